@@ -1,0 +1,1 @@
+"""What tests share: data, workers as plain processes, Spark clusters and kernels."""

@@ -1,0 +1,122 @@
+"""The real worker pool with plain processes for workers: no Spark, no Java, no IPython."""
+
+import contextlib
+import multiprocessing
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from xgb_magics.core.columns import Feature, Schema, kind_of
+from xgb_magics.core.events import Load
+from xgb_magics.monitor.state import RunState, WorkerState
+from xgb_magics.training.fitting import Control, evaluate, fit
+from xgb_magics.training.loading import Holdouts, load
+from xgb_magics.training.params import check_params
+from xgb_magics.training.pool import WorkerPool
+from xgb_magics.worker.pack import PackSpec, pack
+from xgb_magics.worker.server import WorkerSpec, serve
+from xgb_magics.worker.task import Task
+
+from .tables import FEATURES
+
+# Workers fork from a server that has imported XGBoost and never run it, so each starts in milliseconds.
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(["xgb_magics.training.fitting", "xgb_magics.worker.server", "pytest"])
+
+
+@dataclass
+class Result:
+    model: object
+    state: RunState
+    stopped: bool
+
+
+def arrow_input(table, label, features=FEATURES, categorical=(), weight=None, role=None, key=None):
+    """What the Spark query would deliver, and its Schema."""
+    columns = {f"f{index}": pa.array(table[name], from_pandas=True) for index, name in enumerate(features)}
+    kinds = [kind_of(column.type) for column in columns.values()]
+    described = tuple(Feature(n, k, k == "text" or n in categorical) for n, k in zip(features, kinds, strict=True))
+    columns["label"] = pa.array(table[label], from_pandas=True)
+    label_type = {"b": "boolean", "i": "integer", "f": "float"}.get(table[label].dtype.kind, "text")
+    if weight:
+        columns["weight"] = pa.array(table[weight])
+    columns["role"] = pa.array(np.zeros(len(table), np.int8) if role is None else np.asarray(role, np.int8))
+    if key:
+        columns["key"] = pa.array(table[key], pa.int64())
+    return pa.table(columns), Schema(described, label, label_type, weight)
+
+
+def deal(arrow, schema, workers, missing=None, partitions=3):
+    """Each worker's parcels, from that many ETL tasks."""
+    parcels = [[] for _ in range(workers)]
+    size = max(-(-len(arrow) // partitions), 1)
+    for start in range(0, len(arrow), size):
+        batches = arrow.slice(start, size).to_batches(500)
+        for batch in pack(batches, PackSpec(schema, missing, tuple(range(workers))), Task(0)):
+            for row in batch.to_pylist():
+                parcels[row["slot"]].append(row["parcel"])
+    return parcels
+
+
+def work(prepare, parcels, spec, rank):
+    if prepare:
+        prepare(rank)
+    serve(parcels, spec, Task(rank))
+
+
+@contextlib.contextmanager
+def started(parcels, schema, on_event, keep_waiting, prepare=None, host="127.0.0.1"):
+    """A pool whose workers have all said hello. On the way out, checks that every process ends."""
+    pool = WorkerPool(host, host, on_event, keep_waiting)
+    pool.expect(len(parcels))
+    spec = WorkerSpec(pool.endpoint, schema)
+    processes = [
+        PROCESSES.Process(target=work, args=(prepare, own, spec, rank), daemon=True) for rank, own in enumerate(parcels)
+    ]
+    try:
+        for process in processes:
+            process.start()
+        pool.greet()
+        yield pool
+    finally:
+        dismissed = pool.dismiss()
+        deadline = time.monotonic() + 20
+        if not dismissed:
+            pool.close()
+        for process in processes:
+            process.join(max(deadline - time.monotonic(), 0))
+        pool.close()
+        codes = [process.exitcode for process in processes]
+        for process in processes:
+            process.kill()
+        assert None not in codes, "a worker outlived its pool"
+        assert not dismissed or set(codes) == {0}
+
+
+def train_on_processes(
+    table, label, params=None, *, workers=2, gpus=None, threads=1, valid=0.0, test=0.0, seed=None, partitions=3,
+    on_event=None, prepare=None, host="127.0.0.1", **columns
+):  # fmt: skip
+    """``on_event(rank, event, state, control)`` sees each event; ``prepare(rank)`` runs in each worker first."""
+    roles = set(columns.get("role", ()))
+    names = tuple(name for name, held in (("valid", valid or 1 in roles), ("test", test or 2 in roles)) if held)
+    settings = check_params({"num_boost_round": 10, **(params or {})}, seed=seed, has_valid="valid" in names)
+    arrow, schema = arrow_input(table, label, **columns)
+    state = RunState(label, settings.rounds, workers=[WorkerState(rank) for rank in range(workers)])
+    control = Control()
+
+    def fold(rank, event):
+        state.fold(rank, event)
+        if on_event:
+            on_event(rank, event, state, control)
+
+    parcels = deal(arrow, schema, workers, settings.missing, partitions)
+    with started(parcels, schema, fold, control.keep_waiting, prepare, host) as pool:
+        loads = [Load(threads, gpu) for gpu in gpus or [None] * workers]
+        dataset = load(pool, loads, schema, Holdouts(names, valid, test), settings, state)
+        model, stopped = fit(pool, dataset, settings, state, control)
+        evaluate(pool, state)
+    state.end("stopped" if stopped else "finished")
+    return Result(model, state, stopped)

@@ -1,0 +1,46 @@
+"""Seeded data. Columns have few distinct values, so that every way of sketching finds the same cuts."""
+
+import numpy as np
+import pandas as pd
+
+FEATURES = ["a", "b", "code", "city"]
+NUMERIC = ["a", "b", "code"]
+
+
+def make_table(rows=3000, seed=0):
+    """Four features, with nulls, and a label of each kind."""
+    random = np.random.default_rng(seed)
+    a, b = random.integers(-20, 20, rows) / 10, random.integers(0, 30, rows).astype(float)
+    code = random.integers(0, 7, rows)
+    city = random.choice(["Oslo", "Lima", "Köln", "Pune", "Accra", "Quito"], rows).astype(object)
+    signal = a + np.sin(b / 4) + np.isin(code, [1, 4]) + 1.5 * np.isin(city, ["Lima", "Pune"]) - 0.8
+    amount = signal + random.normal(0, 0.7, rows)
+    b[random.random(rows) < 0.1] = np.nan
+    city[random.random(rows) < 0.05] = None
+    return pd.DataFrame(
+        {
+            "id": np.arange(rows),
+            "a": a,
+            "b": b,
+            "code": code,
+            "city": pd.Series(city, dtype=object),
+            "amount": amount,
+            "bought": (amount > 0).astype(int),
+            "size": pd.Series(np.select([amount < -1, amount < 1], ["small", "medium"], "large"), dtype=object),
+            "weight": random.integers(1, 4, rows).astype(float),
+        }
+    )
+
+
+def plain_matrix(table, label=None, features=FEATURES, **options):
+    """The table as plain XGBoost takes it, through its own support for pandas categories."""
+    import xgboost
+
+    frame = table[features]
+    if "city" in features:
+        frame = frame.assign(city=pd.Categorical(frame["city"], sorted(frame["city"].dropna().unique())))
+    return xgboost.DMatrix(frame, label, enable_categorical=True, **options)
+
+
+def trees(model):
+    return model.booster.get_dump()

@@ -1,0 +1,72 @@
+import contextlib
+import socket
+import struct
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from xgb_magics import ClusterError
+from xgb_magics.core import events
+from xgb_magics.core.channel import Channel, ChannelError, decode, encode
+from xgb_magics.training.listener import Listener
+
+
+@pytest.fixture
+def echo():
+    def serve(channel):
+        while True:
+            channel.send(channel.receive())
+
+    with contextlib.closing(Listener("127.0.0.1", "127.0.0.1", serve)) as listener:
+        yield listener.endpoint
+
+
+def round_trip(endpoint, message):
+    with contextlib.closing(Channel.connect(endpoint)) as channel:
+        channel.send(message)
+        return channel.receive()
+
+
+def test_messages_and_bytes_arrive_whole(echo):
+    message = events.Trained(True, bytes(range(256)) * 20_000)
+    assert round_trip(echo, message) == message
+
+
+def test_a_wrong_secret_is_refused_and_the_secret_is_not_shown(echo):
+    with pytest.raises(ClusterError, match=f"cannot reach the driver at 127.0.0.1 port {echo.port}"):
+        Channel.connect(replace(echo, secret=b"guess"))
+    assert "secret" not in repr(echo)
+
+
+def test_silent_and_babbling_callers_stall_nobody(echo):
+    address = (echo.host, echo.port)
+    with socket.create_connection(address), socket.create_connection(address) as babbler:
+        babbler.sendall(b"GET / HTTP/1.1\r\n" * 20)
+        assert round_trip(echo, events.Rows(3)) == events.Rows(3)
+
+
+def test_an_oversized_message_closes_only_its_own_channel(echo):
+    with contextlib.closing(Channel.connect(echo)) as channel:
+        channel._write(struct.pack("!QQ", 2**40, 0))
+        with pytest.raises(ChannelError):
+            channel.receive()
+    assert round_trip(echo, events.Stop()) == events.Stop()
+
+
+def test_a_closed_port_names_the_override():
+    listener = Listener("127.0.0.1", "127.0.0.1", lambda _: None)
+    listener.close()
+    with pytest.raises(ClusterError, match=r"spark\.xgb_magics\.driver\.host"):
+        Channel.connect(listener.endpoint)
+
+
+@given(st.binary(max_size=40), st.integers(0, 40), st.binary(max_size=3))
+def test_the_decoder_gives_a_message_or_its_own_error(noise, place, blob):
+    text, _ = encode(events.Round(1, {"train": {"auc": 0.5}}, None))
+    try:
+        decoded = decode(text[:place] + noise + text[place + len(noise) :], blob)
+    except ChannelError:
+        return
+    assert isinstance(decoded, events.Round)

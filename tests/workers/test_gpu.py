@@ -1,0 +1,69 @@
+"""The worker pool on real GPUs, beside the CPU. Needs neither Spark nor IPython: ``pytest tests/workers -m gpu``."""
+
+import functools
+import importlib.util
+import sys
+
+import numpy as np
+import pytest
+
+from xgb_magics.worker.gpus import usable_gpus
+
+from support.processes import train_on_processes
+from support.tables import make_table, trees
+
+GPUS = usable_gpus()
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not GPUS.uuids, reason=f"no GPU: {GPUS.reason}")]
+PARAMS = {"max_depth": 4, "num_boost_round": 20}
+# Each route, the library that it needs, and those that must be hidden for it to be taken.
+ROUTES = {"cuDF": ("cudf", ()), "CuPy": ("cupy", ("cudf",)), "host arrays": ("numpy", ("cudf", "cupy"))}
+
+
+def hide(names, _rank):
+    sys.modules.update(dict.fromkeys(names))
+
+
+@pytest.fixture(params=ROUTES)
+def route(request):
+    needed, hidden = ROUTES[request.param]
+    if importlib.util.find_spec(needed) is None:
+        pytest.skip(f"{needed} is not installed")
+    return request.param, hidden
+
+
+def assert_alike(gpu, cpu):
+    # The GPU sums gradients in fixed point, so near-ties between splits may fall the other way.
+    assert gpu.state.rows == cpu.state.rows
+    for name, scores in cpu.state.metrics.items():
+        assert gpu.state.metrics[name] == pytest.approx(scores, abs=0.01)
+
+
+@pytest.mark.parametrize("label", ["bought", "size", "amount"])
+def test_one_gpu_matches_the_cpu(route, label):
+    table, options = make_table(50_000), {"workers": 1, "valid": 0.2, "test": 0.1, "weight": "weight"}
+    gpu = train_on_processes(table, label, PARAMS, gpus=[0], prepare=functools.partial(hide, route[1]), **options)
+    assert gpu.state.workers[0].route == route[0]
+    assert_alike(gpu, train_on_processes(table, label, PARAMS, **options))
+
+
+def test_scoring_on_the_gpu_matches_the_cpu(route, table, monkeypatch):
+    model = train_on_processes(table, "size", PARAMS).model
+    for name in route[1]:
+        monkeypatch.setitem(sys.modules, name, None)
+    np.testing.assert_allclose(model.predict_proba(table, device="cuda"), model.predict_proba(table), atol=1e-5)
+
+
+def test_a_gpu_run_repeats_and_stops_early(table):
+    params = {"subsample": 0.8, "eta": 0.6, "num_boost_round": 300, "early_stopping_rounds": 5}
+    first, again = (
+        train_on_processes(rows, "bought", params, workers=1, gpus=[0], valid=0.2) for rows in (table, table[::-1])
+    )
+    assert trees(first.model) == trees(again.model)
+    assert first.state.rounds_kept == first.state.best_round < 300
+
+
+@pytest.mark.skipif(len(GPUS.uuids) < 2, reason="needs two GPUs: NCCL refuses two workers on one")
+def test_two_gpus_match_the_cpu():
+    table = make_table(50_000)
+    gpu = train_on_processes(table, "bought", PARAMS, gpus=[0, 1], valid=0.2)
+    assert_alike(gpu, train_on_processes(table, "bought", PARAMS, valid=0.2))

@@ -1,0 +1,83 @@
+"""Choosing a GPU and a route to it, against fakes of the CUDA driver, CuPy and cuDF."""
+
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from xgb_magics import TrainingError
+from xgb_magics.worker import scoring
+from xgb_magics.worker.gpus import Gpus, ask_driver, ordinal_of, usable_gpus
+from xgb_magics.worker.transfer import Route
+
+from support.processes import train_on_processes
+
+CUDA_13 = {"USE_CUDA": True, "CUDA_VERSION": [13, 0]}
+
+
+def driver(count, version=13000, status=0):
+    def fill(value):
+        return lambda pointer, *_: setattr(pointer.contents, "value", value) or 0
+
+    return SimpleNamespace(
+        cuInit=lambda _: status,
+        cuDeviceGetCount=fill(count),
+        cuDriverGetVersion=fill(version),
+        cuDeviceGet=lambda pointer, ordinal: fill(ordinal)(pointer),
+        cuDeviceGetUuid_v2=lambda raw, device: setattr(raw, "raw", bytes([device.value]) * 16),
+    )
+
+
+def test_the_driver_lists_gpus_or_says_why_not():
+    assert ask_driver(driver(2), CUDA_13).uuids == (
+        "00000000-0000-0000-0000-000000000000",
+        "01010101-0101-0101-0101-010101010101",
+    )
+    assert "status 100" in ask_driver(driver(0, status=100), CUDA_13).reason
+    assert "xgboost-cpu" in ask_driver(driver(1), {"USE_CUDA": False}).reason
+    assert "install xgboost-cu12" in ask_driver(driver(1, version=12040), CUDA_13).reason
+
+
+@pytest.mark.parametrize(
+    ("address", "uuids", "visible", "ordinal"),
+    [
+        ("2", "abcd", None, 2),
+        ("3", "ab", "5,3", 1),
+        ("3", "a", "3", 0),
+        ("3", "a", None, 0),
+        ("GPU-b", "ab", None, 1),
+        ("MIG-x", "ab", "MIG-y,MIG-x", 1),
+        ("7", "ab", None, None),
+    ],
+)
+def test_sparks_address_becomes_cudas_ordinal(address, uuids, visible, ordinal):
+    assert ordinal_of(address, list(uuids), visible) == ordinal
+
+
+def test_scoring_takes_the_assigned_gpu(monkeypatch):
+    monkeypatch.setattr(scoring, "usable_gpus", lambda: Gpus(("a", "b")))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert scoring.choose_gpu("auto", ["1"], partition=4) == 1
+    assert [scoring.choose_gpu("auto", partition=index) for index in range(3)] == [0, 1, 0]
+    assert scoring.choose_gpu("cpu", ["1"]) is None
+
+
+def test_batches_go_through_cudf_else_cupy_else_the_host(monkeypatch):
+    used, matrix = [], np.ones((2, 2), np.float32)
+    cuda = SimpleNamespace(Device=lambda gpu: SimpleNamespace(use=lambda: used.append(gpu)))
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=cuda, asarray=lambda _: "cupy array"))
+    monkeypatch.setitem(sys.modules, "cudf", SimpleNamespace(DataFrame=lambda data, **_: f"frame of {data}"))
+    assert Route.to(None).send(matrix) is matrix
+    assert Route.to(3).send(matrix) == "frame of cupy array"
+    monkeypatch.setitem(sys.modules, "cudf", None)
+    assert Route.to(1).send(matrix) == "cupy array"
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    route = Route.to(2)
+    assert (route.send(matrix) is matrix, route.device, route.name, used) == (True, "cuda:2", "host arrays", [3, 1])
+
+
+@pytest.mark.skipif(bool(usable_gpus().uuids), reason="this machine has a GPU")
+def test_xgboost_may_not_fall_back_to_the_cpu_unnoticed(table):
+    with pytest.raises(TrainingError, match=r"cuda|CUDA"):
+        train_on_processes(table, "bought", workers=1, gpus=[0])

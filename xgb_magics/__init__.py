@@ -1,0 +1,49 @@
+"""Distributed XGBoost on Spark from a notebook cell: ``%load_ext xgb_magics``."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .core.errors import ClusterError, DataError, ModelError, ParameterError, TrainingError, XGBMagicsError
+
+if TYPE_CHECKING:
+    from .api.run import Run
+    from .api.train import train
+    from .magics import load_ipython_extension
+    from .model.model import Model, load_model
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ClusterError",
+    "DataError",
+    "Model",
+    "ModelError",
+    "ParameterError",
+    "Run",
+    "TrainingError",
+    "XGBMagicsError",
+    "load_ipython_extension",
+    "load_model",
+    "train",
+]
+
+# Imported on first use, so that a process which only scores never loads Spark or IPython.
+_HOMES = {
+    "Model": ".model.model",
+    "Run": ".api.run",
+    "load_ipython_extension": ".magics",
+    "load_model": ".model.model",
+    "train": ".api.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,5 @@
+"""``python -m xgb_magics``."""
+
+from .cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,112 @@
+"""Reads a running Spark's settings and executors, and probes what their Python can do."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import xgboost
+from packaging.version import Version
+from pyspark import SparkContext
+from pyspark.sql import SparkSession
+
+from ..core.channel import HOST_SETTING, Endpoint
+from ..core.errors import ClusterError
+from ..worker.probe import probe
+from .facts import Cluster, Executor
+from .shipping import ship
+
+FIRST_EXECUTOR_SECONDS = 120.0
+FURTHER_EXECUTOR_SECONDS = 15.0
+
+# Neither a probe's answer nor a shortfall of executors is worth waiting for twice in one application.
+_probed: dict[tuple[str, str], list[dict[str, Any]]] = {}
+_settled_at: dict[str, int] = {}
+
+
+def context_of(spark: SparkSession) -> SparkContext:
+    if "connect" in type(spark).__module__:
+        raise ClusterError(
+            "Training needs a SparkContext, which a Spark Connect session lacks. Use a classic session; "
+            "on Databricks, a cluster in Dedicated access mode."
+        )
+    if spark.sparkContext._jsc is None:
+        raise ClusterError("This DataFrame's Spark session was stopped. Make it again in a running session.")
+    return spark.sparkContext
+
+
+def driver_addresses(spark: SparkSession) -> tuple[str, str]:
+    """The address at which executors reach the driver, and the one to listen on."""
+    conf = spark.sparkContext.getConf()
+    override = spark.conf.get(HOST_SETTING, None)
+    host = override or conf.get("spark.driver.host") or "127.0.0.1"
+    bind = None if override else conf.get("spark.driver.bindAddress")
+    return host.strip("[]"), (bind or host).strip("[]")
+
+
+def inspect_cluster(context: SparkContext, keep_waiting: Callable[[], None]) -> Cluster:
+    """Starts no job. In a fresh application it waits for the executors that were asked for."""
+    version = Version(re.split(r"[^\d.]", context.version)[0].rstrip("."))
+    cluster = Cluster(context.master, version, dict(context.getConf().getAll()), ())
+    wanted = min(cluster.expected_executors, _settled_at.get(context.applicationId, cluster.expected_executors))
+    deadline = time.monotonic() + FIRST_EXECUTOR_SECONDS
+    while True:
+        executors = tuple(_executors(context, cluster.is_local))
+        if len(executors) > len(cluster.executors):
+            deadline = time.monotonic() + FURTHER_EXECUTOR_SECONDS
+        cluster = replace(cluster, executors=executors)
+        # Under dynamic allocation only a job brings executors, and the probe is one.
+        if len(executors) >= wanted or cluster.is_dynamic:
+            return cluster
+        if time.monotonic() > deadline:
+            if not executors:
+                raise ClusterError(
+                    f"Spark has had no executor for {FIRST_EXECUTOR_SECONDS:.0f} s. Check in the cluster "
+                    "manager that the cores, memory and GPUs that each executor asks for are free."
+                )
+            _settled_at[context.applicationId] = len(executors)
+            return cluster
+        keep_waiting()
+        time.sleep(0.1)
+
+
+def probe_executors(context: SparkContext, cluster: Cluster, endpoint: Endpoint) -> Cluster:
+    key = (context.applicationId, endpoint.host)
+    answers = _probed.get(key)
+    if answers is None:
+        tasks = max(len(cluster.executors), 1)
+        answers = context.parallelize(range(tasks), tasks).mapPartitions(ship(probe, endpoint)).collect()
+        for answer in answers:
+            if "problem" in answer:
+                raise ClusterError(answer["problem"])
+            check_xgboost(answer["xgboost"])
+        _probed[key] = answers
+    fewest = min(answers, key=lambda answer: answer["gpus"])
+    executors = tuple(_executors(context, cluster.is_local))
+    return replace(cluster, executors=executors, visible_gpus=fewest["gpus"], no_gpu_reason=fewest["no_gpu_reason"])
+
+
+def check_xgboost(version: str) -> None:
+    if version != xgboost.__version__:
+        raise ClusterError(
+            f"The driver has XGBoost {xgboost.__version__} and an executor has {version}. "
+            "Install the same version on both."
+        )
+
+
+def scala_items(collection: Any) -> Iterator[Any]:
+    iterator = collection.iterator()
+    while iterator.hasNext():
+        yield iterator.next()
+
+
+def _executors(context: SparkContext, is_local: bool) -> Iterator[Executor]:
+    # The store behind Spark's UI: statusTracker knows neither cores nor GPUs. It is there with the UI off.
+    for summary in scala_items(context._jsc.sc().statusStore().executorList(True)):
+        if is_local or summary.id() != "driver":
+            gpu = summary.resources().get("gpu")
+            gpus = tuple(gpu.get().addresses()) if gpu.isDefined() else ()
+            yield Executor(summary.id(), summary.hostPort().rpartition(":")[0], summary.totalCores(), gpus)

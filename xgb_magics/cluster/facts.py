@@ -1,0 +1,54 @@
+"""What the cluster holds, as plain data that decisions can be made from and tested on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+
+@dataclass(frozen=True)
+class Executor:
+    id: str
+    host: str
+    cores: int
+    gpus: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """``executors`` lists the GPUs that Spark schedules; ``visible_gpus`` is how many CUDA can use on one."""
+
+    master: str
+    version: Version
+    conf: Mapping[str, str]
+    executors: tuple[Executor, ...]
+    visible_gpus: int = 0
+    no_gpu_reason: str | None = None
+
+    @property
+    def is_local(self) -> bool:
+        return self.master == "local" or self.master.startswith("local[")
+
+    @property
+    def is_dynamic(self) -> bool:
+        return not self.is_local and self.conf.get("spark.dynamicAllocation.enabled", "").lower() == "true"
+
+    @property
+    def schedules_gpus(self) -> bool:
+        return not self.is_local and any(executor.gpus for executor in self.executors)
+
+    @property
+    def expected_executors(self) -> int:
+        """How many were asked for, where the settings say."""
+        if self.master.startswith("local-cluster["):
+            nodes, cores, _ = (int(part) for part in self.master.partition("[")[2].rstrip("]").split(","))
+            each = int(self.conf.get("spark.executor.cores", cores))
+            return min(nodes * (cores // each), int(self.conf.get("spark.cores.max", nodes * cores)) // each)
+        if self.is_local or self.is_dynamic:
+            return 1
+        if self.master.startswith("spark://"):
+            most, each = (int(self.conf.get("spark.cores.max", 0)), int(self.conf.get("spark.executor.cores", 0)))
+            return max(most // each, 1) if each else 1
+        return int(self.conf.get("spark.executor.instances", 2))

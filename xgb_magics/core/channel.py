@@ -1,0 +1,140 @@
+"""The authenticated connection between the driver and one worker: JSON and raw bytes, never pickle."""
+
+from __future__ import annotations
+
+import contextlib
+import hmac
+import json
+import secrets
+import socket
+import struct
+import threading
+import time
+from dataclasses import dataclass, field
+
+from .errors import ClusterError, XGBMagicsError
+from .events import Message
+
+MAX_JSON_BYTES = 512 * 2**20
+MAX_BLOB_BYTES = 4 * 2**30
+HANDSHAKE_SECONDS = 10.0
+HOST_SETTING = "spark.xgb_magics.driver.host"
+
+_SIZES = struct.Struct("!QQ")
+_TOKEN = 32
+
+
+class ChannelError(XGBMagicsError):
+    """The other side has gone, or does not speak our protocol."""
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    host: str
+    port: int
+    secret: bytes = field(repr=False)
+
+
+def encode(message: Message) -> tuple[bytes, bytes]:
+    body = dict(vars(message))
+    blob = body.pop("blob", b"")
+    return json.dumps([type(message).__name__, body]).encode(), blob
+
+
+def decode(text: bytes, blob: bytes) -> Message:
+    try:
+        kind, body = json.loads(text)
+        return Message.kinds[kind](**body, **({"blob": blob} if blob else {}))
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise ChannelError("The peer sent a malformed message.") from error
+
+
+def _check_sizes(text: int, blob: int) -> None:
+    if text > MAX_JSON_BYTES or blob > MAX_BLOB_BYTES:
+        raise ChannelError(
+            f"A message of {text + blob:,} bytes is past the limits: 512 MiB of category names, and 4 GiB "
+            "for a model. Exclude the columns with the most categories, or grow fewer or smaller trees."
+        )
+
+
+class Channel:
+    """Any thread may send. One thread receives."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self._socket = connection
+        self._sending = threading.Lock()
+
+    @classmethod
+    def connect(cls, endpoint: Endpoint) -> Channel:
+        """The worker's side: reach the driver, and prove to each other that both know the secret."""
+        try:
+            channel = cls(socket.create_connection((endpoint.host, endpoint.port), HANDSHAKE_SECONDS))
+            try:
+                channel.authenticate(endpoint.secret, b"worker", b"driver")
+            except ChannelError:
+                channel.close()
+                raise
+        except (OSError, ChannelError) as error:
+            raise ClusterError(
+                f"An executor cannot reach the driver at {endpoint.host} port {endpoint.port} ({error}). "
+                f"Let executors connect to the driver, or set {HOST_SETTING} to an address they can reach."
+            ) from error
+        return channel
+
+    @property
+    def local_address(self) -> str:
+        return str(self._socket.getsockname()[0])
+
+    def authenticate(self, secret: bytes, ours: bytes, theirs: bytes) -> None:
+        """Each side signs the other's fresh challenge, so the secret never travels and no reply replays."""
+        deadline = time.monotonic() + HANDSHAKE_SECONDS
+        challenge = secrets.token_bytes(_TOKEN)
+        self._write(challenge)
+        received = self._read(_TOKEN, deadline)
+        self._write(hmac.digest(secret, ours + received + challenge, "sha256"))
+        expected = hmac.digest(secret, theirs + challenge + received, "sha256")
+        if not hmac.compare_digest(self._read(_TOKEN, deadline), expected):
+            raise ChannelError("the peer does not know this run's secret")
+        self._socket.settimeout(None)
+
+    def send(self, message: Message) -> None:
+        text, blob = encode(message)
+        _check_sizes(len(text), len(blob))
+        with self._sending:
+            self._write(_SIZES.pack(len(text), len(blob)) + text)
+            if blob:
+                self._write(blob)
+
+    def receive(self) -> Message:
+        text, blob = _SIZES.unpack(self._read(_SIZES.size))
+        _check_sizes(text, blob)
+        return decode(self._read(text), self._read(blob))
+
+    def close(self) -> None:
+        # Shutting down wakes a thread that is blocked in receive(); closing alone does not.
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._socket.close()
+
+    def _write(self, data: bytes) -> None:
+        try:
+            self._socket.sendall(data)
+        except OSError as error:
+            raise ChannelError(f"the connection broke: {error}") from error
+
+    def _read(self, size: int, deadline: float | None = None) -> bytes:
+        parts = []
+        try:
+            while size:
+                if deadline is not None:
+                    self._socket.settimeout(max(deadline - time.monotonic(), 0.001))
+                part = self._socket.recv(min(size, 2**20))
+                if not part:
+                    raise ChannelError("the connection was closed")
+                parts.append(part)
+                size -= len(part)
+        except OSError as error:
+            raise ChannelError(f"the connection broke: {error}") from error
+        return b"".join(parts)

@@ -1,0 +1,179 @@
+"""Everything that crosses the channel. Fields hold JSON values only, and ``blob`` raw bytes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+# The units of a split (rows, or --split-by keys) draw a whole number below this.
+DRAW_RANGE = 2**53
+
+
+@dataclass(frozen=True)
+class Message:
+    kinds: ClassVar[dict[str, type[Message]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Message.kinds[cls.__name__] = cls
+
+
+# From a worker, at any time.
+
+
+@dataclass(frozen=True)
+class Phase(Message):
+    name: str
+
+
+@dataclass(frozen=True)
+class Rows(Message):
+    """How many rows the worker has loaded so far."""
+
+    count: int
+
+
+@dataclass(frozen=True)
+class Round(Message):
+    """A finished round, counted from 1. ``scores`` is by set, then by metric."""
+
+    number: int
+    scores: dict[str, dict[str, float]]
+    best: int | None
+
+
+@dataclass(frozen=True)
+class Failed(Message):
+    reason: str
+    trace: str
+    in_data: bool
+
+
+# The worker's greeting, then each command followed by its reply.
+
+
+@dataclass(frozen=True)
+class Hello(Message):
+    rank: int
+    host: str
+    executor: str
+    pid: int
+    xgboost: str
+    task_cpus: int
+    gpu_addresses: list[str]
+    gpu_uuids: list[str]
+    cuda_visible_devices: str | None
+    no_gpu_reason: str | None
+
+
+@dataclass(frozen=True)
+class Load(Message):
+    threads: int
+    gpu: int | None
+
+
+@dataclass(frozen=True)
+class Loaded(Message):
+    """``labels`` are the distinct ones, or None when there are too many to be classes."""
+
+    rows: int
+    labels: list[Any] | None
+    faults: dict[str, int]
+    fingerprint: int
+
+
+@dataclass(frozen=True)
+class Survey(Message):
+    """Asks for the ``size`` lowest draws of each class (of all rows, with no classes)."""
+
+    classes: list[Any]
+    seed: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Surveyed(Message):
+    draws: list[list[int]]
+
+
+@dataclass(frozen=True)
+class Split(Message):
+    """``pins`` holds, for each set, the draws that go to it whatever the fractions say."""
+
+    classes: list[Any]
+    seed: int
+    valid: float
+    test: float
+    pins: list[list[int]]
+
+
+@dataclass(frozen=True)
+class Divided(Message):
+    """``counts`` is by set, then by class. ``categories`` are those of the training rows, by feature."""
+
+    counts: list[list[int]]
+    weights: list[float]
+    categories: list[list[Any]]
+
+
+@dataclass(frozen=True)
+class Track(Message):
+    """Asks the first worker to start XGBoost's tracker."""
+
+    workers: int
+
+
+@dataclass(frozen=True)
+class Tracking(Message):
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Build(Message):
+    tracker: dict[str, Any] | None
+    categories: list[list[Any]]
+    sets: list[str]
+    max_bin: int
+
+
+@dataclass(frozen=True)
+class Built(Message):
+    route: str
+
+
+@dataclass(frozen=True)
+class Train(Message):
+    params: dict[str, Any]
+    rounds: int
+    patience: int | None
+    maximize: bool | None
+
+
+@dataclass(frozen=True)
+class Trained(Message):
+    """Only the first worker fills ``blob``, with the booster."""
+
+    stopped: bool
+    blob: bytes = field(repr=False, default=b"")
+
+
+@dataclass(frozen=True)
+class Evaluate(Message):
+    pass
+
+
+@dataclass(frozen=True)
+class Evaluated(Message):
+    metrics: dict[str, dict[str, float]]
+
+
+# Commands with no reply.
+
+
+@dataclass(frozen=True)
+class Stop(Message):
+    """End the boosting after this round."""
+
+
+@dataclass(frozen=True)
+class Exit(Message):
+    pass

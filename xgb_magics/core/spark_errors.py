@@ -1,0 +1,49 @@
+"""Spark's errors, brought down to their cause."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import re
+from collections.abc import Iterator
+
+from .errors import DataError, shorten
+
+_PYTHON_ERROR = re.compile(r"^Traceback \(most recent call last\):\n(?:\s.*\n)+(\S.*)", re.MULTILINE)
+_JAVA_PREFIX = re.compile(r"^(: )?((\w+\.)+\w*(Exception|Error): )+")
+
+
+def is_spark_error(error: BaseException) -> bool:
+    return type(error).__module__.startswith(("pyspark.", "py4j."))
+
+
+def spark_reason(error: BaseException) -> str:
+    """One line out of the pages of Scala and Python frames that a failed job brings."""
+    text = str(error)
+    if python_errors := _PYTHON_ERROR.findall(text):
+        return shorten(re.sub(r"^_xgb_magics_\w+\.core\.errors\.\w+: ", "", python_errors[0]))
+    lines = [line for line in text.splitlines() if line.strip() and not line.startswith("An error occurred while")]
+    first = _JAVA_PREFIX.sub("", lines[0]) if lines else type(error).__name__
+    first = re.sub(r"^Job aborted due to stage failure: (.*most recent failure: .*?executor \w+\): )?", "", first)
+    return shorten(re.sub(r"\s*SQLSTATE: \w+.*|;\s*(line \d+ pos \d+;?)?$", "", first))
+
+
+@contextlib.contextmanager
+def explained(what: str) -> Iterator[None]:
+    """Turns Spark's errors into ours, and keeps Spark 4 from logging them as JSON besides."""
+    loggers = [logging.getLogger(f"{kind}QueryContextLogger") for kind in ("SQL", "DataFrame")]
+
+    def silence(_: logging.LogRecord) -> bool:
+        return False
+
+    for logger in loggers:
+        logger.addFilter(silence)
+    try:
+        yield
+    except Exception as error:
+        if not is_spark_error(error):
+            raise
+        raise DataError(f"{what}: {spark_reason(error)}") from error
+    finally:
+        for logger in loggers:
+            logger.removeFilter(silence)

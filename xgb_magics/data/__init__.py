@@ -1,0 +1,1 @@
+"""From what the user names as data to the columns that training reads."""

@@ -1,0 +1,99 @@
+"""Paths, through Hadoop's file systems, so that they mean what they mean to Spark."""
+
+from __future__ import annotations
+
+import os
+import re
+import uuid
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+
+from ..core.errors import DataError, ParameterError
+from ..core.spark_errors import explained
+
+FORMATS = ("parquet", "csv", "orc", "delta")
+_ENDINGS = {"parquet": "parquet", "pq": "parquet", "orc": "orc", "csv": "csv", "tsv": "csv", "txt": "csv"}
+
+
+class NotFound(DataError):
+    """A name is neither a table nor a path."""
+
+
+def format_by_name(name: str) -> str | None:
+    match = re.search(r"\.(\w+?)(\.(gz|bz2))?/?$", name.lower())
+    return _ENDINGS.get(match[1]) if match else None
+
+
+def _resolve(spark: SparkSession, name: str) -> tuple[Any, Any]:
+    jvm: Any = spark._jvm
+    path = jvm.org.apache.hadoop.fs.Path(os.path.expanduser(name))
+    system = path.getFileSystem(spark._jsparkSession.sessionState().newHadoopConf())
+    if system.getUri().getScheme() == "file" and not name.startswith("file:"):
+        # The JVM keeps the working folder it started in; a notebook's %cd moves only Python's.
+        path = jvm.org.apache.hadoop.fs.Path(os.path.abspath(os.path.expanduser(name)))
+    return system, path
+
+
+def locate(spark: SparkSession, name: str, file_format: str | None) -> tuple[str, str]:
+    """The path to hand to Spark's reader, and the format of what is there."""
+    if file_format is not None and file_format not in FORMATS:
+        raise ParameterError(f"--format must be one of {', '.join(FORMATS)}, but is {file_format!r}.")
+    system, path = _resolve(spark, name)
+    if system.exists(path):
+        # Spark reads every path as a pattern, also that of a file called "loans [2024].csv".
+        matches, pattern = [system.getFileStatus(path)], re.sub(r"([\\\[\]{}*?])", r"\\\1", path.toString())
+    else:
+        matches, pattern = system.globStatus(path), path.toString()
+    if not matches:
+        raise NotFound(f"There is no DataFrame, table or path named {name!r}. Check the spelling.")
+    found = file_format or _format_of(system, matches[0])
+    if found is None:
+        raise DataError(f"The format of {name!r} does not show in its file names. Add --format {'|'.join(FORMATS)}.")
+    return pattern, found
+
+
+def _format_of(system: Any, status: Any) -> str | None:
+    path = status.getPath()
+    if not status.isDirectory():
+        return format_by_name(path.getName())
+    if system.exists(path.suffix("/_delta_log")):
+        return "delta"
+    children = system.listStatusIterator(path)
+    while children.hasNext():
+        child = children.next()
+        if not child.getPath().getName().startswith(("_", ".")) and (found := _format_of(system, child)):
+            return found
+    return format_by_name(path.getName())
+
+
+def exists(spark: SparkSession, name: str) -> bool:
+    with explained(f"{name!r} cannot be looked up"):
+        system, path = _resolve(spark, name)
+        return bool(system.exists(path))
+
+
+def write(frame: DataFrame, name: str) -> None:
+    """One file for CSV; for Parquet (the default) and ORC, Spark's usual folder. All or nothing."""
+    if exists(frame.sparkSession, name):
+        raise DataError(f"{name!r} already exists. Remove it, or write to another path.")
+    file_format = format_by_name(name) or "parquet"
+    system, path = _resolve(frame.sparkSession, name)
+    draft = path.suffix(f".{uuid.uuid4().hex[:8]}.partial")
+    try:
+        with explained(f"{name!r} was not written"):
+            if file_format == "csv":
+                options = {"sep": "\t" if ".tsv" in name.lower() else ",", "escape": '"', "header": "true"}
+                codec = {"gz": "gzip", "bz2": "bzip2"}.get(name.rpartition(".")[2], "none")
+                frame.coalesce(1).write.options(compression=codec, **options).csv(draft.toString())
+                parts = (status.getPath() for status in system.listStatus(draft))
+                written = next(part for part in parts if part.getName().startswith("part-"))
+            else:
+                frame.write.format(file_format).save(draft.toString())
+                written = draft
+            # Hadoop's local file system would leave a checksum file that outlives any later edit.
+            mover = system.getRaw() if system.getUri().getScheme() == "file" else system
+            if not mover.rename(written, path):
+                raise DataError(f"{name!r} was not written: the file system refused. Check its permissions.")
+    finally:
+        system.delete(draft, True)

@@ -1,0 +1,82 @@
+"""The forms of --valid and --test: a fraction, other data, a flag column or a condition."""
+
+from __future__ import annotations
+
+import numbers
+import re
+from dataclasses import dataclass
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+
+from ..core.columns import BAD_FLAG, SETS
+from ..core.errors import DataError, ParameterError, suggestion
+from ..core.names import quoted
+from ..core.spark_errors import explained
+from ..core.spark_types import spark_kind
+from . import files
+from .sources import Source, check_is_data, is_table
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """Exactly one of ``fraction``, ``data`` and ``marks`` is set. ``marks`` gives a role, or null."""
+
+    fraction: float = 0.0
+    data: object = None
+    marks: Column | None = None
+    flag: int | None = None
+
+
+def fraction_of(value: object, role: int) -> float:
+    """The fraction that ``value`` asks for, or 0 if it is of another form. Needs no Spark."""
+    if isinstance(value, str) and re.fullmatch(r"-?[\d.]*\d(e-\d+)?%?", value) and value.count(".") < 2:
+        value = float(value[:-1]) / 100 if value.endswith("%") else float(value)
+    if not isinstance(value, numbers.Real):
+        return 0.0
+    if not 0 < float(value) < 1:
+        raise ParameterError(f"--{SETS[role]} as a fraction must lie between 0 and 1, such as 0.2, but is {value}.")
+    return float(value)
+
+
+def interpret(value: object, role: int, source: Source) -> Holdout:
+    flag = f"--{SETS[role]}"
+    if fraction := fraction_of(value, role):
+        return Holdout(fraction=fraction)
+    if isinstance(value, Column):
+        return _condition(value, flag, role, source)
+    check_is_data(value, f"{flag}, unless it is a fraction, a flag column or a condition,")
+    if not isinstance(value, str):
+        return Holdout(data=value)
+    names = source.names("the data")
+    if value in names:
+        return _flag_column(names.find(value, flag), flag, role, source)
+    looks_like_path = "/" in value and not re.search(r"[<>']|\s=|=\s", value)
+    if looks_like_path or files.format_by_name(value) or is_table(source.frame.sparkSession, value):
+        return Holdout(data=value)
+    if re.fullmatch(r"[\w.-]+", value):
+        if files.exists(source.frame.sparkSession, value):
+            return Holdout(data=value)
+        raise DataError(f"{flag} {value} names no column, DataFrame, table or path.{suggestion(value, names.columns)}")
+    with explained(f"{flag} {value!r} is not a condition that Spark can evaluate"):
+        return _condition(F.expr(value), f"{flag} {value!r}", role, source)
+
+
+def _condition(condition: Column, what: str, role: int, source: Source) -> Holdout:
+    with explained(f"{what} is not a condition that Spark can evaluate"):
+        types = [type_name for _, type_name in source.frame.select(condition).dtypes]
+    if types != ["boolean"]:
+        raise DataError(f"{what} gives {types[0]}, not true or false. Compare it with something.")
+    return Holdout(marks=F.when(condition, role))
+
+
+def _flag_column(index: int, flag: str, role: int, source: Source) -> Holdout:
+    name, type_name = source.frame.dtypes[index]
+    if spark_kind(type_name) != "number":
+        raise DataError(
+            f"{flag} column {name!r} is of type {type_name}, but a flag is boolean or 0/1. "
+            f"Give a condition instead, such as {flag} \"{name} = '{SETS[role]}'\"."
+        )
+    value = F.col(quoted(name)).cast("double")
+    marks = F.when(value == 1, role).when((value != 0) & ~F.isnan(value), BAD_FLAG[role])
+    return Holdout(marks=marks, flag=index)

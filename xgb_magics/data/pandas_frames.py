@@ -1,0 +1,63 @@
+"""A pandas DataFrame as a Spark one, by way of Arrow so that NaN, None and NA all become null."""
+
+from __future__ import annotations
+
+import pandas as pd
+import pyarrow as pa
+import pyspark
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from ..core.columns import kind_of
+from ..core.errors import DataError
+from ..core.spark_errors import explained
+
+
+def to_spark(spark: SparkSession, data: pd.DataFrame) -> tuple[DataFrame, tuple[str, ...], dict[str, str]]:
+    """The frame, its columns of dtype ``category``, and doubts by column."""
+    if data.empty:
+        raise DataError("The data has no rows. Check the filters that made it.")
+    arrays, doubts = [], {}
+    for name, series in data.items():
+        array = _array(series)
+        if array is None:
+            # Not an error yet: the column may be one that the run leaves out.
+            array = pa.array(series.map(str, na_action="ignore"), pa.string(), from_pandas=True)
+            doubts[str(name)] = f"holds mixed or unsupported values (dtype {series.dtype}). Give it one plain type"
+        arrays.append(array)
+    table = pa.Table.from_arrays(arrays, [f"c{index}" for index in range(len(arrays))])
+    with explained("The pandas DataFrame cannot be handed to Spark"):
+        frame = _create(spark, table).toDF(*map(str, data.columns))
+    categorical = tuple(str(name) for name, dtype in data.dtypes.items() if isinstance(dtype, pd.CategoricalDtype))
+    return frame, categorical, doubts
+
+
+def _array(series: pd.Series) -> pa.Array | None:
+    """The column in a type that every Spark takes, or None."""
+    try:
+        array = pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        return None
+    if pa.types.is_dictionary(array.type):
+        array = array.cast(array.type.value_type)
+    if pa.types.is_timestamp(array.type):
+        return array.cast(pa.timestamp("us", array.type.tz), safe=False)
+    if pa.types.is_null(array.type) or pa.types.is_float16(array.type) or pa.types.is_uint64(array.type):
+        return array.cast(pa.float64(), safe=False)
+    if pa.types.is_unsigned_integer(array.type):
+        return array.cast(pa.int64())
+    kind = kind_of(array.type)
+    return None if kind is None else array.cast(pa.string()) if kind == "text" else array
+
+
+def _create(spark: SparkSession, table: pa.Table) -> DataFrame:
+    if not pyspark.__version__.startswith("3."):
+        return spark.createDataFrame(table)
+    # Spark 3 takes no Arrow table, and without this setting walks a pandas one row by row.
+    key = "spark.sql.execution.arrow.pyspark.enabled"
+    before = spark.conf.get(key)
+    spark.conf.set(key, "true")
+    try:
+        return spark.createDataFrame(table.to_pandas(integer_object_nulls=True), from_arrow_schema(table.schema))
+    finally:
+        spark.conf.set(key, str(before))

@@ -1,0 +1,95 @@
+"""The flags that the magics and the command line share. The parser is their only documentation in code."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any, NoReturn
+
+from .core.errors import ParameterError, suggestion
+
+# Flags that are keywords of the Python API under the same name.
+TRAIN_KEYWORDS = (
+    "features", "exclude", "categorical", "weight", "valid", "test", "split_by", "workers", "device", "seed", "format",
+)  # fmt: skip
+PREDICT_KEYWORDS = ("device", "format", "prediction_col", "probability_col")
+
+
+class Parser(argparse.ArgumentParser):
+    """Raises where argparse would exit. It takes no abbreviations, so a new flag never breaks an old line."""
+
+    def __init__(self, prog: str, description: str, **options: Any) -> None:
+        super().__init__(prog, description=description, allow_abbrev=False, formatter_class=_Formatter, **options)
+
+    @property
+    def flags(self) -> dict[str, argparse.Action]:
+        return {flag: action for action in self._actions for flag in action.option_strings}
+
+    def read(self, words: list[str]) -> argparse.Namespace:
+        # argparse would first complain that --label is missing, when the mistake is --lable.
+        for word in words:
+            flag = word.partition("=")[0]
+            if flag.startswith("--") and " " not in flag and flag not in self.flags:
+                remedy = suggestion(flag, self.flags) or f" See {self.prog} --help."
+                raise ParameterError(f"Unknown flag {flag}.{remedy}")
+        return self.parse_args(words)
+
+    def error(self, message: str) -> NoReturn:
+        raise ParameterError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
+
+
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, max_help_position=26, width=100)
+
+
+def keywords(arguments: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}
+
+
+def add_train_flags(parser: Parser, data_help: str) -> None:
+    parser.add_argument("data", metavar="DATA", help=data_help)
+    columns = parser.add_argument_group("columns")
+    many: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "COLUMN"}
+    columns.add_argument(
+        "--label",
+        required=True,
+        metavar="COLUMN",
+        help="what to predict. Without an objective, strings, booleans and up to 20 whole numbers are classes, "
+        "and the rest is regression",
+    )
+    columns.add_argument("--features", **many, help="what to learn from, by spaces or commas (default: all others)")
+    columns.add_argument("--exclude", **many, help="columns to leave out, such as identifiers")
+    columns.add_argument("--categorical", **many, help="numbers that are codes, not amounts. Strings always are")
+    columns.add_argument("--weight", metavar="COLUMN", help="each row's weight, in training and in the metrics")
+
+    held = parser.add_argument_group("held-out rows")
+    held.add_argument(
+        "--valid",
+        metavar="ROWS",
+        help="rows to watch each round and stop early on: a fraction (0.2), other data, a boolean or 0/1 "
+        "column, or a SQL condition (\"month >= '2019-01-01'\")",
+    )
+    held.add_argument("--test", metavar="ROWS", help="rows that are scored once, at the end, in the same forms")
+    held.add_argument("--split-by", **many, help="keep rows with one key on one side of a fraction. Not a feature")
+
+    run = parser.add_argument_group("the run")
+    run.add_argument("--workers", type=int, metavar="N", help="default: one for each GPU, or each executor")
+    run.add_argument("--seed", type=int, metavar="N", help="for the split and for XGBoost (default: 0)")
+    _add_shared(run)
+
+
+def add_predict_flags(parser: Parser, model_help: str, data_help: str) -> None:
+    parser.add_argument("model", metavar="MODEL", help=model_help)
+    parser.add_argument("data", metavar="DATA", help=data_help)
+    parser.add_argument("--prediction-col", metavar="NAME", help="the prediction's column (default: prediction)")
+    parser.add_argument("--probability-col", metavar="NAME", help="the probabilities' column (default: probability)")
+    _add_shared(parser)
+
+
+def _add_shared(group: argparse._ActionsContainer) -> None:
+    group.add_argument(
+        "--device", choices=("auto", "cpu", "cuda"), help="auto, the default, uses GPUs if the executors have them"
+    )
+    group.add_argument(
+        "--format", choices=("parquet", "csv", "orc", "delta"), help="of a path whose file names do not show it"
+    )

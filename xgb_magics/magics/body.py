@@ -1,0 +1,75 @@
+"""A cell's body as parameters: Python assignments, or one dict."""
+
+from __future__ import annotations
+
+import ast
+import re
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+from ..core.errors import ParameterError, shorten
+
+_FILE = "<parameters>"
+
+
+def read_body(body: str, variables: Mapping[str, Any]) -> dict[str, Any]:
+    """Runs against a copy of the user's variables, so ``eta = 0.1`` here does not replace theirs."""
+    # XGBoost's own name for it is one of Python's keywords.
+    source = re.sub(r"^(\s*)lambda(?=\s*=)", r"\1lambda_", textwrap.dedent(body), flags=re.MULTILINE)
+    try:
+        statements = ast.parse(source, _FILE).body
+    except (SyntaxError, ValueError) as error:
+        raise ParameterError(
+            f"Line {getattr(error, 'lineno', 1)} of the parameters is not Python ({error.args[0]}). "
+            "Write assignments such as max_depth = 8, or one dict."
+        ) from None
+    scope = dict(variables)
+    names: list[str] = []
+    given: list[Mapping[str, Any]] = []
+    for statement in statements:
+        value = _run(statement, scope)
+        if isinstance(value, Mapping):
+            given.append(value)
+        elif value is not None and not isinstance(value, str):
+            raise ParameterError(
+                f"Line {statement.lineno} of the parameters sets nothing. Write name = value, or a dict."
+            )
+        names += _assigned(statement)
+
+    values = {name: scope[name] for name in names if name in scope and not name.startswith("_")}
+    # As pasted from a guide: `params = {...}`.
+    wrappers = [
+        name for name, value in values.items() if isinstance(value, Mapping) and "constraints" not in name.lower()
+    ]
+    params: dict[str, Any] = {}
+    for mapping in [*(values.pop(name) for name in wrappers), *given, values]:
+        params.update(mapping)
+    return params
+
+
+def _run(statement: ast.stmt, scope: dict[str, Any]) -> Any:
+    if isinstance(statement, ast.AnnAssign) and statement.value is None:
+        name = ast.unparse(statement.target)
+        raise ParameterError(f"Line {statement.lineno} of the parameters has a colon. Write {name} = value.")
+    try:
+        if isinstance(statement, ast.Expr):
+            return eval(compile(ast.Expression(statement.value), _FILE, "eval"), scope)
+        exec(compile(ast.Module([statement], []), _FILE, "exec"), scope)
+    except Exception as error:
+        remedy = "Define it, or put quotes around text." if isinstance(error, NameError) else "Correct that line."
+        raise ParameterError(
+            f"Line {statement.lineno} of the parameters failed: {type(error).__name__}: {shorten(str(error))}. {remedy}"
+        ) from error
+    return None
+
+
+def _assigned(node: ast.AST) -> list[str]:
+    """The names set with ``=``, also under an ``if``. Imports, functions and loop variables are helpers."""
+    if isinstance(node, ast.FunctionDef | ast.ClassDef | ast.expr):
+        return []
+    if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign):
+        targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+        found = (part for target in targets for part in ast.walk(target))
+        return [part.id for part in found if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)]
+    return [name for child in ast.iter_child_nodes(node) for name in _assigned(child)]

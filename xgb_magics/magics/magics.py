@@ -1,0 +1,148 @@
+"""``%%xgb_train``, ``%xgb_train`` and ``%xgb_predict``."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
+
+from .. import flags
+from ..core.errors import DataError, ParameterError, XGBMagicsError, suggestion
+from .body import read_body
+from .line import is_name_list, lookup, parse
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+_DATA = "a variable holding a Spark or pandas DataFrame, a table name, or a path to Parquet, CSV, ORC or Delta"
+_TRAIN = """\
+Train XGBoost on Spark's executors. An interrupt stops early and keeps the trees.
+
+    %%xgb_train loans --label default --valid 0.2 --split-by loan_id -o run
+    max_depth = 8
+    num_boost_round = 500
+    early_stopping_rounds = 20
+
+The body is Python: assignments, or one dict, in XGBoost's native, scikit-learn or XGBoost4J-Spark
+spelling. %xgb_train is the same with no body. A word $name or {name} is that variable's value."""
+
+
+def _train_parser() -> flags.Parser:
+    parser = flags.Parser("%xgb_train", _TRAIN)
+    flags.add_train_flags(parser, _DATA)
+    parser.add_argument("--params", metavar="VARIABLE", help="a dict of parameters, which the body adds to")
+    parser.add_argument("-o", "--output", metavar="NAME", help="the variable that gets the Run")
+    return parser
+
+
+def _predict_parser() -> flags.Parser:
+    parser = flags.Parser("%xgb_predict", "Add a model's predictions to data: %xgb_predict run new_loans -o scored")
+    flags.add_predict_flags(parser, "a variable holding a Run or a Model, or a saved model's folder", _DATA)
+    parser.add_argument("-o", "--output", metavar="NAME", help="the variable that gets the scored DataFrame")
+    return parser
+
+
+PARSERS = {"xgb_train": _train_parser(), "xgb_predict": _predict_parser()}
+
+
+def _documented(method: Method) -> Method:
+    method.__doc__ = PARSERS[method.__name__].format_help()
+    return method
+
+
+@contextlib.contextmanager
+def _one_line_errors() -> Iterator[None]:
+    try:
+        yield
+    except XGBMagicsError as error:
+        # IPython leaves the traceback out for exactly this class, and for no subclass.
+        raise UsageError(str(error)) from error
+
+
+@magics_class
+class XGBMagics(Magics):
+    """The API is imported on first use, so that ``%load_ext`` is instant."""
+
+    @property
+    def _variables(self) -> dict[str, Any]:
+        assert self.shell is not None
+        variables: dict[str, Any] = self.shell.user_ns
+        return variables
+
+    @no_var_expand
+    @line_cell_magic
+    @_documented
+    def xgb_train(self, line: str, cell: str | None = None) -> Any:
+        with _one_line_errors():
+            arguments = parse(PARSERS["xgb_train"], line, self._variables)
+            if arguments is None:
+                return None
+            from ..api.train import train
+            from ..training.params import overlay
+
+            params = overlay(self._params(arguments.params), read_body(cell or "", self._variables))
+            data = lookup(arguments.data, self._variables)
+            options = flags.keywords(arguments, flags.TRAIN_KEYWORDS)
+            with self._suggesting(arguments.data):
+                run = train(data, arguments.label, params, **self._resolved(options, data))
+        self._store(arguments.output, run)
+        return None if cell is not None and arguments.output else run
+
+    @no_var_expand
+    @line_magic
+    @_documented
+    def xgb_predict(self, line: str) -> Any:
+        with _one_line_errors():
+            arguments = parse(PARSERS["xgb_predict"], line, self._variables)
+            if arguments is None:
+                return None
+            from ..api.predict import predict
+
+            model, data = (lookup(word, self._variables) for word in (arguments.model, arguments.data))
+            with self._suggesting(arguments.data):
+                scored = predict(model, data, **flags.keywords(arguments, flags.PREDICT_KEYWORDS))
+        self._store(arguments.output, scored)
+        return scored
+
+    def _params(self, word: str | None) -> Mapping[str, Any]:
+        params = {} if word is None else lookup(word, self._variables)
+        if not isinstance(params, Mapping):
+            raise ParameterError(f"--params takes a variable that holds a dict, which {word!r} is not.")
+        return params
+
+    def _resolved(self, options: dict[str, Any], data: Any) -> dict[str, Any]:
+        """Words that name variables, as their values. A column of the data comes before a list or a number."""
+        from ..data.sources import is_frame
+
+        columns = {str(column) for column in data.columns} if is_frame(data) else set()
+        for name in {"features", "exclude", "categorical", "split_by"} & set(options):
+            values = [word if word in columns else self._variables.get(word) for word in options[name]]
+            lists = [list(v) if is_name_list(v) else [word] for word, v in zip(options[name], values, strict=True)]  # type: ignore[arg-type]
+            options[name] = [column for names in lists for column in names]
+        for name in {"valid", "test"} & set(options):
+            word, value = options[name], lookup(options[name], self._variables)
+            if word in columns and is_frame(value):
+                raise ParameterError(f"--{name} {word} names both a column and a DataFrame. Rename the variable.")
+            if word not in columns:
+                options[name] = value
+        return options
+
+    @contextlib.contextmanager
+    def _suggesting(self, word: str) -> Iterator[None]:
+        """Only here is it known that a name which is no table or path may be a misspelt variable."""
+        from ..data.files import NotFound
+        from ..data.sources import is_frame
+
+        try:
+            yield
+        except NotFound as error:
+            near = suggestion(word, [name for name, value in self._variables.items() if is_frame(value)])
+            if not near or word in self._variables:
+                raise
+            raise DataError(f"There is no DataFrame, table or path named {word!r}.{near}") from error
+
+    def _store(self, name: str | None, value: object) -> None:
+        if name is not None:
+            self._variables[name] = value

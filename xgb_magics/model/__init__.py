@@ -1,0 +1,1 @@
+"""Scoring with, saving and loading a trained model."""

@@ -1,0 +1,58 @@
+"""Scoring a Spark DataFrame. Only the features travel to Python; every other column stays in the JVM."""
+
+# Spark reads a UDF's kind from its annotations, so they must stay real objects in this module.
+
+import uuid
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from ..cluster.shipping import ship
+from ..core.names import Names, quoted
+from ..core.spark_types import check_kind, spark_kind
+from ..worker.scoring import ScoringSpec, score_arrow, score_pandas
+
+_CLASS_TYPES = {str: "string", bool: "boolean", int: "bigint", float: "double"}
+
+
+def score_frame(frame: DataFrame, spec: ScoringSpec, outputs: Sequence[str]) -> DataFrame:
+    names, types = Names(frame.columns), frame.dtypes
+    inputs: list[Any] = []
+    for feature in spec.features:
+        name, type_name = types[names.find(feature.name, "a feature of the model")]
+        check_kind(feature, spark_kind(type_name), type_name, "the data to score")
+        if type_name == "void" or type_name.startswith("timestamp"):
+            inputs.append(F.col(quoted(name)).cast("date" if feature.kind == "date" else "double"))
+        elif type_name == "bigint" and feature.categorical and not hasattr(F, "arrow_udf"):
+            # pandas turns integers into floats where there is a null, which would merge large codes.
+            inputs.append(F.col(quoted(name)).cast("decimal(20,0)"))
+        else:
+            inputs.append(quoted(name))
+    result = f"_xgb_magics_{uuid.uuid4().hex[:8]}"
+    scored = frame.select("*", _udf(spec)(F.struct(*inputs)).alias(result))
+    fields = zip(("prediction", "probability"), outputs, strict=False)
+    return scored.select("*", *(F.col(f"{result}.{field}").alias(name) for field, name in fields)).drop(result)
+
+
+def _udf(spec: ScoringSpec) -> Any:
+    returns = "prediction double"
+    if spec.classes:
+        returns = f"prediction {_CLASS_TYPES[type(spec.classes[0])]}, probability array<double>"
+    functions: Any = F
+    if hasattr(F, "arrow_udf"):
+        on_arrow = ship(score_arrow, spec)
+
+        def xgb_predict(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
+            yield from on_arrow(batches)
+
+        return functions.arrow_udf(xgb_predict, returns)
+    on_pandas = ship(score_pandas, spec)
+
+    def xgb_predict_pandas(batches: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+        yield from on_pandas(batches)
+
+    return functions.pandas_udf(xgb_predict_pandas, returns)

@@ -1,0 +1,1 @@
+"""Events and Spark's stage data, folded into a RunState."""

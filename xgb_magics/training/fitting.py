@@ -1,0 +1,62 @@
+"""One fit on the matrix that the workers hold, and the handle that stops it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+
+from ..core import events
+from ..model.model import Model
+from ..model.storage import Metadata
+from ..monitor.state import RunState
+from .loading import Dataset
+from .params import Settings
+from .pool import WorkerPool
+
+
+class Abandoned(Exception):
+    """The run was stopped where it had nothing more to keep."""
+
+
+class Control:
+    """Carries a wish to stop from any thread to the run's own."""
+
+    def __init__(self) -> None:
+        self.stop = threading.Event()
+        self.abandon = threading.Event()
+        # Set once there are trees to keep: from then on a stop is passed to the workers, once.
+        self.on_stop: Callable[[], None] | None = None
+
+    def keep_waiting(self) -> None:
+        if self.abandon.is_set() or (self.stop.is_set() and self.on_stop is None):
+            raise Abandoned
+        if self.stop.is_set() and self.on_stop is not None:
+            action, self.on_stop = self.on_stop, lambda: None
+            action()
+
+
+def fit(
+    pool: WorkerPool, dataset: Dataset, settings: Settings, state: RunState, control: Control
+) -> tuple[Model, bool]:
+    """The model, and whether it was stopped short on request."""
+    params = dataset.goal.apply(settings.booster)
+    state.params = settings.as_params(params)
+    state.step = "Boosting"
+    control.on_stop = lambda: pool.tell(events.Stop())
+    trained = pool.ask(events.Train(params, settings.rounds, settings.patience, settings.maximize), events.Trained)[0]
+    goal = dataset.goal
+    model = Model(
+        trained.blob,
+        Metadata(dataset.features, dataset.label, goal.classes, goal.objective, settings.missing, state.params),
+    )
+    state.rounds_kept = model.booster.num_boosted_rounds()
+    if settings.patience and state.best_round is None:
+        state.notes.append(
+            "The validation metric was never a number, so nothing stopped early. Try another eval_metric."
+        )
+    return model, trained.stopped
+
+
+def evaluate(pool: WorkerPool, state: RunState) -> None:
+    state.step = "Final metrics"
+    state.metrics = pool.ask(events.Evaluate(), events.Evaluated)[0].metrics

@@ -1,0 +1,128 @@
+"""From what the cluster holds to workers, threads and GPUs. Pure, and each choice carries its reason."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from ..cluster.facts import Cluster, Executor
+from ..core.errors import ClusterError, plural
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What each training task asks Spark for."""
+
+    cpus: int
+    gpus: int
+
+
+@dataclass(frozen=True)
+class Layout:
+    workers: int
+    device: str
+    profile: Profile | None
+    barrier: bool
+    reasons: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+
+
+def profile_obstacle(cluster: Cluster) -> str | None:
+    """Why the training stage cannot have a resource profile of its own, if it cannot."""
+    if cluster.is_local:
+        return "Spark's local mode has none"
+    if cluster.is_dynamic:
+        return "dynamic allocation is on"
+    standalone = cluster.master.startswith(("spark://", "local-cluster["))
+    if not standalone and not cluster.master.startswith(("yarn", "k8s://")):
+        return f"the cluster manager {cluster.master!r} has none"
+    if not standalone and cluster.version < Version("3.5.1"):
+        return f"on YARN and Kubernetes it needs Spark 3.5.1, and this is {cluster.version}"
+    if "spark.executor.cores" not in cluster.conf:
+        return "spark.executor.cores is not set (set it when Spark starts)"
+    return None
+
+
+def check_capacity(cluster: Cluster, workers: int | None, device: str) -> None:
+    """Spark would wait ten minutes before refusing. This needs nothing from the probe."""
+    if workers is None or cluster.is_dynamic:
+        return
+    if _holds_gpus(cluster, device):
+        _refuse_past(workers, sum(len(executor.gpus) for executor in cluster.executors), "GPU")
+    _refuse_past(workers, sum(_slots(cluster, executor) for executor in cluster.executors), "task slot")
+
+
+def plan_layout(cluster: Cluster, workers: int | None, device: str, wants_gpu: bool = False) -> Layout:
+    check_capacity(cluster, workers, device)
+    if not cluster.executors:
+        raise ClusterError("Spark has no executor left. Check the cluster manager, and run again.")
+    no_gpu = _gpu_obstacle(cluster)
+    if device == "cuda" and no_gpu:
+        raise ClusterError(f"--device cuda needs a GPU on the executors, but {no_gpu}. Use --device cpu, or add GPUs.")
+    on_gpu = device != "cpu" and not no_gpu
+    reasons, notes = [], []
+    if device == "auto" and no_gpu:
+        if wants_gpu:
+            notes.append(f"'gpu_hist' asks for a GPU, but {no_gpu}. Training on the CPU.")
+        elif cluster.schedules_gpus or cluster.visible_gpus:
+            notes.append(f"The executors have GPUs, but {no_gpu}. Training on the CPU.")
+        else:
+            reasons.append(f"On the CPU: the executors have no GPU ({no_gpu}).")
+
+    holds_gpus = _holds_gpus(cluster, device)
+    if holds_gpus or on_gpu:
+        room = [len(executor.gpus) if holds_gpus else cluster.visible_gpus for executor in cluster.executors]
+        if workers is not None and not cluster.is_dynamic:
+            _refuse_past(workers, sum(room), "GPU")
+        default, unit = (sum(min(n, _slots(cluster, e)) for n, e in zip(room, cluster.executors, strict=True)), "GPU")
+    else:
+        room = [1] * len(cluster.executors)
+        default, unit = len(room), "machine" if cluster.is_local else "executor"
+    reasons.append(f"One worker for each {unit}." if workers is None else f"{plural(workers, 'worker')}, as requested.")
+    workers = workers or default
+
+    profile = None
+    if obstacle := profile_obstacle(cluster):
+        reasons.append(f"No stage-level scheduling: {obstacle}. Workers take their executor's cores all the same.")
+    else:
+        sharing = max(room) if holds_gpus else math.ceil(workers / len(room))
+        profile = Profile(max(min(e.cores for e in cluster.executors) // sharing, 1), int(holds_gpus))
+        held = plural(profile.cpus, "core") + (" and a whole GPU" if holds_gpus else "")
+        reasons.append(f"Stage-level scheduling: each training task holds {held}; ETL tasks keep their size.")
+    if cluster.is_dynamic:
+        reasons.append("Not a barrier stage, which Spark refuses under dynamic allocation.")
+    return Layout(workers, "cuda" if on_gpu else "cpu", profile, not cluster.is_dynamic, tuple(reasons), tuple(notes))
+
+
+def _holds_gpus(cluster: Cluster, device: str) -> bool:
+    return device != "cpu" and cluster.schedules_gpus
+
+
+def _gpu_obstacle(cluster: Cluster) -> str | None:
+    if not cluster.visible_gpus:
+        return cluster.no_gpu_reason or "CUDA sees no device"
+    if not cluster.schedules_gpus and max(Counter(e.host for e in cluster.executors).values()) > 1:
+        return "executors share a host and Spark does not assign them GPUs (set spark.executor.resource.gpu.amount)"
+    return None
+
+
+def _slots(cluster: Cluster, executor: Executor) -> int:
+    """How many training tasks fit on an executor."""
+    if profile_obstacle(cluster) is None:
+        return executor.cores
+    by_cores = int(executor.cores // float(cluster.conf.get("spark.task.cpus", 1)))
+    share = float(cluster.conf.get("spark.task.resource.gpu.amount", 0))
+    if not share or not cluster.schedules_gpus:
+        return by_cores
+    return min(by_cores, len(executor.gpus) * int(1 / share) if share < 1 else len(executor.gpus) // int(share))
+
+
+def _refuse_past(workers: int, available: int, unit: str) -> None:
+    if workers > available:
+        raise ClusterError(
+            f"{plural(workers, 'worker')} requested, but the cluster has {plural(available, unit)}. "
+            f"Use --workers {available}, or add executors."
+        )

@@ -1,0 +1,158 @@
+"""Has the workers load, divide and quantise their rows, merging what each of them finds."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..core import events
+from ..core.columns import MAX_CATEGORIES, MAX_CLASSES, SETS, TRAIN, Feature, Schema, infinite_message
+from ..core.errors import DataError, listing, plural
+from ..monitor.state import RunState
+from ..worker.shard import too_many_categories
+from . import stratify
+from .objective import Goal, choose_goal
+from .params import Settings
+from .pool import WorkerPool
+from .rehearsal import rehearse
+
+
+@dataclass(frozen=True)
+class Holdouts:
+    """The held-out sets that were asked for, and the fractions of those that are drawn."""
+
+    names: tuple[str, ...] = ()
+    valid: float = 0.0
+    test: float = 0.0
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """What the workers now hold."""
+
+    features: tuple[Feature, ...]
+    label: str
+    goal: Goal
+
+
+def no_rows() -> DataError:
+    return DataError("The data has no rows. Check the filters that made it.")
+
+
+def load(
+    pool: WorkerPool,
+    loads: Sequence[events.Load],
+    schema: Schema,
+    holdouts: Holdouts,
+    settings: Settings,
+    state: RunState,
+) -> Dataset:
+    state.step = "Loading"
+    loaded = pool.ask_each(loads, events.Loaded)
+    if not any(reply.rows for reply in loaded):
+        raise no_rows()
+    _check_faults(sum((Counter(reply.faults) for reply in loaded), Counter()), schema)
+    state.fingerprint = sum(reply.fingerprint for reply in loaded) % 2**64
+    goal = choose_goal(schema, _merged_labels(loaded), settings.booster)
+    rehearse(goal.apply(settings.booster), len(schema.features))
+    state.task = goal.description
+
+    divided = _divide(pool, goal, holdouts, settings.seed)
+    state.rows = _check_sets(divided, goal, holdouts, schema, state.notes)
+    features = _with_categories(schema.features, divided, state.rows["train"], state.notes)
+    state.features, state.categorical = len(features), sum(feature.categorical for feature in features)
+
+    state.step = "Building the matrix"
+    tracker = pool.ask_each([events.Track(pool.size)], events.Tracking)[0].arguments if pool.size > 1 else None
+    categories: list[list[Any]] = [list(feature.categories) for feature in features]
+    max_bin = int(settings.booster.get("max_bin", 256))
+    pool.ask(events.Build(tracker, categories, list(state.rows), max_bin), events.Built)
+    return Dataset(features, schema.label, goal)
+
+
+def _check_faults(faults: Counter[str], schema: Schema) -> None:
+    for fault, count in sorted(faults.items()):
+        kind, _, which = fault.partition(":")
+        rows = plural(count, "row")
+        if kind == "infinite":
+            raise DataError(infinite_message(schema.features[int(which)].name, count))
+        raise DataError(
+            {
+                "null label": f"The label {schema.label!r} is null or NaN in {rows}. Filter those out, or fill them.",
+                "infinite label": infinite_message(schema.label, count),
+                "weight": f"The weight {schema.weight!r} is negative, null or infinite in {rows}. Correct those.",
+                "flag": f"The --{which} column is neither 0 nor 1 in {rows}. Make it a flag, or give a condition.",
+            }[kind]
+        )
+
+
+def _merged_labels(loaded: Sequence[events.Loaded]) -> list[Any] | None:
+    if any(reply.labels is None for reply in loaded):
+        return None
+    labels = {label for reply in loaded for label in reply.labels or ()}
+    return sorted(labels) if len(labels) <= MAX_CLASSES else None
+
+
+def _divide(pool: WorkerPool, goal: Goal, holdouts: Holdouts, seed: int) -> list[events.Divided]:
+    classes = list(goal.classes)
+    pins: list[list[int]] = []
+    if holdouts.valid or holdouts.test:
+        size = stratify.sample_size(len(classes))
+        surveys = pool.ask(events.Survey(classes, seed, size), events.Surveyed)
+        samples = [sorted(set().union(*draws))[:size] for draws in zip(*(s.draws for s in surveys), strict=True)]
+        pins = stratify.choose_pins(samples, size, holdouts.valid, holdouts.test)
+    return pool.ask(events.Split(classes, seed, holdouts.valid, holdouts.test, pins), events.Divided)
+
+
+def _check_sets(
+    divided: Sequence[events.Divided], goal: Goal, holdouts: Holdouts, schema: Schema, notes: list[str]
+) -> dict[str, int]:
+    """The number of rows in each set."""
+    rows = {}
+    for role, name in enumerate(SETS):
+        if role != TRAIN and name not in holdouts.names:
+            continue
+        by_class = [sum(counts) for counts in zip(*(reply.counts[role] for reply in divided), strict=True)]
+        rows[name] = sum(by_class)
+        if not rows[name]:
+            if role == TRAIN:
+                raise DataError(
+                    "No row is left to train on. Check the data, and hold out less with --valid and --test."
+                )
+            few = (
+                "the data has too few rows or --split-by keys"
+                if getattr(holdouts, name)
+                else "it is empty or matches none"
+            )
+            raise DataError(f"--{name} holds no rows: {few}. Change it, or leave it out.")
+        if not sum(reply.weights[role] for reply in divided):
+            raise DataError(f"The weight {schema.weight!r} is 0 in every {name} row. Give some rows a weight.")
+        absent = [value for value, count in zip(goal.classes, by_class, strict=False) if not count]
+        if absent and role == TRAIN:
+            present = [value for value in goal.classes if value not in absent]
+            raise DataError(
+                f"The held-out rows have labels that no training row has: {listing(absent)}; training has "
+                f"{listing(present)}. Spell them the same in {schema.label!r}, or filter those rows out."
+            )
+        if absent:
+            notes.append(f"The {name} set has no row of class {listing(absent)}, so its metrics cannot judge that.")
+    return rows
+
+
+def _with_categories(
+    features: Sequence[Feature], divided: Sequence[events.Divided], rows: int, notes: list[str]
+) -> tuple[Feature, ...]:
+    merged = []
+    for index, feature in enumerate(features):
+        values = sorted(set().union(*(reply.categories[index] for reply in divided)))
+        if len(values) > MAX_CATEGORIES:
+            raise too_many_categories(feature.name)
+        if len(values) > max(rows / 2, 20):
+            notes.append(
+                f"{feature.name!r} looks like an identifier: {len(values):,} values in {plural(rows, 'row')}. "
+                "Leave it out with --exclude, or the model will memorise it."
+            )
+        merged.append(replace(feature, categories=tuple(values)))
+    return tuple(merged)

@@ -1,0 +1,1 @@
+"""Code that runs on executors. It is shipped under another package name, so imports are relative."""

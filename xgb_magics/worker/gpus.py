@@ -1,0 +1,81 @@
+"""Which GPUs this process can use, and which of them a Spark address means."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..core.errors import ParameterError
+
+DEVICES = ("auto", "cpu", "cuda")
+
+
+@dataclass(frozen=True)
+class Gpus:
+    """UUIDs in CUDA's order, so an index is a device ordinal; or why there are none."""
+
+    uuids: tuple[str, ...] = ()
+    reason: str | None = None
+
+
+@functools.cache
+def usable_gpus() -> Gpus:
+    """Asks the CUDA driver, which honours CUDA_VISIBLE_DEVICES and MIG. It creates no context."""
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return Gpus(reason="no NVIDIA driver is installed")
+    import xgboost
+
+    return ask_driver(cuda, xgboost.build_info())
+
+
+def ask_driver(cuda: Any, build: dict[str, Any]) -> Gpus:
+    count, version = ctypes.c_int(), ctypes.c_int()
+    status = cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.pointer(count))
+    if status or not count.value:
+        return Gpus(reason=f"CUDA sees no device, status {status}")
+    if not build.get("USE_CUDA"):
+        return Gpus(reason="XGBoost is built without CUDA: install xgboost in place of xgboost-cpu")
+    cuda.cuDriverGetVersion(ctypes.pointer(version))
+    supported, needed = version.value // 1000, build["CUDA_VERSION"][0]
+    if supported < needed:
+        return Gpus(
+            reason=f"XGBoost is built for CUDA {needed} and the NVIDIA driver supports {supported}: "
+            "update the driver, or install xgboost-cu12 in place of xgboost"
+        )
+    uuids = []
+    for ordinal in range(count.value):
+        device, raw = ctypes.c_int(), ctypes.create_string_buffer(16)
+        cuda.cuDeviceGet(ctypes.pointer(device), ordinal)
+        # The second version tells MIG instances of one card apart.
+        cuda.cuDeviceGetUuid_v2(raw, device)
+        uuids.append(str(uuid.UUID(bytes=raw.raw)))
+    return Gpus(tuple(uuids))
+
+
+def ordinal_of(address: str, uuids: Sequence[str], cuda_visible_devices: str | None) -> int | None:
+    """Spark names a GPU by its index on the host or by UUID; CUDA numbers only those it may see."""
+    listed = [entry.strip() for entry in (cuda_visible_devices or "").split(",")][: len(uuids)]
+    if address in listed:
+        return listed.index(address)
+    bare = address.removeprefix("GPU-").removeprefix("MIG-")
+    if bare in uuids:
+        return uuids.index(bare)
+    if len(uuids) == 1:
+        # A container that was given one GPU sees it as 0, whatever the host calls it.
+        return 0
+    return int(address) if address.isdecimal() and int(address) < len(uuids) else None
+
+
+def check_device(device: object) -> str:
+    name = "cuda" if device == "gpu" else device
+    if name not in DEVICES:
+        raise ParameterError(
+            f"The device must be one of {', '.join(DEVICES)}, but is {device!r}. Spark decides which GPU is used."
+        )
+    return str(name)

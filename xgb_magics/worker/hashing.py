@@ -1,0 +1,40 @@
+"""64-bit hashes that are the same in every process, for repeatable sharding, ordering and splitting."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..core.columns import Array, Value
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def absorb(hashes: Array, values: Array) -> None:
+    """Folds one column of unsigned integers into the rows' hashes, in place."""
+    hashes ^= values
+    hashes += _GOLDEN
+    hashes *= np.uint64(0xD6E8FEB86659FD93)
+    hashes ^= hashes >> np.uint64(32)
+
+
+def scramble(hashes: Array, salt: int = 0) -> Array:
+    """SplitMix64's output function: every bit of the result depends on every bit of both inputs."""
+    mixed: Array = hashes + np.uint64((salt + 1) * int(_GOLDEN) % 2**64)
+    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    mixed ^= mixed >> np.uint64(31)
+    return mixed
+
+
+def value_hashes(values: Sequence[Value]) -> Array:
+    """A table from an index into ``values`` to its hash. The index -1, for null, gives 0."""
+    digests = b"".join(hashlib.blake2b(_spelling(value), digest_size=8).digest() for value in values)
+    return np.frombuffer(digests + bytes(8), dtype="<u8")
+
+
+def _spelling(value: Value) -> bytes:
+    # An integer code is the same category whether it arrives as 3 or as 3.0.
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).encode()

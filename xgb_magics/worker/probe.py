@@ -1,0 +1,32 @@
+"""A look at an executor before the ETL runs, so that a broken setup fails in seconds and not hours."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterable
+from typing import Any
+
+from ..core.channel import Channel, Endpoint
+from ..core.errors import ClusterError
+from .gpus import usable_gpus
+from .task import Task
+
+PACKAGES = ("numpy", "psutil", "pyarrow", "threadpoolctl", "xgboost")
+
+
+def probe(rows: Iterable[Any], endpoint: Endpoint, _: Task) -> list[dict[str, Any]]:
+    """Imports nothing third-party at the top, so that it can report what is missing."""
+    list(rows)  # Spark reuses a Python worker only if it has read its input.
+    versions = {}
+    for name in PACKAGES:
+        try:
+            versions[name] = importlib.import_module(name).__version__
+        except ImportError as error:
+            problem = f"The executors' Python cannot import {name} ({error}). Install {', '.join(PACKAGES)} there."
+            return [{"problem": problem}]
+    try:
+        Channel.connect(endpoint).close()
+    except ClusterError as error:
+        return [{"problem": str(error)}]
+    gpus = usable_gpus()
+    return [{"xgboost": versions["xgboost"], "gpus": len(gpus.uuids), "no_gpu_reason": gpus.reason}]
