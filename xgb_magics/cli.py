@@ -62,7 +62,7 @@ def _predict(words: list[str]) -> int:
     arguments = predict_parser().read(words)
 
     from .api.predict import predict, write_scores
-    from .core.spark_errors import explained
+    from .cluster.errors import explained
     from .model.model import load_model
 
     model = load_model(arguments.model)

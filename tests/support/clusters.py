@@ -51,7 +51,7 @@ def start_cluster(folder, *, cores=2, gpus=0, conf=None):
         "spark.executor.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
     }
     if gpus:
-        found = json.dumps({"name": "gpu", "addresses": [str(index) for index in range(2 * gpus)]})
+        found = json.dumps({"name": "gpu", "addresses": [str(index) for index in range(gpus)]})
         settings |= {
             "spark.worker.resource.gpu.amount": gpus,
             "spark.worker.resource.gpu.discoveryScript": _script(folder / "gpus", f"echo '{found}'"),

@@ -50,7 +50,7 @@ def driver_addresses(spark: SparkSession) -> tuple[str, str]:
 def inspect_cluster(context: SparkContext, keep_waiting: Callable[[], None]) -> Cluster:
     """Starts no job. In a fresh application it waits for the executors that were asked for."""
     version = Version(re.split(r"[^\d.]", context.version)[0].rstrip("."))
-    cluster = Cluster(context.master, version, dict(context.getConf().getAll()), ())
+    cluster = Cluster(str(context.master), version, dict(context.getConf().getAll()), ())
     wanted = min(cluster.expected_executors, _settled_at.get(context.applicationId, cluster.expected_executors))
     deadline = time.monotonic() + FIRST_EXECUTOR_SECONDS
     while True:

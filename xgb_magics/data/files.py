@@ -9,8 +9,8 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
+from ..cluster.errors import explained
 from ..core.errors import DataError, ParameterError
-from ..core.spark_errors import explained
 
 FORMATS = ("parquet", "csv", "orc", "delta")
 _ENDINGS = {"parquet": "parquet", "pq": "parquet", "orc": "orc", "csv": "csv", "tsv": "csv", "txt": "csv"}

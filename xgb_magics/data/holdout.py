@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
+from ..cluster.errors import explained
 from ..core.columns import BAD_FLAG, SETS
 from ..core.errors import DataError, ParameterError, suggestion
 from ..core.names import quoted
-from ..core.spark_errors import explained
 from ..core.spark_types import spark_kind
 from . import files
 from .sources import Source, check_is_data, is_table

@@ -8,9 +8,9 @@ import pyspark
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from ..cluster.errors import explained
 from ..core.columns import kind_of
 from ..core.errors import DataError
-from ..core.spark_errors import explained
 
 
 def to_spark(spark: SparkSession, data: pd.DataFrame) -> tuple[DataFrame, tuple[str, ...], dict[str, str]]:

@@ -9,9 +9,9 @@ from typing import Literal
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from ..cluster.errors import explained
 from ..core.columns import SETS, TEST, TRAIN, VALID, Feature, Schema
 from ..core.errors import DataError, ParameterError, listing, shorten
-from ..core.spark_errors import explained
 from ..core.spark_types import INTEGERS, check_kind, spark_kind
 from .holdout import Holdout, interpret
 from .sources import Source, open_source

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
+from ..cluster.errors import explained
 from ..core.errors import DataError
 from ..core.names import Names
-from ..core.spark_errors import explained
 from . import csv_files, files, pandas_frames
 
 

@@ -105,7 +105,8 @@ class Model:
 
             return score_frame(data, self._spec(device), outputs)
         scores = self._score(data, device)
-        return data.assign(**dict(zip(outputs, (self._decide(scores), list(scores)), strict=False)))
+        scored: Frame = data.assign(**dict(zip(outputs, (self._decide(scores), list(scores)), strict=False)))
+        return scored
 
     def to_dmatrix(self, data: pd.DataFrame) -> xgboost.DMatrix:
         """A pandas DataFrame encoded as in training, for use with ``booster``."""

@@ -131,6 +131,8 @@ def _plain(name: str, value: Any) -> Any:
         return [_plain(name, item) for item in value]
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 and _is_count(name):
         return int(value)
+    if isinstance(value, float) and math.isnan(value) and native_name(name) != "missing":
+        raise ParameterError(f"{name} is NaN. Give it a number, or leave it out.")
     if not isinstance(value, str | int | float):
         raise ParameterError(
             f"{name} must be a number, a string or a list of them, but is of type {type(value).__name__}."

@@ -17,7 +17,7 @@ _CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
 
 
 def rehearse(booster: Mapping[str, Any], width: int | None = None) -> None:
-    """Without an objective the values are only parsed; with one, a round is boosted and scored too.
+    """Boosts one round and, once the objective is known, scores it.
 
     ``width`` is the number of features, once it is known.
     """
@@ -35,9 +35,8 @@ def rehearse(booster: Mapping[str, Any], width: int | None = None) -> None:
         with warnings.catch_warnings(), xgboost.config_context(verbosity=0):
             warnings.simplefilter("ignore")
             trial = xgboost.Booster(native_params(params), [matrix])
-            trial.save_config()
+            trial.update(matrix, 0)
             if objective:
-                trial.update(matrix, 0)
                 _score(trial, matrix, booster)
     except ParameterError:
         raise

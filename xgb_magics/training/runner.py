@@ -10,10 +10,10 @@ from pyspark import InheritableThread
 from pyspark.sql import SparkSession
 
 from ..cluster import detect
+from ..cluster.errors import is_spark_error, spark_reason
 from ..cluster.jobs import Jobs
 from ..core.errors import TrainingError, XGBMagicsError, shorten
 from ..core.events import Load
-from ..core.spark_errors import is_spark_error, spark_reason
 from ..data.selection import DataRequest, Selection, select
 from ..model.model import Model
 from ..monitor.stages import StageWatcher

@@ -32,7 +32,8 @@ def scramble(hashes: Array, salt: int = 0) -> Array:
 def value_hashes(values: Sequence[Value]) -> Array:
     """A table from an index into ``values`` to its hash. The index -1, for null, gives 0."""
     digests = b"".join(hashlib.blake2b(_spelling(value), digest_size=8).digest() for value in values)
-    return np.frombuffer(digests + bytes(8), dtype="<u8")
+    table: Array = np.frombuffer(digests + bytes(8), dtype="<u8")
+    return table
 
 
 def _spelling(value: Value) -> bytes:

@@ -7,9 +7,9 @@ its place there follow from its content, so neither depends on how Spark partiti
 from __future__ import annotations
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -108,7 +108,7 @@ def _chunks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
 def _encode(table: pa.Table, spec: PackSpec) -> Parcel:
     hashes = np.zeros(len(table), dtype=np.uint64)
     dictionaries: dict[str, list[Value]] = {}
-    faults: Counter[str] = Counter()
+    faults: dict[str, Any] = {}
 
     def coded(name: str, column: pa.ChunkedArray) -> Array:
         positions, dictionaries[name] = factorize(column)

@@ -7,7 +7,9 @@ import logging
 import re
 from collections.abc import Iterator
 
-from .errors import DataError, shorten
+import pyspark
+
+from ..core.errors import DataError, shorten
 
 _PYTHON_ERROR = re.compile(r"^Traceback \(most recent call last\):\n(?:\s.*\n)+(\S.*)", re.MULTILINE)
 _JAVA_PREFIX = re.compile(r"^(: )?((\w+\.)+\w*(Exception|Error): )+")
@@ -28,10 +30,19 @@ def spark_reason(error: BaseException) -> str:
     return shorten(re.sub(r"\s*SQLSTATE: \w+.*|;\s*(line \d+ pos \d+;?)?$", "", first))
 
 
+def _query_loggers() -> list[logging.Logger]:
+    if pyspark.__version__.startswith("3."):
+        return []
+    from pyspark.logger import PySparkLogger
+
+    # Not logging.getLogger: it would register a plain logger under the name, which PySpark then trips over.
+    return [PySparkLogger.getLogger(f"{kind}QueryContextLogger") for kind in ("SQL", "DataFrame")]
+
+
 @contextlib.contextmanager
 def explained(what: str) -> Iterator[None]:
     """Turns Spark's errors into ours, and keeps Spark 4 from logging them as JSON besides."""
-    loggers = [logging.getLogger(f"{kind}QueryContextLogger") for kind in ("SQL", "DataFrame")]
+    loggers = _query_loggers()
 
     def silence(_: logging.LogRecord) -> bool:
         return False

@@ -1,0 +1,157 @@
+"""A new user's notebook: a real kernel with no Spark running."""
+
+import re
+
+import pytest
+
+from xgb_magics.magics.magics import PARSERS
+
+from support.kernels import running_kernel
+
+TRAIN = "%%xgb_train shop --label bought --features a b code,city "
+
+
+@pytest.fixture(scope="module")
+def kernel(tmp_path_factory):
+    with running_kernel(tmp_path_factory.mktemp("notebook")) as kernel:
+        kernel.run("from support.tables import make_table\nshop = make_table()\nrounds = 40")
+        yield kernel
+
+
+@pytest.fixture(scope="module")
+def first_cell(kernel):
+    return kernel.run(TRAIN + "--valid 0.2 -o run\nnum_boost_round = rounds\neval_metric = 'auc'")
+
+
+@pytest.fixture(scope="module")
+def with_spark(kernel, first_cell):
+    kernel.run("from pyspark.sql import SparkSession\nspark = SparkSession.getActiveSession()")
+    return kernel
+
+
+def test_the_first_cell_starts_a_quiet_spark_and_trains(kernel, first_cell):
+    assert first_cell.stderr == ""
+    assert re.fullmatch(r"Starting a local Spark [^\n]*\n", first_cell.stdout)
+    assert len(first_cell.outputs) == 1
+    for expected in ("Trained 40 rounds", "Binary classification of 'bought'", "1 worker ×", "local mode"):
+        assert expected in first_cell.text
+    assert kernel.value("(run.status, len(run.history))") == ("finished", 40)
+    assert kernel.value("run.metrics['valid']['auc']") > 0.85
+
+
+def test_the_line_form_returns_the_run_and_shows_it_once(with_spark):
+    cell = with_spark.run(
+        "p = {'n_estimators': 3}\ncols = ['a', 'b']\n%xgb_train shop --label amount --features cols --params p"
+    )
+    assert cell.text.count("Trained 3 rounds") == 1
+    assert with_spark.value("_.model.features") == ["a", "b"]
+    assert "Trained 40 rounds" in with_spark.run("run").text
+
+
+def test_predict_takes_a_run_or_a_path_and_pandas_or_spark(with_spark):
+    cell = with_spark.run(
+        "run.model.save('saved')\nshop.to_parquet('shop.parquet')\n"
+        "%xgb_predict run shop -o local\n%xgb_predict saved shop.parquet -o scored\n"
+        "rows = scored.orderBy('id').collect()"
+    )
+    assert cell.stderr == ""
+    assert with_spark.value("[row.prediction for row in rows] == list(local['prediction'])")
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("%xgb_train shop --label bougt", "Did you mean 'bought'"),
+        ("%xgb_train shopp --label bought", "no DataFrame, table or path named 'shopp'. Did you mean 'shop'"),
+        ("%xgb_train rounds --label bought", "is of type int"),
+        (TRAIN + "-o run\nmax_dept = 3", "Did you mean 'max_depth'"),
+        (TRAIN + "--workers 999\neta = 1", "999 workers requested"),
+        (TRAIN + "--valid 'cty > 1'\neta = 1", "not a condition"),
+        ("none = shop.head(0)\n%xgb_train none --label bought", "no rows"),
+        ("%xgb_predict shop shop", "must be a Run"),
+    ],
+)
+def test_a_mistake_is_one_line(with_spark, code, message):
+    cell = with_spark.run(code, check=False)
+    assert cell.status == "error"
+    assert re.fullmatch(rf"UsageError: [^\n]*{message}[^\n]*\n", cell.stderr)
+    assert (cell.errors, cell.stdout, cell.text.strip()) == ([], "", "")
+    assert with_spark.value("(run.status, spark.range(3).count())") == ("finished", 3)
+
+
+LEFTOVERS = """
+import threading, time
+def leftovers():
+    for _ in range(200):
+        threads = [thread.name for thread in threading.enumerate() if thread.name.startswith("xgb-magics")]
+        tracker = spark.sparkContext.statusTracker()
+        jobs = set(tracker.getActiveJobsIds()) - set(tracker.getJobIdsForGroup("theirs"))
+        if not threads and not jobs:
+            break
+        time.sleep(0.1)
+    return [*threads, *jobs]
+"""
+
+
+def test_an_interrupt_keeps_the_trees(with_spark):
+    with_spark.run(LEFTOVERS)
+    code = TRAIN + "--workers 2 --valid 0.2 -o stopped\nnum_boost_round = 1_000_000"
+    cell = with_spark.run(code, interrupt_when=lambda text: "1,000,000" in text)
+    assert cell.stderr == ""
+    assert "Stopped after" in cell.text
+    status, rounds, scored = with_spark.value(
+        "(stopped.status, stopped.model.booster.num_boosted_rounds(), len(stopped.model.predict(shop)))"
+    )
+    assert (status, scored) == ("stopped", 3000)
+    assert 0 < rounds == with_spark.value("len(stopped.history)")
+    assert with_spark.value("leftovers()") == []
+
+
+def test_an_interrupt_during_the_etl_ends_only_our_jobs(with_spark):
+    with_spark.run(
+        LEFTOVERS
+        + """
+def wait_for_file(_):
+    import os, time
+    while not os.path.exists("go"):
+        time.sleep(0.1)
+    return "survived"
+def theirs():
+    spark.sparkContext.setJobGroup("theirs", "another job")
+    outcome.extend(spark.sparkContext.parallelize([0], 1).map(wait_for_file).collect())
+outcome, other = [], threading.Thread(target=theirs)
+other.start()
+slow = spark.sparkContext.parallelize([0], 1).map(lambda _: (wait_for_file(0), 1)).toDF("x string, y int")
+"""
+    )
+    cell = with_spark.run("%xgb_train slow --label y -o early", interrupt_when=lambda text: "0 of 1 task" in text)
+    assert "no model to keep" in cell.text
+    assert with_spark.value("(early.status, early.model, leftovers())") == ("stopped", None, [])
+    with_spark.run("open('go', 'w').close(); other.join()")
+    assert with_spark.value("outcome") == ["survived"]
+    assert "Trained" in with_spark.run(TRAIN + "\nnumRound = 2").text
+
+
+@pytest.mark.parametrize("magic", PARSERS)
+def test_help_explains_every_flag(kernel, magic):
+    for text in (kernel.run(f"%{magic}?").page, kernel.run(f"%{magic} --help").stdout):
+        for flag, action in PARSERS[magic].flags.items():
+            assert flag in text
+            assert "".join(action.help.split()) in "".join(text.split())
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("%%xgb_train sho", ["%%xgb_train shop"]),
+        ("%xgb_train shop --spl", ["%xgb_train shop --split-by"]),
+        ("%%xgb_train shop --label bo", ["%%xgb_train shop --label bought"]),
+        ("r = %xgb_train shop --exclude id,am", ["r = %xgb_train shop --exclude id,amount"]),
+        ("%xgb_train shop --device cu", ["%xgb_train shop --device cuda"]),
+        ("%xgb_train wide --label x --exclude Bo", ["%xgb_train wide --label x --exclude 'Body Mass (g)'"]),
+        ("%xgb_predict ru", ["%xgb_predict run"]),
+    ],
+)
+def test_tab_completes(with_spark, typed, offered):
+    with_spark.run("wide = spark.range(1).toDF('Body Mass (g)')")
+    assert with_spark.complete(typed) == offered

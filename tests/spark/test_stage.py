@@ -1,0 +1,181 @@
+"""The training stage on Spark's scheduler: resources, one pass, and what is left afterwards."""
+
+import importlib.util
+import json
+import subprocess
+import sys
+import threading
+
+import psutil
+import pytest
+from pyspark.sql import functions as F
+
+from xgb_magics import ClusterError, DataError, TrainingError
+from xgb_magics.training.stage import slot_keys, spark_hash
+
+from support.clusters import eventually, rest
+from support.kernels import TESTS, fresh_environment
+from support.processes import train_on_processes
+from support.quick import quick
+from support.tables import FEATURES, trees
+
+
+def latest_stages(spark, count):
+    stages = sorted(rest(spark, "stages?status=complete&details=true"), key=lambda stage: stage["stageId"])
+    profiles = {profile["id"]: profile["taskResources"] for profile in rest(spark, "environment")["resourceProfiles"]}
+    for stage in stages:
+        stage["asked"] = {name: task["amount"] for name, task in profiles[stage["resourceProfileId"]].items()}
+    return stages[-count:]
+
+
+def test_etl_tasks_share_an_executor_and_each_training_task_holds_a_gpu(spark, tmp_path):
+    def meet(batches):
+        """Passes only if four ETL tasks run at once, and notes the GPU that Spark gave each."""
+        import time
+
+        from pyspark import TaskContext
+
+        task = TaskContext.get()
+        (tmp_path / str(task.partitionId())).write_text(task.resources()["gpu"].addresses[0])
+        deadline = time.monotonic() + 60
+        while len(list(tmp_path.iterdir())) < 4:
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        yield from batches
+
+    data = spark.range(0, 1000, 1, 4).mapInArrow(meet, "id long").selectExpr("id", "id % 2 AS y")
+    run = quick(data, "y")
+    etl, training = latest_stages(spark, 2)
+
+    assert etl["asked"] == {"cpus": 1, "gpu": 0.5}
+    assert sorted(task["executorId"] for task in etl["tasks"].values()) == ["0", "0", "1", "1"]
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["0"] * 4
+    assert training["asked"] == {"cpus": 2, "gpu": 1}
+    placed = {task["index"]: task["executorId"] for task in training["tasks"].values()}
+    assert sorted(placed.values()) == ["0", "1"]
+    assert dict(enumerate(run.workers["executor"])) == placed
+    assert list(run.workers["threads"]) == [2, 2]
+    assert any("The executors have GPUs, but" in note for note in run.notes)
+
+
+def test_on_cpus_more_workers_than_executors_divide_the_cores(spark, frame):
+    run = quick(frame, "bought", features=FEATURES, device="cpu", workers=4)
+    assert latest_stages(spark, 1)[0]["asked"] == {"cpus": 1}
+    assert sorted(run.workers["executor"]) == ["0", "0", "1", "1"]
+    assert run.workers["rows"].min() > 600
+
+
+def test_executors_do_not_have_the_package(spark):
+    found = spark.sparkContext.parallelize([0], 1).map(lambda _: importlib.util.find_spec("xgb_magics") is not None)
+    assert found.collect() == [False]
+
+
+@pytest.mark.parametrize("adaptive", ["true", "false"])
+def test_the_source_is_computed_once(spark, adaptive):
+    computed = spark.sparkContext.accumulator(0)
+
+    def count(index):
+        computed.add(1)
+        return index, f"city {index % 5}", "yes" if index % 5 < 2 else "no"
+
+    data = spark.sparkContext.parallelize(range(2000), 2).map(count).toDF("id long, city string, y string")
+    spark.conf.set("spark.sql.adaptive.enabled", adaptive)
+    try:
+        run = quick(data, "y", {"early_stopping_rounds": 2}, valid=0.2, test="id >= 1800", split_by="id")
+    finally:
+        spark.conf.unset("spark.sql.adaptive.enabled")
+    assert computed.value == 2000
+    assert (sum(run.rows.values()), run.rows["test"]) == (2000, 200)
+
+
+def test_any_lineage_gives_the_model_that_plain_processes_do(frame, table):
+    params = {"subsample": 0.7, "num_boost_round": 5}
+    expected = trees(train_on_processes(table, "size", params, valid=0.2, seed=3).model)
+    lineages = [
+        frame.coalesce(1),
+        frame.where("id < 700").union(frame.where("id >= 700").repartition(3)).orderBy(F.rand()).limit(5000),
+        frame.drop("a").join(frame.select("id", "a"), "id"),
+    ]
+    for data in lineages:
+        assert trees(quick(data, "size", params, features=FEATURES, valid=0.2, seed=3).model) == expected
+    assert quick(frame.coalesce(1), "size", features=FEATURES, workers=1).rows == {"train": 3000}
+
+
+def test_slot_keys_reach_each_partition(spark):
+    assert [spark_hash(key) for key in range(300)] == [
+        row[0] for row in spark.range(300).selectExpr("hash(int(id))").collect()
+    ]
+    assert [spark_hash(key) % 64 for key in slot_keys(64)] == list(range(64))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"workers": 4}, "4 workers requested, but the cluster has 2 GPUs. Use --workers 2, or add executors."),
+        ({"workers": 5, "device": "cpu"}, "5 workers requested, but the cluster has 4 task slots"),
+        ({"device": "cuda"}, "--device cuda needs a GPU on the executors, but"),
+    ],
+)
+def test_what_the_cluster_cannot_hold_is_refused_before_the_etl(frame, options, message):
+    with pytest.raises(ClusterError, match=message):
+        quick(frame.withColumn("a", F.raise_error("the ETL ran").cast("double")), "bought", **options)
+
+
+def test_empty_data_is_an_error(spark, frame):
+    for data in (frame.where("id < 0"), frame.limit(0)):
+        with pytest.raises(DataError, match="The data has no rows"):
+            quick(data, "bought")
+
+
+def test_a_failing_etl_is_one_line_with_its_cause(frame):
+    in_python = F.udf(lambda value: 1 // 0, "int")("id")
+    in_sql = F.raise_error("bad month").cast("int")
+    for column, cause in ((in_python, "ZeroDivisionError"), (in_sql, "bad month")):
+        with pytest.raises(TrainingError, match=cause) as caught:
+            quick(frame.withColumn("broken", column), "bought")
+        assert "\n" not in str(caught.value)
+        assert len(str(caught.value)) < 300
+
+
+def test_a_killed_worker_fails_the_run_and_leaves_nothing(spark, frame, monkeypatch):
+    from xgb_magics.monitor.state import RunState
+
+    fold, victims = RunState.fold, []
+
+    def kill_at_round_five(state, rank, event):
+        fold(state, rank, event)
+        if len(state.rounds) == 5 and not victims:
+            victims.extend(psutil.Process(worker.pid) for worker in state.workers)
+            victims[1].kill()
+
+    monkeypatch.setattr(RunState, "fold", kill_at_round_five)
+    with pytest.raises(TrainingError, match=r"Worker 1 on .* died"):
+        quick(frame, "bought", {"num_boost_round": 1_000_000})
+    monkeypatch.undo()
+    eventually(lambda: not victims[0].is_running() or victims[0].status() == psutil.STATUS_ZOMBIE)
+    eventually(lambda: not spark.sparkContext.statusTracker().getActiveJobsIds())
+    eventually(lambda: not [thread for thread in threading.enumerate() if thread.name.startswith("xgb-magics")])
+    assert quick(frame, "bought").status == "finished"
+
+
+OTHER_CLUSTER = """
+import json, sys
+from support.clusters import start_cluster
+from support.quick import quick
+spark = start_cluster(sys.argv[1], cores=1, conf={
+    "spark.dynamicAllocation.enabled": "true",
+    "spark.dynamicAllocation.shuffleTracking.enabled": "true",
+    "spark.dynamicAllocation.minExecutors": 2,
+})
+run = quick(spark.range(500).selectExpr("id", "id % 2 AS y"), "y", workers=2)
+print(json.dumps([run.status, sorted(run.workers["executor"]), run.notes]))
+"""
+
+
+def test_dynamic_allocation_trains_and_says_what_it_gave_up(tmp_path):
+    command = [sys.executable, "-c", OTHER_CLUSTER, str(tmp_path)]
+    done = subprocess.run(command, env=fresh_environment(PYTHONPATH=str(TESTS)), cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()[-3000:]
+    status, executors, notes = json.loads(done.stdout.splitlines()[-1])
+    assert (status, executors) == ("finished", ["0", "1"])
+    assert any("No stage-level scheduling: dynamic allocation is on" in note for note in notes)

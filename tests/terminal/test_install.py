@@ -1,0 +1,54 @@
+"""The package as users get it, in new environments outside the checkout. Run with ``pytest -m install``."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.kernels import fresh_environment
+
+pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
+ROOT = Path(__file__).parents[2]
+UV = shutil.which("uv") or "uv"
+TRAIN = ["train", "shop.csv", "--label", "size", "--features", "a,b,city", "--valid", "0.2", "-o", "model"]
+
+
+def run(*command, cwd, env=None, check=True):
+    done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True)
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def test_pip_installs_from_git_and_trains(table, tmp_path):
+    table.to_csv(tmp_path / "shop.csv", index=False)
+    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
+    run("env/bin/pip", "install", "--no-compile", f"git+{ROOT.as_uri()}", cwd=tmp_path)
+    assert "Trained 100 rounds" in run("env/bin/xgb-magics", *TRAIN, cwd=tmp_path, env=fresh_environment()).stdout
+    assert (tmp_path / "model" / "model.ubj").exists()
+
+
+def test_the_wheel_trains_on_a_machine_without_java(table, tmp_path):
+    table.to_csv(tmp_path / "shop.csv", index=False)
+    run(UV, "build", "--wheel", "--out-dir", tmp_path, cwd=ROOT)
+    (wheel,) = tmp_path.glob("*.whl")
+    run(UV, "venv", "--python", sys.executable, "env", cwd=tmp_path)
+    run(UV, "pip", "install", "--python", "env", wheel, cwd=tmp_path)
+
+    tools = tmp_path / "tools"
+    tools.mkdir()
+    for tool in Path("/usr/bin").iterdir():
+        if tool.name != "java":
+            (tools / tool.name).symlink_to(tool)
+    env = fresh_environment(PATH=f"{tools}{os.pathsep}{tmp_path}/env/bin", XDG_CACHE_HOME=str(tmp_path / "cache"))
+    env.pop("JAVA_HOME", None)
+    refused = run("env/bin/xgb-magics", *TRAIN, cwd=tmp_path, env=env, check=False)
+    (line,) = refused.stderr.splitlines()
+    assert "pip install py-rattler" in line
+
+    run(UV, "pip", "install", "--python", "env", f"{wheel}[java]", cwd=tmp_path)
+    done = run("env/bin/xgb-magics", *TRAIN, cwd=tmp_path, env=env)
+    assert f"Installing OpenJDK 17 from conda-forge into {tmp_path}/cache" in done.stderr
+    assert "Trained 100 rounds" in done.stdout

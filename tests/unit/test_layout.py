@@ -1,0 +1,117 @@
+"""Layout and placement are pure, so clusters that we do not have are described."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from packaging.version import Version
+
+from xgb_magics import ClusterError
+from xgb_magics.cluster.facts import Cluster, Executor
+from xgb_magics.core.events import Hello, Load
+from xgb_magics.training.layout import Profile, plan_layout
+from xgb_magics.training.placement import place
+
+
+def cluster(master="spark://m:7077", version="4.0.0", executors=2, cores=12, gpus=0, visible=None, **conf):
+    settings = {"executor_cores": cores, **conf}
+    return Cluster(
+        master,
+        Version(version),
+        {"spark." + key.replace("_", "."): str(value) for key, value in settings.items() if value is not None},
+        tuple(Executor(str(i), f"host{i}", cores, tuple(map(str, range(gpus)))) for i in range(executors)),
+        gpus if visible is None else visible,
+        "no NVIDIA driver is installed",
+    )
+
+
+def hello(rank, executor, addresses=(), gpus=0, cpus=1):
+    uuids = [f"{executor}-{index}" for index in range(gpus)]
+    return Hello(rank, f"host{executor}", str(executor), 1, "3", cpus, list(addresses), uuids, None, None)
+
+
+@pytest.mark.parametrize(
+    ("facts", "workers", "device", "expected"),
+    [
+        (cluster(), None, "auto", (2, "cpu", Profile(12, 0))),
+        (cluster(), 6, "auto", (6, "cpu", Profile(4, 0))),
+        (cluster(gpus=1), None, "auto", (2, "cuda", Profile(12, 1))),
+        (cluster(gpus=4), None, "cuda", (8, "cuda", Profile(3, 1))),
+        (cluster(gpus=4), None, "cpu", (2, "cpu", Profile(12, 0))),
+        (cluster(gpus=1, visible=0), None, "auto", (2, "cpu", Profile(12, 1))),
+        (cluster(visible=2), None, "auto", (4, "cuda", Profile(6, 0))),
+        (cluster("yarn", "3.5.1", gpus=1), None, "auto", (2, "cuda", Profile(12, 1))),
+        (cluster("k8s://api", "3.5.10", gpus=1), 1, "auto", (1, "cuda", Profile(12, 1))),
+        (cluster("local[12]", executors=1), None, "auto", (1, "cpu", None)),
+        (cluster("local[*]", executors=1, visible=4), None, "auto", (4, "cuda", None)),
+    ],
+)
+def test_layouts(facts, workers, device, expected):
+    layout = plan_layout(facts, workers, device)
+    assert (layout.workers, layout.device, layout.profile) == expected
+
+
+@pytest.mark.parametrize(
+    ("facts", "why"),
+    [
+        (cluster("local[4]", executors=1), "local mode"),
+        (cluster("yarn", "3.5.0"), "needs Spark 3.5.1"),
+        (cluster(executor_cores=None), "spark.executor.cores is not set"),
+        (cluster(dynamicAllocation_enabled="true"), "dynamic allocation"),
+    ],
+)
+def test_the_run_says_why_it_has_no_profile(facts, why):
+    layout = plan_layout(facts, None, "auto")
+    assert layout.profile is None
+    assert layout.barrier == (why != "dynamic allocation")
+    assert any(why in reason for reason in layout.reasons)
+
+
+@pytest.mark.parametrize(
+    ("facts", "workers", "device", "message"),
+    [
+        (cluster(gpus=1), 3, "auto", "3 workers requested, but the cluster has 2 GPUs"),
+        (cluster(visible=1), 3, "auto", "has 2 GPUs"),
+        (cluster(executor_cores=None, task_cpus=4), 7, "cpu", "has 6 task slots"),
+        (cluster(gpus=1, executor_cores=None, task_resource_gpu_amount=1), 3, "cpu", "has 2 task slots"),
+        (cluster(), None, "cuda", "no NVIDIA driver is installed. Use --device cpu"),
+    ],
+)
+def test_refusals(facts, workers, device, message):
+    with pytest.raises(ClusterError, match=message):
+        plan_layout(facts, workers, device)
+
+
+def test_gpu_hist_without_a_gpu_is_a_note():
+    assert "Training on the CPU" in plan_layout(cluster(), None, "auto", wants_gpu=True).notes[0]
+    assert plan_layout(cluster(), None, "auto").notes == ()
+
+
+@given(st.integers(1, 8), st.integers(1, 64), st.integers(0, 8), st.one_of(st.none(), st.integers(1, 100)))
+def test_a_planned_stage_always_fits_the_cluster(executors, cores, gpus, workers):
+    try:
+        layout = plan_layout(cluster(executors=executors, cores=cores, gpus=gpus), workers, "auto")
+    except ClusterError:
+        assert workers > executors * min(cores, gpus or cores)
+        return
+    assert layout.workers <= executors * min(cores // layout.profile.cpus, gpus or cores)
+
+
+def test_without_a_profile_workers_share_out_their_executors_cores():
+    facts = cluster(executor_cores=None)
+    loads = place([hello(0, 0), hello(1, 1), hello(2, 0)], facts, plan_layout(facts, 3, "auto"))
+    assert loads == [Load(6, None), Load(12, None), Load(6, None)]
+
+
+def test_two_workers_never_share_a_gpu():
+    facts = cluster(executors=1, gpus=3, executor_cores=None, task_resource_gpu_amount=0.25)
+    layout = plan_layout(facts, None, "auto")
+    hellos = [hello(0, 0, "0", 3), hello(1, 0, "0", 3), hello(2, 0, "1", 3)]
+    assert [load.gpu for load in place(hellos, facts, layout)] == [0, 2, 1]
+
+    facts = cluster(gpus=1, executor_cores=None, task_resource_gpu_amount=0.25)
+    with pytest.raises(ClusterError, match="Worker 1 on host0 has no GPU of its own"):
+        place([hello(0, 0, "0", 2), hello(1, 0, "0", 2)], facts, plan_layout(facts, None, "auto"))
+
+    facts = cluster("local[8]", executors=1, cores=8, visible=2)
+    hellos = [hello(0, "vm", gpus=2), hello(1, "vm", gpus=2)]
+    assert place(hellos, facts, plan_layout(facts, None, "auto")) == [Load(4, 0), Load(4, 1)]

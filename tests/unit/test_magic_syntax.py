@@ -1,0 +1,89 @@
+"""A magic's line and body."""
+
+import shlex
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from xgb_magics import ParameterError
+from xgb_magics.magics.body import read_body
+from xgb_magics.magics.line import lookup, parse
+from xgb_magics.magics.magics import PARSERS
+
+TRAIN = PARSERS["xgb_train"]
+
+
+def test_quotes_variables_and_comments():
+    line = """df --label $target --valid "month >= '2019-01-01'" --features {cols} '#1' a#b --workers {n} # why"""
+    arguments = parse(TRAIN, line, {"target": "it's {n}", "cols": ["a b", "c"], "n": 2})
+    assert (arguments.label, arguments.valid, arguments.workers) == ("it's {n}", "month >= '2019-01-01'", 2)
+    assert arguments.features == ["a b", "c", "#1", "a#b"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("df --lable y", "Unknown flag --lable. Did you mean '--label'"),
+        ("df", "required: --label"),
+        ("df --label 'y", "not closed"),
+        ("df --label $nope", "no variable 'nope'"),
+        ("df --label y --workers two", "--workers"),
+        ("df --label y -o my-run", "-o takes a variable's name"),
+    ],
+)
+def test_a_wrong_line(line, message):
+    with pytest.raises(ParameterError, match=message):
+        parse(TRAIN, line, {})
+
+
+@given(st.text(min_size=1))
+def test_any_quoted_text_stays_text(text):
+    assert parse(TRAIN, f"df --label={shlex.quote('x' + text)}", {}).label == "x" + text
+
+
+def test_a_word_is_a_variable_only_where_that_makes_sense():
+    frame, run = pd.DataFrame({"csv": [1]}), SimpleNamespace(model="the model")
+    variables = {"loans": frame, "run": run}
+    assert lookup("loans", variables) is frame
+    assert [lookup(word, variables) for word in ("run.model", "loans.csv", "db.t")] == [
+        "the model",
+        "loans.csv",
+        "db.t",
+    ]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "eta = rate  # comment\nmax_depth = 2 * 2",
+        "  {'eta': rate,\n   'max_depth': 4}",
+        "params = dict(eta=rate, max_depth=4)",
+        "base\nmax_depth = 4",
+        "import math\n_depths = [n * rate for n in (40,)]\nif True:\n  max_depth = math.floor(_depths[0])\neta = rate",
+    ],
+)
+def test_bodies(body):
+    variables = {"rate": 0.1, "base": {"eta": 0.1}, "eta": "mine"}
+    assert read_body(body, variables) == {"eta": 0.1, "max_depth": 4}
+    assert variables == {"rate": 0.1, "base": {"eta": 0.1}, "eta": "mine"}
+
+
+def test_lambda_may_be_assigned():
+    assert read_body("lambda = 2", {}) == {"lambda_": 2}
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("eta = 1\nmax_depth = = 3", "Line 2 of the parameters is not Python"),
+        ("grow_policy = lossguide", "NameError.*put quotes around text"),
+        ("max_depth: 3", "Write max_depth = value"),
+        ("0.1", "sets nothing"),
+    ],
+)
+def test_a_wrong_body(body, message):
+    with pytest.raises(ParameterError, match=message):
+        read_body(body, {})
