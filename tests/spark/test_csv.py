@@ -27,6 +27,7 @@ REFUSED = {
     CLEAN.replace(",", ";").replace("0.5", "0,5"): "'x' looks like numbers or dates, but has 1 value such as '0,5'",
     CLEAN.replace("\n3,", "\nthree,"): "'n' looks like numbers or dates, but has 1 value such as 'three'",
     CLEAN.replace("2024-01-31", "31/01/2024"): "'day' looks like numbers or dates",
+    CLEAN.replace("2024-01-31", "31 Jan 2024"): "such as '31 Jan 2024'",
     CLEAN + "4,1,2024-03-01,Washington, DC,b\n": "1 row without the header's 5 fields",
     "": "is empty",
 }

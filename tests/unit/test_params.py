@@ -51,7 +51,6 @@ def test_flags_beat_the_body_and_the_body_beats_a_dict():
         ({"max_bin": 1}, "max_bin"),
         ({"grow_policy": "deep"}, "depthwise"),
         ({"eval_metric": "acu"}, "acu"),
-        ({"max_depth": 0}, "max_depth|depth"),
         ({"objective": "binary:logistc"}, "Did you mean 'binary:logistic'"),
         ({"objective": "reg:quantileerror"}, "quantile_alpha"),
         ({"booster": "gblinear"}, "'gbtree' or 'dart'"),

@@ -177,6 +177,11 @@ def test_all_null_columns_train_and_an_identifier_is_flagged(table):
     assert [note for note in result.state.notes if "'name' looks like an identifier" in note]
 
 
+def test_a_category_spelt_in_two_ways_is_flagged(table):
+    table.loc[5, "city"] = "OSLO."
+    assert "both 'OSLO.', 'Oslo'" in train_on_processes(table, "bought").state.notes[0]
+
+
 def small_batches(_):
     from xgb_magics.worker import shard, store
 

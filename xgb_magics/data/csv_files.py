@@ -15,6 +15,7 @@ from ..core.errors import DataError, plural, shorten
 
 _SEPARATORS = ",;\t|"
 _MISSING = "'', 'NA', 'N/A', 'n/a', '#N/A', 'NaN', 'nan', 'null', 'NULL'"
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _BROKEN = "_xgb_magics_broken"
 # What a value looks like; the first match counts. A "gap" is missing among numbers, but a word among words.
 _SHAPES = {
@@ -24,7 +25,13 @@ _SHAPES = {
     "boolean": "true|false",
     "date": "[0-9]{4}-[0-9]{2}-[0-9]{2}",
     "timestamp": "[0-9]{4}-[0-9]{2}-[0-9]{2}[ T][0-9]{2}:[0-9]{2}[0-9:.+Z-]*",
-    "formatted": "[^a-z0-9<>]{0,3}[0-9][0-9.,/:_’\\x27\\xa0\\u202f -]*(e[-+]?[0-9]+|[^a-z0-9+]{0,3})",
+    "formatted": "|".join(
+        [
+            r"[^\p{L}\p{Nd}<>]{0,3}\p{Nd}[\p{Nd}.,/:_’'\h-]*(e[-+]?[0-9]+|[^\p{L}\p{Nd}+]{0,3})",
+            rf"[0-9]{{1,2}}[ -]{_MONTH}[ ,-]+[0-9]{{2,4}}",
+            rf"{_MONTH} [0-9]{{1,2}},? [0-9]{{4}}",
+        ]
+    ),
     "garbled": ".*\\ufffd.*",
 }
 

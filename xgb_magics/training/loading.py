@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ..core import events
-from ..core.columns import MAX_CATEGORIES, MAX_CLASSES, SETS, TRAIN, Feature, Schema, infinite_message
+from ..core.columns import MAX_CATEGORIES, MAX_CLASSES, SETS, TRAIN, Feature, Schema, Value, infinite_message
 from ..core.errors import DataError, listing, plural
 from ..monitor.state import RunState
 from ..worker.shard import too_many_categories
@@ -154,5 +155,20 @@ def _with_categories(
                 f"{feature.name!r} looks like an identifier: {len(values):,} values in {plural(rows, 'row')}. "
                 "Leave it out with --exclude, or the model will memorise it."
             )
+        elif twins := _spelt_twice(values):
+            notes.append(
+                f"{feature.name!r} has both {listing(twins)} as categories. If they are one, spell them alike."
+            )
         merged.append(replace(feature, categories=tuple(values)))
     return tuple(merged)
+
+
+def _spelt_twice(values: Sequence[Value]) -> list[str]:
+    """Two words that differ only in case, in Unicode form, or by spaces or a full stop at the ends."""
+    seen: dict[str, str] = {}
+    # Short codes, such as the grades a and A, often differ by case on purpose.
+    for value in (value for value in values if isinstance(value, str) and len(value) > 2):
+        first = seen.setdefault(unicodedata.normalize("NFKC", value).casefold().strip(" ."), value)
+        if first != value:
+            return [first, value]
+    return []
