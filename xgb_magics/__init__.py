@@ -9,6 +9,7 @@ from .core.errors import ClusterError, DataError, ModelError, ParameterError, Tr
 
 if TYPE_CHECKING:
     from .api.run import Run
+    from .api.runs import Runs, runs
     from .api.train import train
     from .magics import load_ipython_extension
     from .model.model import Model, load_model
@@ -22,10 +23,12 @@ __all__ = [
     "ModelError",
     "ParameterError",
     "Run",
+    "Runs",
     "TrainingError",
     "XGBMagicsError",
     "load_ipython_extension",
     "load_model",
+    "runs",
     "train",
 ]
 
@@ -33,8 +36,10 @@ __all__ = [
 _HOMES = {
     "Model": ".model.model",
     "Run": ".api.run",
+    "Runs": ".api.runs",
     "load_ipython_extension": ".magics",
     "load_model": ".model.model",
+    "runs": ".api.runs",
     "train": ".api.train",
 }
 

@@ -24,6 +24,7 @@ def train_parser() -> flags.Parser:
     )
     parser.add_argument("--params", metavar="JSON", help="parameters as a JSON object, or a file that holds one")
     parser.add_argument("-o", "--output", metavar="FOLDER", help="where to save the model")
+    parser.add_argument("--report", metavar="FILE", help="where to write the run's report, as one HTML page")
     return parser
 
 
@@ -55,6 +56,9 @@ def _train(words: list[str]) -> int:
         print(f"Saved the model to {arguments.output}")
     elif run.model is not None:
         print("The model was not saved: add -o FOLDER to keep it.", file=sys.stderr)
+    if arguments.report:
+        run.to_html(arguments.report)
+        print(f"Wrote the report to {arguments.report}")
     return INTERRUPTED if run.status == "stopped" else 0
 
 

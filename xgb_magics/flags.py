@@ -10,6 +10,7 @@ from .core.errors import ParameterError, suggestion
 # Flags that are keywords of the Python API under the same name.
 TRAIN_KEYWORDS = (
     "features", "exclude", "categorical", "weight", "valid", "test", "split_by", "workers", "device", "seed", "format",
+    "progress", "monitor",
 )  # fmt: skip
 PREDICT_KEYWORDS = ("device", "format", "prediction_col", "probability_col")
 
@@ -76,6 +77,14 @@ def add_train_flags(parser: Parser, data_help: str) -> None:
     run.add_argument("--workers", type=int, metavar="N", help="default: one for each GPU, or each executor")
     run.add_argument("--seed", type=int, metavar="N", help="for the split and for XGBoost (default: 0)")
     _add_shared(run)
+    run.add_argument(
+        "--progress",
+        choices=("panel", "text", "none"),
+        help="in a notebook, text is one line, for hosts without widgets (default: panel)",
+    )
+    run.add_argument(
+        "--no-monitor", dest="monitor", action="store_false", help="do not follow Spark's stages or sample utilisation"
+    )
 
 
 def add_predict_flags(parser: Parser, model_help: str, data_help: str) -> None:

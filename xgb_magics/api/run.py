@@ -2,29 +2,36 @@
 
 from __future__ import annotations
 
-import contextlib
+import os
 import time
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from ..cluster.session import interrupts_raise
+from ..core.errors import ParameterError
 from ..model.model import Model
+from ..monitor import frames
+from ..monitor.advice import advise
 from ..monitor.state import RunState, Status
 from ..training.runner import Runner
-from ..views import text
-from ..views.live import View, notebook_shell
+from ..views import panel, text
+from ..views.live import notebook_shell
+from .painter import DRAW_SECONDS, Painter
 
-DRAW_SECONDS = 0.25
+if TYPE_CHECKING:
+    import plotly.graph_objects as go
+
+CHECK_SECONDS = 0.7
 
 
 class Run:
     """What ``train`` returns."""
 
-    def __init__(self, runner: Runner, view: View | None) -> None:
+    def __init__(self, runner: Runner) -> None:
         self._runner = runner
         self._state: RunState = runner.state
-        self._view = view
         self._shown_in: int | None = None
 
     @property
@@ -64,82 +71,111 @@ class Run:
         return list(filter(None, [state.task, *state.reasons, *state.notes]))
 
     @property
+    def advice(self) -> list[str]:
+        """What the measurements say is worth changing, each with its setting."""
+        return [str(advice) for advice in advise(self._state)]
+
+    @property
     def workers(self) -> pd.DataFrame:
         """Where each worker ran, with how many threads, on which GPU and how many rows."""
-        columns = ["rank", "host", "executor", "pid", "threads", "gpu", "rows"]
-        return pd.DataFrame([[getattr(w, name) for name in columns] for w in self._state.workers], columns=columns)
+        return frames.workers(self._state)
 
     @property
     def history(self) -> pd.DataFrame:
         """A row for each round: ``round``, ``seconds`` and a column such as ``valid-logloss`` for each curve."""
-        rows = [
-            {"round": entry.number, "seconds": entry.at}
-            | {f"{name}-{metric}": value for name, scores in entry.scores.items() for metric, value in scores.items()}
-            for entry in list(self._state.rounds)
-        ]
-        return pd.DataFrame(rows, columns=None if rows else ["round", "seconds"])
+        return frames.history(self._state)
 
     @property
     def timings(self) -> pd.DataFrame:
-        """A row for each phase of each worker, in seconds since the run began."""
-        now = self._state.seconds
-        rows = [
-            (f"worker {worker.rank}", span.name, span.start, now if span.end is None else span.end)
-            for worker in self._state.workers
-            for span in worker.phases
-        ]
-        frame = pd.DataFrame(rows, columns=["where", "phase", "start", "end"])
-        return frame.assign(seconds=frame["end"] - frame["start"])
+        """A row for each Spark stage and each phase of each worker, in seconds since the run began."""
+        return frames.timings(self._state)
 
-    def stop(self) -> None:
-        """Ends the run after the current round and keeps the trees. Returns at once; see ``wait``."""
+    @property
+    def utilisation(self) -> pd.DataFrame:
+        """A row for each sample of each worker, and of each executor during the ETL. NaN was not measured."""
+        return frames.utilisation(self._state)
+
+    def plot(self, *kinds: str) -> go.Figure:
+        """A plotly figure of everything that this run has, or of the kinds named.
+
+        They are ``curves``, ``roc``, ``precision_recall``, ``confusion``, ``residuals``, ``importances``,
+        ``timeline`` and ``utilisation``.
+        """
+        from ..views.figures import run_figure
+
+        return run_figure(self._state, kinds)
+
+    def to_html(self, path: str | os.PathLike[str]) -> None:
+        """Writes the panel and all figures as one page that needs no network."""
+        from ..views.figures import report
+
+        page = report(self._state)
+        try:
+            Path(path).expanduser().write_text(page, encoding="utf-8")
+        except OSError as error:
+            raise ParameterError(
+                f"{os.fspath(path)!r} cannot be written: {error.strerror}. Choose another path."
+            ) from error
+
+    def stop(self, *, force: bool = False) -> None:
+        """Ends the run after the current round and keeps the trees. Returns at once; see ``wait``.
+
+        With ``force`` it does not wait for the workers, and loses trees that they have not handed over.
+        """
         self._state.stopping = True
         self._runner.control.stop.set()
+        if force:
+            self._runner.control.abandon.set()
 
     def wait(self, timeout: float | None = None) -> Run:
         """Blocks until the run has ended, or for ``timeout`` seconds, and raises its error if it failed.
 
-        An interrupt stops the run and keeps the trees. A second one does not wait for the workers.
+        An interrupt stops the run and keeps the trees. A second one forces the stop.
         """
+        return self._wait(None, timeout)
+
+    def _wait(self, painter: Painter | None, timeout: float | None = None) -> Run:
+        done = self._runner.done
         deadline = float("inf") if timeout is None else time.monotonic() + timeout
         with interrupts_raise():
-            while not self._runner.done.is_set() and (left := deadline - time.monotonic()) > 0:
+            while not done.is_set() and (left := deadline - time.monotonic()) > 0:
                 try:
-                    if not self._runner.done.wait(min(DRAW_SECONDS, left)):
-                        self._draw(final=False)
+                    if not done.wait(min(painter.pause if painter else DRAW_SECONDS, left)) and painter:
+                        painter.draw()
                 except KeyboardInterrupt:
-                    self._interrupt()
-        if self._runner.done.is_set():
-            self._draw(final=True)
-            if self._runner.error is not None:
-                raise self._runner.error
+                    if self._runner.control.abandon.is_set():
+                        raise
+                    self.stop(force=self._state.stopping)
+        if done.is_set() and self._runner.error is not None:
+            raise self._runner.error
         return self
 
-    def _interrupt(self) -> None:
-        control = self._runner.control
-        if control.abandon.is_set():
-            raise KeyboardInterrupt
-        if control.stop.is_set():
-            control.abandon.set()
-        self.stop()
-
-    def _draw(self, final: bool) -> None:
-        view = self._view
-        if view is None:
-            return
-        if final:
-            self._view = None
+    def _follow(self, painter: Painter | None, background: bool) -> Run:
+        """Shows the run that has just started, until it ends or in the background."""
+        if painter:
             self._shown_in = getattr(notebook_shell(), "execution_count", None)
-        # A view that fails never fails a run.
-        with contextlib.suppress(Exception):
-            (view.close if final else view.update)(self._state)
+        if background:
+            # Long enough to raise a misspelt column here, and short enough to feel immediate.
+            self._runner.checked.wait(CHECK_SECONDS)
+            self._wait(None, timeout=0)
+            if painter:
+                painter.continue_in_background()
+            return self
+        try:
+            return self._wait(painter)
+        finally:
+            if painter:
+                painter.close(error_is_raised=True)
 
     def __repr__(self) -> str:
         return text.summary(self._state)
 
+    def _repr_html_(self) -> str:
+        return panel.final_html(self._state)
+
     def _ipython_display_(self) -> None:
         from IPython.display import display
 
-        # As the value of the cell that trained it, the summary is already there.
+        # As the value of the cell that trained it, the panel is already there.
         if self._shown_in is None or self._shown_in != getattr(notebook_shell(), "execution_count", None):
-            display({"text/plain": repr(self)}, raw=True)
+            display({"text/plain": repr(self), "text/html": self._repr_html_()}, raw=True)

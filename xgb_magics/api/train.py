@@ -13,12 +13,14 @@ from ..core.columns import TEST, VALID
 from ..core.errors import ParameterError
 from ..data.holdout import fraction_of
 from ..data.selection import DataRequest
-from ..data.sources import check_is_data, is_spark_frame
+from ..data.sources import check_is_data, is_frame, is_spark_frame
 from ..training.loading import Holdouts
 from ..training.params import check_params
 from ..training.runner import Runner
 from ..views.live import open_view, say
+from .painter import Painter
 from .run import Run
+from .runs import remember
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,13 +45,17 @@ def train(
     device: str | None = None,
     seed: int | None = None,
     format: str | None = None,
-    progress: bool = True,
+    background: bool = False,
+    progress: bool | str = True,
+    monitor: bool = True,
+    name: str = "",
 ) -> Run:
     """Trains XGBoost on Spark's executors, starting a local Spark if none is running.
 
     ``data`` is a Spark or pandas DataFrame, a table name or a path. ``params`` takes XGBoost's native,
     scikit-learn and XGBoost4J-Spark spellings. Each keyword is the flag of ``%%xgb_train`` with the same
-    name, and ``%xgb_train?`` explains them. ``progress=False`` shows nothing.
+    name, and ``%xgb_train?`` explains them. ``progress=False`` shows nothing, and ``name`` labels the run
+    in its panel and in ``runs()``.
 
     An interrupt ends the run early and keeps its trees. Mistakes raise an ``XGBMagicsError``.
     """
@@ -71,10 +77,28 @@ def train(
         split_by=_names(split_by, "--split-by"),
         file_format=format,
     )
-    runner = Runner(session_for([data, valid, test], progress), request, holdouts, settings)
-    run = Run(runner, open_view() if progress else None)
+    if progress not in (True, False, "panel", "text", "none"):
+        raise ParameterError(f"--progress must be panel, text or none, but is {progress!r}.")
+    shown = progress not in (False, "none")
+    runner = Runner(session_for([data, valid, test], shown), request, holdouts, settings, monitor)
+    runner.state.name, runner.state.flags = name, _described(request)
+    run = Run(runner)
+    remember(run)
+    painter = Painter(runner, open_view(progress == "text", run.stop, background)) if shown else None
     runner.start()
-    return run.wait()
+    return run._follow(painter, background)
+
+
+def _described(request: DataRequest) -> dict[str, str]:
+    """The data flags as text, for the panel and for comparing runs."""
+    flags = {}
+    for name in ("label", "features", "exclude", "categorical", "weight", "valid", "test", "split_by"):
+        value = getattr(request, name)
+        if is_frame(value):
+            value = "a DataFrame"
+        if value is not None and (text := ", ".join(value) if isinstance(value, tuple) else str(value)):
+            flags[f"--{name.replace('_', '-')}"] = text
+    return flags
 
 
 def session_for(candidates: Iterable[Any], announce: bool = True) -> SparkSession:

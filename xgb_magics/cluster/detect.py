@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -16,6 +17,8 @@ from pyspark.sql import SparkSession
 from ..core.channel import HOST_SETTING, Endpoint
 from ..core.errors import ClusterError
 from ..worker.probe import probe
+from ..worker.telemetry import WatchSpec, watch_executor
+from .bootstrap import Shipped
 from .facts import Cluster, Executor
 from .shipping import ship
 
@@ -77,8 +80,7 @@ def probe_executors(context: SparkContext, cluster: Cluster, endpoint: Endpoint)
     key = (context.applicationId, endpoint.host)
     answers = _probed.get(key)
     if answers is None:
-        tasks = max(len(cluster.executors), 1)
-        answers = context.parallelize(range(tasks), tasks).mapPartitions(ship(probe, endpoint)).collect()
+        answers = _on_each_executor(context, cluster, ship(probe, endpoint))
         for answer in answers:
             if "problem" in answer:
                 raise ClusterError(answer["problem"])
@@ -87,6 +89,21 @@ def probe_executors(context: SparkContext, cluster: Cluster, endpoint: Endpoint)
     fewest = min(answers, key=lambda answer: answer["gpus"])
     executors = tuple(_executors(context, cluster.is_local))
     return replace(cluster, executors=executors, visible_gpus=fewest["gpus"], no_gpu_reason=fewest["no_gpu_reason"])
+
+
+def watch_executors(context: SparkContext, cluster: Cluster, endpoint: Endpoint, on_gpu: bool) -> None:
+    """Leaves a sampler on each executor for the ETL. Without reused Python workers it would die with its task."""
+    if cluster.conf.get("spark.python.worker.reuse", "true").lower() == "true":
+        cores = max(executor.cores for executor in cluster.executors)
+        # Monitoring never fails a run.
+        with contextlib.suppress(Exception):
+            _on_each_executor(context, cluster, ship(watch_executor, WatchSpec(endpoint, cores, on_gpu)))
+
+
+def _on_each_executor(context: SparkContext, cluster: Cluster, function: Shipped) -> list[Any]:
+    """Spark deals tasks round its executors, so an idle cluster runs one on each. It does not promise to."""
+    tasks = max(len(cluster.executors), 1)
+    return context.parallelize(range(tasks), tasks).mapPartitions(function).collect()
 
 
 def check_xgboost(version: str) -> None:

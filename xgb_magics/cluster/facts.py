@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -38,6 +39,19 @@ class Cluster:
     @property
     def schedules_gpus(self) -> bool:
         return not self.is_local and any(executor.gpus for executor in self.executors)
+
+    @property
+    def python_memory(self) -> int | None:
+        """The bytes that an executor's container has beyond the JVM's heap. Standalone executors have no limit."""
+        if not self.master.startswith(("yarn", "k8s://")):
+            return None
+        factor = float(self.conf.get("spark.executor.memoryOverheadFactor", 0.1 if self.master == "yarn" else 0.4))
+        default = max(int(factor * self._bytes("spark.executor.memory", "1g")), 384 * 2**20)
+        return (self._bytes("spark.executor.memoryOverhead") or default) + self._bytes("spark.executor.pyspark.memory")
+
+    def _bytes(self, key: str, default: str = "0") -> int:
+        match = re.fullmatch(r"(\d+)([bkmgt]?)b?", self.conf.get(key, default).strip().lower())
+        return int(match[1]) << 10 * "bkmgt".index(match[2] or "m") if match else 0
 
     @property
     def expected_executors(self) -> int:

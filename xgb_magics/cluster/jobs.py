@@ -1,4 +1,4 @@
-"""A run's Spark jobs: started on threads under one job group, so that they, and only they, can be ended."""
+"""A run's Spark jobs: started on threads under job groups of its own, so that they, and only they, can be ended."""
 
 from __future__ import annotations
 
@@ -18,27 +18,33 @@ CANCEL_SECONDS = 30.0
 class Jobs:
     def __init__(self, context: SparkContext, description: str) -> None:
         self.context = context
-        self.group = f"xgb-magics-{uuid.uuid4().hex[:12]}"
+        self.groups: dict[str, str] = {}
+        self._name = f"xgb-magics-{uuid.uuid4().hex[:12]}"
         self._description = description
         self._futures: list[Future[Any]] = []
 
-    def start(self, action: Callable[[], Result]) -> Future[Result]:
+    def label(self, purpose: str) -> None:
+        """Files the calling thread's next jobs under ``purpose``, here and in Spark's UI."""
+        group = self.groups.setdefault(purpose, f"{self._name}-{purpose}")
+        self.context.setJobGroup(group, f"{self._description} ({purpose})")
+
+    def start(self, purpose: str, action: Callable[[], Result]) -> Future[Result]:
         future: Future[Result] = Future()
 
         def run() -> None:
             try:
-                self.context.setJobGroup(self.group, self._description)
+                self.label(purpose)
                 future.set_result(action())
             except BaseException as error:
                 future.set_exception(error)
 
-        InheritableThread(run, name=self.group, daemon=True).start()
+        InheritableThread(run, name=self._name, daemon=True).start()
         self._futures.append(future)
         return future
 
-    def run(self, action: Callable[[], Result], keep_waiting: Callable[[], None]) -> Result:
+    def run(self, purpose: str, action: Callable[[], Result], keep_waiting: Callable[[], None]) -> Result:
         """``keep_waiting`` is called often, and raises to give up."""
-        future = self.start(action)
+        future = self.start(purpose, action)
         while not wait([future], timeout=0.05).done:
             keep_waiting()
         return future.result()
@@ -52,5 +58,6 @@ class Jobs:
         while not all(future.done() for future in self._futures) and time.monotonic() < deadline:
             if self.context._jsc is None:
                 return
-            self.context.cancelJobGroup(self.group)
+            for group in list(self.groups.values()):
+                self.context.cancelJobGroup(group)
             self.finish(0.2)

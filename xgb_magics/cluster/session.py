@@ -11,7 +11,6 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import psutil
 import pyspark
 from packaging.version import Version
 from pyspark import SparkConf, SparkContext
@@ -20,6 +19,7 @@ from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from ..core.errors import ClusterError
+from ..worker import machine
 from .java import ensure_java
 
 # Set by spark-submit, or by someone who has told Spark where to run.
@@ -71,17 +71,10 @@ def local_settings(memory_bytes: int) -> dict[str, str]:
     }
 
 
-def _memory_bytes() -> int:
-    """The machine's memory, or its container's."""
-    with contextlib.suppress(OSError, ValueError):
-        return min(int(Path("/sys/fs/cgroup/memory.max").read_text()), psutil.virtual_memory().total)
-    return psutil.virtual_memory().total
-
-
 def _start_local(say: Callable[[str], None]) -> SparkSession:
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-    conf = SparkConf().setAll(list(local_settings(_memory_bytes()).items()))
+    conf = SparkConf().setAll(list(local_settings(machine.memory_bytes()).items()))
     gateway = SparkContext._gateway
     if gateway is None:
         with tempfile.NamedTemporaryFile(prefix="xgb-magics-spark-", suffix=".log", delete=False) as log:

@@ -42,6 +42,21 @@ class Round(Message):
 
 
 @dataclass(frozen=True)
+class Sample(Message):
+    """The last ``seconds`` of a worker or an executor. Loads are from 0 to 1, and None was not measured."""
+
+    source: str
+    seconds: float
+    cpu: float
+    memory: float
+    pressure: float
+    gpu: float | None = None
+    gpu_memory: float | None = None
+    gpu_total: float | None = None
+    gpu_problem: str | None = None
+
+
+@dataclass(frozen=True)
 class Failed(Message):
     reason: str
     trace: str
@@ -69,6 +84,7 @@ class Hello(Message):
 class Load(Message):
     threads: int
     gpu: int | None
+    sample: bool = True
 
 
 @dataclass(frozen=True)
@@ -163,7 +179,10 @@ class Evaluate(Message):
 
 @dataclass(frozen=True)
 class Evaluated(Message):
+    """``diagnostics`` are of the last set, which is the one most held out."""
+
     metrics: dict[str, dict[str, float]]
+    diagnostics: dict[str, Any]
 
 
 # Commands with no reply.

@@ -61,7 +61,10 @@ def _offered(parser: Parser, words: list[str], in_list: bool, variables: Mapping
     frames = holding("DataFrame")
     flags = [index for index, word in enumerate(words) if word in parser.flags]
     if not flags:
-        wanted = [action.dest for action in parser._actions if not action.option_strings][len(words) :]
+        wanted = [action.dest for action in parser._actions if not action.option_strings]
+        if wanted == ["runs"]:
+            return holding("Run")
+        wanted = wanted[len(words) :]
         return list(parser.flags) if not wanted else holding("Run", "Model") if wanted[0] == "model" else frames
     action = parser.flags[words[flags[-1]]]
     if action.nargs == 0 or (flags[-1] < len(words) - 1 and action.nargs != "+" and not in_list):

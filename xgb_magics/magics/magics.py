@@ -1,4 +1,4 @@
-"""``%%xgb_train``, ``%xgb_train`` and ``%xgb_predict``."""
+"""``%%xgb_train``, ``%xgb_train``, ``%xgb_predict`` and ``%xgb_runs``."""
 
 from __future__ import annotations
 
@@ -33,6 +33,7 @@ def _train_parser() -> flags.Parser:
     parser = flags.Parser("%xgb_train", _TRAIN)
     flags.add_train_flags(parser, _DATA)
     parser.add_argument("--params", metavar="VARIABLE", help="a dict of parameters, which the body adds to")
+    parser.add_argument("--background", action="store_true", help="return at once, and keep the panel live")
     parser.add_argument("-o", "--output", metavar="NAME", help="the variable that gets the Run")
     return parser
 
@@ -44,7 +45,16 @@ def _predict_parser() -> flags.Parser:
     return parser
 
 
-PARSERS = {"xgb_train": _train_parser(), "xgb_predict": _predict_parser()}
+def _runs_parser() -> flags.Parser:
+    parser = flags.Parser("%xgb_runs", "Compare this kernel's runs: what differed, and their curves.")
+    parser.add_argument("runs", nargs="*", metavar="RUN", help="variables holding runs (default: all of them)")
+    parser.add_argument("--last", type=int, metavar="N", help="only the latest N")
+    parser.add_argument("--metric", help="the metric to compare (default: each run's last eval_metric)")
+    parser.add_argument("-o", "--output", metavar="NAME", help="the variable that gets the comparison")
+    return parser
+
+
+PARSERS = {"xgb_train": _train_parser(), "xgb_predict": _predict_parser(), "xgb_runs": _runs_parser()}
 
 
 def _documented(method: Method) -> Method:
@@ -84,9 +94,9 @@ class XGBMagics(Magics):
 
             params = overlay(self._params(arguments.params), read_body(cell or "", self._variables))
             data = lookup(arguments.data, self._variables)
-            options = flags.keywords(arguments, flags.TRAIN_KEYWORDS)
+            options = flags.keywords(arguments, (*flags.TRAIN_KEYWORDS, "background"))
             with self._suggesting(arguments.data):
-                run = train(data, arguments.label, params, **self._resolved(options, data))
+                run = train(data, arguments.label, params, name=arguments.output or "", **self._resolved(options, data))
         self._store(arguments.output, run)
         return None if cell is not None and arguments.output else run
 
@@ -105,6 +115,21 @@ class XGBMagics(Magics):
                 scored = predict(model, data, **flags.keywords(arguments, flags.PREDICT_KEYWORDS))
         self._store(arguments.output, scored)
         return scored
+
+    @no_var_expand
+    @line_magic
+    @_documented
+    def xgb_runs(self, line: str) -> Any:
+        with _one_line_errors():
+            arguments = parse(PARSERS["xgb_runs"], line, self._variables)
+            if arguments is None:
+                return None
+            from ..api.runs import runs
+
+            chosen = (lookup(word, self._variables) for word in arguments.runs)
+            compared = runs(*chosen, last=arguments.last, metric=arguments.metric)
+        self._store(arguments.output, compared)
+        return compared
 
     def _params(self, word: str | None) -> Mapping[str, Any]:
         params = {} if word is None else lookup(word, self._variables)

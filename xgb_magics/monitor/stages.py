@@ -1,41 +1,125 @@
-"""Follows the Spark stages of one job group."""
+"""Follows a run's Spark stages: through the REST API, else with the little that statusTracker knows."""
 
 from __future__ import annotations
 
 import contextlib
+import json
 import threading
+import urllib.error
+import urllib.request
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
 
 from pyspark import SparkContext
 
 from .state import RunState, StageState
 
 POLL_SECONDS = 0.5
+# Once the workers have their rows, only the training stage is left and it has nothing new to say.
+QUIET_POLL_SECONDS = 5.0
+REQUEST_SECONDS = 10.0
+CLOSE_SECONDS = 3.0
 
 
 class StageWatcher:
-    def __init__(self, context: SparkContext, group: str, state: RunState) -> None:
-        self._context = context
-        self._group = group
+    """``groups`` gives the job group of each purpose."""
+
+    def __init__(self, context: SparkContext, groups: Mapping[str, str], state: RunState) -> None:
+        self._tracker = context._jsc.statusTracker()
+        self._url = context.uiWebUrl and f"{context.uiWebUrl}/api/v1/applications/{context.applicationId}"
+        self._groups = groups
         self._state = state
+        self._stages: dict[int, StageState] = {}
+        self._settled: set[int] = set()
+        self._profiles: dict[int, dict[str, float]] = {}
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="xgb-magics-stages", daemon=True)
         self._thread.start()
 
-    def close(self) -> None:
+    def close(self, wait: bool) -> None:
+        """With ``wait``, the last figures are in the state when this returns."""
         self._done.set()
-        self._thread.join(5)
+        self._thread.join(CLOSE_SECONDS if wait else 0)
 
     def _watch(self) -> None:
-        while not self._done.wait(POLL_SECONDS):
+        last = False
+        while not last:
+            last = self._done.wait(QUIET_POLL_SECONDS if self._state.rows else POLL_SECONDS)
             # Monitoring never fails a run.
             with contextlib.suppress(Exception):
                 self._poll()
 
     def _poll(self) -> None:
-        tracker = self._context.statusTracker()
-        active = set(tracker.getActiveStageIds())
-        jobs = filter(None, map(tracker.getJobInfo, tracker.getJobIdsForGroup(self._group)))
-        stages = filter(None, map(tracker.getStageInfo, sorted({id for job in jobs for id in job.stageIds})))
-        self._state.stages = [
-            StageState(s.stageId, s.numTasks, s.numCompletedTasks, s.stageId in active) for s in stages
-        ]
+        for purpose, group in list(self._groups.items()):
+            if purpose == "monitor":
+                continue
+            for job_id in set(self._tracker.getJobIdsForGroup(group)) - self._settled:
+                if (job := self._tracker.getJobInfo(job_id)) is None:
+                    continue
+                ended = job.status().toString() != "RUNNING"
+                ids = sorted(job.stageIds())
+                for stage_id in ids:
+                    # Where Spark does not run the ETL ahead, its stages are part of the training job.
+                    self._follow(stage_id, "ETL" if purpose == "training" and stage_id != ids[-1] else purpose)
+                if ended:
+                    self._settled.add(job_id)
+        self._state.stages = sorted(self._stages.values(), key=lambda stage: (stage.start, stage.id))
+
+    def _follow(self, stage_id: int, purpose: str) -> None:
+        known = self._stages.get(stage_id)
+        info = None if known and known.end is not None else self._tracker.getStageInfo(stage_id)
+        if info is None or info.submissionTime() <= 0:
+            return
+        stage = StageState(
+            stage_id,
+            purpose,
+            info.numTasks(),
+            info.numCompletedTasks(),
+            self._since_start(info.submissionTime() / 1000),
+        )
+        if stage_id not in self._tracker.getActiveStageIds():
+            stage = replace(stage, end=self._state.seconds)
+        if self._url:
+            try:
+                stage = self._detailed(stage)
+            except (OSError, ValueError, LookupError, TypeError):
+                # A host may keep the UI behind a proxy or a login. It is not asked again.
+                self._url = None
+        self._stages[stage_id] = stage
+
+    def _detailed(self, stage: StageState) -> StageState:
+        data = self._get(f"stages/{stage.id}?details=false")[0]
+        profile = data["resourceProfileId"]
+        if profile not in self._profiles:
+            self._profiles = {
+                entry["id"]: {name: request["amount"] for name, request in entry["taskResources"].items()}
+                for entry in self._get("environment")["resourceProfiles"]
+            }
+        resources, ended = self._profiles.get(profile, {}), data.get("completionTime")
+        return replace(
+            stage,
+            done=data["numCompleteTasks"],
+            end=ended and self._since_start(_epoch(ended)),
+            cores=resources.get("cpus"),
+            gpus=resources.get("gpu"),
+            # The training stage's records are our parcels. Its workers count the rows.
+            rows=None if stage.purpose == "training" else data["inputRecords"] + data["shuffleReadRecords"],
+            shuffle_read=data["shuffleReadBytes"],
+            shuffle_write=data["shuffleWriteBytes"],
+            spill=data["diskBytesSpilled"],
+        )
+
+    def _get(self, path: str) -> Any:
+        # The UI is on this machine, so a proxy meant for the internet must not be asked.
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"{self._url}/{path}", timeout=REQUEST_SECONDS) as reply:
+            return json.load(reply)
+
+    def _since_start(self, epoch: float) -> float:
+        return max(epoch - self._state.began_at, 0.0)
+
+
+def _epoch(stamp: str) -> float:
+    return datetime.fromisoformat(stamp.replace("GMT", "+00:00")).timestamp()

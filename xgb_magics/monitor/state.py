@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ..core import events
+from ..core.columns import Value
+from .usage import Usage
 
 Status = Literal["running", "finished", "stopped", "failed"]
 
@@ -33,6 +35,10 @@ class WorkerState:
     phases: list[Span] = field(default_factory=list)
 
     @property
+    def name(self) -> str:
+        return f"worker {self.rank}"
+
+    @property
     def phase(self) -> str | None:
         return self.phases[-1].name if self.phases else None
 
@@ -46,10 +52,20 @@ class RoundState:
 
 @dataclass(frozen=True)
 class StageState:
+    """``cores`` and ``gpus`` are each task's. What Spark did not tell is None."""
+
     id: int
+    purpose: str
     tasks: int
     done: int
-    active: bool
+    start: float
+    end: float | None = None
+    cores: float | None = None
+    gpus: float | None = None
+    rows: int | None = None
+    shuffle_read: int | None = None
+    shuffle_write: int | None = None
+    spill: int | None = None
 
 
 @dataclass
@@ -58,12 +74,20 @@ class RunState:
 
     label: str
     rounds_wanted: int
+    number: int = 0
+    name: str = ""
+    flags: dict[str, str] = field(default_factory=dict)
     status: Status = "running"
     step: str = "Preparing"
     stopping: bool = False
     error: str | None = None
     task: str = ""
     layout: str = ""
+    device: str = ""
+    conf: dict[str, str] = field(default_factory=dict)
+    # The bytes that an executor's container allows outside the JVM, where a container limits them.
+    python_memory: int | None = None
+    classes: tuple[Value, ...] = ()
     reasons: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     params: dict[str, Any] = field(default_factory=dict)
@@ -77,6 +101,11 @@ class RunState:
     best_round: int | None = None
     rounds_kept: int = 0
     metrics: dict[str, dict[str, float]] = field(default_factory=dict)
+    diagnostics: dict[str, Any] = field(default_factory=dict)
+    importances: list[tuple[str, float]] = field(default_factory=list)
+    usage: dict[str, Usage] = field(default_factory=dict)
+    gpu_problem: str | None = None
+    began_at: float = field(default_factory=time.time)
     began: float = field(default_factory=time.monotonic)
     ended: float | None = None
 
@@ -84,9 +113,22 @@ class RunState:
     def seconds(self) -> float:
         return time.monotonic() - self.began if self.ended is None else self.ended
 
+    @property
+    def title(self) -> str:
+        return " ".join(filter(None, [f"Run {self.number}", self.name and f"({self.name})"]))
+
+    @property
+    def uses_plugin(self) -> bool:
+        return "com.nvidia.spark" in self.conf.get("spark.plugins", "")
+
     def fold(self, rank: int, event: events.Message) -> None:
         """Times are the driver's, at arrival, so the executors' clocks do not matter."""
-        worker, now = self.workers[rank], self.seconds
+        now = self.seconds
+        if isinstance(event, events.Sample):
+            self.usage.setdefault(event.source, Usage()).add(event, now)
+            self.gpu_problem = event.gpu_problem or self.gpu_problem
+            return
+        worker = self.workers[rank]
         if isinstance(event, events.Hello):
             worker.host, worker.executor, worker.pid = event.host, event.executor, event.pid
             worker.phases = [Span("waiting", now)]
@@ -113,10 +155,6 @@ class RunState:
         if len(recent) < 2 or recent[-1].at == recent[0].at:
             return None
         return (len(recent) - 1) / (recent[-1].at - recent[0].at)
-
-    def seconds_left(self) -> float | None:
-        rate = self.rate()
-        return None if rate is None else (self.rounds_wanted - len(self.rounds)) / rate
 
 
 def _closed(spans: list[Span], now: float) -> list[Span]:

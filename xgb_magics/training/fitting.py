@@ -50,6 +50,8 @@ def fit(
         Metadata(dataset.features, dataset.label, goal.classes, goal.objective, settings.missing, state.params),
     )
     state.rounds_kept = model.booster.num_boosted_rounds()
+    gains = model.importances()
+    state.importances = list((gains[gains > 0] / gains.sum()).items())
     if settings.patience and state.best_round is None:
         state.notes.append(
             "The validation metric was never a number, so nothing stopped early. Try another eval_metric."
@@ -59,4 +61,5 @@ def fit(
 
 def evaluate(pool: WorkerPool, state: RunState) -> None:
     state.step = "Final metrics"
-    state.metrics = pool.ask(events.Evaluate(), events.Evaluated)[0].metrics
+    evaluated = pool.ask(events.Evaluate(), events.Evaluated)[0]
+    state.metrics, state.diagnostics = evaluated.metrics, evaluated.diagnostics

@@ -58,7 +58,7 @@ def load(
     state.fingerprint = sum(reply.fingerprint for reply in loaded) % 2**64
     goal = choose_goal(schema, _merged_labels(loaded), settings.booster)
     rehearse(goal.apply(settings.booster), len(schema.features))
-    state.task = goal.description
+    state.task, state.classes = goal.description, goal.classes
 
     divided = _divide(pool, goal, holdouts, settings.seed)
     state.rows = _check_sets(divided, goal, holdouts, schema, state.notes)

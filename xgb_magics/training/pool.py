@@ -37,6 +37,7 @@ class WorkerPool:
         self._admitting = threading.Lock()
         self._channels: dict[int, Channel] = {}
         self._hosts: dict[int, str] = {}
+        self._followed: set[str] = set()
         self._idle = False
         self.size = 0
         self._listener = Listener(host, bind, self._serve)
@@ -92,6 +93,9 @@ class WorkerPool:
 
     def _serve(self, channel: Channel) -> None:
         hello = channel.receive()
+        if isinstance(hello, events.Sample):
+            self._follow_executor(channel, hello)
+            return
         with self._admitting:
             if not isinstance(hello, events.Hello) or hello.rank not in set(range(self.size)) - set(self._channels):
                 return
@@ -100,9 +104,26 @@ class WorkerPool:
         self._inbox.put((hello.rank, hello))
         try:
             while True:
-                self._inbox.put((hello.rank, channel.receive()))
+                message = channel.receive()
+                if isinstance(message, events.Sample):
+                    # At once, so that its time is right whatever the run's thread is doing.
+                    self._on_event(hello.rank, message)
+                else:
+                    self._inbox.put((hello.rank, message))
         finally:
             self._inbox.put((hello.rank, None))
+
+    def _follow_executor(self, channel: Channel, message: events.Message) -> None:
+        """Takes an executor's samples until the workers, which send their own, have all come."""
+        with self._admitting:
+            if not isinstance(message, events.Sample) or message.source in self._followed:
+                return
+            self._followed.add(message.source)
+        while isinstance(message, events.Sample):
+            self._on_event(-1, message)
+            if 0 < self.size == len(self._channels):
+                return
+            message = channel.receive()
 
     def _collect(self, kind: type[Reply], count: int, check: Callable[[], None] = lambda: None) -> list[Reply]:
         replies: dict[int, Reply] = {}

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 from concurrent.futures import Future
+from dataclasses import replace
 
 from pyspark import InheritableThread
 from pyspark.sql import SparkSession
@@ -30,14 +32,19 @@ from .rehearsal import rehearse
 from .stage import run_workers
 
 EXIT_SECONDS = 10.0
+# The only Spark settings that a run keeps: the rest may hold credentials, and reports get shared.
+_ADVISED_ON = ("spark.master", "spark.plugins", "spark.rapids.memory.gpu.pool")
 
 
 class Runner:
-    def __init__(self, spark: SparkSession, request: DataRequest, holdouts: Holdouts, settings: Settings) -> None:
+    def __init__(
+        self, spark: SparkSession, request: DataRequest, holdouts: Holdouts, settings: Settings, monitor: bool
+    ) -> None:
         self._spark = spark
         self._request: DataRequest | None = request
         self._holdouts = holdouts
         self._settings = settings
+        self._monitor = monitor
         self._jobs = Jobs(detect.context_of(spark), f"xgb_magics: train {request.label}")
         self._stage: Future[None] | None = None
         self.state = RunState(request.label, settings.rounds, notes=list(settings.notes))
@@ -69,7 +76,9 @@ class Runner:
     def _train(self) -> bool:
         state, settings = self.state, self._settings
         with contextlib.ExitStack() as cleanup:
-            cleanup.callback(StageWatcher(self._jobs.context, self._jobs.group, state).close)
+            if self._monitor:
+                watcher = StageWatcher(self._jobs.context, self._jobs.groups, state)
+                cleanup.callback(lambda: watcher.close(wait=self._stage is not None))
             pool = WorkerPool(*detect.driver_addresses(self._spark), state.fold, self._keep_waiting)
             cleanup.callback(pool.close)
             cleanup.callback(self._end_jobs, pool)
@@ -85,7 +94,7 @@ class Runner:
         request = self._request
         assert request is not None
         self.state.step = "Reading the data"
-        selection = self._jobs.run(lambda: select(self._spark, request), self._keep_waiting)
+        selection = self._jobs.run("reading", lambda: select(self._spark, request), self._keep_waiting)
         check_label_type(selection.schema, self._settings.booster)
         rehearse(self._settings.booster, len(selection.schema.features))
         self.state.notes.extend(selection.notes)
@@ -97,21 +106,30 @@ class Runner:
         seen = detect.inspect_cluster(context, self._keep_waiting)
         check_capacity(seen, settings.workers, settings.device)
         state.step = "Checking the executors"
-        cluster = self._jobs.run(lambda: detect.probe_executors(context, seen, pool.endpoint), self._keep_waiting)
+        cluster = self._jobs.run(
+            "check", lambda: detect.probe_executors(context, seen, pool.endpoint), self._keep_waiting
+        )
         layout = plan_layout(cluster, settings.workers, settings.device, settings.wants_gpu)
         state.reasons = list(layout.reasons)
         state.notes.extend(layout.notes)
         state.workers = [WorkerState(rank) for rank in range(layout.workers)]
+        state.device, state.python_memory = layout.device, cluster.python_memory
+        state.conf = {key: cluster.conf[key] for key in _ADVISED_ON if key in cluster.conf}
         self.checked.set()
+        if self._monitor:
+            watch = functools.partial(detect.watch_executors, context, cluster, pool.endpoint, layout.device == "cuda")
+            self._jobs.run("monitor", watch, self._keep_waiting)
 
         state.step = "Computing the data"
         pool.expect(layout.workers)
         spec = WorkerSpec(pool.endpoint, selection.schema)
-        self._stage = self._jobs.start(lambda: run_workers(selection.frame, layout, settings.missing, spec))
+        self._stage = self._jobs.start(
+            "ETL", lambda: run_workers(self._jobs, selection.frame, layout, settings.missing, spec)
+        )
         hellos = pool.greet()
         for hello in hellos:
             detect.check_xgboost(hello.xgboost)
-        loads = placement.place(hellos, cluster, layout)
+        loads = [replace(load, sample=self._monitor) for load in placement.place(hellos, cluster, layout)]
         for worker, assigned in zip(state.workers, loads, strict=True):
             worker.threads, worker.gpu = assigned.threads, assigned.gpu
         state.layout = placement.describe(loads)

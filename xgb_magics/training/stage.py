@@ -10,6 +10,7 @@ from pyspark.resource import ResourceProfileBuilder, TaskResourceRequests
 from pyspark.serializers import NoOpSerializer
 from pyspark.sql import DataFrame
 
+from ..cluster.jobs import Jobs
 from ..cluster.shipping import ship
 from ..worker.pack import PackSpec, pack
 from ..worker.server import WorkerSpec, serve
@@ -17,8 +18,8 @@ from .layout import Layout
 from .loading import no_rows
 
 
-def run_workers(frame: DataFrame, layout: Layout, missing: float | None, spec: WorkerSpec) -> None:
-    """Returns when the workers have exited. Call it in the run's job group: any step may run the ETL."""
+def run_workers(jobs: Jobs, frame: DataFrame, layout: Layout, missing: float | None, spec: WorkerSpec) -> None:
+    """Returns when the workers have exited. Call it through ``jobs``: any step may run the ETL."""
     packer = ship(pack, PackSpec(spec.schema, missing, slot_keys(layout.workers)))
     # The shuffle also cuts the user's lineage off from the barrier stage, which Spark refuses on many.
     parcels = frame.mapInArrow(packer, "slot int, parcel binary").repartition(layout.workers, "slot")
@@ -32,6 +33,7 @@ def run_workers(frame: DataFrame, layout: Layout, missing: float | None, spec: W
         if layout.profile.gpus:
             requests = requests.resource("gpu", layout.profile.gpus)
         stage = stage.withResources(ResourceProfileBuilder().require(requests).build)
+    jobs.label("training")
     stage.collect()
 
 

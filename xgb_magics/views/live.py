@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from tqdm import tqdm
@@ -14,7 +15,7 @@ from . import text
 class View(Protocol):
     def update(self, state: RunState) -> None: ...
 
-    def close(self, state: RunState) -> None: ...
+    def close(self, state: RunState, keep: bool) -> None: ...
 
 
 def notebook_shell() -> Any:
@@ -28,9 +29,11 @@ def say(message: str) -> None:
     print(message, file=sys.stdout if notebook_shell() else sys.stderr, flush=True)
 
 
-def open_view() -> View:
+def open_view(plain: bool, stop: Callable[[], None], background: bool) -> View:
     if notebook_shell():
-        return CellLine()
+        from .dashboard import Dashboard
+
+        return CellLine() if plain else Dashboard(stop, clickable=background)
     return TerminalBar() if sys.stderr.isatty() else LogLines()
 
 
@@ -44,9 +47,8 @@ class CellLine:
     def update(self, state: RunState) -> None:
         self._show(text.progress_line(state))
 
-    def close(self, state: RunState) -> None:
-        # A mistake is one line, which the error itself is about to give.
-        self._show("" if state.status == "failed" else text.summary(state))
+    def close(self, state: RunState, keep: bool) -> None:
+        self._show(text.summary(state) if keep else "")
 
     def _show(self, content: str) -> None:
         from IPython.display import display
@@ -71,7 +73,7 @@ class TerminalBar:
         self._bar.n = len(state.rounds)
         self._bar.set_description_str(text.progress_line(state))
 
-    def close(self, state: RunState) -> None:
+    def close(self, state: RunState, keep: bool) -> None:
         if self._bar is not None:
             self._bar.close()
         _print_summary(state)
@@ -90,10 +92,11 @@ class LogLines:
             self._due = state.seconds + self.SECONDS
             say(text.progress_line(state))
 
-    def close(self, state: RunState) -> None:
+    def close(self, state: RunState, keep: bool) -> None:
         _print_summary(state)
 
 
 def _print_summary(state: RunState) -> None:
+    # A failure is the caller's to report: by now it is being raised, or waits in Run.wait.
     if state.status != "failed":
         print(text.summary(state), flush=True)

@@ -2,39 +2,26 @@
 
 from __future__ import annotations
 
-from ..core.errors import listing, plural
+from ..core.errors import listing, plural, shorten
 from ..core.metrics import RANKED
+from ..core.units import duration, number
+from ..monitor.advice import advise
 from ..monitor.state import RunState
 
-
-def duration(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
-
-
-def number(value: float) -> str:
-    return (
-        f"{value:.4f}"
-        if 0.01 <= abs(value) < 1000 or value == 0
-        else f"{value:,.0f}"
-        if 1000 <= abs(value) < 1e9
-        else f"{value:.3g}"
-    )
+MOST_NOTES = 12
 
 
 def is_approximate(state: RunState, metric: str) -> bool:
     return metric in RANKED and len(state.workers) > 1
 
 
-def latest_scores(state: RunState) -> str:
-    """The last metric of each set, which for the validation set is the one that early stopping follows."""
-    parts = []
-    for name, scores in state.rounds[-1].scores.items():
-        for metric, value in list(scores.items())[-1:]:
-            parts.append(f"{name} {metric} {'≈' if is_approximate(state, metric) else ''}{number(value)}")
-    return " · ".join(parts)
+def watched_metric(state: RunState) -> str | None:
+    """The last one, which is the one that early stopping follows."""
+    return next(reversed(state.rounds[0].scores["train"]), None) if state.rounds else None
+
+
+def live_value(state: RunState, metric: str, value: float) -> str:
+    return ("≈" if is_approximate(state, metric) else "") + number(value)
 
 
 def activity(state: RunState) -> str:
@@ -46,26 +33,36 @@ def activity(state: RunState) -> str:
     absent = [worker.rank for worker in state.workers if worker.phase is None]
     if 0 < len(absent) < len(state.workers):
         return f"Waiting for worker {listing(absent, 3)} to start"
-    active = [stage for stage in state.stages if stage.active]
+    active = [stage for stage in state.stages if stage.end is None]
     if active and not state.layout:
         return f"{state.step}: {sum(s.done for s in active):,} of {plural(sum(s.tasks for s in active), 'task')}"
     return state.step
 
 
-def progress_line(state: RunState) -> str:
+def headline(state: RunState, with_scores: bool = False) -> str:
     if state.step != "Boosting" or not state.rounds:
-        parts = [activity(state), duration(state.seconds)]
-    else:
-        parts = [f"Round {len(state.rounds):,} of {state.rounds_wanted:,}", latest_scores(state)]
-        if (left := state.seconds_left()) is not None:
-            parts += [f"{state.rate():.1f} rounds/s", f"{duration(left)} left"]
-    if state.stopping:
-        parts.append("stopping (interrupt again to stop at once)")
-    return " · ".join(filter(None, parts))
+        return f"{activity(state)} · {duration(state.seconds)}"
+    latest = state.rounds[-1]
+    parts = [f"Round {latest.number:,} of {state.rounds_wanted:,}"]
+    if with_scores and (metric := watched_metric(state)):
+        parts += [f"{name} {metric} {live_value(state, metric, s[metric])}" for name, s in latest.scores.items()]
+    if rate := state.rate():
+        left = duration((state.rounds_wanted - latest.number) / rate)
+        speed = f"{rate:,.1f} rounds/s" if rate >= 0.5 else f"{duration(1 / rate)} a round"
+        parts += [speed, f"at most {left} left" if "early_stopping_rounds" in state.params else f"{left} left"]
+    return " · ".join(parts)
+
+
+def progress_line(state: RunState) -> str:
+    return headline(state, with_scores=True) + (
+        " · stopping (interrupt again to stop at once)" if state.stopping else ""
+    )
 
 
 def outcome(state: RunState) -> str:
     took, done = duration(state.seconds), len(state.rounds)
+    if state.status == "running":
+        return headline(state)
     if state.status == "failed":
         return f"Failed after {took}: {state.error}"
     if not state.rounds_kept:
@@ -109,4 +106,8 @@ def summary(state: RunState) -> str:
     if state.status == "running":
         return progress_line(state)
     lines = [outcome(state), state.task, data_line(state), layout_line(state)]
-    return "\n".join(filter(None, [*lines, *(f"Note: {note}" for note in state.notes), *metric_table(state)]))
+    lines += [f"Note: {shorten(note)}" for note in state.notes[:MOST_NOTES]]
+    lines += [f"Advice: {advice}" for advice in advise(state)]
+    if top := state.importances[:5]:
+        lines.append("Top features: " + ", ".join(f"{shorten(name, 40)} {share:.0%}" for name, share in top))
+    return "\n".join(filter(None, [*lines, *metric_table(state)]))

@@ -22,18 +22,17 @@ def absorb(hashes: Array, values: Array) -> None:
 
 def scramble(hashes: Array, salt: int = 0) -> Array:
     """SplitMix64's output function: every bit of the result depends on every bit of both inputs."""
-    mixed: Array = hashes + np.uint64((salt + 1) * int(_GOLDEN) % 2**64)
+    mixed = hashes + np.uint64((salt + 1) * int(_GOLDEN) % 2**64)
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    mixed ^= mixed >> np.uint64(31)
-    return mixed
+    result: Array = mixed ^ (mixed >> np.uint64(31))
+    return result
 
 
 def value_hashes(values: Sequence[Value]) -> Array:
     """A table from an index into ``values`` to its hash. The index -1, for null, gives 0."""
     digests = b"".join(hashlib.blake2b(_spelling(value), digest_size=8).digest() for value in values)
-    table: Array = np.frombuffer(digests + bytes(8), dtype="<u8")
-    return table
+    return np.frombuffer(digests + bytes(8), dtype="<u8")
 
 
 def _spelling(value: Value) -> bytes:

@@ -32,6 +32,7 @@ from .matrix import Replay, build_matrices
 from .shard import Shard
 from .store import Store
 from .task import Task
+from .telemetry import Sampler, executor_id
 from .transfer import Route
 
 REPORT_SECONDS = 0.25
@@ -56,22 +57,12 @@ def serve(parcels: Iterable[bytes], spec: WorkerSpec, task: Task) -> list[int]:
     return [task.partition]
 
 
-def _executor_id() -> str:
-    """Spark tells a Python worker its executor nowhere but on the parent JVM's command line."""
-    with contextlib.suppress(psutil.Error):
-        for parent in psutil.Process().parents():
-            arguments = parent.cmdline()
-            if "--executor-id" in arguments[:-1]:
-                return arguments[arguments.index("--executor-id") + 1]
-    return socket.gethostname()
-
-
 def _greeting(task: Task) -> events.Hello:
     gpus = usable_gpus()
     return events.Hello(
         rank=task.partition,
         host=socket.gethostname(),
-        executor=_executor_id(),
+        executor=executor_id(),
         pid=os.getpid(),
         xgboost=xgboost.__version__,
         task_cpus=task.cpus,
@@ -150,6 +141,10 @@ class Worker:
         self._threads = command.threads
         # Spark exports OMP_NUM_THREADS=1 even under a wider profile, and XGBoost caps nthread by it.
         self._held.enter_context(threadpool_limits(command.threads, "openmp"))
+        if command.sample:
+            process, uuid = psutil.Process(), None if command.gpu is None else usable_gpus().uuids[command.gpu]
+            sampler = Sampler(self._channel, f"worker {self._rank}", lambda: [process], command.threads, uuid)
+            self._held.callback(sampler.close)
         self._route = Route.to(command.gpu)
         reported = 0.0
         for parcel in self._parcels:
@@ -206,9 +201,8 @@ class Worker:
     def _evaluate(self, _: events.Evaluate) -> events.Evaluated:
         self._channel.send(events.Phase("evaluating"))
         assert self._booster is not None
-        return events.Evaluated(
-            {
-                name: evaluate(self._booster, matrix, self._objective, self._classes)
-                for name, matrix in self._matrices.items()
-            }
-        )
+        metrics, last = {}, list(self._matrices)[-1]
+        diagnostics: dict[str, Any] = {}
+        for name, matrix in self._matrices.items():
+            metrics[name], diagnostics = evaluate(self._booster, matrix, self._objective, self._classes, name == last)
+        return events.Evaluated(metrics, {"set": last, **diagnostics} if self._rank == 0 else {})

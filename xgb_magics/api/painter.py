@@ -1,0 +1,57 @@
+"""Keeps a view up to date with a run: from the waiting thread, or from one of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import threading
+import time
+
+from ..core.errors import TrainingError
+from ..training.runner import Runner
+from ..views.live import View
+
+DRAW_SECONDS = 0.26
+SLOWEST_DRAW_SECONDS = 0.75
+# The share of one core that drawing may take before it is done less often.
+DRAW_SHARE = 0.015
+
+
+class Painter:
+    """A view that fails never fails a run."""
+
+    def __init__(self, runner: Runner, view: View) -> None:
+        self._runner = runner
+        self._view = view
+        self._closed = False
+        self.pause = DRAW_SECONDS
+
+    def draw(self) -> None:
+        began = time.thread_time()
+        with contextlib.suppress(Exception):
+            self._view.update(self._runner.state)
+        self.pause = min(max((time.thread_time() - began) / DRAW_SHARE, DRAW_SECONDS), SLOWEST_DRAW_SECONDS)
+
+    def close(self, error_is_raised: bool) -> None:
+        """A mistake that is about to be raised is one line, and needs no panel above it."""
+        if self._closed:
+            return
+        self._closed = True
+        error, state = self._runner.error, self._runner.state
+        mistake = error is not None and not isinstance(error, TrainingError) and not state.rounds
+        with contextlib.suppress(Exception):
+            self._view.close(state, keep=not (mistake and error_is_raised))
+
+    def continue_in_background(self) -> None:
+        """The first drawing is made here, so that it lands under the calling cell."""
+
+        def paint() -> None:
+            while not self._runner.done.wait(self.pause):
+                self.draw()
+            self.close(error_is_raised=False)
+
+        self.draw()
+        # The context holds the cell that a kernel attributes output to.
+        threading.Thread(
+            target=contextvars.copy_context().run, args=(paint,), name="xgb-magics-view", daemon=True
+        ).start()

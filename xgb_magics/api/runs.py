@@ -1,0 +1,83 @@
+"""This process's runs, and ``xgb_magics.runs`` to compare them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, overload
+
+import pandas as pd
+
+from ..core.errors import ParameterError
+from ..views import comparison
+from .run import Run
+
+if TYPE_CHECKING:
+    import plotly.graph_objects as go
+
+MOST_RUNS = 100
+
+_runs: list[Run] = []
+_numbers = itertools.count(1)
+
+
+def remember(run: Run) -> None:
+    run._state.number = next(_numbers)
+    _runs[:] = [*_worth_listing()[-(MOST_RUNS - 1) :], run]
+
+
+def _worth_listing() -> list[Run]:
+    return [run for run in _runs if run.status == "running" or run._state.rounds]
+
+
+def runs(*chosen: Run, last: int | None = None, metric: str | None = None) -> Runs:
+    """The given runs or, by default, the latest 100 that this process began boosting, oldest first.
+
+    ``metric`` is the one to compare; by default, each run's last ``eval_metric``.
+    """
+    for run in chosen:
+        if not isinstance(run, Run):
+            raise ParameterError(f"Only runs can be compared, but got {run!r:.60}. Name a variable that holds a Run.")
+    if last is not None and last < 1:
+        raise ParameterError(f"--last must be at least 1, but is {last}.")
+    return Runs((chosen or _worth_listing())[-(last or 0) :], metric)
+
+
+class Runs(Sequence[Run]):
+    """A sequence of runs that shows itself as a table of what differed, over their curves."""
+
+    def __init__(self, chosen: Iterable[Run], metric: str | None = None) -> None:
+        self._runs = list(chosen)
+        self._states = [run._state for run in self._runs]
+        self._metric = metric
+        comparison.check_metric(self._states, metric)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each run: its result, and the settings that were not the same in all."""
+        return pd.DataFrame(comparison.table(self._states, self._metric))
+
+    def plot(self) -> go.Figure:
+        """The runs' curves in one plotly figure."""
+        from ..views.figures import draw
+
+        return draw([comparison.chart(self._states, self._metric)])
+
+    def __len__(self) -> int:
+        return len(self._runs)
+
+    @overload
+    def __getitem__(self, index: int) -> Run: ...
+    @overload
+    def __getitem__(self, index: slice) -> Runs: ...
+    def __getitem__(self, index: Any) -> Run | Runs:
+        found = self._runs[index]
+        return Runs(found, self._metric) if isinstance(found, list) else found
+
+    def __repr__(self) -> str:
+        if not self._runs:
+            return "No runs yet."
+        return "\n".join([self.table.to_string(index=False), *comparison.notes(self._states)])
+
+    def _repr_html_(self) -> str:
+        return comparison.html(self._states, self._metric)

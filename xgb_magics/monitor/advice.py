@@ -1,0 +1,141 @@
+"""What the measurements say is worth changing, each with the setting that changes it. A good run gets none."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..core.errors import plural
+from ..core.units import duration, size
+from .state import RunState
+
+# Less lost time than this is not worth the user's.
+NOTABLE_SECONDS = 20.0
+NOTABLE_SPILL = 100 * 2**20
+NEARLY_FULL = 0.9
+
+
+@dataclass(frozen=True)
+class Advice:
+    finding: str
+    setting: str
+
+    def __str__(self) -> str:
+        return f"{self.finding} {self.setting}"
+
+
+def advise(state: RunState) -> list[Advice]:
+    """The most pressing first."""
+    rules: tuple[Callable[[RunState], Advice | None], ...] = (_gpu_memory, _memory, _curve, _idle_gpu, _spill, _skew)
+    return [advice for rule in rules if (advice := rule(state))]
+
+
+def _gpu_memory(state: RunState) -> Advice | None:
+    for source, usage in list(state.usage.items()):
+        used, total = usage.peak("gpu_memory"), usage.peak("gpu_total")
+        if used and total and used > NEARLY_FULL * total:
+            finding = f"The GPU of {source} reached {size(used)} of its {size(total)}."
+            if state.uses_plugin and state.conf.get("spark.rapids.memory.gpu.pool", "").upper() != "NONE":
+                return Advice(f"{finding} Stop the RAPIDS plugin reserving it:", "spark.rapids.memory.gpu.pool=NONE")
+            bins = max(int(state.params.get("max_bin", 256)) // 2, 2)
+            return Advice(f"{finding} Add GPUs, or shrink the matrix:", f"max_bin = {bins}")
+    return None
+
+
+def _memory(state: RunState) -> Advice | None:
+    for worker in state.workers:
+        usage = state.usage.get(worker.name)
+        used, pressure = (usage.peak("memory") or 0, usage.peak("pressure") or 0) if usage else (0, 0)
+        if state.python_memory:
+            sharing = sum(other.executor == worker.executor for other in state.workers)
+            if used * sharing > NEARLY_FULL * state.python_memory:
+                return Advice(
+                    f"Worker {worker.rank} uses {size(used)}, and its executor has {size(state.python_memory)} outside "
+                    "the JVM. Give it room before it is killed:",
+                    f"spark.executor.memoryOverhead={math.ceil(1.5 * used * sharing / 2**30)}g",
+                )
+        if pressure > NEARLY_FULL:
+            heap = (
+                "spark.driver.memory"
+                if state.conf.get("spark.master", "").startswith("local[")
+                else "spark.executor.memory"
+            )
+            return Advice(
+                f"Memory on {worker.host} is {pressure:.0%} full, {size(used)} of it worker {worker.rank}'s. "
+                "Add machines, or leave Python more by lowering",
+                heap,
+            )
+    return None
+
+
+def _curve(state: RunState) -> Advice | None:
+    done, best = len(state.rounds), state.best_round
+    if best is None or done < 20:
+        return None
+    if done - best >= max(20, done // 4) and "early_stopping_rounds" not in state.params:
+        return Advice(
+            f"Validation was best at round {best:,}, {plural(done - best, 'round')} before the latest. End there with",
+            "early_stopping_rounds = 20",
+        )
+    metric, latest = list(state.rounds[best - 1].scores["valid"].items())[-1]
+    earlier = state.rounds[done - 1 - done // 10].scores["valid"][metric]
+    if done == state.rounds_wanted and best > done - done // 20 - 1 and abs(latest - earlier) > 0.001 * abs(earlier):
+        return Advice(
+            f"Validation {metric} was still improving at the last round. Try", f"num_boost_round = {2 * done}"
+        )
+    return None
+
+
+def _idle_gpu(state: RunState) -> Advice | None:
+    until = state.rounds[0].at if state.rounds else state.seconds
+    loads = [load for usage in list(state.usage.values()) if (load := usage.mean("gpu", end=until)) is not None]
+    if until < max(NOTABLE_SECONDS, state.seconds / 3) or not loads or statistics.mean(loads) > 0.2:
+        return None
+    finding = f"The GPUs were {statistics.mean(loads):.0%} busy for the {duration(until)} that the data took."
+    etl = [stage for stage in state.stages if stage.purpose == "ETL"]
+    in_workers = until - max((stage.end or until for stage in etl), default=0)
+    if in_workers > until / 2 and any(worker.route == "host arrays" for worker in state.workers):
+        return Advice(f"{finding} Build the matrix on them: on the executors,", "pip install cudf-cu12")
+    threads = max((worker.threads for worker in state.workers), default=0)
+    if threads > 1 and any((stage.gpus or 0) >= 1 for stage in etl):
+        share = math.floor(1000 / threads) / 1000
+        return Advice(f"{finding} Let ETL tasks share a GPU:", f"spark.task.resource.gpu.amount={share}")
+    if not state.uses_plugin:
+        return Advice(
+            f"{finding} Run the ETL on them with the RAPIDS jar and", "spark.plugins=com.nvidia.spark.SQLPlugin"
+        )
+    return Advice(f"{finding} See which operators fall back to the CPU with", "spark.rapids.sql.explain=NOT_ON_GPU")
+
+
+def _spill(state: RunState) -> Advice | None:
+    worst = max(state.stages, key=lambda stage: stage.spill or 0, default=None)
+    if worst is None or (worst.spill or 0) < NOTABLE_SPILL:
+        return None
+    finding = f"Stage {worst.id} spilled {size(worst.spill or 0)} to disk. Make its tasks smaller:"
+    if not worst.shuffle_read:
+        return Advice(finding, "spark.sql.files.maxPartitionBytes=32m")
+    return Advice(finding, f"spark.sql.shuffle.partitions={4 * max(worst.tasks, 200)}")
+
+
+def _skew(state: RunState) -> Advice | None:
+    workers = state.workers
+    if len(workers) < 2 or not state.rows:
+        return None
+    fullest, usual = max(workers, key=lambda worker: worker.rows), statistics.median_low(w.rows for w in workers)
+    if fullest.rows > 1.5 * usual + 10_000:
+        return Advice(
+            f"Worker {fullest.rank} holds {fullest.rows:,} rows, and others {usual:,}: identical rows stay together. "
+            "Merge them with groupBy(...).count() and",
+            "--weight count",
+        )
+    took = [sum((s.end or state.seconds) - s.start for s in w.phases if s.name == "loading") for w in workers]
+    slowest, typical = workers[took.index(max(took))], statistics.median_low(took)
+    if max(took) > max(2 * typical, typical + NOTABLE_SECONDS):
+        return Advice(
+            f"Worker {slowest.rank} took {duration(max(took))} to load, and others {duration(typical)}. "
+            f"Check {slowest.host}, or remove that executor and use",
+            f"--workers {len(workers) - 1}",
+        )
+    return None

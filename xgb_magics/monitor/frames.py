@@ -1,0 +1,37 @@
+"""A RunState as the pandas frames that a Run offers."""
+
+from __future__ import annotations
+
+import pandas as pd
+
+from .state import RunState
+from .usage import COLUMNS
+
+
+def workers(state: RunState) -> pd.DataFrame:
+    columns = ["rank", "host", "executor", "pid", "threads", "gpu", "rows"]
+    return pd.DataFrame([[getattr(worker, name) for name in columns] for worker in state.workers], columns=columns)
+
+
+def history(state: RunState) -> pd.DataFrame:
+    rows = [
+        {"round": entry.number, "seconds": entry.at}
+        | {f"{name}-{metric}": value for name, scores in entry.scores.items() for metric, value in scores.items()}
+        for entry in list(state.rounds)
+    ]
+    return pd.DataFrame(rows, columns=None if rows else ["round", "seconds"])
+
+
+def timings(state: RunState) -> pd.DataFrame:
+    figures = ["tasks", "cores", "gpus", "rows", "shuffle_read", "shuffle_write", "spill"]
+    rows = [{**vars(stage), "where": f"stage {stage.id}", "phase": stage.purpose} for stage in state.stages]
+    rows += [{**vars(span), "where": w.name, "phase": span.name} for w in state.workers for span in w.phases]
+    frame = pd.DataFrame(rows, columns=["where", "phase", "start", "end", *figures])
+    frame = frame.astype(dict.fromkeys(["start", "end", *figures], float)).fillna({"end": state.seconds})
+    frame.insert(4, "seconds", frame["end"] - frame["start"])
+    return frame
+
+
+def utilisation(state: RunState) -> pd.DataFrame:
+    rows = [(source, *row) for source, usage in sorted(state.usage.items()) for row in usage.table.tolist()]
+    return pd.DataFrame(rows, columns=["where", *COLUMNS])

@@ -1,0 +1,81 @@
+"""One source's utilisation over time, in bounded memory, with its gaps kept."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..core.columns import Array
+from ..core.events import Sample
+
+COLUMNS = ("start", "end", "cpu", "memory", "pressure", "gpu", "gpu_memory", "gpu_total")
+MOST_SAMPLES = 600
+# Each sample says how long it covers, so only the channel's jitter lies between neighbours.
+GAP_SECONDS = 1.0
+_AVERAGED = [COLUMNS.index("cpu"), COLUMNS.index("gpu")]
+
+
+class Usage:
+    """``table`` has a row for each sample, with NaN for what was not measured. It is replaced, never changed."""
+
+    def __init__(self) -> None:
+        self.table: Array = np.empty((0, len(COLUMNS)))
+
+    def add(self, sample: Sample, now: float) -> None:
+        measured = [getattr(sample, name) for name in COLUMNS[2:]]
+        table = np.vstack([self.table, np.array([max(now - sample.seconds, 0), now, *measured], dtype=float)])
+        self.table = coarsen(table, 2 * now / MOST_SAMPLES) if len(table) > MOST_SAMPLES else table
+
+    def values(self, name: str, start: float = 0.0, end: float = np.inf) -> Array:
+        """The measured values of samples whose middle lies in that time."""
+        return self._between(name, start, end)[:, COLUMNS.index(name)]
+
+    def mean(self, name: str, start: float = 0.0, end: float = np.inf) -> float | None:
+        rows = self._between(name, start, end)
+        return float(np.average(rows[:, COLUMNS.index(name)], weights=rows[:, 1] - rows[:, 0])) if len(rows) else None
+
+    def peak(self, name: str) -> float | None:
+        return float(values.max()) if len(values := self.values(name)) else None
+
+    def _between(self, name: str, start: float, end: float) -> Array:
+        table = self.table
+        middle = table[:, :2].mean(axis=1)
+        rows: Array = table[(middle >= start) & (middle <= end) & ~np.isnan(table[:, COLUMNS.index(name)])]
+        return rows
+
+
+def gaps(table: Array) -> Array:
+    """For each sample but the first, whether time is missing before it."""
+    missing: Array = table[1:, 0] - table[:-1, 1] > GAP_SECONDS
+    return missing
+
+
+def coarsen(table: Array, seconds: float) -> Array:
+    """Samples merged into steps of about that length: loads by their mean, and memory by its peak.
+
+    A gap shorter than a step is absorbed, which bounds the result. A longer one stays.
+    """
+    if len(table) < 2:
+        return table
+    steps = (table[:, 0] + table[:, 1]) // (2 * seconds)
+    firsts = np.flatnonzero(np.append(True, np.diff(steps) > 0))
+    merged: Array = np.fmax.reduceat(table, firsts)
+    merged[:, 0] = table[firsts, 0]
+    loads = table[:, _AVERAGED]
+    lengths = (table[:, 1:2] - table[:, :1]) * ~np.isnan(loads)
+    with np.errstate(invalid="ignore"):
+        merged[:, _AVERAGED] = np.add.reduceat(np.nan_to_num(loads) * lengths, firsts) / np.add.reduceat(
+            lengths, firsts
+        )
+    return merged
+
+
+def line(table: Array, name: str) -> tuple[Array, Array]:
+    """Times and values of a line that spans each stretch of samples, with NaN at every gap."""
+    values = table[:, COLUMNS.index(name)]
+    missing = np.isnan(values)
+    breaks = gaps(table) | missing[1:] | missing[:-1]
+    opens, closes = np.append(True, breaks)[: len(table)], np.append(breaks, True)[: len(table)]
+    times = np.column_stack([table[:, 0], table[:, :2].mean(axis=1), table[:, 1], table[:, 1]])
+    points = np.column_stack([values, values, values, np.full(len(table), np.nan)])
+    wanted = np.column_stack([opens, np.ones(len(table), dtype=bool), closes, closes]) & ~missing[:, None]
+    return times[wanted], points[wanted]

@@ -1,0 +1,237 @@
+"""The figures' contents as plain data, in plotly's vocabulary. ``figures`` draws them."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..core.errors import shorten
+from ..monitor.state import RunState
+from ..monitor.usage import line
+from . import palette, text
+from .sketch import thinned
+from .timeline import spread, stage_figures
+
+CURVE_POINTS = 2000
+TOP_FEATURES = 20
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    traces: list[dict[str, Any]]
+    x: dict[str, Any] = field(default_factory=dict)
+    y: dict[str, Any] = field(default_factory=dict)
+    height: int = 260
+    wide: bool = False
+
+
+def literal(value: object, width: int = 40) -> str:
+    """plotly reads tags in a label, TeX between dollars, and its own fields after a percent sign."""
+    return html.escape(shorten(str(value), width), quote=False).replace("$", "&#36;").replace("%{", "&#37;{")
+
+
+def trace(name: str, x: Any, y: Any, colour: str, dash: str = "solid", **more: Any) -> dict[str, Any]:
+    mode = "lines" if len(x) > 1 else "markers"
+    style = {"line": {"color": colour, "dash": dash, "width": 2}, "marker": {"color": colour}}
+    return {"type": "scatter", "mode": mode, "name": name, "x": list(x), "y": list(y), **style, **more}
+
+
+def curves(state: RunState) -> list[Chart]:
+    rounds = thinned(state.rounds, state.best_round, CURVE_POINTS)
+    charts = []
+    for metric in rounds[0].scores["train"] if rounds else ():
+        numbers = [entry.number for entry in rounds]
+        traces = [
+            trace(
+                name,
+                numbers,
+                [e.scores[name][metric] for e in rounds],
+                palette.SETS[name],
+                "dash" if name == "train" else "solid",
+            )
+            for name in rounds[0].scores
+        ]
+        if best := state.best_round:
+            value = state.rounds[best - 1].scores["valid"][metric]
+            traces.append(trace("best round", [best], [value], palette.RED, marker={"color": palette.RED, "size": 9}))
+        note = " (averaged over workers)" if text.is_approximate(state, metric) else ""
+        charts.append(
+            Chart(f"{literal(metric)}{note}", traces, {"title": "round"}, wide=len(rounds[0].scores["train"]) == 1)
+        )
+    return charts
+
+
+def timeline(state: RunState) -> list[Chart]:
+    now, workers = state.seconds, spread(state.workers)
+    names = [f"stage {stage.id} · {stage.purpose}" for stage in state.stages]
+    groups = {
+        "Spark stage": [
+            (name, stage.start, stage.end or now, "<br>".join(stage_figures(stage, state)))
+            for name, stage in zip(names, state.stages, strict=True)
+        ]
+    }
+    for phase in palette.PHASES:
+        groups[phase] = [
+            (w.name, s.start, s.end or now, literal(w.host)) for w in workers for s in w.phases if s.name == phase
+        ]
+    traces = [
+        {
+            "type": "bar",
+            "orientation": "h",
+            "name": palette.PHASE_NAMES.get(name, name),
+            "y": [bar[0] for bar in bars],
+            "base": [bar[1] for bar in bars],
+            "x": [bar[2] - bar[1] for bar in bars],
+            "customdata": [[bar[2] - bar[1], bar[3]] for bar in bars],
+            "hovertemplate": "%{y}: %{customdata[0]:.2f} s<br>%{customdata[1]}",
+            "marker": {"color": palette.PHASES.get(name, palette.GREEN), "line": {"width": 0}},
+        }
+        for name, bars in groups.items()
+        if bars
+    ]
+    lanes = [*names, *(worker.name for worker in workers)]
+    y = {"categoryorder": "array", "categoryarray": lanes[::-1], "showgrid": False}
+    height = min(max(24 * len(lanes), 120), 900)
+    return [Chart("Timeline", traces, {"title": "seconds", "range": [0, now]}, y, height, wide=True)] if traces else []
+
+
+def utilisation(state: RunState) -> list[Chart]:
+    usage = dict(state.usage)
+    sources = spread(sorted(usage, key=lambda source: (not source.startswith("worker"), len(source), source)), 128)
+    measures = {"gpu": "GPU load", "gpu_memory": "GPU memory", "cpu": "CPU load", "memory": "Process memory"}
+    charts = []
+    for column, title in measures.items():
+        is_load = column in ("gpu", "cpu")
+        traces = []
+        for index, source in enumerate(sources):
+            times, values = line(usage[source].table, column)
+            if len(times):
+                scaled = values.clip(0, 1) * 100 if is_load else values / 2**30
+                colour, dash = (
+                    palette.SERIES[index % len(palette.SERIES)],
+                    "solid" if source.startswith("worker") else "dot",
+                )
+                traces.append(
+                    trace(literal(source), times.tolist(), scaled.tolist(), colour, dash, showlegend=len(sources) <= 4)
+                )
+        y = {"title": "%", "range": [0, 103]} if is_load else {"title": "GiB", "rangemode": "tozero"}
+        if traces:
+            charts.append(Chart(title, traces, {"title": "seconds", "range": [0, state.seconds]}, y, 180))
+    return charts
+
+
+def _named_axis(names: list[Any], **more: Any) -> dict[str, Any]:
+    """Positions with labels, since two shortened names may be equal and a class may look like a number."""
+    ticks = [literal(name, 28) for name in names]
+    return {"tickmode": "array", "tickvals": list(range(len(names))), "ticktext": ticks, "showgrid": False, **more}
+
+
+def importances(state: RunState) -> list[Chart]:
+    top = state.importances[:TOP_FEATURES]
+    bars = {
+        "type": "bar",
+        "orientation": "h",
+        "showlegend": False,
+        "x": [share for _, share in top],
+        "y": list(range(len(top))),
+        "customdata": [literal(name, 200) for name, _ in top],
+        "hovertemplate": "%{customdata}: %{x:.1%}<extra></extra>",
+        "marker": {"color": palette.BLUE, "line": {"width": 0}},
+    }
+    x, y = (
+        {"title": "share of total gain", "tickformat": ".0%"},
+        _named_axis([name for name, _ in top], autorange="reversed"),
+    )
+    return [Chart("Feature importance", [bars], x, y, max(20 * len(top), 100), wide=True)] if top else []
+
+
+def _class_curves(state: RunState, title: str, x: str, y: str, names: tuple[str, str]) -> list[Chart]:
+    found = state.diagnostics.get("curves", ())
+    traces = [
+        trace(literal(state.classes[curve["class"]], 20), curve[x], curve[y], colour)
+        for curve, colour in zip(found, palette.SERIES, strict=False)
+    ]
+    if not traces:
+        return []
+    if y == "recall" or len(found) == 1:
+        chance = [0, 1] if y == "recall" else [found[0]["base_rate"]] * 2
+        traces.append(trace("chance", [0, 1], chance, palette.GREY, "dot"))
+    axes = ({"title": name, "range": [-0.02, 1.02]} for name in names)
+    return [Chart(f"{title}, {state.diagnostics['set']} set", traces, next(axes), next(axes))]
+
+
+def roc(state: RunState) -> list[Chart]:
+    return _class_curves(state, "ROC", "fall_out", "recall", ("false positive rate", "true positive rate"))
+
+
+def precision_recall(state: RunState) -> list[Chart]:
+    return _class_curves(state, "Precision-recall", "recall", "precision", ("recall", "precision"))
+
+
+def confusion(state: RunState) -> list[Chart]:
+    if "confusion" not in state.diagnostics:
+        return []
+    found = state.diagnostics["confusion"]
+    counts = np.array(found["counts"])
+    names = [*(state.classes[index] for index in found["classes"]), "all others"][: len(counts)]
+    cells = {
+        "type": "heatmap",
+        # Shaded within each true class, or a rare one would not show.
+        "z": (counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)).tolist(),
+        "text": [[f"{count:,.0f}" for count in row] for row in counts],
+        "texttemplate": "%{text}",
+        "textfont": {"color": palette.INK, "size": 12 if len(counts) < 10 else 9},
+        "hovertemplate": "%{text}, or %{z:.1%} of this actual class<extra></extra>",
+        "colorscale": palette.HEAT,
+        "zmin": 0,
+        "zmax": 1,
+        "showscale": False,
+        "xgap": 2,
+        "ygap": 2,
+    }
+    x, y = _named_axis(names, title="predicted"), _named_axis(names, title="actual", autorange="reversed")
+    return [
+        Chart(f"Confusion matrix, {state.diagnostics['set']} set", [cells], x, y, max(26 * len(counts), 160), wide=True)
+    ]
+
+
+def residuals(state: RunState) -> list[Chart]:
+    if "residuals" not in state.diagnostics:
+        return []
+    found, where = state.diagnostics["residuals"], f"{state.diagnostics['set']} set"
+    counts, axis = np.array(found["counts"]), {"title": "label − prediction"}
+    bars = {"type": "bar", "x": found["residual"], "y": counts.sum(axis=1).tolist(), "showlegend": False}
+    cells = {
+        "type": "heatmap",
+        "x": found["predicted"],
+        "y": found["residual"],
+        # On a log scale, so that the few rows with large errors show.
+        "z": np.log(np.where(counts > 0, counts, np.nan)).tolist(),
+        "customdata": counts.tolist(),
+        "hovertemplate": "%{customdata:,.0f} near %{x:.3g}, off by %{y:.3g}<extra></extra>",
+        "hoverongaps": False,
+        "colorscale": [[0, "#b5d9f0"], [1, "#00507f"]],
+        "showscale": False,
+    }
+    style = {"marker": {"color": palette.BLUE, "line": {"width": 0}}, "name": "rows"}
+    return [
+        Chart(f"Residuals, {where}", [bars | style], axis, {"title": "rows"}),
+        Chart(f"Residuals by prediction, {where}", [cells], {"title": "prediction"}, axis),
+    ]
+
+
+KINDS: dict[str, Callable[[RunState], list[Chart]]] = {
+    "curves": curves,
+    "roc": roc,
+    "precision_recall": precision_recall,
+    "confusion": confusion,
+    "residuals": residuals,
+    "importances": importances,
+    "timeline": timeline,
+    "utilisation": utilisation,
+}

@@ -1,0 +1,120 @@
+"""Several runs side by side: what differed, and their curves together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..core.errors import ParameterError, listing, plural
+from ..core.units import duration, number
+from ..monitor.state import RunState
+from . import palette, panel, text
+from .charts import Chart, literal, trace
+from .sketch import Curve, curves_plot, thinned
+
+_SETS = ("valid", "test", "train")
+
+
+def table(states: Sequence[RunState], metric: str | None) -> list[dict[str, Any]]:
+    """A row for each run: its outcome, then only the settings that are not the same in all."""
+    settings = [
+        {**state.params, **state.flags, "workers": len(state.workers), "device": state.device} for state in states
+    ]
+    letters = {key: _letter(index) for index, key in enumerate(dict.fromkeys(map(_rows_key, states)))}
+    for state, values in zip(states, settings, strict=True):
+        values["rows"] = letters[_rows_key(state)]
+    names = dict.fromkeys(name for values in settings for name in values)
+    differing = [name for name in names if any(values.get(name) != settings[0].get(name) for values in settings)]
+    scored = dict.fromkeys(column for state in states for column in _scores(state, metric))
+    return [
+        {
+            "run": state.number,
+            "name": state.name,
+            "status": state.status,
+            "rounds": state.rounds_kept or len(state.rounds),
+        }
+        | {"seconds": state.seconds}
+        | {f"{name}-{measure}": state.metrics.get(name, {}).get(measure) for name, measure in scored}
+        | {name.removeprefix("--").replace("-", "_"): values.get(name) for name in differing}
+        for state, values in zip(states, settings, strict=True)
+    ]
+
+
+def check_metric(states: Sequence[RunState], metric: str | None) -> None:
+    known = list(
+        dict.fromkeys(name for s in states for name in (*s.metrics.get("train", ()), text.watched_metric(s)) if name)
+    )
+    if metric is not None and metric not in known:
+        raise ParameterError(f"No run has the metric {metric!r}. They have {listing(known, 12) or 'none'}.")
+
+
+def notes(states: Sequence[RunState]) -> list[str]:
+    if len({_rows_key(state) for state in states}) < 2:
+        return []
+    return ["Runs with different letters under rows had other rows, columns or splits. Compare their scores with care."]
+
+
+def html(states: Sequence[RunState], metric: str | None) -> str:
+    rows = table(states, metric)
+    title, curves = _curves(states[-len(palette.SERIES) :], metric, 150)
+    last = max((curve.points[-1][0] for curve in curves), default=0)
+    return panel.render(
+        "runs.html",
+        headline=f"{plural(len(rows), 'run')}" + (", and what differed" if len(rows) > 1 else "")
+        if rows
+        else "No runs yet.",
+        header=["time" if name == "seconds" else name for name in (rows[0] if rows else ())],
+        rows=[[_cell(name, value) for name, value in row.items()] for row in rows],
+        notes=notes(states),
+        plot=curves_plot(title, curves, last),
+    )
+
+
+def chart(states: Sequence[RunState], metric: str | None) -> Chart:
+    title, curves = _curves(states, metric, 2000)
+    traces = []
+    for curve in curves:
+        x, y = zip(*curve.points, strict=True)
+        traces.append(trace(literal(curve.label), x, y, curve.colour, "dash" if curve.style == "dashed" else "solid"))
+    return Chart(literal(title), traces, {"title": "round"}, height=320, wide=True)
+
+
+def _rows_key(state: RunState) -> tuple[object, ...]:
+    """Equal for runs that were judged on the same rows."""
+    drawn = [state.flags.get(flag) for flag in ("--valid", "--test")]
+    return state.fingerprint, tuple(state.rows.items()), *drawn, any(drawn) and state.params.get("seed")
+
+
+def _letter(index: int) -> str:
+    return chr(ord("A") + index % 26) + str(index // 26 or "")
+
+
+def _scores(state: RunState, metric: str | None) -> list[tuple[str, str]]:
+    measure = metric or text.watched_metric(state)
+    held: list[str] = [name for name in ("valid", "test") if name in state.metrics] or ["train"]
+    return [(name, measure) for name in held if measure and measure in state.metrics.get(name, ())]
+
+
+def _curves(states: Sequence[RunState], metric: str | None, most: int) -> tuple[str, list[Curve]]:
+    """Of one metric, since they share an axis: the one asked for if it has curves, else the latest run's."""
+    begun = [state for state in states if state.rounds]
+    if not any(metric in state.rounds[0].scores["train"] for state in begun):
+        metric = next(filter(None, map(text.watched_metric, reversed(begun))), None)
+    curves = []
+    for index, state in enumerate(begun):
+        name = "valid" if "valid" in state.rounds[0].scores else "train"
+        if metric is not None and metric in state.rounds[0].scores[name]:
+            points = [
+                (entry.number, entry.scores[name][metric]) for entry in thinned(state.rounds, state.best_round, most)
+            ]
+            colour = palette.SERIES[index % len(palette.SERIES)]
+            curves.append(Curve(f"{state.title}, {name}", colour, points, "line" if name == "valid" else "dashed"))
+    return metric or "", curves
+
+
+def _cell(name: str, value: object) -> str:
+    if value is None:
+        return "–"
+    if isinstance(value, float) and (name == "seconds" or (name.partition("-")[0] in _SETS and "-" in name)):
+        return duration(value) if name == "seconds" else number(value)
+    return str(value)

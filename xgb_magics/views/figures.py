@@ -1,0 +1,85 @@
+"""Charts as one plotly figure, and a run as one self-contained page."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import plotly.graph_objects as go
+
+from ..core.errors import ParameterError, suggestion
+from ..monitor.state import RunState
+from . import panel
+from .charts import KINDS, Chart
+
+# In pixels: room above a chart for its title and legend, and below it for its axis.
+_ABOVE, _BELOW = 56, 62
+_GRID = "rgba(128,128,128,0.2)"
+# A grey that reads on white and on near-black, as the figure cannot know the page's theme.
+_TEXT = "#7d7d7d"
+
+
+def run_figure(state: RunState, kinds: Sequence[str] = ()) -> go.Figure:
+    charts = []
+    for kind in kinds:
+        if kind not in KINDS:
+            raise ParameterError(
+                f"There is no figure {kind!r}.{suggestion(kind, KINDS) or ' Use one of ' + ', '.join(KINDS) + '.'}"
+            )
+        if not (found := KINDS[kind](state)):
+            available = ", ".join(name for name, build in KINDS.items() if build(state)) or "none"
+            raise ParameterError(f"This run has nothing to draw for {kind!r}. Its figures are: {available}.")
+        charts += found
+    return draw(charts or [chart for build in KINDS.values() for chart in build(state)])
+
+
+def report(state: RunState) -> str:
+    figure = run_figure(state).to_html(full_html=False, include_plotlyjs=True, config={"displaylogo": False})
+    return panel.render(
+        "report.html", title=f"{state.title}: {state.label}", panel=panel.final_html(state), figure=figure
+    )
+
+
+def draw(charts: Sequence[Chart]) -> go.Figure:
+    """Two to a row unless wide, each with its own axes and legend."""
+    rows: list[list[Chart]] = []
+    for chart in charts:
+        if rows and len(rows[-1]) == 1 and not (chart.wide or rows[-1][0].wide):
+            rows[-1].append(chart)
+        else:
+            rows.append([chart])
+    heights = [max(chart.height for chart in row) + _ABOVE + _BELOW for row in rows]
+    total = max(sum(heights), 200)
+    traces: list[dict[str, Any]] = []
+    layout: dict[str, Any] = {"annotations": []}
+    count, top = 0, total
+    for row, height in zip(rows, heights, strict=True):
+        vertical = [(top - height + _BELOW) / total, (top - _ABOVE) / total]
+        halves = [[0.0, 1.0]] if len(row) == 1 else [[0.0, 0.44], [0.56, 1.0]]
+        for chart, horizontal in zip(row, halves, strict=True):
+            count += 1
+            n = "" if count == 1 else count
+            axis = {"gridcolor": _GRID, "zeroline": False, "automargin": True}
+            layout[f"xaxis{n}"] = {**axis, **_titled(chart.x), "domain": horizontal, "anchor": f"y{n}"}
+            layout[f"yaxis{n}"] = {**axis, **_titled(chart.y), "domain": vertical, "anchor": f"x{n}"}
+            corner = {"x": horizontal[0], "y": vertical[1], "xanchor": "left", "yanchor": "bottom"}
+            layout[f"legend{n}"] = {**corner, "orientation": "h", "font": {"size": 11}}
+            title = {"text": f"<b>{chart.title}</b>", "font": {"size": 14}, "showarrow": False, "yshift": 28}
+            layout["annotations"].append({**corner, **title, "xref": "paper", "yref": "paper"})
+            traces += [{**trace, "xaxis": f"x{n}", "yaxis": f"y{n}", "legend": f"legend{n}"} for trace in chart.traces]
+        top -= height
+    page = {
+        "template": "none",
+        "height": total + 30,
+        "margin": {"t": 20, "b": 10, "l": 60, "r": 20},
+        "font": {"color": _TEXT, "family": "system-ui, sans-serif"},
+        "paper_bgcolor": "rgba(0,0,0,0)",
+        "plot_bgcolor": "rgba(0,0,0,0)",
+        "barmode": "overlay",
+        "showlegend": True,
+    }
+    return go.Figure(traces, layout | page)
+
+
+def _titled(axis: dict[str, Any]) -> dict[str, Any]:
+    return {**axis, "title": {"text": axis.get("title", ""), "standoff": 6, "font": {"size": 12}}}

@@ -1,0 +1,118 @@
+"""The panel as HTML: live, at a fixed height; and final, with the results. Both are bounded in size."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import jinja2
+
+from ..core.errors import shorten
+from ..core.units import duration, number, size
+from ..monitor.advice import advise
+from ..monitor.state import RunState, WorkerState
+from . import palette, text
+from .sketch import Curve, Plot, curves_plot, thinned
+from .timeline import spread, timeline
+
+CURVE_POINTS = 200
+LIVE_STAGES = 4
+FINAL_STAGES = 16
+TOP_FEATURES = 7
+MOST_METRICS = 12
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("xgb_magics.views"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+        undefined=jinja2.StrictUndefined,
+    )
+    templates.filters.update(number=number, short=lambda value, width=400: shorten(str(value), width))
+    return templates
+
+
+def render(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render(**values)
+
+
+def style() -> str:
+    return render("style.html")
+
+
+def live_html(state: RunState) -> str:
+    """Without the style, which is sent once."""
+    advice = advise(state)
+    return render(
+        "live.html",
+        state=state,
+        headline=text.headline(state),
+        share=len(state.rounds) / state.rounds_wanted,
+        facts=_facts(state),
+        plot=_learning_curves(state),
+        timeline=timeline(state, LIVE_STAGES),
+        advice=advice[:1],
+        notes=[] if advice else state.notes[-1:],
+        more=max(len(advice) + len(state.notes) - 1, 0),
+    )
+
+
+def final_html(state: RunState) -> str:
+    top = state.importances[:TOP_FEATURES]
+    notes = state.notes[: text.MOST_NOTES]
+    if len(state.notes) > text.MOST_NOTES:
+        notes.append(f"{len(state.notes) - text.MOST_NOTES:,} more notes are in run.notes.")
+    return render(
+        "final.html",
+        state=state,
+        headline=text.outcome(state),
+        facts=_facts(state),
+        plot=_learning_curves(state),
+        timeline=timeline(state, FINAL_STAGES),
+        metrics=list(state.metrics.get("train", ()))[:MOST_METRICS],
+        features=[(name, share, share / top[0][1]) for name, share in top],
+        advice=advise(state),
+        notes=notes,
+        layout=text.layout_line(state),
+        workers=[_worker_row(worker, state) for worker in spread(state.workers)],
+    )
+
+
+def _facts(state: RunState) -> list[str]:
+    return [state.task, " ".join(filter(None, [text.data_line(state), state.layout and f"{state.layout}."]))]
+
+
+def _learning_curves(state: RunState) -> Plot:
+    rounds = thinned(state.rounds, state.best_round, CURVE_POINTS)
+    metric = text.watched_metric(state)
+    if metric is None:
+        return Plot("")
+    curves = []
+    for name, latest in rounds[-1].scores.items():
+        points = [(entry.number, entry.scores[name][metric]) for entry in rounds]
+        label = f"{name} {text.live_value(state, metric, latest[metric])}"
+        curves.append(Curve(label, palette.SETS[name], points, "dashed" if name == "train" else "line"))
+    # A run that may stop early is drawn as far as it has got, with room to grow.
+    ahead = state.rounds_wanted if state.status == "running" else 0
+    last = max(rounds[-1].number, min(ahead, 2 ** max(rounds[-1].number.bit_length(), 6)))
+    return curves_plot(metric, curves, last, state.best_round and min(state.best_round, rounds[-1].number))
+
+
+def _worker_row(worker: WorkerState, state: RunState) -> list[str]:
+    usage = state.usage.get(worker.name)
+    cpu, gpu, memory = (usage.mean("cpu"), usage.mean("gpu"), usage.peak("memory")) if usage else (None, None, None)
+    device = "–" if worker.gpu is None else f"cuda:{worker.gpu}" + ("" if gpu is None else f", {gpu:.0%}")
+    loading = sum((span.end or state.seconds) - span.start for span in worker.phases if span.name == "loading")
+    return [
+        str(worker.rank),
+        shorten(worker.host, 40),
+        f"{worker.threads}" + ("" if cpu is None else f", {min(cpu, 1):.0%}"),
+        device,
+        f"{worker.rows:,}",
+        duration(loading),
+        "–" if memory is None else size(memory),
+    ]

@@ -1,0 +1,104 @@
+"""Script-free drawing. Shapes are SVG paths in a box that stretches; their labels are HTML, which does not."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from ..monitor.state import RoundState
+
+BOX = 1000
+
+
+@dataclass(frozen=True)
+class Path:
+    d: str
+    colour: str
+    style: str = "line"
+
+
+@dataclass(frozen=True)
+class Tick:
+    """``at`` is in percent of the box, from its left or its top."""
+
+    at: float
+    label: str
+
+
+@dataclass(frozen=True)
+class Key:
+    colour: str
+    label: str
+    style: str = "line"
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    paths: list[Path] = field(default_factory=list)
+    keys: list[Key] = field(default_factory=list)
+    x_ticks: list[Tick] = field(default_factory=list)
+    y_ticks: list[Tick] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Curve:
+    label: str
+    colour: str
+    points: Sequence[tuple[int, float]]
+    style: str = "line"
+
+
+def polyline(points: Iterable[tuple[float, float]]) -> str:
+    """Through points given from 0 to 1, with y upwards. A y that is not finite lifts the pen."""
+    parts, down = [], False
+    for x, y in points:
+        if math.isfinite(y):
+            # A stroke of no length still draws its cap, so a lone point shows.
+            parts.append(f"{'L' if down else 'M'}{x * BOX:.0f} {(1 - y) * BOX:.0f}{'' if down else 'h0'}")
+        down = math.isfinite(y)
+    return "".join(parts)
+
+
+def box(left: float, right: float, top: float = 0.0, bottom: float = 1.0) -> str:
+    """At least a sliver wide, so that nothing that happened is invisible."""
+    width = max((right - left) * BOX, 2)
+    return f"M{min(left * BOX, BOX - width):.0f} {top * BOX:.0f}h{width:.0f}V{bottom * BOX:.0f}h-{width:.0f}z"
+
+
+def round_values(low: float, high: float, most: int, least_step: float = 0.0) -> list[float]:
+    """Multiples of 1, 2 or 5 times a power of ten."""
+    rough = max((high - low) / most, least_step)
+    power = 10.0 ** math.floor(math.log10(rough))
+    step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough)
+    return [index * step for index in range(math.ceil(low / step), math.floor(high / step) + 1)]
+
+
+def thinned(rounds: Sequence[RoundState], best: int | None, most: int) -> list[RoundState]:
+    """About ``most`` rounds: evenly spaced, plus the first few, where curves are steep, the best and the last."""
+    count = len(rounds)
+    # A power of two, so that the points drawn do not change with every round.
+    stride = 2 ** max(math.ceil(math.log2(max(count, 1) / most)), 0)
+    early = (2**power for power in range(stride.bit_length()))
+    wanted = {*range(stride, count, stride), *early, count, best or 1}
+    return [rounds[number - 1] for number in sorted(wanted) if 0 < number <= count]
+
+
+def curves_plot(title: str, curves: Sequence[Curve], last_round: int, best: int | None = None) -> Plot:
+    keys = [Key(curve.colour, curve.label, curve.style) for curve in curves]
+    values = [value for curve in curves for _, value in curve.points if math.isfinite(value)]
+    if not values:
+        return Plot(title, keys=keys)
+    margin = max((max(values) - min(values)) * 0.06, max(map(abs, values)) * 1e-4) or 0.05
+    low, high, right = min(values) - margin, max(values) + margin, max(last_round, 2)
+    paths = [
+        Path(polyline((x / right, (y - low) / (high - low)) for x, y in curve.points), curve.colour, curve.style)
+        for curve in curves
+    ]
+    if best is not None:
+        paths.insert(0, Path(polyline([(best / right, 0), (best / right, 1)]), "currentColor", "marker"))
+        keys.append(Key("currentColor", f"best round {best:,}", "marker"))
+    x_ticks = [Tick(100 * x / right, f"{x:,.0f}") for x in round_values(0, right, 6, 1)]
+    y_ticks = [Tick(100 * (high - y) / (high - low), f"{y:.5g}") for y in round_values(low, high, 5)]
+    return Plot(title, paths, keys, x_ticks, y_ticks)

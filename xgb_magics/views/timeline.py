@@ -1,0 +1,175 @@
+"""The lanes that share the panel's time axis: Spark's stages, the workers' phases, and utilisation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from ..core.errors import plural
+from ..core.units import amount, duration, size
+from ..monitor.state import RunState, StageState
+from ..monitor.usage import Usage, coarsen, line
+from . import palette
+from .sketch import Key, Path, Tick, box, polyline, round_values
+
+Item = TypeVar("Item")
+
+MOST_WORKERS = 64
+# The points of one utilisation lane, shared out among its lines.
+LANE_POINTS = 1400
+LINE_POINTS = 120
+
+
+@dataclass(frozen=True)
+class Lane:
+    """``words`` stand in for a drawing where nothing was measured."""
+
+    name: str
+    paths: list[Path] = field(default_factory=list)
+    figures: str = ""
+    detail: str = ""
+    words: str = ""
+
+
+@dataclass(frozen=True)
+class Timeline:
+    stages: list[Lane]
+    workers: Lane
+    usage: list[Lane]
+    ticks: list[Tick]
+    keys: list[Key]
+
+
+def timeline(state: RunState, most_stages: int) -> Timeline:
+    now = max(state.seconds, 0.1)
+    unit, name = (1, "s") if now < 180 else (60, "min") if now < 3 * 3600 else (3600, "h")
+    ticks = [Tick(100 * value * unit / now, f"{value:g} {name}") for value in round_values(0, now / unit, 5)]
+    keys = [Key(colour, palette.PHASE_NAMES.get(phase, phase), "fill") for phase, colour in palette.PHASES.items()]
+    if any(source.startswith("executor") for source in list(state.usage)):
+        keys.append(Key(palette.GREEN, "whole executor", "thin"))
+    return Timeline(
+        _stage_lanes(state, now, most_stages), _worker_lane(state, now), _usage_lanes(state, now), ticks, keys
+    )
+
+
+def spread(items: Sequence[Item], most: int = MOST_WORKERS) -> Sequence[Item]:
+    return items[:: math.ceil(len(items) / most) or 1]
+
+
+def stage_figures(stage: StageState, state: RunState) -> tuple[str, str]:
+    """Its tasks and what each holds; and what passed through it."""
+    tasks = [f"{stage.done:,}/{stage.tasks:,} tasks"]
+    if stage.cores is not None:
+        tasks.append(
+            f"{stage.cores:g} core{'' if stage.cores == 1 else 's'}"
+            + (f" + {stage.gpus:.3g} GPU" if stage.gpus else "")
+            + " each"
+        )
+    rows = sum(worker.rows for worker in state.workers) if stage.purpose == "training" else stage.rows
+    shuffled = stage.shuffle_write or stage.shuffle_read
+    flow = [
+        rows and f"{amount(rows)} rows",
+        shuffled and f"{size(shuffled)} shuffle",
+        stage.spill and f"{size(stage.spill)} spill",
+    ]
+    return " · ".join(tasks), " · ".join(part for part in flow if part)
+
+
+def _stage_lanes(state: RunState, now: float, most: int) -> list[Lane]:
+    def bar(stage: StageState) -> Path:
+        return Path(box(stage.start / now, min(stage.end or now, now) / now), palette.GREEN, "fill")
+
+    stages = state.stages
+    # Past the room there is, the earliest that have ended share a lane.
+    merged = sorted(stages, key=lambda stage: stage.end is None)[: len(stages) - most + 1] if len(stages) > most else []
+    lanes = [Lane(f"Stage {s.id} · {s.purpose}", [bar(s)], *stage_figures(s, state)) for s in stages if s not in merged]
+    if not merged:
+        return lanes
+    tasks = f"{sum(stage.done for stage in merged):,}/{sum(stage.tasks for stage in merged):,} tasks"
+    spill = sum(stage.spill or 0 for stage in merged)
+    bars = [bar(stage) for stage in spread(merged, 100)]
+    return [Lane(f"{len(merged):,} other stages", bars, tasks, f"{size(spill)} spill" if spill else ""), *lanes]
+
+
+def _worker_lane(state: RunState, now: float) -> Lane:
+    workers = spread(state.workers)
+    name = plural(len(state.workers), "worker") if workers else "Workers"
+    boxes: dict[str, str] = dict.fromkeys(palette.PHASES, "")
+    for row, worker in enumerate(workers):
+        top, bottom = (row + 0.06) / len(workers), (row + 0.94) / len(workers)
+        for span in worker.phases:
+            if span.name != "waiting" or (span.end or now) - span.start > now / 200:
+                boxes[span.name] += box(span.start / now, (span.end or now) / now, top, bottom)
+    paths = [Path(d, palette.PHASES[phase], "fill") for phase, d in boxes.items() if d]
+
+    def longest(phase: str) -> float:
+        return max(sum((s.end or now) - s.start for s in w.phases if s.name == phase) for w in state.workers)
+
+    if not paths:
+        return Lane(name)
+    before = f"load {duration(longest('loading'))} · matrix {duration(longest('building'))}"
+    return Lane(name, paths, before, f"boosting {duration(longest('boosting'))}")
+
+
+def _usage_lanes(state: RunState, now: float) -> list[Lane]:
+    usage = dict(state.usage)
+    sources = [
+        source
+        for kind in ("executor", "worker")
+        for source in spread(sorted(source for source in usage if source.startswith(kind)))
+    ]
+    step = now / min(LINE_POINTS, max(LANE_POINTS // max(len(sources), 1), 8))
+    tables = {source: coarsen(usage[source].table, step) for source in sources}
+
+    def lane(name: str, column: str, top: float, show: Callable[[float], str], words: str = "") -> Lane:
+        paths = []
+        for source, table in tables.items():
+            times, values = line(table, column)
+            if len(times):
+                d = polyline(
+                    zip((times / now).tolist(), (0.04 + 0.92 * (values / top).clip(0, 1)).tolist(), strict=True)
+                )
+                paths.append(Path(d, palette.BLUE if source.startswith("worker") else palette.GREEN, "thin"))
+        if not paths:
+            return Lane(name, words=words or ("" if state.status == "running" else "Not measured"))
+        return Lane(name, paths, *_usage_figures(state, usage, column, show))
+
+    def percent(share: float) -> str:
+        return f"{min(share, 1):.0%}"
+
+    def highest(column: str) -> float:
+        return max((each.peak(column) or 0 for each in usage.values()), default=0) or 1
+
+    lanes = [lane("CPU", "cpu", 1, percent), lane("Memory", "memory", highest("memory"), size)]
+    if state.device != "cuda":
+        return [*lanes, Lane("GPU", words="None in use: this run trains on CPUs" if state.device else "")]
+    words = f"Not measured: {state.gpu_problem}" if state.gpu_problem else ""
+    total = highest("gpu_total")
+    memory = lane("GPU memory", "gpu_memory", total, lambda used: f"{size(used)} ({used / total:.0%})", words)
+    return [lane("GPU", "gpu", 1, percent, words), memory, *lanes]
+
+
+def _usage_figures(
+    state: RunState, usage: dict[str, Usage], column: str, show: Callable[[float], str]
+) -> tuple[str, str]:
+    """The typical source, and the one that most deserves a look: the least busy, or the fullest."""
+    is_load = column in ("cpu", "gpu")
+    sources = [source for source in usage if source.startswith("worker")] or list(usage)
+    since = max((s.start for w in state.workers for s in w.phases if s.name == "boosting"), default=0.0)
+    if state.status == "running":
+        when, found = "now", {s: usage[s].mean(column, start=state.seconds - 3) for s in sources}
+    elif not is_load:
+        when, found = "at its peak", {s: usage[s].peak(column) for s in sources}
+    else:
+        when, found = (
+            "while boosting" if since else "on average",
+            {s: usage[s].mean(column, start=since) for s in sources},
+        )
+    values = {source: value for source, value in found.items() if value is not None}
+    if not values:
+        return "", ""
+    extreme = (min if is_load else max)(values, key=values.__getitem__)
+    detail = f"{'least' if is_load else 'most'}: {extreme}, {show(values[extreme])}" if len(values) > 1 else ""
+    return f"{show(sum(values.values()) / len(values))} {when}", detail
