@@ -6,27 +6,7 @@ import pytest
 
 from xgb_magics.magics.magics import PARSERS
 
-from support.kernels import running_kernel
-
 TRAIN = "%%xgb_train shop --label bought --features a b code,city "
-
-
-@pytest.fixture(scope="module")
-def kernel(tmp_path_factory):
-    with running_kernel(tmp_path_factory.mktemp("notebook")) as kernel:
-        kernel.run("from support.tables import make_table\nshop = make_table()\nrounds = 40")
-        yield kernel
-
-
-@pytest.fixture(scope="module")
-def first_cell(kernel):
-    return kernel.run(TRAIN + "--valid 0.2 -o run\nnum_boost_round = rounds\neval_metric = 'auc'")
-
-
-@pytest.fixture(scope="module")
-def with_spark(kernel, first_cell):
-    kernel.run("from pyspark.sql import SparkSession\nspark = SparkSession.getActiveSession()")
-    return kernel
 
 
 def test_the_first_cell_starts_a_quiet_spark_and_trains(kernel, first_cell):
@@ -96,7 +76,7 @@ def leftovers():
 def test_an_interrupt_keeps_the_trees(with_spark):
     with_spark.run(LEFTOVERS)
     code = TRAIN + "--workers 2 --valid 0.2 -o stopped\nnum_boost_round = 1_000_000"
-    cell = with_spark.run(code, interrupt_when=lambda text: "1,000,000" in text)
+    cell = with_spark.run(code, interrupt_when=lambda text: " of 1,000,000" in text)
     assert cell.stderr == ""
     assert "Stopped after" in cell.text
     status, rounds, scored = with_spark.value(

@@ -1,5 +1,7 @@
 """Reference results on real data, from a kernel, on two executors of one core each."""
 
+import re
+
 import pytest
 
 from support.guides import DATABRICKS_CELL
@@ -33,7 +35,7 @@ def test_adult_reaches_the_reference(kernel):
         "%%xgb_train adult --label income --test adult_test -o run\nmax_depth = 6\neta = 0.1\nnum_boost_round = 200"
     )
     assert "14 features (8 categorical)" in cell.text
-    assert any("Round " in frame for frame in cell.frames)
+    assert re.search(r"Round \d+ of 200", str(cell.messages))
     assert sorted(kernel.value("list(run.workers['executor'])")) == ["0", "1"]
     assert kernel.value("run.rows") == {"train": 32_561, "test": 16_281}
     assert kernel.value("run.metrics['test']['auc']") == pytest.approx(0.9271, abs=0.002)

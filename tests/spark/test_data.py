@@ -149,3 +149,10 @@ def test_pandas_dtypes_are_kept(spark):
     assert source.categorical == ("c",)
     with pytest.raises(DataError, match="'mixed' holds mixed"):
         quick(data, "u")
+
+
+def test_a_model_scores_the_pandas_frame_that_it_was_trained_on(spark, table):
+    table = table.assign(band=pd.cut(table["a"], 4), mixed=[1, "x"] * 1500)
+    run = quick(table, "bought", features=["band", "mixed"], categorical="mixed")
+    assert len(run.model.categories["band"]) == 4
+    assert (run.model.predict(table) == table["bought"]).mean() == pytest.approx(run.metrics["train"]["accuracy"])

@@ -4,7 +4,7 @@ import pytest
 import xgboost
 from pyspark.sql import functions as F
 
-from xgb_magics import DataError
+from xgb_magics import ClusterError, DataError
 from xgb_magics.api.predict import predict, write_scores
 
 from support.processes import train_on_processes
@@ -55,9 +55,11 @@ def test_regression_adds_only_a_prediction(frame, table):
     np.testing.assert_array_equal([row[-1] for row in scored.collect()], model.predict(table))
 
 
-def test_mistakes_show_before_any_job(model, frame):
+def test_mistakes_show_at_once(model, frame):
     with pytest.raises(DataError, match="no column 'b'"):
         model.transform(frame.drop("b"))
+    with pytest.raises(ClusterError, match="--device cuda needs a GPU"):
+        model.transform(frame, device="cuda")
     with pytest.raises(DataError, match="'code' holds numbers in the training data, but is of type string"):
         model.transform(frame.withColumn("code", F.col("code").cast("string")))
 

@@ -38,7 +38,6 @@ def start_cluster(folder, *, cores=2, gpus=0, conf=None):
     )
     settings = {
         "spark.master": f"local-cluster[2,{cores},1024]",
-        "spark.executor.cores": cores,
         "spark.driver.host": "127.0.0.1",
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.shuffle.partitions": 4,

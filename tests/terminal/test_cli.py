@@ -23,7 +23,8 @@ def test_train_on_a_terminal_until_ctrl_c_then_predict(table, tmp_path):
     table.to_parquet(tmp_path / "shop.parquet")
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 160, 0, 0))
-    words = "train shop.parquet --label size --features a,b,city --valid 0.2 -p numRound=1000000 -p eta=0.05 -o model"
+    words = "train shop.parquet --label size --features a,b,city --valid 0.2 -p numRound=1000000 -p eta=0.05"
+    words += " -o model --report run.html"
     options = {"cwd": tmp_path, "env": fresh_environment()}
     process = subprocess.Popen(
         [*COMMAND, *words.split()], stdout=theirs, stderr=theirs, start_new_session=True, **options
@@ -42,6 +43,7 @@ def test_train_on_a_terminal_until_ctrl_c_then_predict(table, tmp_path):
     for expected in (b"0%|", b"of 1,000,000", b"valid mlogloss", b"Stopped after", b"Saved the model to model"):
         assert expected in screen
     assert b"Traceback" not in screen
+    assert "Confusion matrix" in (tmp_path / "run.html").read_text(encoding="utf-8")
 
     subprocess.run([*COMMAND, "predict", "model", "shop.parquet", "-o", "scored.csv"], check=True, **options)
     assert list(pd.read_csv(tmp_path / "scored.csv")["prediction"]) == list(

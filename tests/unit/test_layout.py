@@ -1,15 +1,21 @@
 """Layout and placement are pure, so clusters that we do not have are described."""
 
+import time
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from packaging.version import Version
 
 from xgb_magics import ClusterError
+from xgb_magics.cluster import detect
 from xgb_magics.cluster.facts import Cluster, Executor
 from xgb_magics.core.events import Hello, Load
-from xgb_magics.training.layout import Profile, plan_layout
-from xgb_magics.training.placement import place
+from xgb_magics.training.layout import Profile, check_capacity, plan_layout
+from xgb_magics.training.placement import crowding, place
+
+NO_PROFILES = ("yarn", "3.5.0")
 
 
 def cluster(master="spark://m:7077", version="4.0.0", executors=2, cores=12, gpus=0, visible=None, **conf):
@@ -55,7 +61,6 @@ def test_layouts(facts, workers, device, expected):
     [
         (cluster("local[4]", executors=1), "local mode"),
         (cluster("yarn", "3.5.0"), "needs Spark 3.5.1"),
-        (cluster(executor_cores=None), "spark.executor.cores is not set"),
         (cluster(dynamicAllocation_enabled="true"), "dynamic allocation"),
     ],
 )
@@ -71,8 +76,9 @@ def test_the_run_says_why_it_has_no_profile(facts, why):
     [
         (cluster(gpus=1), 3, "auto", "3 workers requested, but the cluster has 2 GPUs"),
         (cluster(visible=1), 3, "auto", "has 2 GPUs"),
-        (cluster(executor_cores=None, task_cpus=4), 7, "cpu", "has 6 task slots"),
-        (cluster(gpus=1, executor_cores=None, task_resource_gpu_amount=1), 3, "cpu", "has 2 task slots"),
+        (cluster(*NO_PROFILES, task_cpus=4), 7, "cpu", "has 6 task slots"),
+        (cluster(*NO_PROFILES, gpus=1, task_resource_gpu_amount=1), 3, "cpu", "has 2 task slots"),
+        (cluster(gpus=1, dynamicAllocation_enabled="true", dynamicAllocation_maxExecutors=3), 4, "auto", "has 3 GPUs"),
         (cluster(), None, "cuda", "no NVIDIA driver is installed. Use --device cpu"),
     ],
 )
@@ -97,21 +103,47 @@ def test_a_planned_stage_always_fits_the_cluster(executors, cores, gpus, workers
 
 
 def test_without_a_profile_workers_share_out_their_executors_cores():
-    facts = cluster(executor_cores=None)
+    facts = cluster(*NO_PROFILES)
     loads = place([hello(0, 0), hello(1, 1), hello(2, 0)], facts, plan_layout(facts, 3, "auto"))
     assert loads == [Load(6, None), Load(12, None), Load(6, None)]
+    assert crowding([hello(0, 0), hello(1, 1), hello(2, 0)], facts) == []
+    assert "reduceLocality" in crowding([hello(0, 0), hello(1, 0)], facts)[0]
 
 
 def test_two_workers_never_share_a_gpu():
-    facts = cluster(executors=1, gpus=3, executor_cores=None, task_resource_gpu_amount=0.25)
+    facts = cluster(*NO_PROFILES, executors=1, gpus=3, task_resource_gpu_amount=0.25)
     layout = plan_layout(facts, None, "auto")
     hellos = [hello(0, 0, "0", 3), hello(1, 0, "0", 3), hello(2, 0, "1", 3)]
     assert [load.gpu for load in place(hellos, facts, layout)] == [0, 2, 1]
 
-    facts = cluster(gpus=1, executor_cores=None, task_resource_gpu_amount=0.25)
+    facts = cluster(*NO_PROFILES, gpus=1, task_resource_gpu_amount=0.25)
     with pytest.raises(ClusterError, match="Worker 1 on host0 has no GPU of its own"):
         place([hello(0, 0, "0", 2), hello(1, 0, "0", 2)], facts, plan_layout(facts, None, "auto"))
 
     facts = cluster("local[8]", executors=1, cores=8, visible=2)
     hellos = [hello(0, "vm", gpus=2), hello(1, "vm", gpus=2)]
     assert place(hellos, facts, plan_layout(facts, None, "auto")) == [Load(4, 0), Load(4, 1)]
+
+
+def test_a_fresh_application_is_given_time_for_its_executors(monkeypatch):
+    facts = cluster(executors=3, executor_cores=None)
+    joined = [replace(executor, joined_at=time.time()) for executor in facts.executors]
+    arrivals = iter([joined[:1], joined[:2], joined])
+    monkeypatch.setattr(detect, "POSSIBLE_EXECUTOR_SECONDS", 0)
+    monkeypatch.setattr(detect, "read_cluster", lambda _: replace(facts, executors=()))
+    monkeypatch.setattr(detect, "_executors", lambda *_, **__: next(arrivals))
+    found = detect.inspect_cluster(None, lambda: None, lambda seen: check_capacity(seen, 30, "cpu"))
+    assert len(found.executors) == 3
+
+
+@pytest.mark.parametrize(
+    ("facts", "mebibytes"),
+    [
+        (cluster("yarn", executor_memory="20g"), 2048),
+        (cluster("yarn", executor_memoryOverhead="4096", executor_pyspark_memory="1g"), 5120),
+        (cluster("k8s://api", executor_memory="10g"), 4096),
+        (cluster(), None),
+    ],
+)
+def test_the_memory_that_a_container_leaves_python(facts, mebibytes):
+    assert facts.python_memory == (mebibytes and mebibytes * 2**20)

@@ -22,6 +22,11 @@ def test_an_estimators_own_parameters_are_taken():
     assert (settings.booster["max_depth"], settings.rounds, settings.missing) == (3, 9, None)
 
 
+def test_what_only_a_gpu_can_do_is_not_refused_on_the_driver():
+    params = {"sampling_method": "gradient_based", "subsample": 0.2}
+    assert check_params(params, device="cuda").booster["sampling_method"] == "gradient_based"
+
+
 def test_the_databricks_guides_dictionary():
     scope = {}
     exec(DATABRICKS_CELL, scope)
@@ -53,6 +58,8 @@ def test_flags_beat_the_body_and_the_body_beats_a_dict():
         ({"eval_metric": "acu"}, "acu"),
         ({"objective": "binary:logistc"}, "Did you mean 'binary:logistic'"),
         ({"objective": "reg:quantileerror"}, "quantile_alpha"),
+        ({"objective": "reg:quantileerror", "quantile_alpha": "[0.1,0.9]"}, "several outputs"),
+        ({"monotone_constraints": 1}, "must be a list"),
         ({"booster": "gblinear"}, "'gbtree' or 'dart'"),
         ({"numRound": 0}, "num_boost_round must be a whole number from 1"),
         ({"early_stopping_rounds": 5}, "Add --valid"),

@@ -67,3 +67,18 @@ def test_two_gpus_match_the_cpu():
     table = make_table(50_000)
     gpu = train_on_processes(table, "bought", PARAMS, gpus=[0, 1], valid=0.2)
     assert_alike(gpu, train_on_processes(table, "bought", PARAMS, valid=0.2))
+
+
+@pytest.mark.parametrize("hidden", [(), ("pynvml",)], ids=["NVML", "nvidia-smi"])
+def test_the_real_gpu_is_sampled_while_it_boosts(hidden):
+    def stop_once_seen_busy(_rank, _event, state, control):
+        if state.seconds > 60 or (state.rounds and any(usage.peak("gpu") for usage in state.usage.values())):
+            control.stop.set()
+
+    options = {"workers": 1, "gpus": [0], "on_event": stop_once_seen_busy, "prepare": functools.partial(hide, hidden)}
+    state = train_on_processes(make_table(500_000), "bought", {"num_boost_round": 10**6}, **options).state
+    if "MIG" in (state.gpu_problem or ""):
+        pytest.skip(state.gpu_problem)
+    usage = state.usage["worker 0"]
+    assert 0 < usage.peak("gpu") <= 1
+    assert 0 < usage.peak("gpu_memory") < usage.peak("gpu_total")

@@ -23,11 +23,11 @@ from .facts import Cluster, Executor
 from .shipping import ship
 
 FIRST_EXECUTOR_SECONDS = 120.0
-FURTHER_EXECUTOR_SECONDS = 15.0
+# How long after the latest executor joined another is waited for: when one is lacking, and just in case.
+LACKING_EXECUTOR_SECONDS = 15.0
+POSSIBLE_EXECUTOR_SECONDS = 3.0
 
-# Neither a probe's answer nor a shortfall of executors is worth waiting for twice in one application.
 _probed: dict[tuple[str, str], list[dict[str, Any]]] = {}
-_settled_at: dict[str, int] = {}
 
 
 def context_of(spark: SparkSession) -> SparkContext:
@@ -50,34 +50,48 @@ def driver_addresses(spark: SparkSession) -> tuple[str, str]:
     return host.strip("[]"), (bind or host).strip("[]")
 
 
-def inspect_cluster(context: SparkContext, keep_waiting: Callable[[], None]) -> Cluster:
-    """Starts no job. In a fresh application it waits for the executors that were asked for."""
+def read_cluster(context: SparkContext) -> Cluster:
+    """Starts no job."""
     version = Version(re.split(r"[^\d.]", context.version)[0].rstrip("."))
     cluster = Cluster(str(context.master), version, dict(context.getConf().getAll()), ())
-    wanted = min(cluster.expected_executors, _settled_at.get(context.applicationId, cluster.expected_executors))
-    deadline = time.monotonic() + FIRST_EXECUTOR_SECONDS
-    while True:
-        executors = tuple(_executors(context, cluster.is_local))
-        if len(executors) > len(cluster.executors):
-            deadline = time.monotonic() + FURTHER_EXECUTOR_SECONDS
-        cluster = replace(cluster, executors=executors)
-        # Under dynamic allocation only a job brings executors, and the probe is one.
-        if len(executors) >= wanted or cluster.is_dynamic:
-            return cluster
-        if time.monotonic() > deadline:
-            if not executors:
-                raise ClusterError(
-                    f"Spark has had no executor for {FIRST_EXECUTOR_SECONDS:.0f} s. Check in the cluster "
-                    "manager that the cores, memory and GPUs that each executor asks for are free."
-                )
-            _settled_at[context.applicationId] = len(executors)
-            return cluster
+    return replace(cluster, executors=tuple(_executors(context, cluster.is_local)))
+
+
+def inspect_cluster(
+    context: SparkContext, keep_waiting: Callable[[], None], check: Callable[[Cluster], None]
+) -> Cluster:
+    """The cluster, once a fresh application's executors have joined. ``check`` raises if they do not suffice."""
+    cluster, began = read_cluster(context), time.monotonic()
+    # Under dynamic allocation only a job brings executors, and the probe is one.
+    while not (cluster.is_local or cluster.is_dynamic) and _is_growing(cluster, check):
+        if not cluster.executors and time.monotonic() - began > FIRST_EXECUTOR_SECONDS:
+            raise ClusterError(
+                f"Spark has had no executor for {FIRST_EXECUTOR_SECONDS:.0f} s. Check in the cluster "
+                "manager that the cores, memory and GPUs that each executor asks for are free."
+            )
         keep_waiting()
         time.sleep(0.1)
+        cluster = replace(cluster, executors=tuple(_executors(context, is_local=False)))
+    check(cluster)
+    return cluster
 
 
-def probe_executors(context: SparkContext, cluster: Cluster, endpoint: Endpoint) -> Cluster:
-    key = (context.applicationId, endpoint.host)
+def _is_growing(cluster: Cluster, check: Callable[[Cluster], None]) -> bool:
+    if not cluster.executors:
+        return True
+    quiet = time.time() - max(executor.joined_at for executor in cluster.executors)
+    if cluster.expected_executors is not None:
+        return len(cluster.executors) < cluster.expected_executors and quiet < LACKING_EXECUTOR_SECONDS
+    try:
+        check(cluster)
+    except ClusterError:
+        return quiet < LACKING_EXECUTOR_SECONDS
+    return quiet < POSSIBLE_EXECUTOR_SECONDS
+
+
+def probe_executors(context: SparkContext, cluster: Cluster, endpoint: Endpoint | None) -> Cluster:
+    """The answers hold for the whole application, so only its first run pays for the job."""
+    key = (context.applicationId, endpoint.host if endpoint else "")
     answers = _probed.get(key)
     if answers is None:
         answers = _on_each_executor(context, cluster, ship(probe, endpoint))
@@ -126,4 +140,10 @@ def _executors(context: SparkContext, is_local: bool) -> Iterator[Executor]:
         if is_local or summary.id() != "driver":
             gpu = summary.resources().get("gpu")
             gpus = tuple(gpu.get().addresses()) if gpu.isDefined() else ()
-            yield Executor(summary.id(), summary.hostPort().rpartition(":")[0], summary.totalCores(), gpus)
+            yield Executor(
+                summary.id(),
+                summary.hostPort().rpartition(":")[0],
+                summary.totalCores(),
+                gpus,
+                summary.addTime().getTime() / 1000,
+            )

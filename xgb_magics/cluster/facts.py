@@ -15,6 +15,7 @@ class Executor:
     host: str
     cores: int
     gpus: tuple[str, ...] = ()
+    joined_at: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,8 @@ class Cluster:
         return int(match[1]) << 10 * "bkmgt".index(match[2] or "m") if match else 0
 
     @property
-    def expected_executors(self) -> int:
-        """How many were asked for, where the settings say."""
+    def expected_executors(self) -> int | None:
+        """How many were asked for. A standalone application may simply take all there are."""
         if self.master.startswith("local-cluster["):
             nodes, cores, _ = (int(part) for part in self.master.partition("[")[2].rstrip("]").split(","))
             each = int(self.conf.get("spark.executor.cores", cores))
@@ -64,5 +65,5 @@ class Cluster:
             return 1
         if self.master.startswith("spark://"):
             most, each = (int(self.conf.get("spark.cores.max", 0)), int(self.conf.get("spark.executor.cores", 0)))
-            return max(most // each, 1) if each else 1
+            return most // each if most and each else None
         return int(self.conf.get("spark.executor.instances", 2))

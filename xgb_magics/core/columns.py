@@ -62,6 +62,20 @@ def kind_of(arrow_type: pa.DataType) -> Kind | None:
     return "number" if any(test(arrow_type) for test in numeric) else None
 
 
+def from_pandas(series: Any) -> pa.Array | None:
+    """A pandas column in Arrow, or None if it mixes types or is of one that no feature or condition can use."""
+    try:
+        array = pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        return None
+    return array if kind_of(array.type) or pa.types.is_timestamp(array.type) else None
+
+
+def as_text(series: Any) -> pa.Array:
+    """Any pandas column as its values' printed forms, such as the intervals of ``pd.cut``."""
+    return pa.array(series.astype(object).map(str, na_action="ignore"), pa.string(), from_pandas=True)
+
+
 def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """One array of strings, booleans or numbers. Dates become days since 1970."""
     array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column

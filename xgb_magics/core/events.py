@@ -95,6 +95,7 @@ class Loaded(Message):
     labels: list[Any] | None
     faults: dict[str, int]
     fingerprint: int
+    route: str = ""
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,7 @@ class Build(Message):
     categories: list[list[Any]]
     sets: list[str]
     max_bin: int
+    route: str
 
 
 @dataclass(frozen=True)

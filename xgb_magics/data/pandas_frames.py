@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from ..cluster.errors import explained
-from ..core.columns import kind_of
+from ..core.columns import as_text, from_pandas, kind_of
 from ..core.errors import DataError
 
 
@@ -22,8 +22,9 @@ def to_spark(spark: SparkSession, data: pd.DataFrame) -> tuple[DataFrame, tuple[
         array = _array(series)
         if array is None:
             # Not an error yet: the column may be one that the run leaves out.
-            array = pa.array(series.map(str, na_action="ignore"), pa.string(), from_pandas=True)
-            doubts[str(name)] = f"holds mixed or unsupported values (dtype {series.dtype}). Give it one plain type"
+            array = as_text(series)
+            if not isinstance(series.dtype, pd.CategoricalDtype):
+                doubts[str(name)] = f"holds mixed or unsupported values (dtype {series.dtype}). Give it one plain type"
         arrays.append(array)
     table = pa.Table.from_arrays(arrays, [f"c{index}" for index in range(len(arrays))])
     with explained("The pandas DataFrame cannot be handed to Spark"):
@@ -34,9 +35,7 @@ def to_spark(spark: SparkSession, data: pd.DataFrame) -> tuple[DataFrame, tuple[
 
 def _array(series: pd.Series) -> pa.Array | None:
     """The column in a type that every Spark takes, or None."""
-    try:
-        array = pa.array(series, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
+    if (array := from_pandas(series)) is None:
         return None
     if pa.types.is_dictionary(array.type):
         array = array.cast(array.type.value_type)
@@ -46,8 +45,7 @@ def _array(series: pd.Series) -> pa.Array | None:
         return array.cast(pa.float64(), safe=False)
     if pa.types.is_unsigned_integer(array.type):
         return array.cast(pa.int64())
-    kind = kind_of(array.type)
-    return None if kind is None else array.cast(pa.string()) if kind == "text" else array
+    return array.cast(pa.string()) if kind_of(array.type) == "text" else array
 
 
 def _create(spark: SparkSession, table: pa.Table) -> DataFrame:

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import xgboost
 
-from ..core.columns import Array, Encoder, Value, booster_types, kind_of
+from ..core.columns import Array, Encoder, Value, as_text, booster_types, from_pandas, kind_of
 from ..core.errors import DataError, ModelError, ParameterError, plural, xgboost_reason
 from ..core.names import Names
 from ..core.spark_types import check_kind
@@ -37,7 +37,7 @@ class Model:
 
     def __init__(self, booster: bytes, metadata: Metadata) -> None:
         self._metadata = metadata
-        self._scorers: dict[int | None, Scorer] = {}
+        self._scorers: dict[tuple[str, int | None], Scorer] = {}
         try:
             self._booster = xgboost.Booster(model_file=bytearray(booster))
         except xgboost.core.XGBoostError as error:
@@ -145,9 +145,9 @@ class Model:
     def _score(self, data: pd.DataFrame, device: str) -> Array:
         spec = self._spec(device)
         gpu = choose_gpu(spec.device)
-        if gpu not in self._scorers:
-            self._scorers[gpu] = Scorer(spec, gpu)
-        return self._scorers[gpu].score(self._columns(data))
+        if (spec.device, gpu) not in self._scorers:
+            self._scorers[spec.device, gpu] = Scorer(spec, gpu)
+        return self._scorers[spec.device, gpu].score(self._columns(data))
 
     def _decide(self, scores: Array) -> Array:
         classes = self._metadata.classes
@@ -166,12 +166,12 @@ class Model:
         columns = []
         for feature in self._metadata.features:
             series = data.iloc[:, names.find(feature.name, "a feature of the model")]
-            try:
-                column = pa.array(series, from_pandas=True)
-            except (pa.ArrowException, OverflowError) as error:
-                raise DataError(
-                    f"Column {feature.name!r} holds mixed or unsupported values. Give it one plain type."
-                ) from error
+            if (column := from_pandas(series)) is None:
+                if feature.kind != "text":
+                    raise DataError(
+                        f"Column {feature.name!r} holds mixed or unsupported values. Give it one plain type."
+                    )
+                column = as_text(series)
             if column.null_count < len(column):
                 check_kind(feature, kind_of(column.type), str(column.type), "the data to score")
             columns.append(column)

@@ -11,10 +11,12 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from ..cluster import detect
+from ..cluster.errors import explained
 from ..cluster.shipping import ship
 from ..core.names import Names, quoted
 from ..core.spark_types import check_kind, spark_kind
-from ..worker.scoring import ScoringSpec, score_arrow, score_pandas
+from ..worker.scoring import ScoringSpec, no_gpu, score_arrow, score_pandas
 
 _CLASS_TYPES = {str: "string", bool: "boolean", int: "bigint", float: "double"}
 
@@ -32,10 +34,21 @@ def score_frame(frame: DataFrame, spec: ScoringSpec, outputs: Sequence[str]) -> 
             inputs.append(F.col(quoted(name)).cast("decimal(20,0)"))
         else:
             inputs.append(quoted(name))
+    if spec.device == "cuda":
+        _require_gpus(frame)
     result = f"_xgb_magics_{uuid.uuid4().hex[:8]}"
     scored = frame.select("*", _udf(spec)(F.struct(*inputs)).alias(result))
     fields = zip(("prediction", "probability"), outputs, strict=False)
     return scored.select("*", *(F.col(f"{result}.{field}").alias(name) for field, name in fields)).drop(result)
+
+
+def _require_gpus(frame: DataFrame) -> None:
+    """Now, and not as a traceback from whichever later cell first runs the UDF."""
+    context = detect.context_of(frame.sparkSession)
+    with explained("The executors cannot be asked for their GPUs"):
+        cluster = detect.probe_executors(context, detect.read_cluster(context), None)
+    if not cluster.visible_gpus:
+        raise no_gpu(cluster.no_gpu_reason)
 
 
 def _udf(spec: ScoringSpec) -> Any:

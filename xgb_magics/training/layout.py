@@ -41,18 +41,20 @@ def profile_obstacle(cluster: Cluster) -> str | None:
         return f"the cluster manager {cluster.master!r} has none"
     if not standalone and cluster.version < Version("3.5.1"):
         return f"on YARN and Kubernetes it needs Spark 3.5.1, and this is {cluster.version}"
-    if "spark.executor.cores" not in cluster.conf:
-        return "spark.executor.cores is not set (set it when Spark starts)"
     return None
 
 
 def check_capacity(cluster: Cluster, workers: int | None, device: str) -> None:
     """Spark would wait ten minutes before refusing. This needs nothing from the probe."""
-    if workers is None or cluster.is_dynamic:
+    executors = cluster.executors
+    if cluster.is_dynamic:
+        most = int(cluster.conf.get("spark.dynamicAllocation.maxExecutors", 10_000))
+        executors = executors[:1] * min(most, 10_000)
+    if workers is None or not executors:
         return
     if _holds_gpus(cluster, device):
-        _refuse_past(workers, sum(len(executor.gpus) for executor in cluster.executors), "GPU")
-    _refuse_past(workers, sum(_slots(cluster, executor) for executor in cluster.executors), "task slot")
+        _refuse_past(workers, sum(len(executor.gpus) for executor in executors), "GPU")
+    _refuse_past(workers, sum(_slots(cluster, executor) for executor in executors), "task slot")
 
 
 def plan_layout(cluster: Cluster, workers: int | None, device: str, wants_gpu: bool = False) -> Layout:

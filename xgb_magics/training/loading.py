@@ -13,6 +13,7 @@ from ..core.columns import MAX_CATEGORIES, MAX_CLASSES, SETS, TRAIN, Feature, Sc
 from ..core.errors import DataError, listing, plural
 from ..monitor.state import RunState
 from ..worker.shard import too_many_categories
+from ..worker.transfer import ROUTES
 from . import stratify
 from .objective import Goal, choose_goal
 from .params import Settings
@@ -65,11 +66,15 @@ def load(
     features = _with_categories(schema.features, divided, state.rows["train"], state.notes)
     state.features, state.categorical = len(features), sum(feature.categorical for feature in features)
 
+    # On the host and on a GPU, XGBoost sketches with different collective calls, so all take one route.
+    route = min((reply.route for reply in loaded), key=ROUTES.index)
+    if loads[0].gpu is not None and route == ROUTES[0]:
+        _check_none_empty(divided, state.rows)
     state.step = "Building the matrix"
     tracker = pool.ask_each([events.Track(pool.size)], events.Tracking)[0].arguments if pool.size > 1 else None
     categories: list[list[Any]] = [list(feature.categories) for feature in features]
     max_bin = int(settings.booster.get("max_bin", 256))
-    pool.ask(events.Build(tracker, categories, list(state.rows), max_bin), events.Built)
+    pool.ask(events.Build(tracker, categories, list(state.rows), max_bin, route), events.Built)
     return Dataset(features, schema.label, goal)
 
 
@@ -140,6 +145,16 @@ def _check_sets(
         if absent:
             notes.append(f"The {name} set has no row of class {listing(absent)}, so its metrics cannot judge that.")
     return rows
+
+
+def _check_none_empty(divided: Sequence[events.Divided], rows: dict[str, int]) -> None:
+    """XGBoost's copy of a matrix from the host to a GPU reads its first row without asking if there is one."""
+    for name, count in rows.items():
+        if not all(sum(reply.counts[SETS.index(name)]) for reply in divided):
+            raise DataError(
+                f"The {name} set's {plural(count, 'row')} do not reach all {len(divided)} GPUs. "
+                "Use fewer --workers, or install CuPy on the executors."
+            )
 
 
 def _with_categories(

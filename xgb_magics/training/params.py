@@ -164,6 +164,9 @@ def _check_trees(booster: dict[str, Any], notes: list[str]) -> bool:
     """Settles on the hist method, and says whether the one named asked for a GPU."""
     if booster.get("booster", "gbtree") not in ("gbtree", "dart"):
         raise ParameterError(f"booster must be 'gbtree' or 'dart', but is {booster['booster']!r}.")
+    for name in ("monotone_constraints", "interaction_constraints"):
+        if not isinstance(booster.get(name, ""), str | list):
+            raise ParameterError(f"{name} must be a list, such as [1, 0] or [[0, 1]], but is {booster[name]!r}.")
     method = booster.get("tree_method", "hist")
     if method not in ("auto", "hist", "gpu_hist", "approx", "exact"):
         raise ParameterError(f"tree_method {method!r} is unknown. Use 'hist', or leave it out.")
@@ -183,6 +186,3 @@ def _check_objective(booster: dict[str, Any]) -> None:
         raise ParameterError(f"The objective {objective!r} is not supported.{remedy}")
     if "num_class" in booster:
         booster["num_class"] = _whole(booster["num_class"], "num_class", 0, 10_000)
-    for name in ("quantile_alpha", "expectile_alpha"):
-        if isinstance(booster.get(name), list) and len(booster[name]) > 1:
-            raise ParameterError(f"{name} has several values, but a model has one output. Train one for each.")

@@ -11,6 +11,8 @@ from ..core.events import Hello, Load
 from ..worker.gpus import ordinal_of
 from .layout import Layout
 
+_SPREAD = "Start Spark with spark.shuffle.reduceLocality.enabled=false"
+
 
 def place(hellos: Sequence[Hello], cluster: Cluster, layout: Layout) -> list[Load]:
     known = {executor.id: executor for executor in cluster.executors}
@@ -23,6 +25,15 @@ def place(hellos: Sequence[Hello], cluster: Cluster, layout: Layout) -> list[Loa
     ]
     gpus = _assign_gpus(hellos, homes) if layout.device == "cuda" else [None] * len(hellos)
     return [Load(count, gpu) for count, gpu in zip(threads, gpus, strict=True)]
+
+
+def crowding(hellos: Sequence[Hello], cluster: Cluster) -> list[str]:
+    """A note, if Spark put workers together and left executors idle."""
+    used = len({hello.executor for hello in hellos})
+    if used >= min(len(hellos), len(cluster.executors)):
+        return []
+    placed = f"{len(hellos)} workers on {plural(used, 'executor')}"
+    return [f"Spark put {placed}, near the ETL's output. {_SPREAD} to spread them."]
 
 
 def describe(loads: Sequence[Load]) -> str:
@@ -46,8 +57,8 @@ def _assign_gpus(hellos: Sequence[Hello], homes: Sequence[Executor]) -> list[int
         if gpu is None:
             cause = hello.no_gpu_reason or "other workers hold all that its executor has"
             raise ClusterError(
-                f"Worker {hello.rank} on {hello.host} has no GPU of its own: {cause}. Set spark.executor.cores "
-                "so that training can reserve whole GPUs, or use fewer --workers."
+                f"Worker {hello.rank} on {hello.host} has no GPU of its own: {cause}. "
+                f"{_SPREAD} and spark.task.resource.gpu.amount=1, or use fewer --workers."
             )
     return chosen
 

@@ -16,10 +16,10 @@ from ..worker.boosting import native_params
 _CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
 
 
-def rehearse(booster: Mapping[str, Any], width: int | None = None) -> None:
+def rehearse(booster: Mapping[str, Any], width: int | None = None, on_cpu: bool = False) -> None:
     """Boosts one round and, once the objective is known, scores it.
 
-    ``width`` is the number of features, once it is known.
+    ``width`` is the number of features, once it is known, and ``on_cpu`` says that the run will be.
     """
     params = {**booster, "nthread": 1, "verbosity": 0}
     objective = str(params.get("objective", ""))
@@ -27,6 +27,9 @@ def rehearse(booster: Mapping[str, Any], width: int | None = None) -> None:
         params.update(num_class=3, objective="multi:softprob")
     else:
         params.pop("num_class", None)
+    if params.get("sampling_method") == "gradient_based" and not on_cpu:
+        # XGBoost 3.0 has it on GPUs only.
+        del params["sampling_method"]
     if width is None:
         params = {name: value for name, value in params.items() if name not in _CONSTRAINTS}
     label = [0, 1, 0, 1] if objective.startswith(("binary:", "multi:")) else [0.25, 0.75, 0.25, 0.75]
@@ -36,6 +39,10 @@ def rehearse(booster: Mapping[str, Any], width: int | None = None) -> None:
             warnings.simplefilter("ignore")
             trial = xgboost.Booster(native_params(params), [matrix])
             trial.update(matrix, 0)
+            if not objective.startswith("multi:") and trial.predict(matrix).size > len(label):
+                raise ParameterError(
+                    "These parameters ask for several outputs, and a model has one. Train one for each."
+                )
             if objective:
                 _score(trial, matrix, booster)
     except ParameterError:

@@ -103,13 +103,16 @@ class Runner:
     def _launch(self, pool: WorkerPool, selection: Selection) -> list[Load]:
         state, settings, context = self.state, self._settings, self._jobs.context
         state.step = "Waiting for executors"
-        seen = detect.inspect_cluster(context, self._keep_waiting)
-        check_capacity(seen, settings.workers, settings.device)
+        seen = detect.inspect_cluster(
+            context, self._keep_waiting, lambda found: check_capacity(found, settings.workers, settings.device)
+        )
         state.step = "Checking the executors"
         cluster = self._jobs.run(
             "check", lambda: detect.probe_executors(context, seen, pool.endpoint), self._keep_waiting
         )
         layout = plan_layout(cluster, settings.workers, settings.device, settings.wants_gpu)
+        if layout.device == "cpu":
+            rehearse(settings.booster, on_cpu=True)
         state.reasons = list(layout.reasons)
         state.notes.extend(layout.notes)
         state.workers = [WorkerState(rank) for rank in range(layout.workers)]
@@ -133,6 +136,7 @@ class Runner:
         for worker, assigned in zip(state.workers, loads, strict=True):
             worker.threads, worker.gpu = assigned.threads, assigned.gpu
         state.layout = placement.describe(loads)
+        state.notes.extend(placement.crowding(hellos, cluster))
         if settings.nthread is not None:
             state.notes.append(f"nthread = {settings.nthread} is set aside: the layout decides ({state.layout}).")
         return loads

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
+import importlib
+import itertools
+import os
+import tempfile
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from ..core.errors import ParameterError
 
 DEVICES = ("auto", "cpu", "cuda")
+MOST_SCORERS = 4
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,14 @@ def ask_driver(cuda: Any, build: dict[str, Any]) -> Gpus:
     for ordinal in range(count.value):
         device, raw = ctypes.c_int(), ctypes.create_string_buffer(16)
         cuda.cuDeviceGet(ctypes.pointer(device), ordinal)
+        major, minor = ctypes.c_int(), ctypes.c_int()
+        cuda.cuDeviceGetAttribute(ctypes.pointer(major), _CAPABILITY_MAJOR, device)
+        cuda.cuDeviceGetAttribute(ctypes.pointer(minor), _CAPABILITY_MINOR, device)
+        if needed >= 13 and (major.value, minor.value) < (7, 5):
+            return Gpus(
+                reason=f"XGBoost is built for CUDA {needed}, which dropped GPUs of compute capability "
+                f"{major.value}.{minor.value}: install xgboost-cu12 in place of xgboost"
+            )
         # The second version tells MIG instances of one card apart.
         cuda.cuDeviceGetUuid_v2(raw, device)
         uuids.append(str(uuid.UUID(bytes=raw.raw)))
@@ -70,6 +86,34 @@ def ordinal_of(address: str, uuids: Sequence[str], cuda_visible_devices: str | N
         # A container that was given one GPU sees it as 0, whatever the host calls it.
         return 0
     return int(address) if address.isdecimal() and int(address) < len(uuids) else None
+
+
+@functools.cache
+def claim_gpu(uuids: tuple[str, ...]) -> int | None:
+    """A GPU that fewer than MOST_SCORERS processes have claimed, for as long as this process lives.
+
+    Each process keeps a CUDA context of some hundred megabytes, and Spark runs one for every core.
+    """
+    import fcntl
+
+    for seat, (ordinal, name) in itertools.product(range(MOST_SCORERS), enumerate(uuids)):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as unless_claimed:
+            path = os.path.join(tempfile.gettempdir(), f"xgb-magics-{os.getuid()}-gpu-{name}-{seat}.lock")
+            lock = os.open(path, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
+            unless_claimed.callback(os.close, lock)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            unless_claimed.pop_all()
+            return ordinal
+    return None
+
+
+def nccl_library() -> str | None:
+    """pip's NCCL. XGBoost 3.0 looks for it in a way that fails from NCCL 2.28 on."""
+    try:
+        folders = importlib.import_module("nvidia.nccl.lib").__path__
+    except ImportError:
+        return None
+    return next((str(path) for folder in folders for path in sorted(Path(folder).glob("libnccl.so*"))), None)
 
 
 def check_device(device: object) -> str:

@@ -14,7 +14,7 @@ from .task import Task
 PACKAGES = ("numpy", "psutil", "pyarrow", "threadpoolctl", "xgboost")
 
 
-def probe(rows: Iterable[Any], endpoint: Endpoint, _: Task) -> list[dict[str, Any]]:
+def probe(rows: Iterable[Any], endpoint: Endpoint | None, _: Task) -> list[dict[str, Any]]:
     """Imports nothing third-party at the top, so that it can report what is missing."""
     list(rows)  # Spark reuses a Python worker only if it has read its input.
     versions = {}
@@ -25,7 +25,8 @@ def probe(rows: Iterable[Any], endpoint: Endpoint, _: Task) -> list[dict[str, An
             problem = f"The executors' Python cannot import {name} ({error}). Install {', '.join(PACKAGES)} there."
             return [{"problem": problem}]
     try:
-        Channel.connect(endpoint).close()
+        if endpoint is not None:
+            Channel.connect(endpoint).close()
     except ClusterError as error:
         return [{"problem": str(error)}]
     gpus = usable_gpus()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from ..core.columns import Array, Encoder, Feature, Value, booster_types
 from ..core.errors import ClusterError
-from .gpus import ordinal_of, usable_gpus
+from .gpus import claim_gpu, ordinal_of, usable_gpus
 from .task import Task
 from .transfer import Route
 
@@ -39,6 +40,10 @@ def probabilities(output: Array, objective: str, classes: int) -> Array:
     return np.column_stack([1 - positive, positive])
 
 
+def no_gpu(reason: str | None) -> ClusterError:
+    return ClusterError(f"Scoring with --device cuda needs a GPU, but {reason}. Use --device cpu.")
+
+
 def choose_gpu(device: str, addresses: Sequence[str] = (), partition: int = 0) -> int | None:
     """The GPU that Spark assigned. Where it assigns none, tasks spread over those they can see."""
     if device == "cpu":
@@ -46,20 +51,24 @@ def choose_gpu(device: str, addresses: Sequence[str] = (), partition: int = 0) -
     gpus = usable_gpus()
     if not gpus.uuids:
         if device == "cuda":
-            raise ClusterError(f"Scoring on a GPU was requested, but {gpus.reason}. Use --device cpu.")
+            raise no_gpu(gpus.reason)
         return None
     if addresses:
         return ordinal_of(addresses[0], gpus.uuids, os.environ.get("CUDA_VISIBLE_DEVICES"))
-    return partition % len(gpus.uuids)
+    return partition % len(gpus.uuids) if device == "cuda" else claim_gpu(gpus.uuids)
 
 
 class Scorer:
     def __init__(self, spec: ScoringSpec, gpu: int | None, threads: int = 0) -> None:
         self._spec = spec
-        self._route = Route.to(gpu)
+        self._route = Route(gpu)
         self._encoder = Encoder(spec.features, spec.missing)
         self._booster = xgboost.Booster(model_file=bytearray(spec.booster))
-        self._booster.set_param({"device": self._route.device, "nthread": threads})
+        self._booster.set_param({"nthread": threads})
+        self._on_device = False
+
+    def close(self) -> None:
+        self._route.release()
 
     def score(self, columns: Sequence[pa.Array]) -> Array:
         """A value for each row or, with classes, a row of probabilities."""
@@ -71,6 +80,19 @@ class Scorer:
         return output.reshape(-1).astype(np.float64)
 
     def _predict(self, matrix: Array) -> Array:
+        try:
+            return self._predict_on_device(matrix)
+        except Exception:
+            # A GPU that nobody insisted on may be full. The CPU gives the same answer.
+            if self._route.gpu is None or self._spec.device != "auto":
+                raise
+        self._route, self._on_device = Route(), False
+        return self._predict_on_device(matrix)
+
+    def _predict_on_device(self, matrix: Array) -> Array:
+        if not self._on_device:
+            self._route, self._on_device = Route.to(self._route.gpu), True
+            self._booster.set_param({"device": self._route.device})
         if self._route.gpu is not None and self._route.cupy is None:
             # In-place prediction needs the data on the booster's device; from a DMatrix XGBoost copies it.
             types = booster_types(self._spec.features)
@@ -81,8 +103,8 @@ class Scorer:
 
 def score_arrow(structs: Iterable[pa.StructArray], spec: ScoringSpec, task: Task) -> Iterator[pa.StructArray]:
     """The body of the scoring UDF: features in, ``prediction`` (and ``probability``) out."""
-    with threadpool_limits(task.cpus, "openmp"):
-        scorer = Scorer(spec, choose_gpu(spec.device, task.gpu_addresses, task.partition), task.cpus)
+    scorer = Scorer(spec, choose_gpu(spec.device, task.gpu_addresses, task.partition), task.cpus)
+    with threadpool_limits(task.cpus, "openmp"), contextlib.closing(scorer):
         classes = pa.array(spec.classes)
         for struct in structs:
             output = scorer.score(struct.flatten())

@@ -12,7 +12,7 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import psutil
@@ -27,7 +27,7 @@ from ..core.columns import SETS, Schema
 from ..core.errors import DataError, XGBMagicsError, xgboost_reason
 from .boosting import boost
 from .evaluation import evaluate
-from .gpus import usable_gpus
+from .gpus import nccl_library, usable_gpus
 from .matrix import Replay, build_matrices
 from .shard import Shard
 from .store import Store
@@ -153,7 +153,7 @@ class Worker:
                 self._channel.send(events.Rows(len(self._shard)))
                 reported = time.monotonic()
         self._channel.send(events.Rows(len(self._shard)))
-        loaded = self._shard.seal()
+        loaded = replace(self._shard.seal(), route=self._route.name)
         self._channel.send(events.Phase("waiting"))
         return loaded
 
@@ -170,10 +170,12 @@ class Worker:
 
     def _build(self, command: events.Build) -> events.Built:
         self._channel.send(events.Phase("building"))
+        self._route = self._route.limited_to(command.route)
         if command.tracker is not None:
+            nccl = {"dmlc_nccl_path": path} if self._route.gpu is not None and (path := nccl_library()) else {}
             # Tasks are ranked by their names as text, hence the zeros.
             self._held.enter_context(
-                collective.CommunicatorContext(**command.tracker, dmlc_task_id=f"{self._rank:06d}")
+                collective.CommunicatorContext(**command.tracker, **nccl, dmlc_task_id=f"{self._rank:06d}")
             )
         sets = {
             name: Replay(

@@ -9,6 +9,9 @@ from typing import Any
 
 from ..core.columns import Array
 
+# From the one that needs least.
+ROUTES = ("host arrays", "CuPy", "cuDF")
+
 
 def _library(name: str) -> ModuleType | None:
     try:
@@ -39,7 +42,11 @@ class Route:
 
     @property
     def name(self) -> str:
-        return "cuDF" if self.cudf else "CuPy" if self.cupy else "host arrays"
+        return ROUTES[2 if self.cudf else 1 if self.cupy else 0]
+
+    def limited_to(self, name: str) -> Route:
+        rank = ROUTES.index(name)
+        return Route(self.gpu, self.cupy if rank > 0 else None, self.cudf if rank > 1 else None)
 
     def send(self, matrix: Array) -> Any:
         if self.cupy is None:

@@ -1,0 +1,104 @@
+"""The panel's messages, in a real kernel with no front end."""
+
+import itertools
+import re
+
+from support.clusters import eventually
+
+TRAIN = "%%xgb_train shop --label bought --features a b code city --valid 0.2 "
+WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+def opened(cell, model):
+    """The comm of the cell's first widget of that kind, and its first state."""
+    for message in cell.messages:
+        if message["msg_type"] == "comm_open" and message["content"]["data"]["state"]["_model_name"] == model:
+            return message["content"]["comm_id"], message["content"]["data"]["state"]
+    raise AssertionError(f"no {model} was opened")
+
+
+def updates(cell, comm):
+    return [m for m in cell.messages if m["msg_type"] == "comm_msg" and m["content"]["comm_id"] == comm]
+
+
+def button_was_shown(cell):
+    layout = opened(cell, "ButtonModel")[1]["layout"].removeprefix("IPY_MODEL_")
+    states = [message["content"]["data"]["state"] for message in updates(cell, layout)]
+    return not states or states[-1]["display"] != "none"
+
+
+def test_the_panel_ends_as_html_and_text_and_leaves_no_widget(first_cell):
+    shown = next(message for message in first_cell.messages if message["msg_type"] == "display_data")
+    assert WIDGET in shown["content"]["data"]
+    (final,) = first_cell.outputs.values()
+    assert set(final) == {"text/html", "text/plain"}
+    for expected in ("Final metrics", "Top features", "Parameters and layout", "· training", "None in use"):
+        assert expected in final["text/html"]
+    assert "<script" not in final["text/html"]
+    comms = {kind: set() for kind in ("comm_open", "comm_close")}
+    for message in first_cell.messages:
+        comms.get(message["msg_type"], set()).add(message["content"].get("comm_id"))
+    assert comms["comm_open"] == comms["comm_close"]
+
+
+def test_updates_are_spaced_and_no_button_is_offered_that_cannot_work(with_spark):
+    seen = set()
+
+    def after_eight_rounds_were_shown(text):
+        seen.update(re.findall(r"Round [\d,]+ of", text))
+        return len(seen) >= 8
+
+    cell = with_spark.run(TRAIN + "-o cut\nnumRound = 1_000_000", interrupt_when=after_eight_rounds_were_shown)
+    sent = [message["header"]["date"] for message in updates(cell, opened(cell, "HTMLModel")[0])][:-1]
+    assert min((later - earlier).total_seconds() for earlier, later in itertools.pairwise(sent)) >= 0.25
+    assert not button_was_shown(cell)
+    assert "Interrupt the kernel to stop" in str(cell.messages)
+    assert "Stopped after" in next(iter(cell.outputs.values()))["text/html"]
+
+
+def test_in_the_background_the_button_works_on_any_host(with_spark):
+    cell = with_spark.run(TRAIN + "--background -o behind\nnumRound = 1_000_000")
+    assert button_was_shown(cell)
+    eventually(lambda: with_spark.value("(behind.status, len(behind.history) > 0)") == ("running", True))
+
+    click = {"comm_id": opened(cell, "ButtonModel")[0], "data": {"method": "custom", "content": {"event": "click"}}}
+    client = with_spark.client
+    client.shell_channel.send(client.session.msg("comm_msg", click))
+    while (message := client.get_iopub_msg(timeout=60))["msg_type"] != "update_display_data":
+        pass
+    assert message["content"]["transient"]["display_id"] in cell.outputs
+    assert "Stopped after" in message["content"]["data"]["text/html"]
+    assert with_spark.value("(behind.status, len(behind.model.predict(shop)))") == ("stopped", 3000)
+
+
+def test_a_failed_run_leaves_its_panel(with_spark):
+    with_spark.run("""bad = spark.range(9).selectExpr("id", "int(raise_error('<b>bad</b> month')) AS y")""")
+    cell = with_spark.run("%xgb_train bad --label y", check=False)
+    assert re.fullmatch(r"UsageError: [^\n]*<b>bad</b> month[^\n]*\n", cell.stderr)
+    (final,) = cell.outputs.values()
+    assert "&lt;b&gt;bad&lt;/b&gt; month" in final["text/html"]
+    assert final["text/plain"].startswith("Failed after")
+
+
+def test_progress_can_be_one_line_of_text(with_spark):
+    cell = with_spark.run(
+        TRAIN + "--progress text\nnumRound = 1_000_000", interrupt_when=lambda text: "rounds/s" in text
+    )
+    assert not [message for message in cell.messages if message["msg_type"] == "comm_open"]
+    assert any(re.match(r"Round \d.* · valid logloss 0\.\d+ · .* left", frame) for frame in cell.frames)
+
+
+def test_runs_are_compared_and_plotted(with_spark):
+    with_spark.run(TRAIN + "-o shallow\nmax_depth = 2\neta = 0.2")
+    with_spark.run(TRAIN + "-o deep\nmax_depth = 5\nlearning_rate = 0.2")
+    cell = with_spark.run("%xgb_runs --last 2 --metric auc -o both")
+    assert with_spark.value("list(both.table.columns[5:])") == ["valid-auc", "max_depth"]
+    assert with_spark.value("(both[1] is deep, [trace.name[-13:] for trace in both.plot().data][1])") == (
+        True,
+        "(deep), valid",
+    )
+    assert "(shallow), valid" in next(iter(cell.outputs.values()))["text/html"]
+    assert "shallow" not in with_spark.run("%xgb_runs run deep").text
+    assert "No run has the metric 'acu'" in with_spark.run("%xgb_runs --metric acu", check=False).stderr
+    shown = with_spark.run("deep.plot()").outputs.values()
+    assert any("application/vnd.plotly.v1+json" in data for data in shown)

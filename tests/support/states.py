@@ -1,0 +1,47 @@
+"""RunStates built from events, for clusters and run lengths that tests cannot have."""
+
+import math
+import time
+
+from xgb_magics.core import events
+from xgb_magics.monitor.state import RoundState, RunState, Span, StageState, WorkerState
+from xgb_magics.monitor.usage import Usage
+
+
+def sampled(state, source, start, end, step=0.5, **values):
+    usage = state.usage.setdefault(source, Usage())
+    values = {"cpu": 0.9, "memory": 2**30, "pressure": 0.3, **values}
+    for index in range(1, int((end - start) / step) + 1):
+        now = start + index * step
+        usage.add(events.Sample(source, step, **{k: v(now) if callable(v) else v for k, v in values.items()}), now)
+
+
+def levelling(number):
+    return 0.3 + 0.4 * math.exp(-number / 8)
+
+
+def make_state(rounds=100, workers=2, seconds=100.0, valid=levelling, device="cpu", **fields):
+    """A healthy run in its last round: a tenth of the time went to the ETL, and a tenth to loading."""
+    state = RunState("label", rounds, number=1, step="Boosting", device=device, began=time.monotonic() - seconds)
+    state.task, state.layout = "Binary classification of 'label'.", f"{workers} workers × 8 threads"
+    state.params, state.rows, state.features = {"num_boost_round": rounds}, {"train": 10**6, "valid": 10**5}, 27
+    tenth = seconds / 10
+    state.stages = [
+        StageState(1, "ETL", 200, 200, 0, tenth, 1, 0.125, 4 * 10**6, 0, 4 * 10**8, 0),
+        StageState(2, "training", workers, 0, tenth, None, 8, 1),
+    ]
+    phases = [
+        Span("loading", tenth, 1.5 * tenth),
+        Span("building", 1.5 * tenth, 2 * tenth),
+        Span("boosting", 2 * tenth),
+    ]
+    state.workers = [
+        WorkerState(rank, f"host{rank}", str(rank), 1, 8, 0 if device == "cuda" else None, "cuDF", 10**6, list(phases))
+        for rank in range(workers)
+    ]
+    for number in range(1, rounds + 1):
+        scores = {"train": {"logloss": 0.9 * levelling(number)}, "valid": {"logloss": valid(number)}}
+        state.rounds.append(RoundState(number, tenth * (2 + 8 * number / rounds), scores))
+    state.best_round = min(range(rounds, 0, -1), key=valid, default=None)
+    vars(state).update(fields)
+    return state

@@ -1,0 +1,82 @@
+from dataclasses import replace
+
+import pytest
+
+from xgb_magics.monitor.advice import advise
+from xgb_magics.monitor.state import Span
+
+from support.states import levelling, make_state, sampled
+
+GIB = 2**30
+
+
+def settings(state):
+    return [advice.setting for advice in advise(state)]
+
+
+def test_a_healthy_run_gets_none():
+    state = make_state(device="cuda")
+    sampled(state, "worker 0", 10, 100, gpu=0.9, gpu_memory=4 * GIB, gpu_total=16 * GIB)
+    assert advise(state) == []
+
+
+def test_curves():
+    assert settings(make_state(valid=lambda number: 1 / number)) == ["num_boost_round = 200"]
+    overfit = make_state(valid=lambda number: levelling(number) + number / 500)
+    assert settings(overfit) == ["early_stopping_rounds = 20"]
+    assert f"best at round {overfit.best_round}" in str(advise(overfit)[0])
+    overfit.params["early_stopping_rounds"] = 500
+    assert settings(overfit) == []
+    assert settings(make_state(valid=lambda number: 1 / number, rounds_wanted=500)) == []
+
+
+@pytest.mark.parametrize(
+    ("gpus_a_task", "plugin", "route", "etl_end", "setting"),
+    [
+        (1, "", "cuDF", 90, "spark.task.resource.gpu.amount=0.125"),
+        (0.125, "", "cuDF", 90, "spark.plugins=com.nvidia.spark.SQLPlugin"),
+        (0.125, "com.nvidia.spark.SQLPlugin", "cuDF", 90, "spark.rapids.sql.explain=NOT_ON_GPU"),
+        (0.125, "", "host arrays", 10, "pip install cudf-cu12"),
+    ],
+)
+def test_an_idle_gpu(gpus_a_task, plugin, route, etl_end, setting):
+    state = make_state(rounds=0, device="cuda", conf={"spark.plugins": plugin})
+    state.stages[0] = replace(state.stages[0], gpus=gpus_a_task, end=etl_end)
+    state.workers[0].route = route
+    assert settings(state) == [], "nothing was measured yet"
+    sampled(state, "executor 0", 0, 90, gpu=0.02)
+    assert settings(state) == [setting]
+
+
+def test_spill():
+    state = make_state()
+    state.stages[0] = replace(state.stages[0], spill=3 * GIB, shuffle_read=GIB)
+    assert str(advise(state)[0]).startswith("Stage 1 spilled 3.0 GiB")
+    assert settings(state) == ["spark.sql.shuffle.partitions=800"]
+
+
+def test_skew():
+    state = make_state(workers=3)
+    state.workers[2].phases[0] = Span("loading", 10, 70)
+    assert "Check host2" in str(advise(state)[0])
+    state.workers[1].rows *= 3
+    assert settings(state) == ["--weight count"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "sample", "setting"),
+    [
+        ({"python_memory": 4 * GIB}, {"memory": 3.8 * GIB}, "spark.executor.memoryOverhead=6g"),
+        ({}, {"pressure": 0.95}, "spark.executor.memory"),
+        ({}, {"gpu_memory": 15 * GIB, "gpu_total": 16 * GIB}, "max_bin = 128"),
+        (
+            {"conf": {"spark.plugins": "com.nvidia.spark.SQLPlugin"}},
+            {"gpu_memory": 15 * GIB, "gpu_total": 16 * GIB},
+            "spark.rapids.memory.gpu.pool=NONE",
+        ),
+    ],
+)
+def test_memory_near_its_limit(fields, sample, setting):
+    state = make_state(**fields)
+    sampled(state, "worker 1", 10, 12, **sample)
+    assert settings(state) == [setting]
