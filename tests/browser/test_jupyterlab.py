@@ -12,7 +12,7 @@ from support.lab import browser_page, find_chromium, running_lab  # noqa: E402
 
 pytestmark = pytest.mark.skipif(find_chromium() is None, reason="Chromium is not on the PATH")
 expect = sync_api.expect
-expect.set_options(timeout=90_000)
+expect.set_options(timeout=60_000)
 
 SETUP = """\
 %load_ext xgb_magics
@@ -58,7 +58,8 @@ def test_watch_stop_save_and_reopen(tmp_path):
         behind = lab.run_cell(3)
         expect(lab.run_cell(4)).to_contain_text("42")
         assert sees_rounds_advance(behind)
-        behind.screenshot(path=tmp_path / "live-dark.png")
+        behind.scroll_into_view_if_needed()
+        page.screenshot(path=tmp_path / "live-dark.png")
         behind.get_by_role("button", name="Stop and keep the model").click()
         expect(behind.locator(".xgbm.final .headline")).to_contain_text("Stopped after")
         assert page.evaluate("heights.size") == 1

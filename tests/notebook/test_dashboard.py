@@ -21,12 +21,6 @@ def updates(cell, comm):
     return [m for m in cell.messages if m["msg_type"] == "comm_msg" and m["content"]["comm_id"] == comm]
 
 
-def button_was_shown(cell):
-    layout = opened(cell, "ButtonModel")[1]["layout"].removeprefix("IPY_MODEL_")
-    states = [message["content"]["data"]["state"] for message in updates(cell, layout)]
-    return not states or states[-1]["display"] != "none"
-
-
 def test_the_panel_ends_as_html_and_text_and_leaves_no_widget(first_cell):
     shown = next(message for message in first_cell.messages if message["msg_type"] == "display_data")
     assert WIDGET in shown["content"]["data"]
@@ -51,14 +45,13 @@ def test_updates_are_spaced_and_no_button_is_offered_that_cannot_work(with_spark
     cell = with_spark.run(TRAIN + "-o cut\nnumRound = 1_000_000", interrupt_when=after_eight_rounds_were_shown)
     sent = [message["header"]["date"] for message in updates(cell, opened(cell, "HTMLModel")[0])][:-1]
     assert min((later - earlier).total_seconds() for earlier, later in itertools.pairwise(sent)) >= 0.25
-    assert not button_was_shown(cell)
+    assert "ButtonModel" not in str(cell.messages)
     assert "Interrupt the kernel to stop" in str(cell.messages)
     assert "Stopped after" in next(iter(cell.outputs.values()))["text/html"]
 
 
 def test_in_the_background_the_button_works_on_any_host(with_spark):
     cell = with_spark.run(TRAIN + "--background -o behind\nnumRound = 1_000_000")
-    assert button_was_shown(cell)
     eventually(lambda: with_spark.value("(behind.status, len(behind.history) > 0)") == ("running", True))
 
     click = {"comm_id": opened(cell, "ButtonModel")[0], "data": {"method": "custom", "content": {"event": "click"}}}

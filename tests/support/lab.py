@@ -28,22 +28,25 @@ def browser_page(width=1100, height=1000):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=find_chromium(), args=QUIET)
         page = browser.new_page(viewport={"width": width, "height": height})
-        page.set_default_timeout(90_000)
+        page.set_default_timeout(60_000)
         yield page
         browser.close()
 
 
 class Lab:
-    def __init__(self, folder, url, token, page):
-        self.folder, self.url, self.token, self.page = folder, url, token, page
+    def __init__(self, folder, url, env, page):
+        self.folder, self.url, self.env, self.page = folder, url, env, page
 
     def write(self, name, *cells):
         kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
         notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)), metadata=kernel)
         nbformat.write(notebook, self.folder / name)
+        # As a notebook that the user made is. In any other, JupyterLab asks before a button interrupts the kernel.
+        trust = [sys.executable, "-m", "jupyter", "trust", name]
+        subprocess.run(trust, cwd=self.folder, env=self.env, check=True, capture_output=True)
 
     def open(self, name):
-        self.page.goto(f"{self.url}lab/tree/{name}?token={self.token}&reset")
+        self.page.goto(f"{self.url}lab/tree/{name}?token={self.env['JUPYTER_TOKEN']}&reset")
         self.page.wait_for_function(
             "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
         )
@@ -66,7 +69,7 @@ class Lab:
 
     def theme(self, name):
         self.command("apputils:change-theme", theme=f"JupyterLab {name}")
-        self.page.wait_for_selector(f"body[data-jp-theme-name='JupyterLab {name}']")
+        self.page.wait_for_selector(f"body[data-jp-theme-name='JupyterLab {name}']", state="attached")
         self.page.wait_for_selector("#jupyterlab-splash", state="detached")
 
 
@@ -94,7 +97,7 @@ def running_lab(folder, page):
         described = eventually(
             lambda: [p.read_text() for p in (home / "runtime").glob("jpserver-*.json") if p.stat().st_size]
         )
-        yield Lab(folder, json.loads(described[0])["url"], token, page)
+        yield Lab(folder, json.loads(described[0])["url"], env, page)
     finally:
         server.terminate()
         server.wait(30)

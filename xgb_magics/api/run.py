@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import plotly.graph_objects as go
 
 CHECK_SECONDS = 0.7
+DOUBLE_CLICK_SECONDS = 1.0
 
 
 class Run:
@@ -33,6 +34,7 @@ class Run:
         self._runner = runner
         self._state: RunState = runner.state
         self._shown_in: int | None = None
+        self._stop_asked = float("inf")
 
     @property
     def status(self) -> Status:
@@ -123,6 +125,7 @@ class Run:
         With ``force`` it does not wait for the workers, and loses trees that they have not handed over.
         """
         self._state.stopping = True
+        self._stop_asked = min(self._stop_asked, time.monotonic())
         self._runner.control.stop.set()
         if force:
             self._runner.control.abandon.set()
@@ -145,7 +148,8 @@ class Run:
                 except KeyboardInterrupt:
                     if self._runner.control.abandon.is_set():
                         raise
-                    self.stop(force=self._state.stopping)
+                    # A double click is one wish, and must not cost the trees.
+                    self.stop(force=time.monotonic() - self._stop_asked > DOUBLE_CLICK_SECONDS)
         if done.is_set() and self._runner.error is not None:
             raise self._runner.error
         return self

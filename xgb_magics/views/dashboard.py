@@ -11,24 +11,27 @@ from IPython.display import display
 from ..monitor.state import RunState
 from . import panel, text
 
-_HINT = '<span style="font-size:12px;opacity:.72">{}</span>'
+_STOP = "Stop and keep the model"
 
 
 class Dashboard:
-    """``clickable`` says that the cell has returned, so the kernel is free to take a click."""
+    """In the ``background`` the cell has returned, so the kernel is free to take a widget's click."""
 
-    def __init__(self, stop: Callable[[], None], clickable: bool) -> None:
+    def __init__(self, stop: Callable[[], None], background: bool) -> None:
         self._stop = stop
-        self._clickable = clickable
+        self._background = background
         self._handle: Any = None
+        self._buttons: list[Any] = []
         self._widgets: list[Any] = []
 
     def update(self, state: RunState) -> None:
+        body = panel.live_html(state)
+        controls = panel.render("controls.html", label=_STOP, stopping=state.stopping, background=self._background)
         if self._handle is None:
-            self._open(state)
-            return
-        self._body.value = panel.live_html(state)
-        self._show_controls(state)
+            self._open(body, controls)
+        self._body.value, self._controls.value = body, controls
+        for button in self._buttons:
+            button.disabled = state.stopping
 
     def close(self, state: RunState, keep: bool) -> None:
         # The text comes first, so that the result outlives a fault in the drawing.
@@ -49,32 +52,17 @@ class Dashboard:
                         part.close()
             self._widgets.clear()
 
-    def _open(self, state: RunState) -> None:
-        self._body = ipywidgets.HTML(panel.live_html(state), layout={"margin": "0", "width": "100%"})
-        self._button = ipywidgets.Button(description="Stop and keep the model", icon="stop", layout={"width": "auto"})
-        self._button.on_click(lambda _: self._stop())
-        self._hint = ipywidgets.HTML()
-        controls = ipywidgets.HBox([self._button, self._hint], layout={"height": "34px"})
+    def _open(self, body: str, controls: str) -> None:
+        self._body = ipywidgets.HTML(body, layout={"margin": "0", "width": "100%"})
+        self._controls = ipywidgets.HTML(controls)
+        if self._background:
+            self._buttons = [ipywidgets.Button(description=_STOP, layout={"width": "auto"})]
+            self._buttons[0].on_click(lambda _: self._stop())
+        footer = ipywidgets.HBox([*self._buttons, self._controls], layout={"height": "36px", "overflow": "hidden"})
         sheet = ipywidgets.HTML(panel.style(), layout={"display": "none"})
-        root = ipywidgets.VBox([sheet, self._body, controls])
-        self._widgets = [root, sheet, self._body, controls, self._button, self._hint]
-        # A front end counts its views in this trait, over the route that a click takes. If the count
-        # arrives while the cell runs, so will a click. On other hosts it waits behind the cell.
-        self._hint._view_count = 0
-        self._show_controls(state)
+        root = ipywidgets.VBox([sheet, self._body, footer])
+        self._widgets = [root, sheet, self._body, footer, self._controls, *self._buttons]
+        # By hand, because ipywidgets 7 ignores display_id.
         view = {"version_major": 2, "version_minor": 0, "model_id": root.model_id}
-        bundle = {
-            "application/vnd.jupyter.widget-view+json": view,
-            "text/plain": "Training. The result will appear here.",
-        }
+        bundle = {"application/vnd.jupyter.widget-view+json": view, "text/plain": "Training. The result will be here."}
         self._handle = display(bundle, raw=True, display_id=True)
-
-    def _show_controls(self, state: RunState) -> None:
-        works = self._clickable or bool(self._hint._view_count)
-        self._button.layout.display = None if works else "none"
-        self._button.disabled = state.stopping
-        if state.stopping:
-            hint = "Stopping after this round." + ("" if self._clickable else " Interrupt to stop at once.")
-        else:
-            hint = "" if works else "Interrupt the kernel to stop and keep the model."
-        self._hint.value = _HINT.format(hint)

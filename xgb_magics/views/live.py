@@ -33,7 +33,7 @@ def open_view(plain: bool, stop: Callable[[], None], background: bool) -> View:
     if notebook_shell():
         from .dashboard import Dashboard
 
-        return CellLine() if plain else Dashboard(stop, clickable=background)
+        return CellLine() if plain else Dashboard(stop, background)
     return TerminalBar() if sys.stderr.isatty() else LogLines()
 
 
