@@ -78,7 +78,7 @@ def outcome(state: RunState) -> str:
     text = f"{verb} {rounds} in {took}."
     if state.rounds_kept < done:
         return f"{text} The model keeps the first {state.rounds_kept:,}, where it was best."
-    return f"{text} The model keeps them." if state.status == "stopped" else text
+    return f"{text} Model kept." if state.status == "stopped" else text
 
 
 def data_line(state: RunState) -> str:

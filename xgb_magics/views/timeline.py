@@ -48,7 +48,7 @@ def timeline(state: RunState, most_stages: int) -> Timeline:
     ticks = [Tick(100 * value * unit / now, f"{value:g} {name}") for value in round_values(0, now / unit, 5)]
     keys = [Key(colour, palette.PHASE_NAMES.get(phase, phase), "fill") for phase, colour in palette.PHASES.items()]
     if any(source.startswith("executor") for source in list(state.usage)):
-        keys.append(Key(palette.GREEN, "whole executor", "thin"))
+        keys.append(Key(palette.GREEN, "whole executor", "dotted"))
     return Timeline(
         _stage_lanes(state, now, most_stages), _worker_lane(state, now), _usage_lanes(state, now), ticks, keys
     )
@@ -131,7 +131,9 @@ def _usage_lanes(state: RunState, now: float) -> list[Lane]:
                 d = polyline(
                     zip((times / now).tolist(), (0.04 + 0.92 * (values / top).clip(0, 1)).tolist(), strict=True)
                 )
-                paths.append(Path(d, palette.BLUE if source.startswith("worker") else palette.GREEN, "thin"))
+                paths.append(
+                    Path(d, *((palette.BLUE, "thin") if source.startswith("worker") else (palette.GREEN, "dotted")))
+                )
         if not paths:
             return Lane(name, words=words or ("" if state.status == "running" else "Not measured"))
         return Lane(name, paths, *_usage_figures(state, usage, column, show))

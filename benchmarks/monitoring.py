@@ -1,0 +1,94 @@
+"""What the live panel, the samplers and the following of stages cost: ``python benchmarks/monitoring.py``.
+
+One real kernel trains the same model with all of them on and with all of them off, in alternating order.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import re
+import statistics
+import tempfile
+from typing import Any
+
+from jupyter_client.manager import run_kernel
+
+SETUP = """
+import json, time, numpy as np, pandas as pd, psutil, xgb_magics
+random = np.random.default_rng(0)
+for part in range(4):
+    x = random.normal(size=({rows} // 4, 27)).astype("float32")
+    y = x[:, 0] * x[:, 1] + np.sin(2 * x[:, 2]) + 0.3 * x[:, 3:10].sum(axis=1) + random.normal(size=len(x)) > 0
+    pd.DataFrame(x).add_prefix("x").assign(y=y).to_parquet(f"{{part}}.parquet")
+
+def kernel_cpu():
+    return sum(psutil.Process().cpu_times()[:2])
+
+def timed(on):
+    cpu, began = kernel_cpu(), time.time()
+    params = {{"max_depth": 8, "num_boost_round": {rounds}}}
+    run = xgb_magics.train("*.parquet", "y", params, valid=0.2, progress=on, monitor=on)
+    seconds, rounds = time.time() - began, list(run._state.began_at + run.history["seconds"])
+    print(json.dumps({{"seconds": seconds, "cpu": kernel_cpu() - cpu, "rounds": rounds}}))
+"""
+
+
+def measure(client: Any, on: bool) -> dict[str, Any]:
+    printed: list[str] = []
+    shown: list[tuple[float, int, int]] = []
+
+    def collect(message: dict[str, Any]) -> None:
+        text = json.dumps(message["content"])
+        if message["msg_type"] == "stream":
+            printed.append(message["content"]["text"])
+        elif message["msg_type"] == "comm_msg" and (match := re.search(r"Round ([\d,]+) of", text)):
+            shown.append((message["header"]["date"].timestamp(), int(match[1].replace(",", "")), len(text)))
+
+    reply = client.execute_interactive(f"timed({on})", output_hook=collect)["content"]
+    if reply["status"] != "ok":
+        raise SystemExit(reply["evalue"])
+    result: dict[str, Any] = json.loads("".join(printed).splitlines()[-1])
+    if on:
+        # Of the rounds that an update is the first to show, the oldest has waited longest.
+        earlier = [0, *(number for _, number, _ in shown)]
+        waits = [at - result["rounds"][seen] for (at, new, _), seen in zip(shown, earlier, strict=False) if new > seen]
+        rate = (len(shown) - 1) / (shown[-1][0] - shown[0][0])
+        result.update(wait=max(waits), rate=rate, size=max(size for *_, size in shown))
+    return result
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--rounds", type=int, default=100)
+    parser.add_argument("--pairs", type=int, default=10)
+    options = parser.parse_args()
+    results: dict[bool, list[dict[str, Any]]] = {True: [], False: []}
+    with tempfile.TemporaryDirectory() as folder, run_kernel(cwd=folder) as client:
+        client.execute_interactive(SETUP.format(rows=options.rows, rounds=options.rounds))
+        for on in (True, False):
+            measure(client, on)  # Spark's start and the JVM's warming up are left out.
+        for pair in range(options.pairs):
+            for on in (True, False) if pair % 2 else (False, True):
+                results[on].append(measure(client, on))
+            print(f"on {results[True][-1]['seconds']:.2f} s, off {results[False][-1]['seconds']:.2f} s", flush=True)
+
+    def median(on: bool, name: str) -> float:
+        return float(statistics.median(result[name] for result in results[on]))
+
+    ratios = [on["seconds"] / off["seconds"] for on, off in zip(results[True], results[False], strict=True)]
+    error = statistics.stdev(ratios) / len(ratios) ** 0.5
+    drawing = (median(True, "cpu") - median(False, "cpu")) / median(False, "seconds")
+    print(f"{options.rows:,} x 27, {options.rounds} rounds, {os.cpu_count()} cores, {options.pairs} pairs")
+    print(f"Time on / off: mean {statistics.mean(ratios):.3f} ± {error:.3f}, median {statistics.median(ratios):.3f}")
+    print(f"The kernel's extra CPU time: {drawing:.1%} of one core")
+    print(f"Longest from a round to its update: {max(result['wait'] for result in results[True]):.2f} s")
+    print(
+        f"Updates: {median(True, 'rate'):.1f} a second, {max(r['size'] for r in results[True]) / 1000:.0f} kB at most"
+    )
+
+
+if __name__ == "__main__":
+    main()
