@@ -12,9 +12,9 @@ from ..training.runner import Runner
 from ..views.live import View
 
 DRAW_SECONDS = 0.26
-SLOWEST_DRAW_SECONDS = 0.75
+SLOWEST_DRAW_SECONDS = 0.7
 # The share of one core that drawing may take before it is done less often.
-DRAW_SHARE = 0.015
+DRAW_SHARE = 0.008
 
 
 class Painter:

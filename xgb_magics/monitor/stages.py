@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import threading
-import urllib.error
 import urllib.request
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,7 +16,7 @@ from pyspark import SparkContext
 
 from .state import RunState, StageState
 
-POLL_SECONDS = 0.5
+POLL_SECONDS = 1.0
 # Once the workers have their rows, only the training stage is left and it has nothing new to say.
 QUIET_POLL_SECONDS = 5.0
 REQUEST_SECONDS = 10.0
@@ -112,13 +112,17 @@ class StageWatcher:
         )
 
     def _get(self, path: str) -> Any:
-        # The UI is on this machine, so a proxy meant for the internet must not be asked.
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"{self._url}/{path}", timeout=REQUEST_SECONDS) as reply:
+        with _opener().open(f"{self._url}/{path}", timeout=REQUEST_SECONDS) as reply:
             return json.load(reply)
 
     def _since_start(self, epoch: float) -> float:
         return max(epoch - self._state.began_at, 0.0)
+
+
+@functools.cache
+def _opener() -> urllib.request.OpenerDirector:
+    """With no proxy, as the UI is on this machine. Made once, as making one loads every TLS root certificate."""
+    return urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def _epoch(stamp: str) -> float:
