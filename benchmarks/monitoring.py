@@ -1,21 +1,26 @@
 """What the live panel, the samplers and the following of stages cost: ``python benchmarks/monitoring.py``.
 
-One real kernel trains the same model with all of them on and with all of them off, in alternating order.
+Two real kernels, each pinned to one core with a Spark of its own, train the same model at the same time: one with
+all monitoring on and one with it off. They swap after each pair. Side by side, a shared machine's drift hits both
+alike; and on one core, all that monitoring does is taken from training. Linux only.
 """
 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import os
 import re
 import statistics
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from jupyter_client.manager import run_kernel
 
 SETUP = """
+import os; os.sched_setaffinity(0, [{core}])
 import json, time, numpy as np, pandas as pd, psutil, xgb_magics
 random = np.random.default_rng(0)
 for part in range(4):
@@ -62,17 +67,22 @@ def measure(client: Any, on: bool) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--rounds", type=int, default=100)
-    parser.add_argument("--pairs", type=int, default=20)
+    parser.add_argument("--rounds", type=int, default=150)
+    parser.add_argument("--pairs", type=int, default=6)
     options = parser.parse_args()
     results: dict[bool, list[dict[str, Any]]] = {True: [], False: []}
-    with tempfile.TemporaryDirectory() as folder, run_kernel(cwd=folder) as client:
-        client.execute_interactive(SETUP.format(rows=options.rows, rounds=options.rounds))
-        for on in (True, False):
-            measure(client, on)  # Spark's start and the JVM's warming up are left out.
-        for pair in range(options.pairs):
-            for on in (True, False) if pair % 2 else (False, True):
-                results[on].append(measure(client, on))
+    with contextlib.ExitStack() as held, ThreadPoolExecutor(2) as threads:
+        clients = []
+        for core in sorted(os.sched_getaffinity(0))[:2]:
+            folder = held.enter_context(tempfile.TemporaryDirectory())
+            clients.append(held.enter_context(run_kernel(cwd=folder)))
+            clients[-1].execute_interactive(SETUP.format(core=core, rows=options.rows, rounds=options.rounds))
+        # Spark's start and the JVM's warming up are left out.
+        list(threads.map(measure, clients, (True, True)))
+        for _ in range(options.pairs):
+            for on, result in zip((True, False), threads.map(measure, clients, (True, False)), strict=True):
+                results[on].append(result)
+            clients.reverse()
             print(f"on {results[True][-1]['seconds']:.2f} s, off {results[False][-1]['seconds']:.2f} s", flush=True)
 
     def median(on: bool, name: str) -> float:
@@ -81,7 +91,7 @@ def main() -> None:
     ratios = [on["seconds"] / off["seconds"] for on, off in zip(results[True], results[False], strict=True)]
     error = statistics.stdev(ratios) / len(ratios) ** 0.5
     drawing = (median(True, "cpu") - median(False, "cpu")) / median(False, "seconds")
-    print(f"{options.rows:,} x 27, {options.rounds} rounds, {os.cpu_count()} cores, {options.pairs} pairs")
+    print(f"{options.rows:,} x 27, {options.rounds} rounds, {options.pairs} pairs")
     print(f"Time on / off: mean {statistics.mean(ratios):.3f} ± {error:.3f}, median {statistics.median(ratios):.3f}")
     print(f"The kernel's extra CPU time: {drawing:.1%} of one core")
     print(f"Longest from a round to its update: {max(result['wait'] for result in results[True]):.2f} s")

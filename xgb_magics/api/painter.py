@@ -14,7 +14,7 @@ from ..views.live import View
 DRAW_SECONDS = 0.26
 SLOWEST_DRAW_SECONDS = 0.7
 # The share of one core that drawing may take before it is done less often.
-DRAW_SHARE = 0.008
+DRAW_SHARE = 0.005
 
 
 class Painter:

@@ -120,8 +120,9 @@ class Runner:
         state.conf = {key: cluster.conf[key] for key in _ADVISED_ON if key in cluster.conf}
         self.checked.set()
         if self._monitor:
+            # Not waited for: it runs while Spark plans the ETL.
             watch = functools.partial(detect.watch_executors, context, cluster, pool.endpoint, layout.device == "cuda")
-            self._jobs.run("monitor", watch, self._keep_waiting)
+            self._jobs.start("monitor", watch)
 
         state.step = "Computing the data"
         pool.expect(layout.workers)

@@ -117,7 +117,7 @@ def utilisation(state: RunState) -> list[Chart]:
                     "solid" if source.startswith("worker") else "dot",
                 )
                 traces.append(
-                    trace(literal(source), times.tolist(), scaled.tolist(), colour, dash, showlegend=len(sources) <= 4)
+                    trace(literal(source), times.tolist(), scaled.tolist(), colour, dash, showlegend=len(sources) <= 8)
                 )
         y = {"title": "%", "range": [0, 103]} if is_load else {"title": "GiB", "rangemode": "tozero"}
         if traces:

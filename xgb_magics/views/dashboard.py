@@ -11,6 +11,8 @@ from IPython.display import display
 from ..monitor.state import RunState
 from . import panel, text
 
+# The timeline is half the cost of a drawing, and moves ever less as a run goes on.
+SLOWEST_LANES_SECONDS = 2.0
 _STOP = "Stop and keep the model"
 
 
@@ -21,11 +23,15 @@ class Dashboard:
         self._stop = stop
         self._background = background
         self._handle: Any = None
+        self._lanes_due = 0.0
         self._buttons: list[Any] = []
         self._widgets: list[Any] = []
 
     def update(self, state: RunState) -> None:
-        body = panel.live_html(state)
+        if state.seconds >= self._lanes_due:
+            self._lanes = panel.live_lanes(state)
+            self._lanes_due = state.seconds + min(state.seconds / 10, SLOWEST_LANES_SECONDS)
+        body = panel.live_html(state, self._lanes)
         controls = panel.render("controls.html", label=_STOP, stopping=state.stopping, background=self._background)
         if self._handle is None:
             self._open(body, controls)

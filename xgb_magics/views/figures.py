@@ -48,13 +48,13 @@ def draw(charts: Sequence[Chart]) -> go.Figure:
             rows[-1].append(chart)
         else:
             rows.append([chart])
-    heights = [max(chart.height for chart in row) + _ABOVE + _BELOW for row in rows]
+    heights = [max(chart.height for chart in row) + _above(row) + _BELOW for row in rows]
     total = max(sum(heights), 200)
     traces: list[dict[str, Any]] = []
     layout: dict[str, Any] = {"annotations": []}
     count, top = 0, total
     for row, height in zip(rows, heights, strict=True):
-        vertical = [(top - height + _BELOW) / total, (top - _ABOVE) / total]
+        vertical = [(top - height + _BELOW) / total, (top - _above(row)) / total]
         halves = [[0.0, 1.0]] if len(row) == 1 else [[0.0, 0.44], [0.56, 1.0]]
         for chart, horizontal in zip(row, halves, strict=True):
             count += 1
@@ -64,7 +64,14 @@ def draw(charts: Sequence[Chart]) -> go.Figure:
             layout[f"yaxis{n}"] = {**axis, **_titled(chart.y), "domain": vertical, "anchor": f"x{n}"}
             corner = {"x": horizontal[0], "y": vertical[1], "xanchor": "left", "yanchor": "bottom"}
             layout[f"legend{n}"] = {**corner, "orientation": "h", "font": {"size": 11}}
-            title = {"text": f"<b>{chart.title}</b>", "font": {"size": 14}, "showarrow": False, "yshift": 28}
+            # Neighbours with the same lines share a legend, which may then run across both.
+            layout[f"legend{n}"]["visible"] = chart is row[0] or not set(_keys(chart)) <= set(_keys(row[0]))
+            title = {
+                "text": f"<b>{chart.title}</b>",
+                "font": {"size": 14},
+                "showarrow": False,
+                "yshift": _above(row) - 28,
+            }
             layout["annotations"].append({**corner, **title, "xref": "paper", "yref": "paper"})
             traces += [{**trace, "xaxis": f"x{n}", "yaxis": f"y{n}", "legend": f"legend{n}"} for trace in chart.traces]
         top -= height
@@ -79,6 +86,15 @@ def draw(charts: Sequence[Chart]) -> go.Figure:
         "showlegend": True,
     }
     return go.Figure(traces, layout | page)
+
+
+def _keys(chart: Chart) -> list[str]:
+    return [trace["name"] for trace in chart.traces if "name" in trace and trace.get("showlegend", True)]
+
+
+def _above(row: Sequence[Chart]) -> int:
+    """With a line more for each that the legend wraps to, at about 600 pixels."""
+    return _ABOVE + 20 * (sum(6 * len(key) + 50 for key in _keys(row[0])) // 600)
 
 
 def _titled(axis: dict[str, Any]) -> dict[str, Any]:

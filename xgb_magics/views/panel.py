@@ -6,6 +6,7 @@ import functools
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
 from ..core.errors import shorten
 from ..core.units import duration, number, size
@@ -44,8 +45,12 @@ def style() -> str:
     return render("style.html")
 
 
-def live_html(state: RunState) -> str:
-    """Without the style, which is sent once."""
+def live_lanes(state: RunState) -> Markup:
+    return Markup(render("lanes.html", timeline=timeline(state, LIVE_STAGES)))
+
+
+def live_html(state: RunState, lanes: Markup | None = None) -> str:
+    """Without the style, which is sent once. ``lanes`` may be an earlier drawing of them."""
     advice = advise(state)
     return render(
         "live.html",
@@ -54,7 +59,7 @@ def live_html(state: RunState) -> str:
         share=len(state.rounds) / state.rounds_wanted,
         facts=_facts(state),
         plot=_learning_curves(state),
-        timeline=timeline(state, LIVE_STAGES),
+        lanes=lanes or live_lanes(state),
         advice=advice[:1],
         notes=[] if advice else state.notes[-1:],
         more=max(len(advice) + len(state.notes) - 1, 0),

@@ -60,13 +60,11 @@ def spread(items: Sequence[Item], most: int = MOST_WORKERS) -> Sequence[Item]:
 
 def stage_figures(stage: StageState, state: RunState) -> tuple[str, str]:
     """Its tasks and what each holds; and what passed through it."""
-    tasks = [f"{stage.done:,}/{stage.tasks:,} tasks"]
+    tasks = f"{stage.done:,}/{stage.tasks:,} tasks"
     if stage.cores is not None:
-        tasks.append(
-            f"{stage.cores:g} core{'' if stage.cores == 1 else 's'}"
-            + (f" + {stage.gpus:.3g} GPU" if stage.gpus else "")
-            + " each"
-        )
+        tasks += f" of {stage.cores:g} core{'' if stage.cores == 1 else 's'}"
+    if stage.gpus:
+        tasks += f" + {stage.gpus:.3g} GPU"
     rows = sum(worker.rows for worker in state.workers) if stage.purpose == "training" else stage.rows
     shuffled = stage.shuffle_write or stage.shuffle_read
     flow = [
@@ -74,7 +72,7 @@ def stage_figures(stage: StageState, state: RunState) -> tuple[str, str]:
         shuffled and f"{size(shuffled)} shuffle",
         stage.spill and f"{size(stage.spill)} spill",
     ]
-    return " · ".join(tasks), " · ".join(part for part in flow if part)
+    return tasks, " · ".join(part for part in flow if part)
 
 
 def _stage_lanes(state: RunState, now: float, most: int) -> list[Lane]:
