@@ -3,6 +3,10 @@
 Two real kernels, each pinned to one core with a Spark of its own, train the same model at the same time: one with
 all monitoring on and one with it off. They swap after each pair. Side by side, a shared machine's drift hits both
 alike; and on one core, all that monitoring does is taken from training. Linux only.
+
+The same work still varies by several percent between cores, which is more than the cost. So the cost is also given
+without it: from each run's time, the CPU time of the threads that pack, build and boost is taken away. What is left
+holds the kernel, the JVM, the samplers and all waiting.
 """
 
 from __future__ import annotations
@@ -28,15 +32,16 @@ for part in range(4):
     y = x[:, 0] * x[:, 1] + np.sin(2 * x[:, 2]) + 0.3 * x[:, 3:10].sum(axis=1) + random.normal(size=len(x)) > 0
     pd.DataFrame(x).add_prefix("x").assign(y=y).to_parquet(f"{{part}}.parquet")
 
-def kernel_cpu():
-    return sum(psutil.Process().cpu_times()[:2])
+def working_cpu():
+    pythons = [child for child in psutil.Process().children(recursive=True) if child.name().startswith("python")]
+    return sum(t.user_time + t.system_time for child in pythons for t in child.threads() if t.id == child.pid)
 
 def timed(on):
-    cpu, began = kernel_cpu(), time.time()
+    cpu, began = working_cpu(), time.time()
     params = {{"max_depth": 8, "num_boost_round": {rounds}}}
     run = xgb_magics.train("*.parquet", "y", params, valid=0.2, progress=on, monitor=on)
     seconds, rounds = time.time() - began, list(run._state.began_at + run.history["seconds"])
-    print(json.dumps({{"seconds": seconds, "cpu": kernel_cpu() - cpu, "rounds": rounds}}))
+    print(json.dumps({{"seconds": seconds, "cpu": working_cpu() - cpu, "rounds": rounds}}))
 """
 
 
@@ -88,12 +93,12 @@ def main() -> None:
     def median(on: bool, name: str) -> float:
         return float(statistics.median(result[name] for result in results[on]))
 
-    ratios = [on["seconds"] / off["seconds"] for on, off in zip(results[True], results[False], strict=True)]
-    error = statistics.stdev(ratios) / len(ratios) ** 0.5
-    drawing = (median(True, "cpu") - median(False, "cpu")) / median(False, "seconds")
-    print(f"{options.rows:,} x 27, {options.rounds} rounds, {options.pairs} pairs")
-    print(f"Time on / off: mean {statistics.mean(ratios):.3f} ± {error:.3f}, median {statistics.median(ratios):.3f}")
-    print(f"The kernel's extra CPU time: {drawing:.1%} of one core")
+    pairs = list(zip(results[True], results[False], strict=True))
+    whole = [on["seconds"] / off["seconds"] - 1 for on, off in pairs]
+    rest = [(on["seconds"] - on["cpu"] - (off["seconds"] - off["cpu"])) / off["seconds"] for on, off in pairs]
+    print(f"{options.rows:,} x 27, {options.rounds} rounds, {median(False, 'seconds'):.0f} s, {options.pairs} pairs")
+    for name, costs in (("Extra time", whole), ("Extra time outside the working threads", rest)):
+        print(f"{name}: {statistics.mean(costs):.1%} ± {statistics.stdev(costs) / len(costs) ** 0.5:.1%}")
     print(f"Longest from a round to its update: {max(result['wait'] for result in results[True]):.2f} s")
     print(
         f"Updates: {median(True, 'rate'):.1f} a second, {max(r['size'] for r in results[True]) / 1000:.0f} kB at most"

@@ -26,6 +26,7 @@ def test_the_line_form_returns_the_run_and_shows_it_once(with_spark):
     assert cell.text.count("Trained 3 rounds") == 1
     assert with_spark.value("_.model.features") == ["a", "b"]
     assert "Trained 40 rounds" in with_spark.run("run").text
+    assert with_spark.run(f"r = {TRAIN[1:]} --params p\ndisplay(r)").text.count("Trained 3 rounds") == 2
 
 
 def test_predict_takes_a_run_or_a_path_and_pandas_or_spark(with_spark):

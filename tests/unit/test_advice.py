@@ -44,8 +44,18 @@ def test_an_idle_gpu(gpus_a_task, plugin, route, etl_end, setting):
     state.stages[0] = replace(state.stages[0], gpus=gpus_a_task, end=etl_end)
     state.workers[0].route = route
     assert settings(state) == [], "nothing was measured yet"
-    sampled(state, "executor 0", 0, 90, gpu=0.02)
+    sampled(state, "worker 0", 95, 100, gpu=0.0)
+    assert settings(state) == [], "too little was measured"
+    for source in ("executor 0", "executor 1"):
+        sampled(state, source, 0, 90, gpu=0.02)
     assert settings(state) == [setting]
+
+
+def test_a_short_idle_stretch_does_not_outweigh_a_long_busy_one():
+    state = make_state(rounds=0, workers=1, device="cuda")
+    sampled(state, "executor 0", 0, 95, gpu=0.38)
+    sampled(state, "worker 0", 95, 100, gpu=0.0)
+    assert settings(state) == []
 
 
 def test_spill():

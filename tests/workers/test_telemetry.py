@@ -84,6 +84,8 @@ def test_nvidia_smi_stands_in_for_the_binding(tmp_path, monkeypatch):
     )
     (tmp_path / "nvidia-smi").chmod(0o755)
     assert open_meter("card").read() == Reading(0.5, 2**30, 2**32)
+    monkeypatch.setitem(sys.modules, "pynvml", SimpleNamespace(nvmlInit=None, NVMLError=FakeNvml.NVMLError))
+    assert open_meter("card").read().busy == 0.5
     assert (SmiMeter("old").read().busy, SmiMeter("old").read().used) == (None, 2**20)
     assert "cannot read this GPU" in SmiMeter("slice").read().problem
 

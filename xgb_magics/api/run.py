@@ -180,6 +180,8 @@ class Run:
     def _ipython_display_(self) -> None:
         from IPython.display import display
 
-        # As the value of the cell that trained it, the panel is already there.
-        if self._shown_in is None or self._shown_in != getattr(notebook_shell(), "execution_count", None):
+        shell = notebook_shell()
+        # As the value of the cell that trained it, the run is already there. A kernel's hook holds a message then.
+        is_cell_value = shell is not None and getattr(shell.displayhook, "msg", None) is not None
+        if not (is_cell_value and self._shown_in == shell.execution_count):
             display({"text/plain": repr(self), "text/html": self._repr_html_()}, raw=True)

@@ -90,10 +90,18 @@ def _curve(state: RunState) -> Advice | None:
 
 def _idle_gpu(state: RunState) -> Advice | None:
     until = state.rounds[0].at if state.rounds else state.seconds
-    loads = [load for usage in list(state.usage.values()) if (load := usage.mean("gpu", end=until)) is not None]
-    if until < max(NOTABLE_SECONDS, state.seconds / 3) or not loads or statistics.mean(loads) > 0.2:
+    if until < max(NOTABLE_SECONDS, state.seconds / 3):
         return None
-    finding = f"The GPUs were {statistics.mean(loads):.0%} busy for the {duration(until)} that the data took."
+    measured = [
+        (usage.mean("gpu", end=until) or 0, usage.covered("gpu", until)) for usage in list(state.usage.values())
+    ]
+    # Nothing is said unless at least half of the executors' time was measured.
+    seconds = sum(covered for _, covered in measured)
+    if seconds < until * len({worker.executor or worker.rank for worker in state.workers}) / 2 or not seconds:
+        return None
+    if (busy := sum(load * covered for load, covered in measured) / seconds) > 0.2:
+        return None
+    finding = f"The GPUs were {busy:.0%} busy where measured, and the data took {duration(until)}."
     etl = [stage for stage in state.stages if stage.purpose == "ETL"]
     in_workers = until - max((stage.end or until for stage in etl), default=0)
     if in_workers > until / 2 and any(worker.route == "host arrays" for worker in state.workers):

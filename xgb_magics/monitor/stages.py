@@ -21,6 +21,7 @@ POLL_SECONDS = 1.0
 QUIET_POLL_SECONDS = 5.0
 REQUEST_SECONDS = 10.0
 CLOSE_SECONDS = 3.0
+MOST_FAILURES = 3
 
 
 class StageWatcher:
@@ -34,6 +35,7 @@ class StageWatcher:
         self._stages: dict[int, StageState] = {}
         self._settled: set[int] = set()
         self._profiles: dict[int, dict[str, float]] = {}
+        self._failures = 0
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="xgb-magics-stages", daemon=True)
         self._thread.start()
@@ -84,9 +86,14 @@ class StageWatcher:
         if self._url:
             try:
                 stage = self._detailed(stage)
+                self._failures = 0
             except (OSError, ValueError, LookupError, TypeError):
-                # A host may keep the UI behind a proxy or a login. It is not asked again.
-                self._url = None
+                # A host may keep the UI behind a proxy or a login. One that has answered before may only be busy.
+                self._failures += 1
+                if not self._profiles or self._failures >= MOST_FAILURES:
+                    self._url = None
+        if known and stage.cores is None:
+            stage = replace(known, done=stage.done, end=stage.end)
         self._stages[stage_id] = stage
 
     def _detailed(self, stage: StageState) -> StageState:

@@ -33,6 +33,11 @@ class Usage:
         rows = self._between(name, start, end)
         return float(np.average(rows[:, COLUMNS.index(name)], weights=rows[:, 1] - rows[:, 0])) if len(rows) else None
 
+    def covered(self, name: str, end: float) -> float:
+        """For how many seconds before ``end`` it was measured."""
+        rows = self._between(name, 0.0, end)
+        return float((rows[:, 1] - rows[:, 0]).sum())
+
     def peak(self, name: str) -> float | None:
         return float(values.max()) if len(values := self.values(name)) else None
 

@@ -55,7 +55,7 @@ def headline(state: RunState, with_scores: bool = False) -> str:
 
 def progress_line(state: RunState) -> str:
     return headline(state, with_scores=True) + (
-        " · stopping (interrupt again to stop at once)" if state.stopping else ""
+        " · stopping (another interrupt loses the model)" if state.stopping else ""
     )
 
 

@@ -20,6 +20,8 @@ MOST_WORKERS = 64
 # The points of one utilisation lane, shared out among its lines.
 LANE_POINTS = 1400
 LINE_POINTS = 120
+# Long enough to hold a sample of nvidia-smi, the slowest meter.
+RECENT_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -159,7 +161,7 @@ def _usage_figures(
     sources = [source for source in usage if source.startswith("worker")] or list(usage)
     since = max((s.start for w in state.workers for s in w.phases if s.name == "boosting"), default=0.0)
     if state.status == "running":
-        when, found = "now", {s: usage[s].mean(column, start=state.seconds - 3) for s in sources}
+        when, found = "now", {s: usage[s].mean(column, start=state.seconds - RECENT_SECONDS) for s in sources}
     elif not is_load:
         when, found = "at its peak", {s: usage[s].peak(column) for s in sources}
     else:

@@ -42,14 +42,15 @@ def total(values: Array) -> Array:
 
 
 def span(values: Array) -> tuple[float, float]:
+    values = values[np.isfinite(values)]
     ends = np.array([-values.min(initial=np.inf), values.max(initial=-np.inf)], dtype=np.float64)
     low, high = collective.allreduce(ends, collective.Op.MAX)
-    return -float(low), float(high)
+    return (-float(low), float(high)) if np.isfinite(high) else (0.0, 0.0)
 
 
 def bin_of(values: Array, low: float, high: float, count: int) -> Array:
     scaled = (values.astype(np.float64) - low) * (count / ((high - low) or 1))
-    bins: Array = np.clip(scaled, 0, count - 1).astype(np.int32)
+    bins: Array = np.clip(np.nan_to_num(scaled), 0, count - 1).astype(np.int32)
     return bins
 
 

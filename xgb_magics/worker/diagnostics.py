@@ -53,5 +53,5 @@ def residuals(label: Array, predicted: Array, weight: Array) -> dict[str, Any]:
         low, high = span(values)
         cells = cells * RESIDUAL_BINS + bin_of(values, low, high, RESIDUAL_BINS)
         found[name] = (low + (np.arange(RESIDUAL_BINS) + 0.5) * ((high - low) or 1) / RESIDUAL_BINS).tolist()
-    counts = total(np.bincount(cells, weight, minlength=RESIDUAL_BINS**2))
+    counts = total(np.bincount(cells, weight * np.isfinite(predicted), minlength=RESIDUAL_BINS**2))
     return {**found, "counts": counts.reshape(RESIDUAL_BINS, -1).tolist()}

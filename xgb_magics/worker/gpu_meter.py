@@ -34,7 +34,8 @@ class GpuMeter(Protocol):
 def open_meter(uuid: str) -> GpuMeter:
     try:
         return NvmlMeter(importlib.import_module("pynvml"), uuid)
-    except ImportError:
+    except Exception:
+        # Absent, or one of the old bindings, which take no str.
         return SmiMeter(uuid)
 
 
