@@ -138,7 +138,7 @@ def _skew(state: RunState) -> Advice | None:
             "Merge them with groupBy(...).count() and",
             "--weight count",
         )
-    took = [sum((s.end or state.seconds) - s.start for s in w.phases if s.name == "loading") for w in workers]
+    took = [worker.seconds_in("loading", state.seconds) for worker in workers]
     slowest, typical = workers[took.index(max(took))], statistics.median_low(took)
     if max(took) > max(2 * typical, typical + NOTABLE_SECONDS):
         return Advice(

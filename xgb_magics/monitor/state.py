@@ -42,6 +42,9 @@ class WorkerState:
     def phase(self) -> str | None:
         return self.phases[-1].name if self.phases else None
 
+    def seconds_in(self, phase: str, now: float) -> float:
+        return sum((span.end or now) - span.start for span in self.phases if span.name == phase)
+
 
 @dataclass(frozen=True)
 class RoundState:

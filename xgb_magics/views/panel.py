@@ -111,7 +111,7 @@ def _worker_row(worker: WorkerState, state: RunState) -> list[str]:
     usage = state.usage.get(worker.name)
     cpu, gpu, memory = (usage.mean("cpu"), usage.mean("gpu"), usage.peak("memory")) if usage else (None, None, None)
     device = "–" if worker.gpu is None else f"cuda:{worker.gpu}" + ("" if gpu is None else f", {gpu:.0%}")
-    loading = sum((span.end or state.seconds) - span.start for span in worker.phases if span.name == "loading")
+    loading = worker.seconds_in("loading", state.seconds)
     return [
         str(worker.rank),
         shorten(worker.host, 40),

@@ -105,7 +105,7 @@ def _worker_lane(state: RunState, now: float) -> Lane:
     paths = [Path(d, palette.PHASES[phase], "fill") for phase, d in boxes.items() if d]
 
     def longest(phase: str) -> float:
-        return max(sum((s.end or now) - s.start for s in w.phases if s.name == phase) for w in state.workers)
+        return max(worker.seconds_in(phase, now) for worker in state.workers)
 
     if not paths:
         return Lane(name)
