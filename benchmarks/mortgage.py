@@ -60,7 +60,7 @@ class Job:
 
 def ours(job: Job, path: str) -> float:
     with job.step("ETL"):
-        known, held = job.split(mortgage.features(mortgage.read(job.spark, path)))
+        known, held = job.split(mortgage.read_features(job.spark, path))
     with job.step("training"):
         run = xgb_magics.train(known, LABEL, PARAMS, **OPTIONS)
     with job.step("scoring"):

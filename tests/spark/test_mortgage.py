@@ -6,7 +6,6 @@ import zipfile
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pyspark.sql import functions as F
 
 from xgb_magics import DataError, mortgage
 from xgb_magics.mortgage import reader
@@ -25,14 +24,22 @@ def line(loan, month, status, balance, score):
 
 
 def etl(spark, path):
-    return sorted(mortgage.features(mortgage.read(spark, path)).collect())
+    """By both ways, which must agree."""
+    apart, at_once = mortgage.features(mortgage.read(spark, path)), mortgage.read_features(spark, path)
+    rows = sorted(at_once.collect(), key=lambda row: row[:2])
+    assert (at_once.dtypes, rows) == (apart.dtypes, sorted(apart.collect(), key=lambda row: row[:2]))
+    return rows
+
+
+def plan_of(frame):
+    return frame._jdf.queryExecution().executedPlan().toString()
 
 
 @pytest.mark.parametrize(("folder", "counts"), [("raw-108", (704, 8, 111)), ("raw-2007Q3", (8950, 176, 797))])
 def test_the_reference_counts(spark, real_data, folder, counts):
-    loans = mortgage.features(mortgage.read(spark, real_data / "mortgage" / folder))
-    assert loans.columns == ["loan_id", "month", *mortgage.FEATURES, "delinquency_12"]
-    assert tuple(loans.select(F.count("*"), F.countDistinct("loan_id"), F.sum("delinquency_12")).first()) == counts
+    rows = etl(spark, real_data / "mortgage" / folder)
+    assert list(rows[0].asDict()) == ["loan_id", "month", *mortgage.FEATURES, "delinquency_12"]
+    assert (len(rows), len({row.loan_id for row in rows}), sum(row.delinquency_12 for row in rows)) == counts
 
 
 MONTH = st.tuples(
@@ -88,8 +95,38 @@ def test_files_as_people_keep_them_give_the_same_rows(spark, tmp_path):
     clean, every = (mortgage.read(spark, path).collect() for path in (f"{tmp_path}/cl*.csv", tmp_path))
     assert len(clean) == len(LINES)
     assert sorted(map(str, (row for row in every if row.loan_id != 7))) == sorted(map(str, clean * 9))
+    # These are parsed from their lines. Each loan is there seven times, and must still be read alike from each.
+    plain = mortgage.read_features(spark, f"{tmp_path}/{{clean,windows,newer,edited,spreadsheet,joined,stray}}*")
+    assert "FileScan text" in plan_of(plain)
+    expected = etl(spark, tmp_path / "clean.csv")
+    assert sorted(map(str, plain.collect())) == sorted(map(str, expected * 7))
+    others = mortgage.read_features(spark, f"{tmp_path}/{{header,quoted}}*")
+    assert sorted(map(str, others.collect())) == sorted(map(str, expected * 2))
     older = [(row.month.month, row.seller_name, row.zip, row.delinquency_12) for row in etl(spark, tmp_path / "older")]
     assert older == [(8, "A BANK, N.A.", 974, 1), (9, "A BANK, N.A.", 974, 1)]
+
+
+def test_damage_past_the_checked_start_is_read_alike_both_ways(spark, tmp_path):
+    damaged = [
+        line(1, 0, "00", "9.50", 700).replace("|Other|", "|Crédit|"),
+        line(2, 0, "late", "9.50", "n/a"),
+        line(3, 0, "04", "lost", 700),
+        line(3, 1, "00", "9.50", 710),
+        # A download that broke off.
+        "|".join(line(4, 0, "04", "9.50", 700).split("|")[:24]),
+    ]
+    (tmp_path / "loans.csv").write_text("\n".join([*LINES, *damaged]), "latin-1")
+    rows = [row for row in etl(spark, tmp_path) if row.loan_id < 5]
+    found = [(r.loan_id, r.borrower_credit_score, r.current_loan_delinquency_status, r.delinquency_12) for r in rows]
+    assert found == [(1, 700, 0, 0), (2, None, None, 0), (3, 700, 0, 0), (4, 700, None, 0)]
+
+
+def test_a_month_that_is_none_is_not_passed_over(spark, tmp_path):
+    if spark.conf.get("spark.sql.ansi.enabled") == "false":
+        pytest.skip("without ANSI mode, Spark reads a bad date as null")
+    (tmp_path / "loans.csv").write_text("\n".join([*LINES, line(1, 0, "00", "5", 700).replace("|012000|", "|132000|")]))
+    with pytest.raises(Exception, match="CANNOT_PARSE_TIMESTAMP"):
+        mortgage.read_features(spark, tmp_path).collect()
 
 
 def test_a_file_too_large_for_one_task_is_split(spark, tmp_path, monkeypatch):
@@ -120,8 +157,9 @@ def test_a_file_too_large_for_one_task_is_split(spark, tmp_path, monkeypatch):
 )
 def test_another_file_gets_a_message_saying_what_was_found(spark, tmp_path, content, message):
     (tmp_path / "2017Q1.csv").write_bytes(content.encode() if isinstance(content, str) else content)
-    with pytest.raises(DataError, match=message):
-        mortgage.read(spark, tmp_path / "2017Q1.csv")
+    for function in (mortgage.read, mortgage.read_features):
+        with pytest.raises(DataError, match=message):
+            function(spark, tmp_path / "2017Q1.csv")
 
 
 @pytest.mark.parametrize(
@@ -150,4 +188,5 @@ def test_the_generator_runs_on_executors_that_lack_the_package(spark, tmp_path):
     assert sorted(row.value for row in spark.read.text(path).collect()) == sorted(expected)
     assert mortgage.generate(spark, tmp_path, 101_000, seed=3) == path
     assert mortgage.is_synthetic(mortgage.read(spark, tmp_path))
+    assert mortgage.is_synthetic(mortgage.read_features(spark, tmp_path))
     assert [entry.name for entry in tmp_path.iterdir()] == ["synthetic-101000-rows-seed-3"]

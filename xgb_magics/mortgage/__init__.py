@@ -10,9 +10,21 @@ from .columns import CATEGORIES, FEATURES, LABEL, NUMBERS
 if TYPE_CHECKING:
     from .etl import features, for_training
     from .generator import generate
+    from .lines import read_features
     from .reader import is_synthetic, read
 
-__all__ = ["CATEGORIES", "FEATURES", "LABEL", "NUMBERS", "features", "for_training", "generate", "is_synthetic", "read"]
+__all__ = [
+    "CATEGORIES",
+    "FEATURES",
+    "LABEL",
+    "NUMBERS",
+    "features",
+    "for_training",
+    "generate",
+    "is_synthetic",
+    "read",
+    "read_features",
+]
 
 # Imported on first use, so that the command line starts without Spark.
 _HOMES = {
@@ -21,6 +33,7 @@ _HOMES = {
     "generate": ".generator",
     "is_synthetic": ".reader",
     "read": ".reader",
+    "read_features": ".lines",
 }
 
 

@@ -16,9 +16,10 @@ from ..core.units import duration, number
 from ..model.storage import check_target
 from ..views.live import say
 from .columns import LABEL
-from .etl import features, for_training
+from .etl import for_training
 from .generator import generate
-from .reader import is_synthetic, read
+from .lines import read_features
+from .reader import is_synthetic
 
 PARAMS = {
     "max_depth": 5,
@@ -49,9 +50,9 @@ def run_demo(output: Path, data: str | None, rows: int, device: str) -> bool:
         with step(f"Generating {rows:,} rows of synthetic loans"):
             data = generate(spark, output, rows)
     with step("Running the ETL"), explained("The ETL failed"):
-        raw = read(spark, data)
-        kind, labelled = "synthetic loans" if is_synthetic(raw) else "your loans", features(raw).cache()
-        loans = for_training(labelled)
+        labelled = read_features(spark, data)
+        kind = "synthetic loans" if is_synthetic(labelled) else "your loans"
+        loans = for_training(labelled.cache())
     with step("Training"):
         options = {"exclude": "month", "split_by": "loan_id", "valid": 0.15, "test": 0.15}
         run = train(loans, LABEL, PARAMS, **options, device=device, name=kind)  # type: ignore[arg-type]

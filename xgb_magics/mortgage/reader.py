@@ -33,12 +33,21 @@ def read(spark: SparkSession, path: str | os.PathLike[str]) -> DataFrame:
     ``Performance`` files, or both. The start of each file is checked at once.
     """
     name = os.fspath(path)
+    return read_checked(spark, name, checked_files(spark, name))
+
+
+def checked_files(spark: SparkSession, name: str) -> dict[Shape, list[str]]:
     groups: dict[Shape, list[str]] = defaultdict(list)
     with explained(f"{name!r} cannot be read"):
         for address, start in files.beginnings(spark, name, PEEK_BYTES):
             if shape := recognise(address.removeprefix("file:"), start, len(start) < PEEK_BYTES):
                 groups[shape].append(files.as_pattern(address))
-        _check_together(name, groups)
+    _check_together(name, groups)
+    return groups
+
+
+def read_checked(spark: SparkSession, name: str, groups: dict[Shape, list[str]]) -> DataFrame:
+    with explained(f"{name!r} cannot be read"):
         current = _rows(spark, CURRENT, groups, _need_no_splitting(spark, name))
         acquired, monthly = (_rows(spark, layout, groups) for layout in (ACQUISITION, PERFORMANCE))
     if (acquired is None) != (monthly is None):
@@ -54,6 +63,17 @@ def read(spark: SparkSession, path: str | os.PathLike[str]) -> DataFrame:
 def is_synthetic(loans: DataFrame) -> bool:
     """Whether a frame comes from the files that ``generate`` wrote."""
     return any(_SYNTHETIC.search(file) for file in loans.inputFiles())
+
+
+def trimmed(name: str, text: str) -> str:
+    """The SQL for a category, from that for its field."""
+    # Some programs quote only a name that has a comma, and the first may be far into the file.
+    return f"""trim(BOTH ' "' FROM {text})""" if name == "seller_name" else f"trim({text})"
+
+
+def month_of(period: str, layout: Layout) -> str:
+    # A spreadsheet drops the zero of 082009.
+    return f"""to_date({f"lpad({period}, 6, '0')" if layout is CURRENT else period}, '{layout.period}')"""
 
 
 def _check_together(name: str, groups: dict[Shape, list[str]]) -> None:
@@ -90,10 +110,7 @@ def _rows(
     def field(name: str, width: int) -> str:
         if layout.positions[name] > width:
             return f"CAST(NULL AS {layout.type_of(name)}) AS {name}"
-        if name == "seller_name":
-            # Some programs quote only a name that has a comma, and the first may be far into the file.
-            return f"""trim(BOTH ' "' FROM {name}) AS {name}"""
-        return f"trim({name}) AS {name}" if name in CATEGORIES else name
+        return f"{trimmed(name, name)} AS {name}" if name in CATEGORIES else name
 
     frames = [
         spark.read.options(**(_AS_STREAMS if may_stream and not shape.has_quotes else {}))
@@ -107,7 +124,5 @@ def _rows(
     rows = functools.reduce(lambda one, other: one.union(other), frames)
     if not layout.period:
         return rows
-    # A spreadsheet drops the zero of 082009.
-    period = F.lpad("period", 6, "0") if layout is CURRENT else F.col("period")
     # A row of totals has no month.
-    return rows.where(F.col("period").isNotNull()).withColumn("month", F.to_date(period, layout.period))
+    return rows.where(F.col("period").isNotNull()).withColumn("month", F.expr(month_of("period", layout)))
