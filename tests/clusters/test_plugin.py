@@ -51,6 +51,10 @@ def test_explain_and_train_through_the_plugin(real_jar, tmp_path):
         assert kernel.value("run.metrics['valid']['auc']") > 0.99
         assert "no GPU version of BatchEvalPythonExec" in kernel.run("%xgb_explain slow").text
 
+        kernel.run("from xgb_magics import mortgage\npath = mortgage.generate(spark, 'new', 1000)")
+        shown = kernel.run("months = mortgage.read_features(spark, path)\n%xgb_explain months -o found").text
+        assert kernel.value("(len(found.operators) > 5, len(found.causes))") == (True, 0), shown
+
         # What the dashboard does where the plugin runs the ETL, which takes a GPU.
         kernel.run("from xgb_magics.monitor.state import RunState\nRunState.uses_plugin = True")
         kernel.run("%xgb_train slow --label late -o run")

@@ -1,4 +1,4 @@
-"""The short cuts that a large training set gets: bins from a summary, and a curve from a sample."""
+"""The short cuts that a large training set gets: bins from a summary, a curve from a sample, and sorted rows."""
 
 import numpy as np
 import pandas as pd
@@ -6,6 +6,8 @@ import pytest
 import xgboost
 
 from xgb_magics.training import loading
+from xgb_magics.worker.pilot import alike_together
+from xgb_magics.worker.shard import Batch
 from xgb_magics.worker.summary import stride_for, summarise
 
 from support.processes import train_on_processes
@@ -71,3 +73,34 @@ def test_the_sampled_curve_follows_a_rare_class_and_changes_no_tree(large, monke
     assert sampled.state.rounds[-1].scores != whole.state.rounds[-1].scores
     assert sampled.state.rounds[-1].scores["train"] == pytest.approx(whole.state.rounds[-1].scores["train"], rel=0.01)
     assert sampled.state.metrics == whole.state.metrics
+
+
+@pytest.mark.parametrize("targets", [(), (2,)])
+def test_sorting_puts_alike_rows_together_and_keeps_each_whole(targets):
+    rows = np.random.default_rng(0).normal(size=(5000, 3)).astype(np.float32)
+    rows[::7, 2] = np.nan
+
+    def batch(part):
+        label = np.multiply.outer((part[:, 0] > 0) * np.float32(3e38), np.ones(targets, np.float32))
+        return Batch(part, {"label": label, "weight": part[:, 1]}, part[:, 1] > 0)
+
+    parts = np.split(rows, [0, 3000, 4999])
+    found = list(alike_together(map(batch, parts), threads=2))
+    for part, each in zip(parts, found, strict=True):
+        np.testing.assert_equal(vars(each), vars(batch(each.features)))
+        np.testing.assert_array_equal(each.features[np.argsort(each.features[:, 0])], part[np.argsort(part[:, 0])])
+        assert np.count_nonzero(np.diff(each.features[:, 0] > 0)) <= len(part) / 20
+
+
+def test_sorted_rows_give_the_same_trees_and_repeat(large, monkeypatch):
+    def run(params, **options):
+        features = ["smooth", "word", "gaps", "rising"]
+        return train_on_processes(large, "fraud", params, features=features, valid=0.1, **options).model.predict_proba
+
+    plain, plain_sampled = run({})(large), run({"subsample": 0.5})(large)
+    monkeypatch.setattr(loading, "SORTED_ROWS", 1000)
+    np.testing.assert_allclose(run({})(large), plain, rtol=1e-5)
+    sampled = run({"subsample": 0.5})(large)
+    # Sampling goes by a row's place, so this shows that they have moved.
+    assert not np.array_equal(sampled, plain_sampled)
+    np.testing.assert_array_equal(run({"subsample": 0.5}, partitions=7, threads=2)(large), sampled)

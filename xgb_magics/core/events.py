@@ -208,7 +208,7 @@ class Build(Message):
 
     ``known`` says, by feature, how many of its categories the booster to go on from has seen. ``usual_rows`` are a
     worker's, if the bins may be found from a summary of them, and else 0. Without ``bins_valid``, validation
-    rows keep their values.
+    rows keep their values. With ``sorts``, training rows that are alike are put together.
     """
 
     categories: list[list[Any]]
@@ -223,6 +223,7 @@ class Build(Message):
     known: list[int] = field(default_factory=list)
     usual_rows: int = 0
     bins_valid: bool = True
+    sorts: bool = False
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,8 @@ from .rehearsal import rehearse
 from .tally import check_rows, with_widths
 
 TALL_ROWS, TALL_WIDTH = 1_000_000, 128
+# From this many on a worker, sorting rows saves more than it costs.
+SORTED_ROWS = 250_000
 
 
 @dataclass(frozen=True)
@@ -155,6 +157,7 @@ def load(
         # A sketch of weighted rows is XGBoost's own.
         usual_rows=0 if schema.weight else usual_rows,
         bins_valid=external or not (usual_rows and memory.can_spare(scored, loaded, shape, state)),
+        sorts=usual_rows >= SORTED_ROWS and sum(widths) <= TALL_WIDTH and not schema.group,
     )
     if pool.ask(build, events.Built)[0].is_slowed:
         state.notes.append(_slowed(schema, sum(widths)))

@@ -35,6 +35,7 @@ from .heartbeat import beating
 from .machine import give_back, machine_room, own_room
 from .matrix import Holding, Matrices
 from .new_categories import admit
+from .pilot import alike_together
 from .shard import Shard
 from .sharing import exchange
 from .snapshots import Reporter
@@ -224,7 +225,9 @@ class Worker:
         facts = zip(self._spec.schema.features, command.widths, command.categories, strict=True)
         self._holding.features = [replace(f, width=width, categories=tuple(values)) for f, width, values in facts]
         for name in command.sets:
-            self._holding.add(name, self._shard.batches(SETS.index(name), command))
+            batches = self._shard.batches(SETS.index(name), command)
+            is_sorted = command.sorts and name == "train"
+            self._holding.add(name, alike_together(batches, self._threads) if is_sorted else batches)
         self._shard.close()
         give_back()
         self._holding.matrices(command.max_bin, command.folds, self._route, self._threads)
