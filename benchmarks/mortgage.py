@@ -104,7 +104,7 @@ def described(figures: dict[str, float]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=5_000_000)
+    parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     spark = xgb_magics.spark_session(device="cpu", quiet=True)
