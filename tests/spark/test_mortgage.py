@@ -121,12 +121,18 @@ def test_damage_past_the_checked_start_is_read_alike_both_ways(spark, tmp_path):
     assert found == [(1, 700, 0, 0), (2, None, None, 0), (3, 700, 0, 0), (4, 700, None, 0)]
 
 
-def test_a_month_that_is_none_is_not_passed_over(spark, tmp_path):
-    if spark.conf.get("spark.sql.ansi.enabled") == "false":
-        pytest.skip("without ANSI mode, Spark reads a bad date as null")
-    (tmp_path / "loans.csv").write_text("\n".join([*LINES, line(1, 0, "00", "5", 700).replace("|012000|", "|132000|")]))
-    with pytest.raises(Exception, match="CANNOT_PARSE_TIMESTAMP"):
-        mortgage.read_features(spark, tmp_path).collect()
+def test_a_month_that_is_none_is_an_error_or_without_ansi_mode_left_out(spark, tmp_path):
+    rows = [*LINES, line(1, 0, "00", "5", 700), line(1, 0, "04", "5", 500).replace("|012000|", "|132000|")]
+    (tmp_path / "loans.csv").write_text("\n".join(rows))
+    try:
+        spark.conf.set("spark.sql.ansi.enabled", "true")
+        with pytest.raises(Exception, match="CANNOT_PARSE_TIMESTAMP"):
+            mortgage.read_features(spark, tmp_path).collect()
+        spark.conf.set("spark.sql.ansi.enabled", "false")
+        found = [(row.borrower_credit_score, row.delinquency_12) for row in etl(spark, tmp_path) if row.loan_id == 1]
+    finally:
+        spark.conf.unset("spark.sql.ansi.enabled")
+    assert found == [(700, 0)]
 
 
 def test_a_file_too_large_for_one_task_is_split(spark, tmp_path, monkeypatch):
@@ -188,5 +194,7 @@ def test_the_generator_runs_on_executors_that_lack_the_package(spark, tmp_path):
     assert sorted(row.value for row in spark.read.text(path).collect()) == sorted(expected)
     assert mortgage.generate(spark, tmp_path, 101_000, seed=3) == path
     assert mortgage.is_synthetic(mortgage.read(spark, tmp_path))
-    assert mortgage.is_synthetic(mortgage.read_features(spark, tmp_path))
+    cached = mortgage.read_features(spark, tmp_path).cache()
+    assert mortgage.is_synthetic(mortgage.for_training(cached, datetime.date(2021, 12, 1)))
+    cached.unpersist()
     assert [entry.name for entry in tmp_path.iterdir()] == ["synthetic-101000-rows-seed-3"]

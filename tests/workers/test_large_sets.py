@@ -104,3 +104,11 @@ def test_sorted_rows_give_the_same_trees_and_repeat(large, monkeypatch):
     # Sampling goes by a row's place, so this shows that they have moved.
     assert not np.array_equal(sampled, plain_sampled)
     np.testing.assert_array_equal(run({"subsample": 0.5}, partitions=7, threads=2)(large), sampled)
+
+
+def test_a_worker_with_no_rows_to_sort_keeps_in_step(large, monkeypatch):
+    monkeypatch.setattr(loading, "SORTED_ROWS", 0)
+    # Copies of a row go to one worker.
+    result = train_on_processes(large.iloc[[0] * 50 + [1] * 50], "amount", features=["smooth"], workers=3)
+    assert 0 in [worker.rows for worker in result.state.workers]
+    assert result.state.metrics["train"]["r2"] > 0.99

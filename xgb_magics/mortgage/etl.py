@@ -24,7 +24,7 @@ def features(raw: DataFrame) -> DataFrame:
     index = F.year("month") * 12 + F.month("month")
     has_balance = F.col("current_actual_upb") != 0
     # Latest month first: the next bad month is then a running minimum, and no row is visited twelve times.
-    history = Window.partitionBy("loan_id").orderBy(F.col("index").desc())
+    history = Window.partitionBy("loan_id").orderBy(F.col("index").desc_nulls_first())
     whole = history.rowsBetween(Window.unboundedPreceding, Window.unboundedFollowing)
     marked = raw.select(
         "loan_id",
@@ -43,7 +43,8 @@ def features(raw: DataFrame) -> DataFrame:
     )
     columns = [name if name in MONTHLY else f"first.{name}" for name in FEATURES]
     label = F.when(F.col("until_bad") <= MONTHS_AHEAD, 1).otherwise(0).alias(LABEL)
-    return ahead.where(has_balance).select("loan_id", "month", *columns, label)
+    # Without ANSI mode, a month that cannot be read is null.
+    return ahead.where(has_balance & F.col("month").isNotNull()).select("loan_id", "month", *columns, label)
 
 
 def for_training(loans: DataFrame, last_month: datetime.date | None = None) -> DataFrame:

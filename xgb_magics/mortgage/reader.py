@@ -10,6 +10,7 @@ from collections import defaultdict
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from ..cluster.detect import is_connect, scala_items
 from ..cluster.errors import explained
 from ..cluster.rapids import support
 from ..core.errors import DataError, listing
@@ -62,7 +63,13 @@ def read_checked(spark: SparkSession, name: str, groups: dict[Shape, list[str]])
 
 def is_synthetic(loans: DataFrame) -> bool:
     """Whether a frame comes from the files that ``generate`` wrote."""
-    return any(_SYNTHETIC.search(file) for file in loans.inputFiles())
+    if (listed := loans.inputFiles()) or is_connect(loans.sparkSession):
+        return any(map(_SYNTHETIC.search, listed))
+    # A cached frame lists no input files, so ask the plan as it was written.
+    leaves = scala_items(loans._jdf.queryExecution().analyzed().collectLeaves())
+    sources = [leaf.relation() for leaf in leaves if leaf.nodeName() == "LogicalRelation"]
+    found = (source.inputFiles() for source in sources if source.getClass().getSimpleName() == "HadoopFsRelation")
+    return any(_SYNTHETIC.search(files.array_text(loans.sparkSession, some)) for some in found)
 
 
 def trimmed(name: str, text: str) -> str:
