@@ -106,6 +106,7 @@ def test_files_as_people_keep_them_give_the_same_rows(spark, tmp_path):
     assert older == [(8, "A BANK, N.A.", 974, 1), (9, "A BANK, N.A.", 974, 1)]
 
 
+@pytest.mark.slow
 def test_damage_past_the_checked_start_is_read_alike_both_ways(spark, tmp_path):
     damaged = [
         line(1, 0, "00", "9.50", 700).replace("|Other|", "|Crédit|"),
@@ -121,6 +122,7 @@ def test_damage_past_the_checked_start_is_read_alike_both_ways(spark, tmp_path):
     assert found == [(1, 700, 0, 0), (2, None, None, 0), (3, 700, 0, 0), (4, 700, None, 0)]
 
 
+@pytest.mark.slow
 def test_a_month_that_is_none_is_an_error_or_without_ansi_mode_left_out(spark, tmp_path):
     rows = [*LINES, line(1, 0, "00", "5", 700), line(1, 0, "04", "5", 500).replace("|012000|", "|132000|")]
     (tmp_path / "loans.csv").write_text("\n".join(rows))
