@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import abc
+import math
 import threading
 import time
 
 import pandas as pd
 
-from ..cluster.session import interrupts_raise
 from ..core.errors import XGBMagicsError
 from ..model.model import Model
 from ..monitor import frames
 from ..monitor.state import RunState
 from ..views.live import notebook_shell
-from .painter import DRAW_SECONDS, Painter, Work
+from .interrupts import Interrupts
+from .painter import Painter, Work
 
 CHECK_SECONDS = 0.7
-DOUBLE_CLICK_SECONDS = 1.0
+LISTEN_SECONDS = 0.05
 
 
 class Handle(abc.ABC):
@@ -25,8 +26,7 @@ class Handle(abc.ABC):
         self._work = work
         self._state: RunState = work.state
         self._shown_in: int | None = None
-        self._stop_asked = float("inf")
-        self._forced = False
+        self._interrupts = Interrupts()
         self.mlflow_run_id: str | None = None
 
     @property
@@ -63,43 +63,47 @@ class Handle(abc.ABC):
         With ``force`` it does not wait for the workers, and keeps the trees of their latest copy.
         """
         self._state.stopping = True
-        self._stop_asked = min(self._stop_asked, time.monotonic())
-        self._forced = self._forced or force
+        self._interrupts.stopped(force)
         self._work.stop(force)
 
+    def _stop_unless_done(self, force: bool) -> None:
+        if not self._work.done.is_set():
+            self.stop(force=force)
+
     def _wait(self, until: threading.Event, painter: Painter | None = None, timeout: float | None = None) -> None:
-        deadline = float("inf") if timeout is None else time.monotonic() + timeout
-        with interrupts_raise():
-            while not until.is_set() and (left := deadline - time.monotonic()) > 0:
-                try:
-                    if not until.wait(min(painter.pause if painter else DRAW_SECONDS, left)) and painter:
-                        painter.draw()
-                except KeyboardInterrupt:
-                    if self._forced:
-                        raise
-                    # A double click is one wish, and must not cost the trees.
-                    self.stop(force=time.monotonic() - self._stop_asked > DOUBLE_CLICK_SECONDS)
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        next_draw = time.monotonic() + painter.pause if painter else math.inf
+        with self._interrupts.noted(self._stop_unless_done) as pass_on:
+            while not until.is_set() and (now := time.monotonic()) < deadline:
+                if painter and now >= next_draw:
+                    painter.draw()
+                    next_draw = time.monotonic() + painter.pause
+                else:
+                    until.wait(min(LISTEN_SECONDS, next_draw - now, deadline - now))
+                pass_on()
         if self._work.done.is_set() and self._work.error is not None:
             if isinstance(self._work.error, XGBMagicsError) and self.model is not None:
                 self._work.error.run = self
             raise self._work.error
 
-    def _follow(self, painter: Painter | None, background: bool) -> None:
-        """Shows the work that has just started, until it ends or in the background."""
+    def _start(self, painter: Painter | None, background: bool) -> None:
+        """Starts the work and shows it, until it ends or in the background."""
         if painter:
             self._shown_in = getattr(notebook_shell(), "execution_count", None)
-        if background:
-            # Long enough to raise a misspelt column here, and short enough to feel immediate.
-            self._work.checked.wait(CHECK_SECONDS)
-            self._wait(self._work.done, timeout=0)
-            if painter:
-                painter.continue_in_background()
-            return
-        try:
-            self._wait(self._work.done, painter)
-        finally:
-            if painter:
-                painter.close(error_is_raised=True)
+        with self._interrupts.noted(self._stop_unless_done):
+            self._work.start()
+            if background:
+                # Long enough to raise a misspelt column here, and short enough to feel immediate.
+                self._work.checked.wait(CHECK_SECONDS)
+                self._wait(self._work.done, timeout=0)
+                if painter:
+                    painter.continue_in_background()
+                return
+            try:
+                self._wait(self._work.done, painter)
+            finally:
+                if painter:
+                    painter.close(error_is_raised=True)
 
     @abc.abstractmethod
     def _repr_html_(self) -> str: ...

@@ -128,7 +128,7 @@ class Search(Handle):
     def _order(self, order: Order) -> Search:
         if not self._open_ended or self._tuner.done.is_set():
             raise ParameterError("This search takes no more trials. Run %%xgb_tune again; with --storage it continues.")
-        self._stop_asked = float("inf")
+        self._interrupts.forget()
         self._tuner.order(order)
         return self
 

@@ -108,6 +108,5 @@ def train(
         run.mlflow_run_id = tracker.run_id
     remember(run)
     painter = Painter(runner, open_view(progress == "text", run.stop, background)) if shown else None
-    runner.start()
-    run._follow(painter, background)
+    run._start(painter, background)
     return run

@@ -136,8 +136,7 @@ def tune(
     # Running a cell again takes its panel away, and with it the only way to stop that search.
     _end_searches(lambda earlier: (open_ended and earlier._open_ended) or bool(name and earlier._state.name == name))
     _searches.append(search)
-    tuner.start()
-    search._follow(Painter(tuner, view) if view else None, background or open_ended)
+    search._start(Painter(tuner, view) if view else None, background or open_ended)
     return search
 
 

@@ -7,6 +7,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
+from types import FrameType
 
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
@@ -44,13 +45,17 @@ def get_session(say: Callable[[str], None]) -> SparkSession:
         return launch.start(local_settings(machine.memory_bytes()), say)
 
 
+def interrupts_raise() -> contextlib.AbstractContextManager[None]:
+    return on_interrupt(signal.default_int_handler)
+
+
 @contextlib.contextmanager
-def interrupts_raise() -> Iterator[None]:
+def on_interrupt(handler: Callable[[int, FrameType | None], object]) -> Iterator[None]:
     """Keeps out PySpark's handler of Ctrl-C, which cancels every job, the user's own included."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    previous = signal.signal(signal.SIGINT, handler)
     try:
         yield
     finally:

@@ -1,0 +1,56 @@
+"""Turns interrupts into wishes: the first stops the work, the second forces it, and the third leaves it."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+
+from ..cluster.session import on_interrupt
+
+DOUBLE_CLICK_SECONDS = 1.0
+_NOTHING, _STOP, _FORCE = range(3)
+
+
+class Interrupts:
+    """An exception would land on any line, so the signal's handler only takes note, and the waiting thread acts.
+
+    The handler must not stop the work itself: it may have interrupted the holder of a lock that stopping needs.
+    """
+
+    def __init__(self) -> None:
+        self._wish = _NOTHING
+        self._wished_at = -float("inf")
+        self._is_pending = False
+
+    def stopped(self, force: bool) -> None:
+        """A button or a call of ``stop`` counts as an interrupt does."""
+        wish = _FORCE if force else _STOP
+        if wish > self._wish:
+            self._wish, self._wished_at = wish, time.monotonic()
+
+    def forget(self) -> None:
+        self._wish, self._wished_at = _NOTHING, -float("inf")
+
+    @contextlib.contextmanager
+    def noted(self, stop: Callable[[bool], None]) -> Iterator[Callable[[], None]]:
+        """Yields what to call often. It calls ``stop(force)`` if there was an interrupt, as does leaving the block."""
+
+        def pass_on() -> None:
+            if self._is_pending:
+                self._is_pending = False
+                stop(self._wish == _FORCE)
+
+        with on_interrupt(self._note):
+            try:
+                yield pass_on
+            finally:
+                pass_on()
+
+    def _note(self, *_: object) -> None:
+        # A double click is one wish, and must not cost the trees.
+        if time.monotonic() - self._wished_at > DOUBLE_CLICK_SECONDS:
+            if self._wish == _FORCE:
+                raise KeyboardInterrupt
+            self.stopped(force=self._wish == _STOP)
+        self._is_pending = True
