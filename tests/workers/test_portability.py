@@ -1,5 +1,7 @@
 """Boosters from elsewhere, contributions, and saving to other file systems."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,8 @@ from xgb_magics.model.places import LocalFolder
 
 from support.processes import train_on_processes
 from support.tables import FEATURES, NUMERIC, make_table, plain_matrix
+
+XGBOOST = tuple(map(int, xgboost.__version__.split(".")[:2]))
 
 
 @pytest.fixture(scope="module")
@@ -22,13 +26,35 @@ def test_a_booster_from_elsewhere(table, tmp_path):
     matrix = plain_matrix(table, table["size"].map(classes.index))
     booster = xgboost.train({"objective": "multi:softmax", "num_class": 3}, matrix)
     expected = [classes[int(index)] for index in booster.predict(matrix)]
-    known = {} if hasattr(booster, "get_categories") else {"categories": {"city": cities}}
+    known = {} if XGBOOST >= (3, 4) else {"categories": {"city": cities}}
     wrapped = Model.from_booster(booster, classes=classes, **known)
     wrapped.save(tmp_path)
     for model in (wrapped, load_model(tmp_path)):
         assert list(model.predict(table)) == expected
     assert booster.predict(matrix).ndim == 1
     assert train_on_processes(table, "size", start=wrapped).model.rounds == 20
+
+
+@pytest.mark.skipif(XGBOOST < (3, 1), reason="this XGBoost stores no categories")
+@pytest.mark.parametrize("kind", ["json", "ubj"])
+@pytest.mark.parametrize(("name", "cities"), [("shifted", ["Köln", "Lima"]), ("cut", ["Oslo", "東京"])])
+def test_categories_that_an_older_xgboost_damaged_are_asked_for(kind, name, cities):
+    """Each file is one tree that gives the first city 0 and the second 1. "cut" ends inside a character."""
+    file = Path(__file__).parents[1] / "fixtures" / "xgboost-3.2.0" / f"{name}.{kind}"
+    with pytest.raises(ModelError, match=r"outside ASCII, and 'city' has some.*as categories"):
+        load_model(file)
+    mended = Model.from_booster(file, categories={"city": cities})
+    np.testing.assert_allclose(mended.predict(pd.DataFrame({"city": cities})), [0, 1], atol=1e-6)
+
+
+@pytest.mark.skipif(XGBOOST < (3, 1), reason="this XGBoost stores no categories")
+@pytest.mark.parametrize("kind", ["json", "ubj"])
+def test_whole_categories_come_from_the_file(tmp_path, kind):
+    rows = pd.DataFrame({"city": ["Köln" if XGBOOST >= (3, 4) else "Bern", "Lima"] * 20})
+    matrix = xgboost.DMatrix(rows.astype("category"), [0, 1] * 20, enable_categorical=True)
+    booster = xgboost.train({}, matrix)
+    booster.save_model(file := tmp_path / f"plain.{kind}")
+    np.testing.assert_array_equal(load_model(file).predict(rows), booster.predict(matrix))
 
 
 def test_an_estimator_and_its_file_end_at_the_best_round(table, tmp_path):

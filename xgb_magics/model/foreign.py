@@ -5,10 +5,13 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import xgboost
 
 from ..core.columns import Feature, Value
@@ -24,6 +27,8 @@ _OF_TREES = (
     "grow_policy", "subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode", "max_cat_threshold",
     "max_cat_to_onehot", "monotone_constraints", "interaction_constraints",
 )  # fmt: skip
+# Earlier versions count a category's characters and store that many bytes: "Zürich", "Åre" become "Züric", "hÅ".
+_STORES_WHOLE_TEXT = (3, 4)
 
 
 def is_foreign(value: object) -> bool:
@@ -52,7 +57,7 @@ def describe(
         missing = source.getOrDefault("missing") if missing is None else missing
     elif missing is None:
         missing = getattr(source, "missing", None)
-    described = _features(booster, features, categories)
+    described = _features(booster, features, categories, _version_of(source))
 
     width = booster.inplace_predict(np.full((1, booster.num_features()), np.nan), validate_features=False).size
     if hasattr(source, "classes_") and objective == "reg:logistic":
@@ -121,8 +126,23 @@ def _own_copy(source: Any) -> xgboost.Booster:
     return booster[: int(best) + 1] if is_estimator and best is not None else booster
 
 
+def _version_of(source: Any) -> tuple[int, int]:
+    """A file ends with the version that wrote it. Loading forgets that, so an object has the installed one."""
+    if isinstance(source, str | os.PathLike):
+        end = Path(source).expanduser().read_bytes()[-100:]
+        if found := re.search(rb'"version"\s*:\s*\[\s*(\d+)\s*,\s*(\d+)', end):
+            return int(found[1]), int(found[2])
+        if found := re.search(rb"version\[#L.{8}i(.)i(.)", end, re.DOTALL):
+            return ord(found[1]), ord(found[2])
+    major, minor = xgboost.__version__.split(".")[:2]
+    return int(major), int(minor)
+
+
 def _features(
-    booster: xgboost.Booster, given: str | Sequence[str] | None, categories: Mapping[str, Sequence[Value]] | None
+    booster: xgboost.Booster,
+    given: str | Sequence[str] | None,
+    categories: Mapping[str, Sequence[Value]] | None,
+    version: tuple[int, int],
 ) -> tuple[Feature, ...]:
     width = booster.num_features()
     types = booster.feature_types or ["q"] * width
@@ -142,7 +162,10 @@ def _features(
         raise ModelError(f"categories names {listing(stray)}, which this booster does not read. Check the spelling.")
     if any(isinstance(values, set | frozenset) for values in (categories or {}).values()):
         raise ModelError("categories holds a set, which has no order. Give a list in the order of the codes.")
-    known = dict(zip(names, _stored_categories(booster), strict=False)) | dict(categories or {})
+    known = dict(categories or {})
+    for name, stored in zip(names, _stored_categories(booster), strict=False):
+        if name not in known and stored is not None:
+            known[name] = _whole_values(name, stored, version)
     coded = [name for name, kind in zip(names, types, strict=True) if kind == "c"]
     if unknown := [name for name in coded if known.get(name) is None]:
         raise ModelError(
@@ -160,9 +183,22 @@ def _features(
     return tuple(map(feature, names))
 
 
-def _stored_categories(booster: Any) -> list[Sequence[Value] | None]:
+def _stored_categories(booster: Any) -> list[pa.Array | None]:
     """XGBoost keeps those of a pandas frame from version 3.1 on."""
     if not hasattr(booster, "get_categories") or booster.get_categories().empty():
         return []
-    stored = booster.get_categories(export_to_arrow=True).to_arrow()
-    return [None if values is None else values.to_pylist() for _, values in stored]
+    return [values for _, values in booster.get_categories(export_to_arrow=True).to_arrow()]
+
+
+def _whole_values(name: str, stored: pa.Array, version: tuple[int, int]) -> list[Value]:
+    cut = ModelError(
+        f"XGBoost before 3.4 damages the names of categories outside ASCII, and {listing([name])} has some. "
+        "Give Model.from_booster its values in order, as categories: those of the training column's .cat.categories."
+    )
+    try:
+        values: list[Value] = stored.to_pylist()
+    except UnicodeDecodeError as error:
+        raise cut from error
+    if version < _STORES_WHOLE_TEXT and not all(str(value).isascii() for value in values):
+        raise cut
+    return values
