@@ -129,7 +129,10 @@ def _own_copy(source: Any) -> xgboost.Booster:
 def _version_of(source: Any) -> tuple[int, int]:
     """A file ends with the version that wrote it. Loading forgets that, so an object has the installed one."""
     if isinstance(source, str | os.PathLike):
-        end = Path(source).expanduser().read_bytes()[-100:]
+        path = Path(source).expanduser()
+        with path.open("rb") as file:
+            file.seek(max(path.stat().st_size - 100, 0))
+            end = file.read()
         if found := re.search(rb'"version"\s*:\s*\[\s*(\d+)\s*,\s*(\d+)', end):
             return int(found[1]), int(found[2])
         if found := re.search(rb"version\[#L.{8}i(.)i(.)", end, re.DOTALL):
