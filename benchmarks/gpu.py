@@ -1,7 +1,10 @@
-"""The worker pool on a GPU, beside plain XGBoost given the same host data: ``python benchmarks/gpu.py``.
+"""The worker pool on a GPU, beside plain XGBoost fed the same host data by CuPy: ``python benchmarks/gpu.py``.
 
 It needs neither Spark nor IPython. The pool starts from the parcels that the ETL would deliver, and its process's start
-is left out. The search is 24 trials on the loaded worker, beside loading for each. ``--device cpu`` tries it all out.
+is left out, while its dry run and its final metrics are left in. So that it pays no more for opening the GPU than
+plain XGBoost does, each has boosted a few rows before its clock starts.
+
+The search is 24 trials on the loaded worker, beside loading for each. ``--device cpu`` tries it all out.
 """
 
 from __future__ import annotations
@@ -12,7 +15,7 @@ import multiprocessing
 import statistics
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,17 +28,19 @@ from workloads import FILE_ROWS, draw
 from xgb_magics.core import events
 from xgb_magics.core.columns import Feature, Schema
 from xgb_magics.monitor.state import RunState, WorkerState
-from xgb_magics.training.fitting import Control, fit
+from xgb_magics.training.fitting import Control, evaluate, fit
 from xgb_magics.training.loading import Dataset, Holdouts, load
 from xgb_magics.training.params import check_params
 from xgb_magics.training.pool import WorkerPool
 from xgb_magics.worker.pack import PackSpec, pack_alone
 from xgb_magics.worker.server import WorkerSpec, serve
 from xgb_magics.worker.task import Task
+from xgb_magics.worker.transfer import CUPY, Route
 
 SCHEMA = Schema(tuple(Feature(f"x{index}", "number") for index in range(27)), "y", "integer")
 THREADS = psutil.cpu_count()
 TRIALS = 24
+FLOOR_BATCH_ROWS = 5_000_000
 
 
 def prepare(rows: int, folder: str) -> tuple[Any, Any]:
@@ -68,6 +73,7 @@ def loaded(folder: str, gpu: int | None, holdouts: Holdouts) -> Iterator[tuple[W
         process = multiprocessing.get_context("spawn").Process(target=work, args=(folder, spec), daemon=True)
         process.start()
         pool.greet()
+        pool.ask(events.DryRun(gpu, CUPY, {}, ["q"]), events.DryRunDone)
         state.began = time.monotonic()
         yield pool, load(pool, [events.Load(THREADS, gpu)], SCHEMA, holdouts, check_params({}), state), state
         pool.dismiss()
@@ -78,16 +84,36 @@ def ours(folder: str, gpu: int | None, rounds: int) -> tuple[float, float]:
     """The seconds, and the GPU's load while boosting."""
     with loaded(folder, gpu, Holdouts()) as (pool, dataset, state):
         fit(pool, dataset, check_params({"max_depth": 8, "num_boost_round": rounds}), state, Control())
+        evaluate(pool, state)
         seconds, usage = state.seconds, state.usage.get("worker 0")
     busy = usage and usage.mean("gpu", start=state.rounds[0].at, end=state.rounds[-1].at)
     return seconds, float("nan") if busy is None else busy
 
 
-def plain(x: Any, y: Any, device: str, rounds: int) -> float:
+class Batches(xgboost.DataIter):
+    """Large batches, as one would feed XGBoost by hand. All rows at once might not fit the GPU."""
+
+    def __init__(self, x: Any, y: Any, route: Route) -> None:
+        super().__init__()
+        self._x, self._y, self._route, self._start = x, y, route, 0
+
+    def reset(self) -> None:
+        self._start = 0
+
+    def next(self, input_data: Callable[..., Any]) -> bool:
+        own, self._start = slice(self._start, self._start + FLOOR_BATCH_ROWS), self._start + FLOOR_BATCH_ROWS
+        if len(self._x[own]):
+            input_data(data=self._route.send(self._x[own]), label=self._y[own])
+        return bool(len(self._x[own]))
+
+
+def plain(x: Any, y: Any, route: Route, rounds: int) -> float:
     began = time.perf_counter()
-    params = {"objective": "binary:logistic", "max_depth": 8, "device": device}
-    xgboost.train(params, xgboost.QuantileDMatrix(x, y), rounds)
-    return time.perf_counter() - began
+    params = {"objective": "binary:logistic", "max_depth": 8, "device": route.device}
+    xgboost.train(params, xgboost.QuantileDMatrix(Batches(x, y, route)), rounds)
+    seconds = time.perf_counter() - began
+    route.release()
+    return seconds
 
 
 def search(folder: str, gpu: int | None, rounds: int, depths: list[int]) -> float:
@@ -106,10 +132,12 @@ def main() -> None:
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     options = parser.parse_args()
     gpu, rounds = 0 if options.device == "cuda" else None, options.rounds
+    if (route := Route.to(gpu)).problem:
+        raise SystemExit(f"A fair floor needs CuPy, but {route.problem}.")
     with tempfile.TemporaryDirectory() as folder:
         x, y = prepare(options.rows, folder)
-        plain(x[:10_000], y[:10_000], options.device, 1)
-        turns = [(ours(folder, gpu, rounds), plain(x, y, options.device, rounds)) for _ in range(options.repeats)]
+        plain(x[:10_000], y[:10_000], route, 1)
+        turns = [(ours(folder, gpu, rounds), plain(x, y, route, rounds)) for _ in range(options.repeats)]
         mine, busy = (statistics.median(own[index] for own, _ in turns) for index in (0, 1))
         floor = statistics.median(seconds for _, seconds in turns)
         print(

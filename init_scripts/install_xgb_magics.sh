@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# A Databricks init script: installs xgb_magics and the NVML binding, and changes no package of the runtime's.
+# A Databricks init script: installs xgb_magics, the NVML binding and CuPy, and changes no package of the runtime's.
 #
 #   XGB_MAGICS_PACKAGE  a wheel in a volume, or a git URL as pip takes it. Required
-#   XGB_MAGICS_CUDF     true also installs cuDF, which builds the training matrix on the GPU
+#   XGB_MAGICS_CUDF     true also installs cuDF, for data in cuDF's DataFrames
 # XGB_MAGICS_ROOT stands in for / in tests.
 set -euo pipefail
 
@@ -35,10 +35,14 @@ fi
 install --no-deps --force-reinstall -- "$package" || fail "pip could not install XGB_MAGICS_PACKAGE. Check it."
 install --no-deps nvidia-ml-py || say "nvidia-ml-py was not installed. The dashboard will ask nvidia-smi instead."
 
+# XGBoost's own wheel needs the NCCL of its CUDA. The runtime has CUDA's other libraries.
+cuda=$(grep -qi '^nvidia-nccl-cu13==' "$pins" && echo 13 || echo 12)
+install --constraint "$pins" "cupy-cuda${cuda}x" || say "CuPy was not installed. The matrix will be built on CPUs."
+
 if [ "${XGB_MAGICS_CUDF:-false}" = true ]; then
   # cuDF may bring newer CUDA helpers, but nothing that Spark or XGBoost stands on.
   sed -i -n -E '/^(pyspark|xgboost[^=]*|numpy|pandas|pyarrow|nvidia-nccl[^=]*)==/Ip' "$pins"
-  install --constraint "$pins" cudf-cu12 ||
+  install --constraint "$pins" "cudf-cu$cuda" ||
     fail "No cuDF could be installed beside this runtime's packages. Unset XGB_MAGICS_CUDF: training works without."
 fi
 say "Installed xgb_magics."

@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,27 @@ def real_data():
     if not folder:
         pytest.skip("XGB_MAGICS_TEST_DATA does not name the folder of real data, which is not ours to ship")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def fake_gpu(tmp_path, monkeypatch):
+    """Two made-up GPUs, in this process and in each new Python."""
+    from xgb_magics.worker import gpus
+
+    from support import fake_gpu, processes
+
+    # Or the fork server would inherit the fake, and pass it on to the workers of later tests.
+    processes.start_fork_server()
+    device = fake_gpu.Device(tmp_path / "gpu")
+    for name, value in device.environment.items():
+        monkeypatch.setenv(name, value)
+    fake_gpu.install(monkeypatch.setattr, monkeypatch.setitem)
+    monkeypatch.setitem(sys.modules, "cudf", fake_gpu.cudf_module())
+    for cached in (gpus.usable_gpus, gpus.claim_gpu):
+        cached.cache_clear()
+    yield device
+    for cached in (gpus.usable_gpus, gpus.claim_gpu):
+        cached.cache_clear()
 
 
 @pytest.fixture

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from .api.session import spark_session
     from .api.train import train
     from .api.tune import release, tune
+    from .checking.results import Check
+    from .checking.run import check
     from .magics import load_ipython_extension
     from .ml import XGBEstimator, XGBTransformer
     from .model.model import Model, load_model
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Check",
     "ClusterError",
     "DataError",
     "Explanation",
@@ -36,6 +39,7 @@ __all__ = [
     "XGBEstimator",
     "XGBMagicsError",
     "XGBTransformer",
+    "check",
     "choice",
     "explain",
     "load_ipython_extension",
@@ -52,6 +56,7 @@ __all__ = [
 
 # Imported on first use, so that a process which only scores never loads Spark or IPython.
 _HOMES = {
+    "Check": ".checking.results",
     "Explanation": ".api.explain",
     "Model": ".model.model",
     "Run": ".api.run",
@@ -59,6 +64,7 @@ _HOMES = {
     "Search": ".api.search",
     "XGBEstimator": ".ml",
     "XGBTransformer": ".ml",
+    "check": ".checking.run",
     "explain": ".api.explain",
     "load_ipython_extension": ".magics",
     "load_model": ".model.model",

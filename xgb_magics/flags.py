@@ -14,12 +14,16 @@ TRAIN_KEYWORDS = (
     "progress", "monitor", "group", "base_margin", "read_option", "mlflow", "register", "checkpoint", "external_memory",
 )  # fmt: skip
 RUN_KEYWORDS = ("checkpoint_every", "retries")
+CHECK_KEYWORDS = ("spark", "device", "workers")
 JAR_KEYWORDS = ("rapids_version", "rapids_jar", "repository")
 SPARK_KEYWORDS = ("master", "device", "rapids", "executors", "executor_cores", "executor_memory", *JAR_KEYWORDS)
 PREDICT_KEYWORDS = (
     "device", "format", "read_option", "prediction_col", "probability_col", "threshold", "shap", "to_table",
     "table_mode",
 )  # fmt: skip
+CHECK = """\
+Take this cluster through training, tuning and scoring on built-in data, in about a minute, and compare the
+results with plain XGBoost's on a CPU."""
 
 
 class Parser(argparse.ArgumentParser):
@@ -142,6 +146,18 @@ def add_predict_flags(parser: Parser, model_help: str, data_help: str) -> None:
     parser.add_argument("--to-table", metavar="TABLE", help="write the result to a new table")
     parser.add_argument("--table-mode", choices=("append", "overwrite"), help="if that table exists")
     _add_shared(parser)
+
+
+def add_check_flags(parser: Parser) -> None:
+    parser.add_argument(
+        "--no-spark", dest="spark", action="store_false", help="run the workers as processes on this machine"
+    )
+    parser.add_argument(
+        "--device",
+        choices=("auto", "cpu", "cuda"),
+        help="auto, the default, checks GPUs where there are any. With cuda, it is a failure if there are none",
+    )
+    parser.add_argument("--workers", type=int, metavar="N", help="default: one for each GPU, or each executor")
 
 
 def add_spark_flags(parser: Parser) -> None:

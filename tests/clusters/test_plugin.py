@@ -61,6 +61,67 @@ def test_explain_and_train_through_the_plugin(real_jar, tmp_path):
         assert kernel.value("run._state.fallbacks[0].operators") == {"BatchEvalPythonExec": 1}
 
 
+OUR_QUERIES = """
+import xgb_magics
+from xgb_magics.cluster.rapids.explain import report_on
+from xgb_magics.cluster.rapids.report import read_report
+from xgb_magics.training.backends import classic
+
+Frame, packed, shuffled = type(loans), [], []
+map_in_arrow, raw_bytes = Frame.mapInArrow, classic._raw_bytes
+Frame.mapInArrow = lambda frame, *arguments: packed.append(map_in_arrow(frame, *arguments)) or packed[-1]
+classic._raw_bytes = lambda frame: shuffled.append(frame) or raw_bytes(frame)
+
+def off_gpu(frame):
+    return [each.name for each in read_report(report_on(frame)) if not each.on_gpu or each.bridged]
+
+def is_kept_from_plugin(frame):
+    return frame._jdf.sparkSession().conf().get("spark.rapids.sql.enabled", "true") == "false"
+
+def trees(data, **options):
+    run = xgb_magics.train(data, "late", {"num_boost_round": 3}, workers=2, progress=False, **options)
+    return run.model, run.model.booster.get_dump()
+
+rich = loans.selectExpr(
+    "*", "CAST(loan % 5 AS string) word", "date_add(DATE '2020-01-01', CAST(month AS int)) day", "array(a, most) pair",
+    "timestamp_seconds(month) time", "IF(loan = 3, NULL, a) gappy",
+)
+held_out = {"valid": "month > 3000", "test": 0.1, "split_by": "loan"}
+"""
+
+
+def test_of_our_own_queries_only_the_python_step_leaves_the_gpu(real_jar, tmp_path):
+    with running_kernel(tmp_path) as kernel:
+        kernel.run(f"%xgb_spark --rapids on --device cpu\n{ETL}{OUR_QUERIES}model, first = trees(rich, **held_out)")
+        assert kernel.value("off_gpu(packed[-1])") in (["MapInArrowExec"], ["PythonMapInArrowExec"])
+        assert kernel.value("list(map(is_kept_from_plugin, [shuffled[-1], packed[-1]]))") == [True, False]
+        assert kernel.value("off_gpu(model.transform(rich, shap=True))") == []
+        assert "xgb_predict_pandas" in kernel.value("report_on(model.transform(rich))")
+
+        # With no array among the columns, the plugin turns them into rows on the GPU.
+        kernel.run("_, plain = trees(loans)")
+        assert "numbers#" not in kernel.value("report_on(packed[-1])")
+
+        kernel.run("_, direct = trees('loans', valid='month > 3000')")
+        assert "row_index" in kernel.value("packed[-1]._jdf.queryExecution().toString()")
+        assert kernel.value("is_kept_from_plugin(shuffled[-1])")
+
+        kernel.run("spark.conf.set('spark.rapids.sql.enabled', 'false')")
+        again = "trees(rich, **held_out)[1], trees(loans)[1], trees('loans', valid='month > 3000')[1]"
+        assert kernel.value(f"({again}) == (first, plain, direct)")
+
+
+def test_the_check_runs_a_query_under_the_plugin(real_jar, tmp_path):
+    with running_kernel(tmp_path) as kernel:
+        kernel.run(
+            "%xgb_spark --rapids on --device cpu\nfrom xgb_magics.checking import run\nrun.CASES = run.CASES[-1:]"
+        )
+        assert "passed   RAPIDS plugin  A window and a join would run on the GPU" in kernel.run("%xgb_check").text
+        shown = kernel.run("spark.conf.set('spark.rapids.sql.exec.WindowExec', 'false')\n%xgb_check").text
+        assert "FAILED   RAPIDS plugin  WindowExec left the GPU." in shown
+        assert 'spark.conf.set("spark.rapids.sql.exec.WindowExec", "true")' in shown
+
+
 def test_explain_in_a_session_without_the_plugin(real_jar, tmp_path):
     with running_kernel(tmp_path) as kernel:
         assert "would run on the GPU" in kernel.run(f"%xgb_spark --rapids off\n{ETL}\n%xgb_explain slow").text

@@ -116,7 +116,10 @@ def test_the_package_goes_in_without_touching_the_runtimes(node, tmp_path):
     assert "There is no file" in node.run("install_xgb_magics.sh", 1, XGB_MAGICS_PACKAGE=wheel)
     wheel.touch()
     node.run("install_xgb_magics.sh", XGB_MAGICS_PACKAGE=wheel, XGB_MAGICS_CUDF="true")
-    ours, nvml, cudf, *pinned = log.read_text().splitlines()
+    ours, nvml, cupy, *rest = log.read_text().splitlines()
+    all_pinned, (cudf, *pinned) = rest[:4], rest[4:]
+    assert cupy.endswith("cupy-cuda12x")
+    assert "numba==0.61.0" in all_pinned
     assert ours.endswith(f"--no-deps --force-reinstall -- {wheel}")
     assert nvml.endswith("--no-deps nvidia-ml-py")
     assert cudf.endswith("cudf-cu12")

@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import sys
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from xgb_magics import DataError, ParameterError, XGBMagicsError
 from xgb_magics.data.selection import DataRequest, select
 from xgb_magics.data.sources import open_source
 
+from support.fake_gpu import cudf_module
 from support.quick import quick
 from support.tables import FEATURES, trees
 
@@ -157,3 +159,15 @@ def test_a_model_scores_the_pandas_frame_that_it_was_trained_on(spark, table):
     run = quick(table, "bought", features=["band", "mixed"], categorical="mixed")
     assert len(run.model.categories["band"]) == 4
     assert (run.model.predict(table) == table["bought"]).mean() == pytest.approx(run.metrics["train"]["accuracy"])
+
+
+def test_a_cudf_frame_trains_the_same_model_as_a_pandas_one(spark, table, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cudf", cudf := cudf_module())
+    rows = table.assign(
+        city=table["city"].astype("category"), code=table["code"].astype("Int64").where(table["id"] > 9)
+    )
+    options = {"features": ["a", "b", "code", "city"], "categorical": "code"}
+    on_gpu = quick(cudf.from_pandas(rows), "size", valid=cudf.from_pandas(rows.head(100)), **options)
+    on_host = quick(rows, "size", valid=rows.head(100), **options)
+    assert (trees(on_gpu.model), on_gpu.metrics) == (trees(on_host.model), on_host.metrics)
+    assert on_gpu.model.categories["code"] == list(range(7))

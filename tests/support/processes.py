@@ -4,22 +4,22 @@ import contextlib
 import multiprocessing
 import os
 import signal
+import threading
 import time
 from dataclasses import dataclass
+from multiprocessing import forkserver
+from types import SimpleNamespace
 
-import numpy as np
-import pyarrow as pa
-
-from xgb_magics.core.columns import Feature, Schema, from_pandas, kind_of
 from xgb_magics.core.events import Load
+from xgb_magics.data import in_memory
 from xgb_magics.monitor.state import RunState, WorkerState
+from xgb_magics.training.backends import local_processes
 from xgb_magics.training.continuing import bare_booster
 from xgb_magics.training.fitting import Control, evaluate, fit
 from xgb_magics.training.loading import Holdouts, load
 from xgb_magics.training.objective import check_roles
 from xgb_magics.training.params import check_params, with_safeguards
 from xgb_magics.training.pool import WorkerPool
-from xgb_magics.worker.pack import PackSpec, pack
 from xgb_magics.worker.server import WorkerSpec, serve
 from xgb_magics.worker.task import Task
 
@@ -31,6 +31,10 @@ PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["xgb_magics.training.fitting", "xgb_magics.worker.server", "pytest"])
 
 
+def start_fork_server():
+    forkserver.ensure_running()
+
+
 @dataclass
 class Result:
     model: object
@@ -39,40 +43,39 @@ class Result:
     dataset: object
 
 
-def arrow_input(
-    table, label, features=FEATURES, categorical=(), weight=None, role=None, key=None, group=None, margins=()
-):
-    """What the Spark query would deliver, and its Schema."""
-    columns = {f"f{index}": from_pandas(table[name]) for index, name in enumerate(features)}
-    kinds = [kind_of(column.type) for column in columns.values()]
-    described = tuple(Feature(n, k, k == "text" or n in categorical) for n, k in zip(features, kinds, strict=True))
-    first, *others = [label] if isinstance(label, str) else label
-    label_type = {"b": "boolean", "i": "integer", "f": "float"}.get(table[first].dtype.kind, "text")
-    types = [{"i": "bigint", "b": "boolean"}.get(table[name].dtype.kind, "double") for name in (*features, *margins)]
-    schema = Schema(described, first, label_type, weight, False, tuple(others), tuple(margins), group, tuple(types))
-    roles = dict(zip(schema.label_columns + schema.margin_columns, [*schema.labels, *margins], strict=True))
-    roles |= {"weight": weight, "key": key, "group": group}
-    columns |= {name: pa.array(table[column], from_pandas=True) for name, column in roles.items() if column}
-    columns["role"] = pa.array(np.zeros(len(table), np.int8) if role is None else np.asarray(role, np.int8))
-    return pa.table(columns), schema
+def arrow_input(table, label, features=FEATURES, **columns):
+    return in_memory.arrow_input(table, label, features, **columns)
 
 
 def deal(arrow, schema, workers, missing=None, partitions=3):
     """Each worker's parcels, from that many ETL tasks."""
-    parcels = [[] for _ in range(workers)]
     size = max(-(-len(arrow) // partitions), 1)
-    for start in range(0, len(arrow), size):
-        batches = arrow.slice(start, size).to_batches(500)
-        for batch in pack(batches, PackSpec(schema, missing, tuple(range(workers))), Task(0)):
-            for row in batch.to_pylist():
-                parcels[row["slot"]].append(row["parcel"])
-    return parcels
+    tasks = [local_processes.deal(arrow.slice(at, size), schema, workers, missing) for at in range(0, len(arrow), size)]
+    return [[parcel for task in tasks for parcel in task[rank]] for rank in range(workers)]
 
 
 def work(prepare, parcels, spec, rank):
     if prepare:
         prepare(rank)
     serve(parcels, spec, Task(rank))
+
+
+def forking(prepare=None):
+    """A quicker way for the local backend to start its workers. ``prepare(rank)`` runs in each first."""
+
+    def start(parcels, spec, task):
+        process = PROCESSES.Process(target=work, args=(prepare, parcels, spec, task.partition), daemon=True)
+        process.start()
+        lock = threading.Lock()
+
+        def poll():
+            # Two threads that read the fork server's pipe at once would lose the status.
+            with lock:
+                return process.exitcode
+
+        return SimpleNamespace(poll=poll, kill=process.kill)
+
+    return start
 
 
 @contextlib.contextmanager
@@ -122,7 +125,7 @@ def train_on_processes(
     arrow, schema = arrow_input(table, label, **columns)
     check_roles(schema, settings.booster)
     state = RunState(schema.label, settings.rounds, workers=[WorkerState(rank) for rank in range(workers)])
-    control = Control()
+    state.device, control = "cuda" if gpus else "cpu", Control()
 
     def fold(rank, event):
         state.fold(rank, event)

@@ -36,7 +36,7 @@ def make_state(rounds=100, workers=2, seconds=100.0, valid=levelling, device="cp
         Span("boosting", 2 * tenth),
     ]
     state.workers = [
-        WorkerState(rank, f"host{rank}", str(rank), 1, 8, 0 if device == "cuda" else None, "cuDF", 10**6, list(phases))
+        WorkerState(rank, f"host{rank}", str(rank), 1, 8, 0 if device == "cuda" else None, "CuPy", 10**6, list(phases))
         for rank in range(workers)
     ]
     for number in range(1, rounds + 1):

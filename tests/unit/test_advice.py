@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from xgb_magics.core.requirements import cupy_requirement
 from xgb_magics.monitor.advice import advise
 from xgb_magics.monitor.state import Span
 
@@ -33,10 +34,10 @@ def test_curves():
 @pytest.mark.parametrize(
     ("gpus_a_task", "plugin", "route", "etl_end", "setting"),
     [
-        (1, "", "cuDF", 90, "spark.task.resource.gpu.amount=0.125"),
-        (0.125, "", "cuDF", 90, "%xgb_spark --rapids on"),
-        (0.125, "com.nvidia.spark.SQLPlugin", "cuDF", 90, "%xgb_explain"),
-        (0.125, "", "host arrays", 10, "pip install cudf-cu12"),
+        (1, "", "CuPy", 90, "spark.task.resource.gpu.amount=0.125"),
+        (0.125, "", "CuPy", 90, "%xgb_spark --rapids on"),
+        (0.125, "com.nvidia.spark.SQLPlugin", "CuPy", 90, "%xgb_explain"),
+        (0.125, "", "host arrays", 10, f'pip install "{cupy_requirement()}"'),
     ],
 )
 def test_an_idle_gpu(gpus_a_task, plugin, route, etl_end, setting):

@@ -51,9 +51,9 @@ def test_a_correct_setup_has_no_finding():
         ),
         (surveyed(answer=Answer("The executors' Python cannot import psutil."), runtime=None), "No run", "pip install"),
         (
-            surveyed(answer=replace(HEALTHY, gpus=0, no_gpu_reason="old: install xgboost-cu12 in place of xgboost")),
+            surveyed(answer=replace(HEALTHY, gpus=0, no_gpu_reason='old: install "xgboost>=3.0,<3.4"')),
             "CPUs",
-            '%pip uninstall -y xgboost\n%pip install "xgboost-cu12==3.0.0"',
+            '%pip uninstall -y xgboost xgboost-cpu xgboost-cu12 xgboost-cu13\n%pip install "xgboost>=3.0,<3.4"',
         ),
         (surveyed(master="yarn", runtime=None), "killed", "--conf spark.executor.memoryOverhead=26g"),
         (

@@ -7,6 +7,8 @@ import sys
 import numpy as np
 import pytest
 
+from xgb_magics.checking.cases import CASES
+from xgb_magics.checking.on_processes import ProcessTarget
 from xgb_magics.core import events
 from xgb_magics.monitor.state import RunState, WorkerState
 from xgb_magics.training.loading import Holdouts, load
@@ -20,7 +22,7 @@ GPUS = usable_gpus()
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not GPUS.uuids, reason=f"no GPU: {GPUS.reason}")]
 PARAMS = {"max_depth": 4, "num_boost_round": 20}
 # Each route, the library that it needs, and those that must be hidden for it to be taken.
-ROUTES = {"cuDF": ("cudf", ()), "CuPy": ("cupy", ("cudf",)), "host arrays": ("numpy", ("cudf", "cupy"))}
+ROUTES = {"CuPy": ("cupy", ()), "host arrays": ("numpy", ("cupy",))}
 
 
 def hide(names, _rank):
@@ -33,6 +35,19 @@ def route(request):
     if importlib.util.find_spec(needed) is None:
         pytest.skip(f"{needed} is not installed")
     return request.param, hidden
+
+
+@pytest.fixture(scope="module")
+def this_machine():
+    return ProcessTarget("cuda", None)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_a_case_of_the_check(this_machine, case):
+    outcome = case.run(this_machine)
+    if outcome.status == "skipped":
+        pytest.skip(outcome.cause)
+    assert outcome.status == "passed", outcome.cause
 
 
 def assert_alike(gpu, cpu):
@@ -64,20 +79,6 @@ def test_a_gpu_run_repeats_and_stops_early(table):
     )
     assert trees(first.model) == trees(again.model)
     assert first.state.rounds_kept == first.state.best_round < 300
-
-
-def test_external_memory_matches_the_cpu():
-    pytest.importorskip("cupy")
-    table = make_table(50_000)
-    gpu = train_on_processes(table, "bought", PARAMS, workers=1, gpus=[0], valid=0.2, external=True)
-    assert_alike(gpu, train_on_processes(table, "bought", PARAMS, workers=1, valid=0.2))
-
-
-@pytest.mark.skipif(len(GPUS.uuids) < 2, reason="needs two GPUs: NCCL refuses two workers on one")
-def test_two_gpus_match_the_cpu():
-    table = make_table(50_000)
-    gpu = train_on_processes(table, "bought", PARAMS, gpus=[0, 1], valid=0.2)
-    assert_alike(gpu, train_on_processes(table, "bought", PARAMS, valid=0.2))
 
 
 @pytest.mark.parametrize("hidden", [(), ("pynvml",)], ids=["NVML", "nvidia-smi"])

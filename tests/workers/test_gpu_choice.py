@@ -1,4 +1,4 @@
-"""Choosing a GPU and a route to it, against fakes of the CUDA driver, CuPy and cuDF."""
+"""Choosing a GPU, against fakes of the CUDA driver and CuPy."""
 
 import sys
 from types import SimpleNamespace
@@ -6,41 +6,29 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from xgb_magics import TrainingError
+from xgb_magics import ClusterError
 from xgb_magics.worker import scoring
 from xgb_magics.worker.gpus import Gpus, ask_driver, claim_gpu, ordinal_of, usable_gpus
-from xgb_magics.worker.transfer import ROUTES, Route
 
+from support.fake_gpu import cuda_driver as driver
 from support.processes import train_on_processes
 
 CUDA_13 = {"USE_CUDA": True, "CUDA_VERSION": [13, 0]}
 
 
-def driver(count, version=13000, status=0, capability=(9, 0), mode=0):
-    def fill(value):
-        return lambda pointer, *_: setattr(pointer.contents, "value", value) or 0
-
-    return SimpleNamespace(
-        cuInit=lambda _: status,
-        cuDeviceGetCount=fill(count),
-        cuDriverGetVersion=fill(version),
-        cuDeviceGet=lambda pointer, ordinal: fill(ordinal)(pointer),
-        cuDeviceGetAttribute=lambda pointer, which, _: fill(mode if which == 20 else capability[which - 75])(pointer),
-        cuDeviceGetUuid_v2=lambda raw, device: setattr(raw, "raw", bytes([device.value]) * 16),
-    )
-
-
 def test_the_driver_lists_gpus_or_says_why_not():
     assert ask_driver(driver(2), CUDA_13).uuids == (
         "00000000-0000-0000-0000-000000000000",
-        "01010101-0101-0101-0101-010101010101",
+        "00000000-0000-0000-0000-000000000001",
     )
     assert [ask_driver(driver(1, mode=mode), CUDA_13).exclusive for mode in (0, 3)] == [False, True]
     assert ask_driver(driver(1, version=13020), CUDA_13).cuda == "13.2"
     assert "PROHIBITED" in ask_driver(driver(1, mode=2), CUDA_13).reason
     assert "status 100" in ask_driver(driver(0, status=100), CUDA_13).reason
-    assert "xgboost-cpu" in ask_driver(driver(1), {"USE_CUDA": False}).reason
-    assert "install xgboost-cu12" in ask_driver(driver(1, version=12040), CUDA_13).reason
+    assert [ask_driver(driver(0, status=status), CUDA_13).is_unusable for status in (100, 803)] == [False, True]
+    assert 'without CUDA: install "xgboost>=3.0,<3.4"' in ask_driver(driver(1), {"USE_CUDA": False}).reason
+    assert 'install "xgboost>=3.0,<3.4"' in ask_driver(driver(1, version=12040), CUDA_13).reason
+    assert ask_driver(driver(1, version=11080), CUDA_13).reason.endswith(": update the driver")
     assert "compute capability 7.0" in ask_driver(driver(1, capability=(7, 0)), CUDA_13).reason
 
 
@@ -61,12 +49,22 @@ def test_sparks_address_becomes_cudas_ordinal(address, uuids, visible, ordinal):
     assert ordinal_of(address, list(uuids), visible) == ordinal
 
 
-def test_scoring_takes_the_assigned_gpu(monkeypatch):
+def test_only_a_few_processes_stay_on_an_assigned_gpu(monkeypatch, tmp_path):
+    ended = []
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     monkeypatch.setattr(scoring, "usable_gpus", lambda: Gpus(("a", "b")))
+    # Each call without the cache stands for another process.
+    monkeypatch.setattr(scoring, "claim_gpu", claim_gpu.__wrapped__)
+    monkeypatch.setattr(scoring, "end_process_after_task", lambda: ended.append(True))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    assert scoring.choose_gpu("auto", ["1"], partition=4) == 1
-    assert [scoring.choose_gpu("cuda", partition=index) for index in range(3)] == [0, 1, 0]
-    assert scoring.choose_gpu("cpu", ["1"]) is None
+    assert [scoring.choose_gpu("auto", ["1"], task) for task in range(6)] == [1, 1, 1, 1, None, None]
+    assert (scoring.choose_gpu("cuda", ["1"], 6), ended) == (1, [True])
+    assert (scoring.choose_gpu("cuda", ["0"], 7), ended) == (0, [True])
+    assert (scoring.choose_gpu("cpu", ["1"], 8), scoring.choose_gpu("auto", ["7"], 9)) == (None, None)
+    with pytest.raises(ClusterError, match="assigned the GPU '7', which CUDA does not see"):
+        scoring.choose_gpu("cuda", ["7"], 9)
+    # The user's own process is never ended, and never leaves the first GPU.
+    assert ([scoring.choose_gpu("cuda") for _ in range(5)], ended) == ([0] * 5, [True])
 
 
 def test_only_a_few_unassigned_processes_score_on_a_gpu(tmp_path, monkeypatch):
@@ -88,26 +86,6 @@ def test_scoring_falls_back_to_the_cpu_unless_the_gpu_was_demanded(table, monkey
         model.predict(table, device="cuda")
 
 
-def test_batches_go_through_cudf_else_cupy_else_the_host(monkeypatch):
-    used, matrix = [], np.ones((2, 2), np.float32)
-    cuda = SimpleNamespace(Device=lambda gpu: SimpleNamespace(use=lambda: used.append(gpu)))
-    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=cuda, asarray=lambda _: "cupy array"))
-    monkeypatch.setitem(sys.modules, "cudf", SimpleNamespace(DataFrame=lambda data, **_: f"frame of {data}"))
-    assert Route.to(None).send(matrix) is matrix
-    assert Route.to(3).send(matrix) == "frame of cupy array"
-    assert [Route.to(3).limited_to(name).name for name in ROUTES] == list(ROUTES)
-    monkeypatch.setitem(sys.modules, "cudf", None)
-    assert Route.to(1).send(matrix) == "cupy array"
-    monkeypatch.setitem(sys.modules, "cupy", None)
-    route = Route.to(2)
-    assert (route.send(matrix) is matrix, route.device, route.name, used[-2:]) == (
-        True,
-        "cuda:2",
-        "host arrays",
-        [3, 1],
-    )
-
-
 def pretend_to_have_a_gpu(_):
     from xgb_magics.worker import server
 
@@ -116,5 +94,5 @@ def pretend_to_have_a_gpu(_):
 
 @pytest.mark.skipif(bool(usable_gpus().uuids), reason="this machine has a GPU")
 def test_xgboost_may_not_fall_back_to_the_cpu_unnoticed(table):
-    with pytest.raises(TrainingError, match=r"(?i)cuda"):
+    with pytest.raises(ClusterError, match=r"(?is)cannot boost on a GPU.*cuda.*--device cpu"):
         train_on_processes(table, "bought", workers=1, gpus=[0], prepare=pretend_to_have_a_gpu)

@@ -26,14 +26,20 @@ from support.tables import trees
 GB = 2**30
 
 
-def decided(rows=10_000_000, wish=None, route="host arrays", workers=1, state=None, **rooms):
+SHAPE = memory.Shape(100, False, 1, 0, False)
+ON_GPU = {"state": {"device": "cuda"}, "machine_room": 100 * GB, "gpu_room": 2 * GB}
+
+
+def decided(
+    rows=10_000_000, wish=None, route="host arrays", workers=1, state=None, shape=SHAPE, ran_out=False, **rooms
+):
     state = RunState("y", 1, workers=[WorkerState(rank) for rank in range(workers)], **(state or {}))
     loaded = [events.Loaded(rows, None, {}, 0, resident=GB // 4, **rooms)] * workers
-    return memory.decide(loaded, memory.Shape(100, False, 1, 0, False), route, wish, state), " ".join(state.notes)
+    return memory.decide(loaded, shape, route, wish, state, ran_out), " ".join(state.notes)
 
 
 def test_what_fits_stays_in_memory_without_a_word():
-    assert decided(machine_room=5 * GB) == (False, "")
+    assert decided(machine_room=5 * GB) == (None, "")
     assert decided(machine_room=5 * GB, workers=2)[0]
 
 
@@ -45,16 +51,59 @@ def test_a_small_container_names_its_setting_and_external_memory():
     )
     external, note = decided(wish=False, state={"python_memory": 2 * GB})
     assert not external
-    assert "memoryOverhead=5g, or leave --no-external-memory out" in note
+    assert "memoryOverhead=5g. Or leave --no-external-memory out" in note
     assert "may still be killed" in decided(state={"python_memory": GB // 2})[1]
 
 
 def test_a_full_gpu_uses_external_memory_where_cupy_is_there():
-    on_gpu = {"state": {"device": "cuda"}, "machine_room": 100 * GB, "gpu_room": 2 * GB}
-    assert decided(route="CuPy", **on_gpu)[0]
-    assert "more GPU memory, and has 2.0 GiB. It may be killed: add GPUs, or install CuPy" in decided(**on_gpu)[1]
+    assert decided(route="CuPy", **ON_GPU)[0]
+    assert "GPU memory, and has 2.0 GiB. It may be killed: add GPUs. External memory needs CuPy" in decided(**ON_GPU)[1]
     with pytest.raises(ParameterError, match="needs CuPy"):
-        decided(wish=True, **on_gpu)
+        decided(wish=True, **ON_GPU)
+
+
+def test_a_gpu_keeps_as_much_of_an_external_matrix_as_is_free_on_it(monkeypatch):
+    monkeypatch.setattr(memory, "xgboost_release", lambda: (3, 1))
+    spare, matrix = 2 * GB - memory.FIXED - 94 * 10**7, 2 * 10**9
+    external, _ = decided(route="CuPy", **ON_GPU)
+    assert (external.host_ratio, external.page_bytes) == (pytest.approx(1 - spare / 2 / matrix), spare // 16)
+    assert decided(route="CuPy", ran_out=True, **ON_GPU)[0].host_ratio == 1
+    assert decided(route="CuPy", wish=True, **ON_GPU | {"gpu_room": 80 * GB})[0].host_ratio == 1
+    monkeypatch.setattr(memory, "xgboost_release", lambda: (3, 0))
+    assert decided(route="CuPy", **ON_GPU)[0].host_ratio == 1
+
+
+def test_the_pinned_part_counts_against_the_container():
+    small = ON_GPU | {"state": {"device": "cuda", "python_memory": 2 * GB}}
+    assert "may still be killed: set spark.executor.memoryOverhead=4g" in decided(route="CuPy", **small)[1]
+    assert decided(route="CuPy", **small | {"gpu_room": 80 * GB}) == (None, "")
+    # A host that is short gains nothing from holding the matrix too.
+    external, note = decided(route="CuPy", **ON_GPU | {"gpu_room": 80 * GB, "machine_room": GB})
+    assert (external, "It may be killed: add machines" in note) == (None, True)
+
+
+def test_a_gpus_histograms_and_padding_count():
+    histograms = memory.histogram_bytes({"max_depth": 8}, memory.total_bins({}, 1300, 1300 * 10**5), 1)
+    assert histograms == pytest.approx(2.7e9, rel=0.02)
+    assert memory.histogram_bytes({"max_depth": 0, "max_leaves": 16}, 1000, 3) == 32 * 1000 * 16
+    assert memory.histogram_bytes({"max_depth": 0, "multi_strategy": "multi_output_tree"}, 1, 3) == 4096 * 16 * 3
+    wide = memory.Shape(1300, False, 1, 0, False, histograms)
+    assert "lower max_depth or max_bin" in decided(10**5, route="CuPy", shape=wide, **ON_GPU)[1]
+    # Rows of 10 entries, but for one of 5,000.
+    sparse = memory.Shape(21, True, 1, 0, False, 0, memory.padded_row_bytes(5000, 2**20 - 1))
+    assert sparse.matrix(10**6, on_gpu=True) == 10**6 * 5000 * 20 / 8
+    assert "External memory cannot take sparse vectors" in decided(10**6, shape=sparse, **ON_GPU)[1]
+
+
+def test_the_longest_sparse_row_is_measured(table):
+    vectors, longest = np.zeros((len(table), 50)), []
+    vectors[:, 0], vectors[7, :40] = 1, 2
+
+    def look(_rank, event, *_):
+        longest.extend([event.longest_row] if isinstance(event, events.Loaded) else [])
+
+    train_on_processes(table.assign(v=list(vectors)), "bought", {"missing": 0}, features=["a", "v"], on_event=look)
+    assert sorted(longest) == [2, 41]
 
 
 def test_validation_rows_stay_unbinned_only_where_there_is_room():

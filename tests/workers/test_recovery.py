@@ -102,7 +102,7 @@ def test_a_workers_own_error_is_retried_until_it_repeats(table, calm, tmp_path):
 
 def test_running_out_of_memory_brings_external_memory(table, calm, tmp_path):
     run = start_run(table, prepare=disturbing(throw, MemoryError(), tmp_path / "once")).wait()
-    assert "Restarted after round 9, with external memory" in said(run)
+    assert re.search("Restarted after round 9 .* It uses external memory, which is slower, since a worker", said(run))
     assert_like(run, calm)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..data.selection import DataRequest
+from ..data.request import DataRequest
 from .inputs import COLUMN_FLAGS
 
 

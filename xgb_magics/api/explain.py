@@ -15,11 +15,12 @@ from ..cluster.facts import version_of
 from ..cluster.host import databricks_runtime, installed_spark, spark_home
 from ..cluster.rapids import explain as plugin
 from ..cluster.rapids import jar, support
+from ..cluster.rapids.conf import runs_queries, sees_queries
 from ..cluster.rapids.report import causes_of, read_report
 from ..core.errors import ClusterError, DataError
 from ..data.sources import check_is_data, open_source
 from ..views import explanation
-from ..views.live import say
+from ..views.output import say
 from .inputs import Data, session_for
 
 
@@ -46,8 +47,7 @@ def explain(
         if not plugin.is_loaded(spark):
             plugin.load(spark, _find_jar(spark, rapids_version, rapids_jar, repository))
         conf = dict(context.getConf().getAll())
-        switched_on = str(spark.conf.get(support.ENABLED, "true")).lower() == "true"
-        return Explanation(plugin.report_on(frame), support.runs_queries(conf) and switched_on)
+        return Explanation(plugin.report_on(frame), runs_queries(conf) and sees_queries(spark))
 
 
 def _find_jar(

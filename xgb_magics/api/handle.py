@@ -13,7 +13,7 @@ from ..core.errors import XGBMagicsError
 from ..model.model import Model
 from ..monitor import frames
 from ..monitor.state import RunState
-from ..views.live import notebook_shell
+from ..views.output import notebook_shell
 from .interrupts import Interrupts
 from .painter import Painter, Work
 

@@ -8,14 +8,18 @@ from typing import TYPE_CHECKING, Any, Union
 
 from pyspark.sql import SparkSession
 
+from ..cluster.detect import is_connect
 from ..cluster.session import get_session
 from ..core.columns import TEST, VALID
 from ..core.errors import ParameterError
 from ..data.holdout import fraction_of
-from ..data.selection import DataRequest
+from ..data.request import DataRequest
 from ..data.sources import check_is_data, is_frame, is_spark_frame
+from ..training.backends.base import Backend
+from ..training.backends.classic import ClassicBackend
+from ..training.backends.connect import ConnectBackend
 from ..training.loading import Holdouts
-from ..views.live import say
+from ..views.output import say
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -111,6 +115,12 @@ def session_for(candidates: Iterable[Any], announce: bool = True) -> SparkSessio
             session: SparkSession = candidate.sparkSession
             return session
     return get_session(say if announce else lambda _: None)
+
+
+def backend_for(spark: SparkSession, request: DataRequest, verb: str) -> Backend:
+    if is_connect(spark):
+        return ConnectBackend(spark, request)
+    return ClassicBackend(spark, request, f"xgb_magics: {verb} {request.title}")
 
 
 def _name(value: object, flag: str) -> str:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, overload
 
 import pandas as pd
@@ -19,9 +21,22 @@ MOST_RUNS = 100
 
 _runs: list[Run] = []
 _numbers = itertools.count(1)
+_is_listing = ContextVar("is_listing", default=True)
+
+
+@contextlib.contextmanager
+def unlisted() -> Iterator[None]:
+    """Runs that are started within it get no number, and do not show in ``runs()``."""
+    token = _is_listing.set(False)
+    try:
+        yield
+    finally:
+        _is_listing.reset(token)
 
 
 def remember(run: Run) -> None:
+    if not _is_listing.get():
+        return
     run._state.number = next(_numbers)
     _runs[:] = [*_worth_listing()[-(MOST_RUNS - 1) :], run]
 

@@ -17,11 +17,12 @@ from ..cluster.facts import scala_of, version_of
 from ..cluster.host import Host, read_host, spark_home, write_discovery_script
 from ..cluster.java import ensure_java
 from ..cluster.plan import Plan, plan_resources
-from ..cluster.rapids import jar, settings, support
+from ..cluster.rapids import jar, settings
+from ..cluster.rapids.conf import in_use
 from ..cluster.request import Request, as_settings
 from ..cluster.session import interrupts_raise, is_provided, running_session
 from ..core.errors import ClusterError, ParameterError
-from ..views.live import say, show
+from ..views.output import say, show
 from ..views.setup import Setup
 from ..worker.gpus import Gpus
 from . import setups
@@ -114,7 +115,7 @@ def _plan(request: Request, host: Host, fetch: bool) -> Plan:
         try:
             path = str(jar.fetch(choice.artifact, request.repository, spark_home(), say))
         except ClusterError as error:
-            if request.demands_plugin or support.in_use(plan.given):
+            if request.demands_plugin or in_use(plan.given):
                 raise
             plan.notes.append(f"The ETL runs on CPUs, and training on GPUs. {error}")
             return plan

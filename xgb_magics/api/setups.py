@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from ..cluster.audit import Finding, Survey
 from ..cluster.facts import TASK_GPUS, Cluster, platform_of, task_slots
 from ..cluster.plan import Plan, Setting
-from ..cluster.rapids import support
+from ..cluster.rapids.conf import ENABLED, in_use, only_explains
 from ..core.errors import ClusterError, plural
 from ..training.layout import plan_layout
 from ..views.setup import Setup
@@ -97,11 +97,11 @@ def _headline(cluster: Cluster, runtime: str | None, executors: int | None, core
 
 def _plugin(conf: Mapping[str, str], version: str | None) -> str:
     name = f"The RAPIDS plugin {version or ''}".strip()
-    if not support.in_use(conf):
+    if not in_use(conf):
         return "No RAPIDS plugin."
-    if support.only_explains(conf):
+    if only_explains(conf):
         return f"{name} only explains."
-    return f"{name} is switched off." if conf.get(support.ENABLED, "").lower() == "false" else f"{name} runs the ETL."
+    return f"{name} is switched off." if conf.get(ENABLED, "").lower() == "false" else f"{name} runs the ETL."
 
 
 def _tasks(cluster: Cluster, device: str) -> str:

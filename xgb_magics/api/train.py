@@ -16,7 +16,7 @@ from ..training.keeping import Keep
 from ..training.params import check_params, with_safeguards
 from ..training.runner import Runner
 from ..views.live import open_view
-from .inputs import Columns, Data, ReadOptions, check_data, described, is_shown, session_for
+from .inputs import Columns, Data, ReadOptions, backend_for, check_data, described, is_shown, session_for
 from .painter import Painter
 from .predict import as_model
 from .run import Run
@@ -63,7 +63,7 @@ def train(
 ) -> Run:
     """Trains XGBoost on Spark's executors, starting a local Spark if none is running.
 
-    ``data`` is a Spark or pandas DataFrame, a table name or a path. ``params`` takes XGBoost's native,
+    ``data`` is a Spark, pandas or cuDF DataFrame, a table name or a path. ``params`` takes XGBoost's native,
     scikit-learn and XGBoost4J-Spark spellings. Each keyword is the flag of ``%%xgb_train`` with the same
     name, and ``%xgb_train?`` explains them. ``progress=False`` shows nothing, and ``name`` labels the run
     in its panel and in ``runs()``.
@@ -101,7 +101,7 @@ def train(
     placed = (settings.workers, settings.device, settings.external_memory, monitor)
     key = (holdouts, split, settings.missing, settings.functions, settings.start, *placed)
     wish = Keep(lambda: stamp(spark, request), key) if keep else None
-    runner = Runner(Crew(spark, request, holdouts, monitor, "train"), settings, state, wish, stored)
+    runner = Runner(Crew(backend_for(spark, request, "train"), holdouts, monitor), settings, state, wish, stored)
     run = Run(runner)
     if tracker := start_tracking(mlflow, register, name):
         runner.epilogue = lambda: tracker.finish(state, state.params, runner.model)

@@ -18,9 +18,10 @@ from ..tuning.space import check_space, check_values
 from ..tuning.study import open_storage
 from ..tuning.tuner import Options, Tuner
 from ..views import search_panel
-from ..views.live import View, notebook_shell, open_view
+from ..views.live import View, open_view
+from ..views.output import notebook_shell
 from .cells import recipe_of
-from .inputs import Columns, Data, ReadOptions, check_data, described, is_shown, session_for
+from .inputs import Columns, Data, ReadOptions, backend_for, check_data, described, is_shown, session_for
 from .painter import Painter
 from .search import Search
 from .tracking import start_tracking
@@ -115,7 +116,7 @@ def tune(
     if open_ended and shown and (shell is None or progress == "text"):
         raise ParameterError("The tuning panel needs a notebook with widgets. Add --trials 40, or --timeout 10m.")
     options = Options(metric, prune, str(sharing), open_storage(storage), study, open_ended, background or open_ended)
-    crew = Crew(session_for([data, valid, test], shown), request, holdouts, monitor, "tune")
+    crew = Crew(backend_for(session_for([data, valid, test], shown), request, "tune"), holdouts, monitor)
     state = SearchState(
         request.title, 1, name=name, flags=described(request), notes=list(settings.notes), folds=folds or 0
     )

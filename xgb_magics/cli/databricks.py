@@ -30,7 +30,7 @@ def databricks_parser() -> flags.Parser:
     )
     parser.add_argument("--runtime", metavar="VERSION", help="Databricks Runtime for ML (default: 17.3)")
     parser.add_argument("--user", metavar="NAME", help="whom the cluster is dedicated to")
-    parser.add_argument("--cudf", action="store_true", help="also install cuDF, to build the matrix on the GPU")
+    parser.add_argument("--cudf", action="store_true", help="also install cuDF, for data in its DataFrames")
     parser.add_argument(
         "--rapids", choices=("auto", "on", "off"), help="auto, the default: if the runtime has a plugin"
     )

@@ -6,7 +6,6 @@ A warning is something that the user must fix. All else is a note, and a correct
 from __future__ import annotations
 
 import math
-import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -15,7 +14,9 @@ from dataclasses import dataclass, field
 from packaging.version import Version
 
 from ..core.errors import ClusterError, listing, plural
+from ..core.requirements import XGBOOST_BUILDS, XGBOOST_FOR_CUDA_12
 from ..core.units import size
+from .answers import Answer
 from .facts import (
     DATABRICKS_TAGS,
     EXECUTOR_GPUS,
@@ -27,26 +28,13 @@ from .facts import (
     task_slots,
 )
 from .rapids import support
+from .rapids.conf import ENABLED, in_use, runs_queries
 from .request import Request
 
 BUSY = "They were too busy to run a task. Try again when the cluster is idle."
 LEAST_PYTHON_MEMORY = 2 * 2**30
 LEAST_HEAP_MIB_A_CORE = 512
 REBASE_MODES = tuple(f"spark.sql.parquet.{kind}RebaseModeInWrite" for kind in ("datetime", "int96"))
-
-
-@dataclass(frozen=True)
-class Answer:
-    """What an executor said of itself. With a ``problem``, that is all."""
-
-    problem: str | None = None
-    host: str = ""
-    python: str = ""
-    xgboost: str = ""
-    gpus: int = 0
-    no_gpu_reason: str | None = None
-    cuda: str = ""
-    exclusive: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,7 +53,7 @@ class Survey:
 
     @property
     def plugin_runs(self) -> bool:
-        return support.runs_queries(self.cluster.conf)
+        return runs_queries(self.cluster.conf)
 
     @property
     def wants_gpus(self) -> bool:
@@ -158,10 +146,10 @@ def _devices(survey: Survey) -> Iterator[Finding]:
         reason = lacking.no_gpu_reason or ""
         expected = survey.request.device == "cuda" or cluster.schedules_gpus or any(a.gpus for a in answers)
         problem, cost = f"The executor on {lacking.host} has no usable GPU: {reason}.", "Training runs on CPUs."
-        if swap := re.search(r"install (\S+) in place of (\S+)", reason):
+        if XGBOOST_FOR_CUDA_12 in reason:
             pip = "%pip" if survey.runtime else "pip"
-            paste = f"{pip} uninstall -y {swap[2]}\n{_pip(survey, f'{swap[1]}=={survey.xgboost}')}"
-            yield Finding(problem, cost, "On every node:", paste)
+            paste = f"{pip} uninstall -y {' '.join(XGBOOST_BUILDS)}\n{_pip(survey, XGBOOST_FOR_CUDA_12)}"
+            yield Finding(problem, cost, "On every node, and where the notebook runs:", paste)
         elif expected:
             yield Finding(problem, cost, "See what the driver says on that node:", "nvidia-smi")
         return
@@ -270,8 +258,8 @@ def _plugin(survey: Survey) -> Iterator[Finding]:
             "Use this jar:",
             f"com.nvidia:rapids-4-spark_{survey.scala}:{support.RELEASES[0].version}",
         )
-    if conf.get(support.ENABLED, "true").lower() == "false" and survey.request.rapids != "off":
-        paste = f'spark.conf.set("{support.ENABLED}", "true")'
+    if conf.get(ENABLED, "true").lower() == "false" and survey.request.rapids != "off":
+        paste = f'spark.conf.set("{ENABLED}", "true")'
         yield Finding("The RAPIDS plugin is switched off.", "The ETL runs on CPUs.", "Switch it on:", paste, False)
     if conf.get(f"{DATABRICKS_TAGS}.runtimeEngine", "").upper() == "PHOTON":
         cost = "The plugin does not work beside it."
@@ -287,7 +275,7 @@ def _plugin(survey: Survey) -> Iterator[Finding]:
 def _no_plugin(survey: Survey) -> Iterator[Finding]:
     request = survey.request
     has_gpus = survey.wants_gpus and any(answer.gpus for answer in survey.answers)
-    if support.in_use(survey.cluster.conf) or request.rapids == "off" or not (has_gpus or request.demands_plugin):
+    if in_use(survey.cluster.conf) or request.rapids == "off" or not (has_gpus or request.demands_plugin):
         return
     problem, cost = "The RAPIDS plugin is not loaded.", "The ETL runs on CPUs. Training does not need it."
     try:
@@ -295,6 +283,7 @@ def _no_plugin(survey: Survey) -> Iterator[Finding]:
             support.choose_for_runtime(survey.runtime)
             remedy, paste = "On your own machine, write its init script and a cluster:", "xgb-magics databricks --help"
         else:
+            assert survey.cluster.version is not None
             support.choose(survey.cluster.version)
             remedy, paste = "After spark.stop(), run your line again with:", "--rapids on"
     except ClusterError as error:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..core.channel import HOST_SETTING, Endpoint
 from ..worker.probe import probe_slot
-from .detect import with_answers
+from .answers import with_answers
 from .facts import Cluster, Executor, version_of
 from .jobs import Jobs
 from .shipping import ship
@@ -56,11 +56,18 @@ def read_cluster(spark: Any) -> Cluster:
     return Cluster(conf.get("spark.master", ""), version_of(spark.version), conf, (), is_connect=True)
 
 
-def probe_executors(spark: Any, cluster: Cluster, endpoint: Endpoint | None) -> Cluster:
+def ask_executors(spark: Any, endpoint: Endpoint | None) -> list[dict[str, Any]]:
     """Spark cuts a range into a task for each core, so an idle cluster shows all its executors."""
     rows = spark.range(MOST_SLOTS).mapInArrow(ship(probe_slot, endpoint), "answer string").collect()
-    answers = [json.loads(row.answer) for row in rows]
-    cluster = with_answers(cluster, answers)
+    return [json.loads(row.answer) for row in rows]
+
+
+def probe_executors(spark: Any, cluster: Cluster, endpoint: Endpoint | None) -> Cluster:
+    answers = ask_executors(spark, endpoint)
+    return with_executors(with_answers(cluster, answers), answers)
+
+
+def with_executors(cluster: Cluster, answers: list[dict[str, Any]]) -> Cluster:
     executors = []
     for name in sorted({answer["executor"] for answer in answers}):
         own = [answer for answer in answers if answer["executor"] == name]

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-import xgboost
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
@@ -16,6 +15,7 @@ from ..core.channel import HOST_SETTING, Endpoint
 from ..core.errors import ClusterError, plural
 from ..worker.probe import probe
 from ..worker.telemetry import WatchSpec, watch_executor
+from .answers import with_answers
 from .bootstrap import Shipped
 from .facts import EXECUTOR_GPUS, Cluster, Executor, is_local, version_of
 from .shipping import ship
@@ -108,15 +108,6 @@ def probe_executors(context: SparkContext, cluster: Cluster, endpoint: Endpoint 
     return replace(cluster, executors=tuple(_executors(context, cluster.is_local)))
 
 
-def with_answers(cluster: Cluster, answers: list[dict[str, Any]]) -> Cluster:
-    for answer in answers:
-        if "problem" in answer:
-            raise ClusterError(answer["problem"])
-        check_xgboost(answer["xgboost"])
-    fewest = min(answers, key=lambda answer: answer["gpus"])
-    return replace(cluster, visible_gpus=fewest["gpus"], no_gpu_reason=fewest["no_gpu_reason"])
-
-
 def count_executors(context: SparkContext) -> int:
     """The list has the driver too, which in local mode is the executor."""
     return max(int(context._jsc.sc().statusStore().executorList(True).size()) - 1, int(is_local(str(context.master))))
@@ -139,14 +130,6 @@ def _on_each_executor(context: SparkContext, cluster: Cluster, function: Shipped
     """Spark deals tasks round its executors, so an idle cluster runs one on each. It does not promise to."""
     tasks = max(len(cluster.executors), 1)
     return context.parallelize(range(tasks), tasks).mapPartitions(function).collect()
-
-
-def check_xgboost(version: str) -> None:
-    if version != xgboost.__version__:
-        raise ClusterError(
-            f"The driver has XGBoost {xgboost.__version__} and an executor has {version}. "
-            "Install the same version on both."
-        )
 
 
 def scala_items(collection: Any) -> Iterator[Any]:

@@ -7,8 +7,6 @@ import logging
 import re
 from collections.abc import Iterator
 
-import pyspark
-
 from ..core import errors
 from ..core.errors import DataError, TrainingError, WorkerLost, XGBMagicsError, shorten
 
@@ -55,6 +53,8 @@ def as_ours(error: BaseException) -> BaseException:
 
 
 def _query_loggers() -> list[logging.Logger]:
+    import pyspark
+
     if pyspark.__version__.startswith("3."):
         return []
     from pyspark.logger import PySparkLogger

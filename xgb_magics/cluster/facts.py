@@ -6,8 +6,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import TYPE_CHECKING
 
-from packaging.version import Version
+if TYPE_CHECKING:
+    from packaging.version import Version
 
 EXECUTOR_GPUS = "spark.executor.resource.gpu.amount"
 TASK_GPUS = "spark.task.resource.gpu.amount"
@@ -31,6 +33,8 @@ def is_local(master: str) -> bool:
 
 def version_of(text: str) -> Version:
     """Without what a vendor has added, as in ``3.5.1-amzn-0``."""
+    from packaging.version import Version  # Workers on this machine run without it.
+
     return Version(re.split(r"[^\d.]", text)[0].rstrip("."))
 
 
@@ -63,10 +67,13 @@ class Executor:
 
 @dataclass(frozen=True)
 class Cluster:
-    """``executors`` lists the GPUs that Spark schedules; ``visible_gpus`` is how many CUDA can use on one."""
+    """``executors`` lists the GPUs that Spark schedules; ``visible_gpus`` is how many CUDA can use on one.
+
+    ``version`` is Spark's, and None where workers run without it.
+    """
 
     master: str
-    version: Version
+    version: Version | None
     conf: Mapping[str, str]
     executors: tuple[Executor, ...]
     visible_gpus: int = 0
@@ -142,7 +149,7 @@ def profile_obstacle(cluster: Cluster) -> str | None:
     standalone = cluster.master.startswith(("spark://", "local-cluster["))
     if not standalone and not cluster.master.startswith(("yarn", "k8s://")):
         return f"the cluster manager {cluster.master!r} has none"
-    if not standalone and cluster.version < Version("3.5.1"):
+    if not standalone and cluster.version and cluster.version.release < (3, 5, 1):
         return f"on YARN and Kubernetes it needs Spark 3.5.1, and this is {cluster.version}"
     return None
 

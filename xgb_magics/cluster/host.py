@@ -11,7 +11,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import psutil
 import pyspark
 from packaging.version import Version
 from pyspark.find_spark_home import _find_spark_home
@@ -64,7 +63,7 @@ def installed_spark() -> tuple[Version, str]:
 def read_host() -> Host:
     return Host(
         *installed_spark(),
-        cores=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else psutil.cpu_count() or 1,
+        cores=machine.cores(),
         memory_mib=machine.memory_bytes() // 2**20,
         gpus=usable_gpus(),
         site=site_settings(os.environ, spark_home()),

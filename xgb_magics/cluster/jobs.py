@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import sys
 import threading
 import time
 import uuid
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from pyspark import InheritableThread, SparkContext
-from pyspark.sql.utils import is_remote
+if TYPE_CHECKING:
+    from pyspark import SparkContext
 
 Result = TypeVar("Result")
 
@@ -21,8 +22,13 @@ CANCEL_SECONDS = 30.0
 
 def start_thread(target: Callable[[], None], name: str) -> None:
     """It inherits the caller's Spark properties, such as the scheduler pool, where there are any."""
-    inherits = SparkContext._active_spark_context is not None and not is_remote()
-    (InheritableThread if inherits else threading.Thread)(target=target, name=name, daemon=True).start()
+    kind: type[threading.Thread] = threading.Thread
+    if sys.modules.get("pyspark"):
+        from pyspark import InheritableThread, SparkContext
+        from pyspark.sql.utils import is_remote
+
+        kind = InheritableThread if SparkContext._active_spark_context is not None and not is_remote() else kind
+    kind(target=target, name=name, daemon=True).start()
 
 
 class Jobs(abc.ABC):

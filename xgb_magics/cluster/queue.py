@@ -6,10 +6,12 @@ import contextlib
 import re
 import time
 from collections.abc import Callable, Iterable
-
-from pyspark import SparkContext
+from typing import TYPE_CHECKING
 
 from ..core.errors import shorten
+
+if TYPE_CHECKING:
+    from pyspark import SparkContext
 
 POLL_SECONDS = 0.5
 

@@ -16,19 +16,20 @@ from pyspark.sql import SparkSession
 
 from ..core.errors import ClusterError
 from . import detect
-from .audit import BUSY, REBASE_MODES, Answer, Survey
+from .answers import Answer
+from .audit import BUSY, REBASE_MODES, Survey
 from .errors import is_spark_error, spark_reason
 from .facts import Cluster, mebibytes
 from .host import databricks_runtime
 from .jobs import ContextJobs
 from .plan import YOURS, Setting
-from .rapids import support
+from .rapids.conf import ENABLED, in_use
 from .request import Request
 
 PROBE_SECONDS = 60.0
 DELAY_SECONDS = 15.0
 _ARROW = "spark.sql.execution.arrow.pyspark.enabled"
-_READ_LIVE = (support.ENABLED, *REBASE_MODES)
+_READ_LIVE = (ENABLED, *REBASE_MODES)
 
 
 def runtime_changes(spark: SparkSession, request: Request) -> dict[str, Setting]:
@@ -36,8 +37,8 @@ def runtime_changes(spark: SparkSession, request: Request) -> dict[str, Setting]
     wanted = {}
     if spark.conf.get(_ARROW, None) is None:
         wanted[_ARROW] = Setting("true", "Faster conversion to and from pandas.")
-    if request.rapids != "auto" and support.in_use({"spark.plugins": spark.conf.get("spark.plugins", "") or ""}):
-        wanted[support.ENABLED] = Setting(str(request.rapids == "on").lower(), f"--rapids {request.rapids}")
+    if request.rapids != "auto" and in_use({"spark.plugins": spark.conf.get("spark.plugins", "") or ""}):
+        wanted[ENABLED] = Setting(str(request.rapids == "on").lower(), f"--rapids {request.rapids}")
     wanted |= asked_changes({key: value for key, value in request.conf.items() if _is_live(spark, key)})
     return {key: setting for key, setting in wanted.items() if spark.conf.get(key, None) != setting.value}
 
@@ -82,7 +83,7 @@ def survey(spark: SparkSession, request: Request, on_delay: Callable[[], None]) 
         for key, value in request.as_conf.items()
         if not _is_live(spark, key) and not _holds(cluster, key, value)
     }
-    plugin = plugin_version(spark) if support.in_use(cluster.conf) else None
+    plugin = plugin_version(spark) if in_use(cluster.conf) else None
     jvm: Any = spark._jvm
     scala = jvm.scala.util.Properties.versionNumberString().rpartition(".")[0]
     return Survey(

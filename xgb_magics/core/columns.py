@@ -121,6 +121,12 @@ def as_text(series: Any) -> pa.Array:
     return pa.array(series.astype(object).map(str, na_action="ignore"), pa.string(), from_pandas=True)
 
 
+def as_lists(values: Array) -> pa.Array:
+    """A list for each row of a matrix."""
+    offsets = np.arange(len(values) + 1, dtype=np.int32) * math.prod(values.shape[1:])
+    return pa.ListArray.from_arrays(offsets, values.ravel())
+
+
 def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """One array of strings, booleans or numbers. Dates become days since 1970."""
     array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column

@@ -48,6 +48,10 @@ class ModelError(XGBMagicsError):
     """A model cannot be saved or loaded."""
 
 
+class Unverifiable(Exception):
+    """Says why a change in some data could go unnoticed. It becomes a note, and never reaches the user as an error."""
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """`` Did you mean 'x'?`` for the nearest known name, or nothing."""
     by_lower = {candidate.lower(): candidate for candidate in known}

@@ -105,6 +105,25 @@ class Hello(Message):
 
 
 @dataclass(frozen=True)
+class DryRun(Message):
+    """Boosts one round on made-up features of those ``types``, and with ``scores`` computes the metrics too.
+
+    The rows take the best route to the GPU that the worker has, up to ``route``.
+    """
+
+    gpu: int | None
+    route: str
+    params: dict[str, Any]
+    types: list[str]
+    scores: bool = False
+
+
+@dataclass(frozen=True)
+class DryRunDone(Message):
+    route: str
+
+
+@dataclass(frozen=True)
 class Load(Message):
     threads: int
     gpu: int | None
@@ -116,6 +135,7 @@ class Loaded(Message):
     """``labels`` are the distinct ones, or None when there are too many to be classes. ``tally`` is a Parcel's.
 
     The rooms are the bytes that are free on its machine, under its own limits and on its GPU, where those are known.
+    ``route_problem`` says why the route is not the best, and ``longest_row`` is the most values that a sparse row has.
     """
 
     rows: int
@@ -127,6 +147,8 @@ class Loaded(Message):
     machine_room: int | None = None
     own_room: int | None = None
     gpu_room: int | None = None
+    route_problem: str = ""
+    longest_row: int = 0
 
 
 @dataclass(frozen=True)
@@ -199,7 +221,9 @@ class Join(Message):
 
 @dataclass(frozen=True)
 class Joined(Message):
-    pass
+    """``interface`` is the network interface that NCCL was given, if any."""
+
+    interface: str = ""
 
 
 @dataclass(frozen=True)
@@ -208,7 +232,8 @@ class Build(Message):
 
     ``known`` says, by feature, how many of its categories the booster to go on from has seen. ``usual_rows`` are a
     worker's, if the bins may be found from a summary of them, and else 0. Without ``bins_valid``, validation
-    rows keep their values. With ``sorts``, training rows that are alike are put together.
+    rows keep their values. With ``sorts``, training rows that are alike are put together. A GPU's ``external``
+    matrix has pages of ``page_bytes``, and the share ``host_ratio`` of each is in the host's memory.
     """
 
     categories: list[list[Any]]
@@ -224,6 +249,8 @@ class Build(Message):
     usual_rows: int = 0
     bins_valid: bool = True
     sorts: bool = False
+    host_ratio: float = 1.0
+    page_bytes: int | None = None
 
 
 @dataclass(frozen=True)

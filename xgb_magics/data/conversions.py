@@ -21,7 +21,8 @@ def converted(column: Column, type_name: str, feature: Feature) -> Column:
         seconds = F.hour(column) * 3600 + F.minute(column) * 60 + F.second(column) if type_name != "date" else 0
         return F.unix_date(column.cast("date")).cast("bigint") * 86400 + seconds
     if type_name.startswith("array"):
-        return F.struct(F.lit(None), F.lit(None), column).cast(VECTOR_STRUCT)
+        # The RAPIDS plugin cannot cast a struct whose nulls have no type.
+        return F.struct(F.lit(None).cast("int"), F.lit(None).cast("array<int>"), column).cast(VECTOR_STRUCT)
     parts = F.unwrap_udt(column) if type_name == "vector" else column
     return F.struct(parts["size"], parts["indices"], parts["values"]).cast(VECTOR_STRUCT)
 

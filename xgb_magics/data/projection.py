@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from ..cluster.rapids.conf import sees_queries
 from ..core.bundles import BUNDLE, bundle_sql, bundled
 from ..core.columns import TRAIN, Schema
 from .conversions import converted
@@ -41,7 +42,8 @@ def project(frame: DataFrame, positions: Positions, schema: Schema, role: str, k
 
     pairs = list(zip(positions.features, schema.features, strict=True))
     values = {place: value(index, feature.kind) for place, (index, feature) in enumerate(pairs)}
-    numbers = [values.pop(place) for place in bundled(schema.features)]
+    # The RAPIDS plugin turns its columns into rows on the GPU, unless one of them is an array.
+    numbers = [] if sees_queries(frame.sparkSession) else [values.pop(place) for place in bundled(schema.features)]
     columns = [f"{bundle_sql(numbers)} AS {BUNDLE}"] if numbers else []
     columns += [f"{sql} AS f{place}" for place, sql in values.items()]
     label_kind = "text" if schema.label_type == "text" else "number"

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from pyspark.errors import AnalysisException
@@ -18,37 +17,9 @@ from ..worker.parquet import Scan
 from .conversions import entry_names
 from .holdout import Holdout, interpret
 from .projection import Positions, locate, project
+from .request import DataRequest
 from .scans import keeps_order, plain_scan
 from .sources import Source, open_source
-
-
-@dataclass(frozen=True)
-class DataRequest:
-    """``zone`` is the one that timestamps are read in, if not the session's."""
-
-    data: object
-    label: str | tuple[str, ...]
-    features: Sequence[str] | None = None
-    exclude: Sequence[str] = ()
-    categorical: Sequence[str] = ()
-    weight: str | None = None
-    valid: object = None
-    test: object = None
-    split_by: Sequence[str] = ()
-    file_format: str | None = None
-    folded: bool = False
-    group: Sequence[str] = ()
-    base_margin: Sequence[str] = ()
-    read_option: Mapping[str, str] = field(default_factory=dict)
-    zone: str = ""
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return (self.label,) if isinstance(self.label, str) else self.label
-
-    @property
-    def title(self) -> str:
-        return ", ".join(self.labels)
 
 
 @dataclass(frozen=True)

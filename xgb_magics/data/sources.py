@@ -11,6 +11,7 @@ import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
 from ..cluster.errors import explained
+from ..core.cudf_frames import is_cudf_frame, to_pandas
 from ..core.errors import DataError
 from ..core.names import Names
 from . import csv_files, files, pandas_frames
@@ -40,15 +41,19 @@ def is_spark_frame(data: object) -> bool:
     )
 
 
+def is_in_memory(data: object) -> bool:
+    return isinstance(data, pd.DataFrame) or is_cudf_frame(data)
+
+
 def is_frame(data: object) -> bool:
-    return is_spark_frame(data) or isinstance(data, pd.DataFrame)
+    return is_spark_frame(data) or is_in_memory(data)
 
 
 def check_is_data(data: object, what: str = "The data") -> None:
     if not (is_frame(data) or isinstance(data, str | os.PathLike)):
         remedy = "Call its to_spark() first." if hasattr(data, "to_spark") else "Pass one of those."
         raise DataError(
-            f"{what} must be a Spark or pandas DataFrame, a table name or a path, but is of type "
+            f"{what} must be a Spark, pandas or cuDF DataFrame, a table name or a path, but is of type "
             f"{type(data).__name__}. {remedy}"
         )
 
@@ -70,8 +75,8 @@ def open_source(
     """``keep_text`` names the columns of a CSV that stay text whatever they look like. ``options`` are Spark's."""
     if is_spark_frame(data):
         return Source(data)  # type: ignore[arg-type]
-    if isinstance(data, pd.DataFrame):
-        return Source(*pandas_frames.to_spark(spark, data))
+    if is_in_memory(data):
+        return Source(*pandas_frames.to_spark(spark, to_pandas(data) if is_cudf_frame(data) else data))
     assert isinstance(data, str | os.PathLike)
     name, options = os.fspath(data), options or {}
     with explained(f"{name!r} cannot be read"):

@@ -15,18 +15,16 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from ..cluster.detect import is_connect, scala_items
 from ..cluster.errors import is_spark_error, spark_reason
 from ..core.columns import VALID
+from ..core.cudf_frames import is_cudf_frame, to_pandas
+from ..core.errors import Unverifiable
 from . import files
 from .holdout import fraction_of, looks_like_data
-from .selection import DataRequest
+from .request import DataRequest
 from .sources import is_spark_frame, is_table
 
 # Their rows are in the plan, which is compared as a whole.
 _SELF_CONTAINED = ("Range", "LocalRelation", "OneRowRelation", "CTERelationRef", "EmptyRelation")
 _FROZEN_RDDS = ("ParallelCollectionRDD", "ReliableCheckpointRDD", "LocalCheckpointRDD")
-
-
-class Unverifiable(Exception):
-    """Says why a change in this data could go unnoticed."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +70,7 @@ def _held_out(spark: SparkSession, value: Any, frames: list[DataFrame]) -> objec
 
 
 def _source(spark: SparkSession, value: Any, frames: list[DataFrame]) -> object:
+    value = to_pandas(value) if is_cudf_frame(value) else value
     if isinstance(value, pd.DataFrame):
         try:
             rows = pd.util.hash_pandas_object(value, index=False).to_numpy()

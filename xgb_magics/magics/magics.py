@@ -64,6 +64,20 @@ class XGBMagics(Magics):
     @no_var_expand
     @line_magic
     @_documented
+    def xgb_check(self, line: str) -> Any:
+        with _one_line_errors():
+            arguments = parse(PARSERS["xgb_check"], line, self._variables)
+            if arguments is None:
+                return None
+            from ..checking.run import check
+
+            result = check(**flags.keywords(arguments, flags.CHECK_KEYWORDS))
+        self._store(arguments.output, result)
+        return result
+
+    @no_var_expand
+    @line_magic
+    @_documented
     def xgb_explain(self, line: str) -> Any:
         with _one_line_errors():
             arguments = parse(PARSERS["xgb_explain"], line, self._variables)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .. import flags
 
-_DATA = "a variable holding a Spark or pandas DataFrame, a table name, or a path to Parquet, CSV, ORC or Delta"
+_DATA = "a variable holding a Spark, pandas or cuDF DataFrame, a table name, or a path to Parquet, CSV, ORC or Delta"
 _MODEL = "a variable holding a Run, a Search, a Model or a Booster, a saved model's folder, or models:/NAME/VERSION"
 _TRAIN = """\
 Train XGBoost on Spark's executors. An interrupt stops early and keeps the trees.
@@ -112,8 +112,16 @@ def _explain_parser() -> flags.Parser:
     return parser
 
 
+def _check_parser() -> flags.Parser:
+    parser = flags.Parser("%xgb_check", flags.CHECK)
+    flags.add_check_flags(parser)
+    parser.add_argument("-o", "--output", metavar="NAME", help="the variable that gets the result")
+    return parser
+
+
 PARSERS = {
     "xgb_spark": _spark_parser(),
+    "xgb_check": _check_parser(),
     "xgb_explain": _explain_parser(),
     "xgb_train": _train_parser(),
     "xgb_tune": _tune_parser(),

@@ -16,6 +16,7 @@ import xgboost
 
 from ..core.columns import Feature, Value
 from ..core.errors import ModelError, listing, plural, xgboost_reason
+from ..core.requirements import xgboost_release
 from .storage import Metadata
 
 _OF_OBJECTIVES = (
@@ -137,8 +138,7 @@ def _version_of(source: Any) -> tuple[int, int]:
             return int(found[1]), int(found[2])
         if found := re.search(rb"version\[#L.{8}i(.)i(.)", end, re.DOTALL):
             return ord(found[1]), ord(found[2])
-    major, minor = xgboost.__version__.split(".")[:2]
-    return int(major), int(minor)
+    return xgboost_release()
 
 
 def _features(

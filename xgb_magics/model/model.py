@@ -14,6 +14,7 @@ import pandas as pd
 import xgboost
 
 from ..core.columns import Array, Encoder, Feature, Value, booster_types, input_names
+from ..core.cudf_frames import is_cudf_frame, with_columns
 from ..core.errors import DataError, ModelError, ParameterError, plural, xgboost_reason
 from ..core.names import Names
 from ..worker.gpus import check_device
@@ -107,12 +108,12 @@ class Model:
         return self._booster.num_boosted_rounds()
 
     def predict(self, data: pd.DataFrame, *, device: str = "cpu", threshold: float | None = None) -> Array:
-        """A prediction for each row of a pandas DataFrame, in the label's own values."""
+        """A prediction for each row of a pandas or cuDF DataFrame, in the label's own values."""
         spec = self._spec(device, threshold)
         return _decide(self._scorer(spec).score(columns_of(data, self._inputs)), spec)
 
     def predict_proba(self, data: pd.DataFrame, *, device: str = "cpu") -> Array:
-        """A row of probabilities, in the order of ``classes``, for each row of a pandas DataFrame."""
+        """A row of probabilities, in the order of ``classes``, for each row of a pandas or cuDF DataFrame."""
         if self.classes is None:
             raise ParameterError("This model has no classes, so it has no probabilities. Use predict.")
         return self._scorer(self._spec(device)).score(columns_of(data, self._inputs))
@@ -127,7 +128,7 @@ class Model:
         threshold: float | None = None,
         shap: bool = False,
     ) -> Frame:
-        """Every column of a Spark or pandas DataFrame, plus the prediction and, for classes, the probabilities.
+        """Every column of a Spark, pandas or cuDF DataFrame, plus the prediction and any classes' probabilities.
 
         Of two classes, the second is predicted from a probability of ``threshold`` on. ``shap`` adds a column
         ``shap_NAME`` for each feature, and ``shap_bias``, which sum to the margin.
@@ -135,20 +136,23 @@ class Model:
         spec = self._spec(device, threshold, shap)
         outputs: list[str] = [prediction_col, probability_col] if self.classes else [prediction_col]
         explaining: list[str] = self._shap_columns() if shap else []
-        if not isinstance(data, pd.DataFrame) and not hasattr(data, "sparkSession"):
-            raise DataError(f"transform takes a Spark or pandas DataFrame, but got a {type(data).__name__}.")
+        is_in_memory = isinstance(data, pd.DataFrame) or is_cudf_frame(data)
+        if not is_in_memory and not hasattr(data, "sparkSession"):
+            raise DataError(f"transform takes a Spark, pandas or cuDF DataFrame, but got a {type(data).__name__}.")
         existing = Names([str(name) for name in data.columns])
         for name, flag in zip(outputs, ("--prediction-col", "--probability-col"), strict=False):
             if name in existing or [*outputs, *explaining].count(name) > 1:
                 raise DataError(f"The data already has a column {name!r}. Drop it, or name ours with {flag}.")
         if taken := next((name for name in explaining if name in existing), None):
             raise DataError(f"The data already has a column {taken!r}, which --shap would add. Drop or rename it.")
-        if not isinstance(data, pd.DataFrame):
+        if not is_in_memory:
             from .spark_scoring import score_frame
 
             return score_frame(data, self._inputs, spec, outputs, explaining)
-        added = pd.DataFrame(dict(zip(outputs + explaining, self._results(data, spec).values(), strict=True)))
-        scored: Frame = pd.concat([data, added.set_axis(data.index)], axis=1)
+        added = dict(zip(outputs + explaining, self._results(data, spec).values(), strict=True))
+        scored: Frame = (
+            with_columns(data, added) if is_cudf_frame(data) else pd.concat([data, as_frame(added, data.index)], axis=1)
+        )
         return scored
 
     def as_transformer(self, **columns: str) -> XGBTransformer:
@@ -225,7 +229,7 @@ class Model:
             self._scorers[spec.device, gpu] = Scorer(spec, gpu)
         return self._scorers[spec.device, gpu]
 
-    def _results(self, data: pd.DataFrame, spec: ScoringSpec) -> dict[str | int, Any]:
+    def _results(self, data: pd.DataFrame, spec: ScoringSpec) -> dict[str | int, Array]:
         """The columns that ``transform`` adds, in its order."""
         scorer, columns = self._scorer(spec), columns_of(data, self._inputs)
         scores = scorer.score(columns)
@@ -234,7 +238,13 @@ class Model:
         if spec.shap:
             parts = scorer.explain(columns).swapaxes(0, 1)
             results |= dict(enumerate(parts if spec.margin_width > 1 else parts[:, :, 0]))
-        return {name: list(values) if values.ndim > 1 else values for name, values in results.items()}
+        return results
+
+
+def as_frame(columns: Mapping[Any, Array], index: pd.Index) -> pd.DataFrame:
+    """A matrix becomes a column of arrays."""
+    cells = {name: list(values) if values.ndim > 1 else values for name, values in columns.items()}
+    return pd.DataFrame(cells).set_axis(index)
 
 
 def _decide(scores: Array, spec: ScoringSpec) -> Array:

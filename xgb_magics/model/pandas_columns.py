@@ -1,4 +1,4 @@
-"""A pandas DataFrame's columns as a model reads them."""
+"""A pandas or cuDF DataFrame's columns as a model reads them."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ..core.columns import Feature, as_text, from_pandas, kind_of
+from ..core.cudf_frames import is_cudf_frame, to_pandas
 from ..core.errors import DataError
 from ..core.names import Names
 from ..core.spark_types import check_kind
@@ -15,13 +16,17 @@ from ..core.spark_types import check_kind
 
 def columns_of(data: pd.DataFrame, inputs: Sequence[tuple[Feature, str]]) -> list[pa.Array]:
     """``inputs`` holds each wanted column, and what it is wanted for."""
-    if not isinstance(data, pd.DataFrame):
+    if not (isinstance(data, pd.DataFrame) or is_cudf_frame(data)):
         raise DataError(
-            f"A pandas DataFrame is needed here, but this is a {type(data).__module__}.{type(data).__name__}. "
+            f"A pandas or cuDF DataFrame is needed here, but this is a {type(data).__module__}.{type(data).__name__}. "
             "For a Spark DataFrame, use transform."
         )
     names = Names([str(name) for name in data.columns])
-    return [_column(data.iloc[:, names.find(feature.name, purpose)], feature) for feature, purpose in inputs]
+    places = [names.find(feature.name, purpose) for feature, purpose in inputs]
+    if is_cudf_frame(data):
+        # Only what the model reads leaves the GPU.
+        data, places = to_pandas(data.iloc[:, places]), list(range(len(places)))
+    return [_column(data.iloc[:, place], feature) for place, (feature, _) in zip(places, inputs, strict=True)]
 
 
 def _column(series: pd.Series, feature: Feature) -> pa.Array:

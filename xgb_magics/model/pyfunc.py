@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from .model import Model, load_model
+from .model import Model, as_frame, load_model
 
 
 class Served:
@@ -15,7 +15,7 @@ class Served:
 
     def predict(self, data: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         typed = {f.name: _typed(data[f.name], f.kind) for f, _ in self.model._inputs if f.name in data}
-        return pd.DataFrame(self.model._results(pd.DataFrame(typed), self.model._spec("cpu")), index=data.index)
+        return as_frame(self.model._results(pd.DataFrame(typed), self.model._spec("cpu")), data.index)
 
 
 def _typed(column: pd.Series, kind: str) -> pd.Series:

@@ -14,6 +14,7 @@ from pyspark.sql import functions as F
 
 from ..cluster import connect, detect
 from ..cluster.errors import explained
+from ..cluster.rapids.conf import sees_queries
 from ..cluster.shipping import ship
 from ..core.bundles import bundle_sql, bundled
 from ..core.columns import Feature
@@ -34,8 +35,10 @@ def score_frame(
 ) -> DataFrame:
     """``outputs`` names the prediction and the probability, and ``explaining`` the contributions."""
     names, types = Names(frame.columns), frame.dtypes
+    # The RAPIDS plugin takes a UDF's operator over, and is not known to tell an arrow_udf from a pandas_udf.
+    on_arrow = hasattr(F, "arrow_udf") and not sees_queries(frame.sparkSession)
     # pandas would make an object of each row's bundle, and Spark replaces ${...} in SQL, even within a quoted name.
-    may_bundle = hasattr(F, "arrow_udf") and not any("${" in feature.name for feature in spec.features)
+    may_bundle = on_arrow and not any("${" in feature.name for feature in spec.features)
     places = set(bundled(spec.features) if may_bundle else ())
     numbers: list[str] = []
     inputs: list[Any] = []
@@ -48,7 +51,7 @@ def score_frame(
             inputs.append(converted(F.col(quoted(name)), type_name, feature))
         elif type_name == "void" or type_name.startswith("timestamp"):
             inputs.append(F.col(quoted(name)).cast("date" if feature.kind == "date" else "double"))
-        elif type_name == "bigint" and feature.categorical and not hasattr(F, "arrow_udf"):
+        elif type_name == "bigint" and feature.categorical and not on_arrow:
             # pandas turns integers into floats where there is a null, which would merge large codes.
             inputs.append(F.col(quoted(name)).cast("decimal(20,0)"))
         else:
@@ -60,7 +63,7 @@ def score_frame(
     result = f"_xgb_magics_{uuid.uuid4().hex[:8]}"
     # Spark's own names for them, col1 and so on, could be those of other inputs.
     inputs = [each if isinstance(each, str) else each.alias(f"{result}_{at}") for at, each in enumerate(inputs)]
-    scored = frame.select("*", _udf(spec)(F.struct(*inputs)).alias(result))
+    scored = frame.select("*", _udf(spec, on_arrow)(F.struct(*inputs)).alias(result))
     fields = zip(("prediction", "probability"), outputs, strict=False)
     added = [F.col(f"{result}.{field}").alias(name) for field, name in fields]
     parts, width = F.col(f"{result}.shap"), spec.margin_width
@@ -82,17 +85,17 @@ def _require_gpus(frame: DataFrame) -> None:
         raise no_gpu(cluster.no_gpu_reason)
 
 
-def _udf(spec: ScoringSpec) -> Any:
+def _udf(spec: ScoringSpec, on_arrow: bool) -> Any:
     returns = "prediction array<double>" if spec.outputs else "prediction double"
     if spec.classes:
         returns = f"prediction {_CLASS_TYPES[type(spec.classes[0])]}, probability array<double>"
     returns += ", shap array<double>" * spec.shap
     functions: Any = F
-    if hasattr(F, "arrow_udf"):
-        on_arrow = ship(score_arrow, spec)
+    if on_arrow:
+        score = ship(score_arrow, spec)
 
         def xgb_predict(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
-            yield from on_arrow(batches)
+            yield from score(batches)
 
         return functions.arrow_udf(xgb_predict, returns)
     on_pandas = ship(score_pandas, spec)

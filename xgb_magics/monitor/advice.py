@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from ..cluster.facts import is_local
 from ..core.errors import plural, shorten
+from ..core.requirements import cupy_requirement
 from ..core.units import duration, size
 from .state import RunState
 
@@ -112,11 +113,13 @@ def _idle_gpu(state: RunState) -> Advice | None:
     etl = [stage for stage in state.stages if stage.purpose == "ETL"]
     in_workers = until - max((stage.end or until for stage in etl), default=0)
     if in_workers > until / 2 and any(worker.route == "host arrays" for worker in state.workers):
-        return Advice(f"{finding} Build the matrix on them: on the executors,", "pip install cudf-cu12")
+        return Advice(f"{finding} Build the matrix on them: on the executors,", f'pip install "{cupy_requirement()}"')
     threads = max((worker.threads for worker in state.workers), default=0)
     if threads > 1 and any((stage.gpus or 0) >= 1 for stage in etl):
         share = math.floor(1000 / threads) / 1000
         return Advice(f"{finding} Let ETL tasks share a GPU:", f"spark.task.resource.gpu.amount={share}")
+    if state.reads_files:
+        return None
     if not state.uses_plugin:
         return Advice(f"{finding} Run the ETL on them, in a session from", "%xgb_spark --rapids on")
     if state.fallbacks is None:

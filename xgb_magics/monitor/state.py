@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from ..cluster.rapids import support
+from ..cluster.rapids.conf import runs_queries
 from ..cluster.rapids.report import Cause
 from ..core import events
 from ..core.columns import Value
@@ -35,6 +35,7 @@ class WorkerState:
     route: str = ""
     rows: int = 0
     phases: list[Span] = field(default_factory=list)
+    route_problem: str = ""
 
     @property
     def name(self) -> str:
@@ -85,6 +86,8 @@ class RunState:
     status: Status = "running"
     step: str = "Preparing"
     stopping: bool = False
+    # False where the workers cannot reach this process, which then hears of the run only when it ends.
+    is_live: bool = True
     # Another Spark job that is waiting for the slots that the workers hold.
     holding_up: str = ""
     # A worker whose heartbeat is overdue.
@@ -118,6 +121,8 @@ class RunState:
     importances: list[tuple[str, float]] = field(default_factory=list)
     usage: dict[str, Usage] = field(default_factory=dict)
     gpu_problem: str | None = None
+    # pyarrow reads the Parquet files, so there is no ETL for the plugin to run.
+    reads_files: bool = False
     # Why operators of the ETL run on the CPU, where the RAPIDS plugin is on and has said.
     fallbacks: list[Cause] | None = None
     began_at: float = field(default_factory=time.time)
@@ -134,7 +139,7 @@ class RunState:
 
     @property
     def uses_plugin(self) -> bool:
-        return support.runs_queries(self.conf)
+        return runs_queries(self.conf)
 
     def fold(self, rank: int, event: events.Message) -> None:
         """Times are the driver's, at arrival, so the executors' clocks do not matter."""
@@ -151,6 +156,8 @@ class RunState:
             worker.phases = [*_closed(worker.phases, now), Span(event.name, now)]
         elif isinstance(event, events.Rows):
             worker.rows = event.count
+        elif isinstance(event, events.Loaded):
+            worker.route_problem = event.route_problem or worker.route_problem
         elif isinstance(event, events.Built):
             worker.route = event.route
         elif isinstance(event, events.Round):
@@ -165,7 +172,7 @@ class RunState:
 
     def adopt(self, other: RunState) -> None:
         """Everything from a copy that has done the run's work on another machine."""
-        vars(self).update(vars(other), began=self.began, stopping=self.stopping)
+        vars(self).update(vars(other), began=self.began, stopping=self.stopping, is_live=False)
 
     def end(self, status: Status, error: str | None = None) -> None:
         self.ended = self.seconds

@@ -14,7 +14,7 @@ from ..api.train import train
 from ..cluster.errors import explained
 from ..core.units import duration, number
 from ..model.storage import check_target
-from ..views.live import say
+from ..views.output import say
 from .columns import LABEL
 from .etl import for_training
 from .generator import generate

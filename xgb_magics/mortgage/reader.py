@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 
 from ..cluster.detect import is_connect, scala_items
 from ..cluster.errors import explained
-from ..cluster.rapids import support
+from ..cluster.rapids.conf import runs_queries
 from ..core.errors import DataError, listing
 from ..data import files
 from .columns import CATEGORIES, FEATURES
@@ -106,7 +106,7 @@ def _need_no_splitting(spark: SparkSession, name: str) -> bool:
     context, sizes = spark.sparkContext, files.sizes(spark, name)
     most = max(TASK_BYTES, sum(sizes.values()) / (4 * context.defaultParallelism))
     fits = all(size <= most or address.endswith(".gz") for address, size in sizes.items())
-    return fits and not support.runs_queries(dict(context.getConf().getAll()))
+    return fits and not runs_queries(dict(context.getConf().getAll()))
 
 
 def _rows(

@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import pyarrow as pa
-from pyspark import BarrierTaskContext
 
 from ..cluster.facts import Cluster
 from ..core.channel import Endpoint
@@ -59,6 +58,8 @@ class Outcome:
 
 def train_apart(batches: Iterable[pa.RecordBatch], remit: Remit, task: Task) -> Iterator[pa.RecordBatch]:
     """The body of ``mapInArrow``. The first task's row is the pickled Outcome."""
+    from pyspark import BarrierTaskContext
+
     barrier = BarrierTaskContext.get() if remit.layout.workers > 1 else None
     host = barrier.getTaskInfos()[0].address.rpartition(":")[0].strip("[]") if barrier else "127.0.0.1"
     pool = None

@@ -9,7 +9,7 @@ from typing import Any
 from ..core.columns import Feature, Schema
 from ..core.errors import DataError, ParameterError, listing
 from ..core.spark_types import check_kind
-from ..data.selection import DataRequest
+from ..data.request import DataRequest
 from ..model.model import Model
 from .spellings import BOOSTER
 

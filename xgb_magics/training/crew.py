@@ -1,4 +1,4 @@
-"""Workers on Spark that hold one dataset. They can be let go and brought back without computing it again."""
+"""Workers that hold one dataset. They can be let go and brought back without computing it again."""
 
 from __future__ import annotations
 
@@ -9,10 +9,9 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, ClassVar
 
-from pyspark.sql import SparkSession
-
-from ..cluster import detect
+from ..cluster.answers import check_xgboost
 from ..cluster.errors import loss_in
 from ..cluster.facts import Cluster
 from ..core import events
@@ -20,14 +19,13 @@ from ..core.channel import HOST_SETTING
 from ..core.columns import Schema
 from ..core.errors import ClusterError, TrainingError, WorkerLost, plural
 from ..core.units import duration
-from ..data.selection import DataRequest, Selection, select
-from ..monitor.stages import StageWatcher
 from ..monitor.state import RunState, WorkerState
 from ..worker.server import WorkerSpec
 from . import continuing, placement
 from .apart import Outcome, Remit
-from .connect_venue import ConnectVenue
-from .deadlines import Deadlines, setting
+from .backends.base import Backend
+from .deadlines import setting
+from .gpu_dry_run import command_for, dry_run_on_gpus
 from .layout import Layout, check_capacity, plan_again, plan_layout
 from .loading import Dataset, Holdouts, Sharing, load
 from .objective import check_roles
@@ -35,7 +33,9 @@ from .params import Settings
 from .pool import TooFew, WorkerPool
 from .progress import Keeper
 from .rehearsal import rehearse
-from .venue import ClassicVenue, Venue
+
+if TYPE_CHECKING:
+    from ..monitor.stages import StageWatcher
 
 EXIT_SECONDS = 10.0
 LOOK_SECONDS = 2.0
@@ -64,21 +64,17 @@ class Crew:
 
     _openings = itertools.count(1)
     _latest_opening = 0
+    # The clusters and kinds of parameters that need no more dry runs before an ETL.
+    _passed_on_gpus: ClassVar[set[str]] = set()
 
-    def __init__(self, spark: SparkSession, request: DataRequest, holdouts: Holdouts, monitor: bool, verb: str) -> None:
-        self._spark = spark
-        self._request = request
+    def __init__(self, backend: Backend, holdouts: Holdouts, monitor: bool) -> None:
+        self._backend = backend
         self._holdouts = holdouts
         self._monitor = monitor
-        self._venue: Venue = (
-            ConnectVenue(spark)
-            if detect.is_connect(spark)
-            else ClassicVenue(spark, f"xgb_magics: {verb} {request.title}")
-        )
-        self._deadlines = Deadlines.read(spark.conf.get)
+        self._deadlines = backend.deadlines
         self._stage: Future[None] | None = None
         self._watcher: StageWatcher | None = None
-        self._selection: Selection | None = None
+        self._selection: tuple[Schema, tuple[str, ...]] | None = None
         self._plan: tuple[Cluster, Layout] | None = None
         # The workers to come back with, where there is room.
         self._strength = 0
@@ -86,7 +82,7 @@ class Crew:
         self._opening = 0
         self._looked = self._fed = 0.0
         self.pool: WorkerPool | None = None
-        self.queue = self._venue.queue
+        self.queue = self._backend.queue
         self.idle_seconds = self._deadlines.idle
 
     @property
@@ -105,26 +101,28 @@ class Crew:
     def open(self, settings: Settings, sharing: Sharing | None = None) -> Dataset:
         """After an error, call ``close``; or after OutOfReach, ``train_apart``."""
         assert self._patron is not None
-        state, venue = self._patron.state, self._venue
-        venue.begin()
+        state, backend = self._patron.state, self._backend
+        backend.begin()
         self._opening = Crew._latest_opening = next(Crew._openings)
         self._looked = self._fed = time.monotonic()
-        self._watcher = venue.watch_stages(state) if self._monitor else None
-        self.pool = pool = WorkerPool(*venue.addresses(), self._fold, self.keep_waiting, self._deadlines)
+        self._watcher = backend.watch_stages(state) if self._monitor else None
+        pool = self._listen()
         if self._selection is None:
             state.step = "Reading the data"
-            self._selection = venue.jobs.run("reading", lambda: select(self._spark, self._request), self.keep_waiting)
-        schema = self._selection.schema
+            self._selection = backend.jobs.run("reading", backend.select, self.keep_waiting)
+        schema, notes = self._selection
         self._patron.approve(schema)
         check_roles(schema, settings.booster)
         if settings.start:
             continuing.check_schema(schema, settings.start)
         if not schema.vectors:
             rehearse(settings.booster, schema.features)
-        state.notes.extend(self._selection.notes)
+        state.notes.extend(notes)
         cluster, layout = self._lay_out(pool, settings, state)
         self._patron.checked.set()
-        if not venue.is_packed:
+        if not backend.is_packed:
+            if layout.device == "cuda" and cluster.reaches_us and backend.has_etl(layout.workers):
+                pool = self._dry_run_on_gpus(pool, schema, cluster, layout, settings, state)
             cluster, layout = self._pack(pool, cluster, layout, settings, state)
         state.notes.extend(layout.notes)
         if not cluster.reaches_us:
@@ -132,32 +130,42 @@ class Crew:
                 f"The executors cannot connect to this Spark Connect client at {pool.endpoint.host}, which a search "
                 f"needs. Set {HOST_SETTING} to an address that they can reach, or run the notebook on the cluster."
             )
-        loads = self._launch(pool, schema, cluster, layout, settings, state)
+        state.step = "Bringing the workers back" if state.fingerprint is not None else "Computing the data"
+        spec = WorkerSpec(pool.endpoint, schema, settings.functions, continuing.bare_booster(settings.start))
+        hellos = self._launch(pool, layout, settings, state, "training", lambda: backend.run(layout, spec))
+        loads = [replace(load, sample=self._monitor) for load in placement.seat(hellos, cluster, layout, state)]
         return load(pool, loads, schema, self._holdouts, settings, state, sharing)
 
     def train_apart(self, settings: Settings, resumed: Settings, keeper: Keeper) -> Outcome:
         """The whole run inside the workers' stage. ``resumed`` are the settings that ``open`` was given."""
-        venue = self._venue
-        assert isinstance(venue, ConnectVenue)
+        backend = self._backend
         assert self._patron is not None
         assert self._plan is not None
         assert self._selection is not None
         state, alone = self._patron.state, replace(keeper, on_progress=None)
-        remit = Remit(*self._plan, self._selection.schema, self._holdouts, settings, resumed, alone, state)
+        remit = Remit(*self._plan, self._selection[0], self._holdouts, settings, resumed, alone, state)
         state.step = "Training, with no live view"
-        return venue.jobs.run("training", lambda: venue.run_apart(remit, self._deadlines), self.keep_waiting)
+        return backend.jobs.run("training", lambda: backend.run_apart(remit), self.keep_waiting)
 
     def close(self) -> None:
+        self._dismiss()
+        self._stop_watching()
+        self._stage = None
+
+    def _listen(self) -> WorkerPool:
+        self.pool = WorkerPool(*self._backend.addresses(), self._fold, self.keep_waiting, self._deadlines)
+        return self.pool
+
+    def _dismiss(self) -> None:
         pool, self.pool = self.pool, None
         if pool is not None:
             if pool.dismiss():
-                self._venue.jobs.finish(EXIT_SECONDS)
+                self._backend.jobs.finish(EXIT_SECONDS)
             # Before the channels close: Spark would take the workers' exits for failures, and start them again.
             with contextlib.suppress(Exception):
-                self._venue.jobs.cancel()
+                self._backend.jobs.cancel()
             pool.close()
-        self._stop_watching()
-        self._stage = None
+            self._backend.end()
 
     def keep_waiting(self) -> None:
         if self._patron is not None:
@@ -176,7 +184,7 @@ class Crew:
     def _look_at_spark(self) -> None:
         """Spark itself would wait for ever: for a free slot, or for an executor that has gone."""
         self._looked = time.monotonic()
-        if not self._venue.jobs.are_starved():
+        if not self._backend.jobs.are_starved():
             self._fed = self._looked
         elif self._looked - self._fed > self._deadlines.start:
             raise ClusterError(
@@ -187,7 +195,7 @@ class Crew:
             raise WorkerLost("An executor was lost before the workers had all started.")
 
     def _has_shrunk(self, before: Cluster) -> bool:
-        now = self._venue.executors()
+        now = self._backend.executors()
         return now is not None and now < len(before.executors)
 
     def _stop_watching(self) -> None:
@@ -200,7 +208,7 @@ class Crew:
             patron.state.fold(rank, event)
 
     def _lay_out(self, pool: WorkerPool, settings: Settings, state: RunState) -> tuple[Cluster, Layout]:
-        venue, demand = self._venue, None if self._strength else settings.workers
+        backend, demand = self._backend, None if self._strength else settings.workers
         if self._plan is not None and not self._plan[0].is_dynamic:
             deadline = time.monotonic() + self._deadlines.replacement
             while self._has_shrunk(self._plan[0]) and time.monotonic() < deadline:
@@ -208,9 +216,9 @@ class Crew:
                 self.keep_waiting()
                 time.sleep(0.1)
         state.step = "Waiting for executors"
-        seen = venue.inspect(self.keep_waiting, lambda found: check_capacity(found, demand, settings.device))
+        seen = backend.inspect(self.keep_waiting, lambda found: check_capacity(found, demand, settings.device))
         state.step = "Checking the executors"
-        cluster = venue.jobs.run("check", lambda: venue.probe(seen, pool.endpoint), self.keep_waiting)
+        cluster = backend.jobs.run("check", lambda: backend.probe(seen, pool.endpoint), self.keep_waiting)
         wishes = (settings.device, settings.wants_gpu)
         if not cluster.reaches_us and cluster.is_dynamic:
             # With no barrier, and no driver to ask, workers could not find each other.
@@ -237,29 +245,49 @@ class Crew:
         self, pool: WorkerPool, cluster: Cluster, layout: Layout, settings: Settings, state: RunState
     ) -> tuple[Cluster, Layout]:
         """The plan for the cluster that the ETL leaves behind."""
-        venue, selection, parts = self._venue, self._selection, layout.workers
-        assert selection is not None
+        backend, parts = self._backend, layout.workers
         if may_grow := cluster.is_dynamic and settings.workers is None:
             parts = max(parts, min(cluster.most_executors, DYNAMIC_PARTS))
-        # The plugin reads Parquet on the GPU.
-        selection = replace(selection, scan=None) if state.uses_plugin else selection
-        if self._monitor and (selection.scan is None or selection.picks is not None or parts > 1):
-            venue.watch_etl(selection, cluster, pool.endpoint, state)
+        if self._monitor:
+            backend.watch_etl(cluster, parts, pool.endpoint, state)
         state.step = "Computing the data"
-        venue.jobs.run("ETL", lambda: venue.pack(selection, cluster, parts, settings.missing), self.keep_waiting)
-        if venue.executors() in (None, len(cluster.executors)):
+        backend.jobs.run("ETL", lambda: backend.pack(cluster, parts, settings.missing), self.keep_waiting)
+        if backend.executors() in (None, len(cluster.executors)):
             return cluster, layout
         self._strength = 0 if may_grow else self._strength
         return self._lay_out(pool, settings, state)
 
-    def _launch(
+    def _dry_run_on_gpus(
         self, pool: WorkerPool, schema: Schema, cluster: Cluster, layout: Layout, settings: Settings, state: RunState
-    ) -> list[events.Load]:
-        venue = self._venue
-        spec = WorkerSpec(pool.endpoint, schema, settings.functions, continuing.bare_booster(settings.start))
-        state.step = "Bringing the workers back" if state.fingerprint is not None else "Computing the data"
+    ) -> WorkerPool:
+        """Before the ETL, on workers without rows. Returns the pool for those with rows, which will do it again."""
+        # Where executors come and go, only one is sure to be there now.
+        layout = replace(layout, workers=1) if cluster.is_dynamic else layout
+        command = command_for(schema, settings.booster)
+        # No number decides whether a GPU takes the parameters, and the driver has judged their ranges.
+        kinds = {name: value for name, value in command.params.items() if not isinstance(value, int | float)}
+        key = repr((cluster.conf.get("spark.app.id"), cluster.executors, layout.workers, command.types, kinds))
+        if key in Crew._passed_on_gpus:
+            return pool
+        state.step, spec = "Checking the GPUs", WorkerSpec(pool.endpoint, schema)
+        hellos = self._launch(pool, layout, settings, state, "check", lambda: self._backend.run(layout, spec, False))
+        dry_run_on_gpus(pool, [load.gpu for load in placement.place(hellos, cluster, layout)], command)
+        Crew._passed_on_gpus.add(key)
+        self._dismiss()
+        self._stage, state.workers = None, [WorkerState(worker.rank) for worker in state.workers]
+        return self._listen()
+
+    def _launch(
+        self,
+        pool: WorkerPool,
+        layout: Layout,
+        settings: Settings,
+        state: RunState,
+        purpose: str,
+        run: Callable[[], None],
+    ) -> list[events.Hello]:
         pool.expect(layout.workers)
-        self._stage = venue.jobs.start("training", lambda: venue.run(layout, spec))
+        self._stage = self._backend.jobs.start(purpose, run)
         try:
             hellos = pool.greet()
         except TooFew as error:
@@ -268,5 +296,5 @@ class Crew:
             self._strength = error.arrived
             raise WorkerLost(error.fact) from error
         for hello in hellos:
-            detect.check_xgboost(hello.xgboost)
-        return [replace(load, sample=self._monitor) for load in placement.seat(hellos, cluster, layout, state)]
+            check_xgboost(hello.xgboost)
+        return hellos

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from ..data.stamps import Stamp, Unverifiable
+from ..core.errors import Unverifiable
 from ..monitor.state import RunState
 from . import warm
 from .crew import Crew
@@ -13,6 +14,9 @@ from .loading import Dataset
 from .objective import check_roles, choose_goal
 from .params import Settings
 from .rehearsal import rehearse
+
+if TYPE_CHECKING:
+    from ..data.stamps import Stamp
 
 
 @dataclass(frozen=True)

@@ -5,21 +5,23 @@ from __future__ import annotations
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ..core import events
 from ..core.columns import MAX_CATEGORIES, MAX_CLASSES, SETS, TEST, TRAIN, VALID, Feature, Schema, Value, max_bin_of
 from ..core.errors import DataError, listing, plural
+from ..core.requirements import cupy_requirement
 from ..core.vectors import stays_sparse
 from ..model.model import Model
 from ..model.storage import Metadata
 from ..monitor.state import RunState
 from ..worker.earlier_trees import MOST_REBINNED
 from ..worker.shard import too_many_categories
-from ..worker.transfer import ROUTES
+from ..worker.transfer import HOST_ARRAYS, NO_CUPY, ROUTES
 from . import continuing, memory, stratify
 from .constraints import by_position
+from .gpu_dry_run import command_for, dry_run_on_gpus
 from .objective import Goal, choose_goal
 from .params import Settings
 from .pool import WorkerPool
@@ -89,6 +91,9 @@ def load(
     state: RunState,
     sharing: Sharing | None = None,
 ) -> Dataset:
+    if on_gpu := loads[0].gpu is not None:
+        state.step = "Checking the GPUs"
+        dry_run_on_gpus(pool, [each.gpu for each in loads], command_for(schema, settings.booster))
     state.step = "Loading"
     loaded = pool.ask_each(loads, events.Loaded)
     if not (rows := sum(reply.rows for reply in loaded)):
@@ -103,22 +108,13 @@ def load(
     state.task, state.classes = goal.description, goal.classes
 
     widths, is_sparse = [feature.width for feature in features], schema.vectors and stays_sparse(settings.missing)
-    # A sparse entry takes a place beside its value.
-    row_size = (
-        len(widths) + 2 * sum(tally[f"entries:{i}"] for i in schema.vectors) // rows if is_sparse else sum(widths)
-    )
-    shared = sharing is not None and sharing(rows, row_size, pool.size)
+    shape = _shape_of(loaded, tally, features, goal, settings, holdouts.folds)
+    shared = sharing is not None and sharing(rows, shape.row_size, pool.size)
+    shape = replace(shape, shared=shared)
     # On the host and on a GPU, XGBoost sketches with different collective calls, so all take one route.
-    route = ROUTES[0] if is_sparse else min((reply.route for reply in loaded), key=ROUTES.index)
-    has_gaps = bool(tally["gaps"] or (schema.vectors and settings.missing is not None))
-    shape = memory.Shape(
-        row_size,
-        has_gaps,
-        max(len(goal.classes) * (len(goal.classes) > 2), len(goal.outputs), 1),
-        holdouts.folds,
-        shared,
-    )
-    external = memory.decide(loaded, shape, route, settings.external_memory, state)
+    route = HOST_ARRAYS if is_sparse else min((reply.route for reply in loaded), key=ROUTES.index)
+    _explain_route(loaded, state)
+    external = memory.decide(loaded, shape, route, settings.external_memory, state, settings.ran_out_of_memory)
     if shared and pool.size > 1:
         state.step = "Copying the rows to every worker"
         pool.join()
@@ -132,15 +128,15 @@ def load(
         features = continuing.merge_features(features, settings.start, state.notes)
     state.features, state.categorical = sum(widths), sum(feature.categorical for feature in features)
 
-    if loads[0].gpu is not None and route == ROUTES[0]:
-        _check_none_empty(divided, state.rows)
+    if on_gpu and route == HOST_ARRAYS:
+        _check_none_empty(divided, state.rows, bool(is_sparse))
     state.step = "Building the matrix"
     if not shared and pool.size > 1:
         pool.join()
     categories: list[list[Any]] = [list(feature.categories) for feature in features]
     max_bin = max_bin_of(settings.booster)
     known = [len(feature.categories) for feature in settings.start._metadata.features] if settings.start else []
-    usual_rows = state.rows["train"] // len(divided) if loads[0].gpu is None and not is_sparse else 0
+    usual_rows = state.rows["train"] // len(divided) if not (on_gpu or is_sparse) else 0
     # With folds, every training row is scored in one of them.
     scored = max(sum(reply.counts[TRAIN if holdouts.folds else VALID]) for reply in divided) * sum(widths)
     build = events.Build(
@@ -152,18 +148,57 @@ def load(
         widths=widths,
         missing=settings.missing,
         bounds=goal.has_bounds,
-        external=external,
+        external=external is not None,
         known=known,
         # A sketch of weighted rows is XGBoost's own.
         usual_rows=0 if schema.weight else usual_rows,
-        bins_valid=external or not (usual_rows and memory.can_spare(scored, loaded, shape, state)),
+        bins_valid=external is not None or not (usual_rows and memory.can_spare(scored, loaded, shape, state)),
         sorts=usual_rows >= SORTED_ROWS and sum(widths) <= TALL_WIDTH and not schema.group,
+        **asdict(external or memory.ExternalMemory()),
     )
     if pool.ask(build, events.Built)[0].is_slowed:
         state.notes.append(_slowed(schema, sum(widths)))
     fingerprint = sum(reply.fingerprint for reply in divided) % 2**64
     is_tall = usual_rows >= TALL_ROWS and sum(widths) <= TALL_WIDTH
     return Dataset(features, ", ".join(schema.labels), goal, schema, labels, fingerprint, shared, tally, is_tall)
+
+
+def _shape_of(
+    loaded: Sequence[events.Loaded],
+    tally: Counter[str],
+    features: Sequence[Feature],
+    goal: Goal,
+    settings: Settings,
+    folds: int,
+) -> memory.Shape:
+    rows, width = sum(reply.rows for reply in loaded), sum(feature.width for feature in features)
+    entries = [tally[f"entries:{index}"] for index, feature in enumerate(features) if feature.kind == "vector"]
+    is_sparse = entries and stays_sparse(settings.missing)
+    outputs = max(len(goal.classes) * (len(goal.classes) > 2), len(goal.outputs), 1)
+    bins = memory.total_bins(
+        settings.booster, width, rows * len(features) + sum(entries) if is_sparse else rows * width
+    )
+    return memory.Shape(
+        # A sparse entry takes a place beside its value.
+        row_size=len(features) + 2 * sum(entries) // rows if is_sparse else width,
+        has_gaps=bool(tally["gaps"] or (entries and settings.missing is not None)),
+        outputs=outputs,
+        folds=folds,
+        shared=False,
+        histograms=memory.histogram_bytes(settings.booster, bins, outputs),
+        padded_row=memory.padded_row_bytes(max(1, *(reply.longest_row for reply in loaded)), bins) if is_sparse else 0,
+    )
+
+
+def _explain_route(loaded: Sequence[events.Loaded], state: RunState) -> None:
+    """CuPy is optional, so only one that is there and fails gets a note."""
+    for worker, reply in zip(state.workers, loaded, strict=True):
+        if problem := reply.route_problem:
+            (state.reasons if problem == NO_CUPY else state.notes).append(
+                f"The matrix is built on CPUs, which is slower: on {worker.host}, {problem}. "
+                f'On the executors, pip install "{cupy_requirement()}".'
+            )
+            return
 
 
 def _slowed(schema: Schema, inputs: int) -> str:
@@ -244,13 +279,14 @@ def _check_sets(
     return rows
 
 
-def _check_none_empty(divided: Sequence[events.Divided], rows: dict[str, int]) -> None:
+def _check_none_empty(divided: Sequence[events.Divided], rows: dict[str, int], is_sparse: bool) -> None:
     """XGBoost's copy of a matrix from the host to a GPU reads its first row without asking if there is one."""
     for name, count in rows.items():
         if not all(any(reply.counts[SETS.index(name)]) and all(reply.fold_rows) for reply in divided):
+            other = "use --device cpu" if is_sparse else "install CuPy on the executors"
             raise DataError(
                 f"The {name} set's {plural(count, 'row')} do not reach all {len(divided)} GPUs. "
-                "Use fewer --workers, or install CuPy on the executors."
+                f"Use fewer --workers, or {other}."
             )
 
 

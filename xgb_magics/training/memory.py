@@ -4,45 +4,69 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from ..core.columns import max_bin_of
 from ..core.errors import ParameterError
 from ..core.events import Loaded
+from ..core.requirements import cupy_requirement, xgboost_release
 from ..core.units import size
 from ..monitor.advice import NEARLY_FULL
 from ..monitor.state import RunState
-from ..worker.transfer import ROUTES
+from ..worker.matrix import HOST_RATIO_SINCE
+from ..worker.transfer import CUPY, HOST_ARRAYS
 
 # Bytes, measured on the CPU. A value is a bin's number twice over, and that number is wider where any is missing.
 DENSE_VALUE, GAPPED_VALUE, GPU_VALUE = 2.5, 6.0, 2.0
 # A row's label, place in the tree and final metrics, and its gradients and predictions for each output.
 ROW, ROW_OUTPUT = 70, 24
-# Batches in flight, the sketch and the histograms.
+# Batches in flight, the sketch, and a CPU's histograms.
 FIXED = 150 * 2**20
 # A value that is not binned, with the copies that it is built from; and the most that a worker spends on those.
 UNBINNED_VALUE, MOST_UNBINNED = 16, 256 * 2**20
+# A bin of a GPU's histogram is two 64-bit sums, and by default XGBoost keeps the histograms of up to this many nodes.
+HISTOGRAM_BIN, MOST_NODES = 16, 4096
+# The shares of a GPU's spare memory for its part of an external matrix, and for each of the few pages in flight.
+CACHED_SHARE, PAGE_SHARE = 1 / 2, 1 / 16
+LEAST_PAGE = 32 * 2**20
 
 
 @dataclass(frozen=True)
 class Shape:
-    """``row_size`` is in values. Where the data is ``shared``, each worker gets all rows."""
+    """``row_size`` is in values. Where the data is ``shared``, each worker gets all rows.
+
+    ``histograms`` are the bytes of a GPU's. ``padded_row`` is those of a row there, if the rows are sparse.
+    """
 
     row_size: int
     has_gaps: bool
     outputs: int
     folds: int
     shared: bool
+    histograms: float = 0.0
+    padded_row: float = 0.0
 
-    def need(self, rows: int, on_gpu: bool = False, external: bool = False) -> float:
-        value = 0 if external else GPU_VALUE if on_gpu else GAPPED_VALUE if self.has_gaps else DENSE_VALUE
-        return FIXED + rows * (self.row_size * value + ROW + ROW_OUTPUT * self.outputs) * max(self.folds, 1)
+    def matrix(self, rows: int, on_gpu: bool) -> float:
+        on_host = self.row_size * (GAPPED_VALUE if self.has_gaps else DENSE_VALUE)
+        return rows * ((self.padded_row or self.row_size * GPU_VALUE) if on_gpu else on_host) * max(self.folds, 1)
+
+    def beside_matrix(self, rows: int, on_gpu: bool) -> float:
+        return FIXED + (rows * (ROW + ROW_OUTPUT * self.outputs) + self.histograms * on_gpu) * max(self.folds, 1)
 
 
 @dataclass(frozen=True)
-class _Squeeze:
+class ExternalMemory:
+    """A GPU's matrix has pages of ``page_bytes``, and the share ``host_ratio`` of each is in pinned host memory."""
+
+    host_ratio: float = 1.0
+    page_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class _Limit:
     rank: int
-    rows: int
     need: float
     room: float
     remedy: str
@@ -53,46 +77,109 @@ class _Squeeze:
         return f"Worker {self.rank} needs about {size(self.need)} more {what}, and has {size(max(self.room, 0))}."
 
 
-def decide(loaded: Sequence[Loaded], shape: Shape, route: str, wish: bool | None, state: RunState) -> bool:
-    """Whether to use external memory. A squeeze gets a note in ``state``, before the matrix is built."""
+def histogram_bytes(booster: Mapping[str, Any], bins: int, outputs: int) -> float:
+    """For one tree on a GPU. ``bins`` are those of all features."""
+    depth, leaves = int(booster.get("max_depth", 6)), int(booster.get("max_leaves", 0))
+    # XGBoost's buffer doubles as it grows, so it ends up with room for the leaves too.
+    by_shape = min(2 ** (min(depth, 30) + 1) if depth else math.inf, 2 * leaves or math.inf)
+    nodes = min(by_shape, int(booster.get("max_cached_hist_node", MOST_NODES)))
+    return float(
+        nodes * bins * HISTOGRAM_BIN * (outputs if booster.get("multi_strategy") == "multi_output_tree" else 1)
+    )
+
+
+def total_bins(booster: Mapping[str, Any], features: int, values: int) -> int:
+    """At most: a feature has no more bins than it has values."""
+    return min(features * max_bin_of(booster), features + values)
+
+
+def padded_row_bytes(longest_row: int, bins: int) -> float:
+    """A GPU pads every sparse row to the longest, and numbers the bins across all features."""
+    return longest_row * bins.bit_length() / 8
+
+
+def decide(
+    loaded: Sequence[Loaded], shape: Shape, route: str, wish: bool | None, state: RunState, ran_out: bool = False
+) -> ExternalMemory | None:
+    """None to train in memory. A tight limit gets a note in ``state``. ``ran_out`` says that an earlier try has."""
     on_gpu = state.device == "cuda"
-    is_possible = not on_gpu or route != ROUTES[0]
-    if wish and not is_possible:
-        raise ParameterError(
-            "--external-memory on GPUs needs CuPy on the executors, and rows that are not sparse vectors. "
-            "Install cupy-cuda12x there, or use --device cpu."
-        )
-    worst = max(_squeezes(loaded, shape, route, state), key=lambda s: s.need / max(s.room, 1), default=None)
-    if worst is None or worst.need <= NEARLY_FULL * worst.room:
-        if wish:
-            state.reasons.append("External memory, as requested.")
-        return bool(wish)
-    if wish is False or not is_possible:
-        other = "leave --no-external-memory out" if is_possible else "install CuPy there for --external-memory"
-        state.notes.append(f"{worst} It may be killed: {worst.remedy}, or {other}.")
-        return False
-    if shape.need(worst.rows, external=True) > worst.room:
-        state.notes.append(f"{worst} It uses external memory, and may still be killed: {worst.remedy}.")
+    obstacle = _obstacle(shape, route) if on_gpu else ""
+    if wish and obstacle:
+        raise ParameterError(f"--external-memory on GPUs {obstacle}. Leave it out, or use --device cpu.")
+    limits = _limits(loaded, shape, route, state)
+    # A GPU's external memory is the host's, so it relieves only the GPU.
+    tight = _tightest(limit for limit in limits if limit.on_gpu == on_gpu)
+    if obstacle or not (bool(ran_out or tight) if wish is None else wish):
+        if tight:
+            other = f"External memory {obstacle}." if obstacle else "Or leave --no-external-memory out."
+            state.notes.append(f"{tight} It may be killed: {tight.remedy}. {other}")
+        elif elsewhere := _tightest(limits):
+            state.notes.append(f"{elsewhere} It may be killed: {elsewhere.remedy}.")
+        elif ran_out and wish is None:
+            state.notes.append(f"It trains in memory again, since external memory on GPUs {obstacle}.")
+        return None
+
+    # Where the estimate has proved wrong, or the user has asked for it, none of the matrix stays on the GPU.
+    external = _divide_cache(loaded, shape, all_on_host=ran_out or not tight) if on_gpu else ExternalMemory()
+    if still := _tightest(_limits(loaded, shape, route, state, external)):
+        state.notes.append(f"{still} It uses external memory, and may still be killed: {still.remedy}.")
+    elif tight:
+        state.notes.append(f"{tight} So it uses external memory, which is slower. To train in memory, {tight.remedy}.")
+    elif wish:
+        state.reasons.append("External memory, as requested.")
     else:
-        state.notes.append(f"{worst} So it uses external memory, which is slower. To train in memory, {worst.remedy}.")
-    return True
+        state.notes.append("It uses external memory, which is slower, since a worker ran out of memory.")
+    return external
 
 
 def can_spare(values: int, loaded: Sequence[Loaded], shape: Shape, state: RunState) -> bool:
     """Whether each worker on a CPU has room to leave that many values unbinned."""
     more = values * UNBINNED_VALUE
-    limits = _squeezes(loaded, shape, ROUTES[0], state)
+    limits = _limits(loaded, shape, HOST_ARRAYS, state)
     return more <= MOST_UNBINNED and all(limit.need + more <= NEARLY_FULL * limit.room for limit in limits)
 
 
-def _squeezes(loaded: Sequence[Loaded], shape: Shape, route: str, state: RunState) -> list[_Squeeze]:
+def _obstacle(shape: Shape, route: str) -> str:
+    if shape.padded_row:
+        return "cannot take sparse vectors"
+    return "" if route == CUPY else f'needs CuPy on the executors (pip install "{cupy_requirement()}")'
+
+
+def _tightest(limits: Iterable[_Limit]) -> _Limit | None:
+    passed = [limit for limit in limits if limit.need > NEARLY_FULL * limit.room]
+    return max(passed, key=lambda limit: limit.need / max(limit.room, 1), default=None)
+
+
+def _rows_of(loaded: Sequence[Loaded], shape: Shape) -> list[int]:
+    rows = [reply.rows for reply in loaded]
+    return [sum(rows)] * len(rows) if shape.shared else rows
+
+
+def _divide_cache(loaded: Sequence[Loaded], shape: Shape, all_on_host: bool) -> ExternalMemory:
+    """By what is free on the fullest GPU. XGBoost would go by a GPU's size, part of which the ETL may hold."""
+    known = [(rows, reply.gpu_room) for rows, reply in zip(_rows_of(loaded, shape), loaded, strict=True)]
+    spare = min((room - shape.beside_matrix(rows, True) for rows, room in known if room is not None), default=None)
+    if spare is None:
+        return ExternalMemory()
+    page = max(int(PAGE_SHARE * spare), LEAST_PAGE)
+    if all_on_host or xgboost_release() < HOST_RATIO_SINCE:
+        return ExternalMemory(1.0, page)
+    cached = CACHED_SHARE * max(spare, 0) / shape.matrix(max(rows for rows, _ in known), True)
+    return ExternalMemory(max(1 - cached, 0.0), page)
+
+
+def _limits(
+    loaded: Sequence[Loaded], shape: Shape, route: str, state: RunState, external: ExternalMemory | None = None
+) -> list[_Limit]:
     """Each limit of each worker. Workers on one machine or executor share its room equally."""
     on_host, on_executor = (Counter(getattr(worker, name) for worker in state.workers) for name in ("host", "executor"))
-    found, all_rows = [], sum(reply.rows for reply in loaded)
-    for worker, reply in zip(state.workers, loaded, strict=True):
-        rows, sharing = all_rows if shape.shared else reply.rows, on_executor[worker.executor]
+    pinned = external.host_ratio if external and route == CUPY else 0.0
+    found = []
+    for worker, reply, rows in zip(state.workers, loaded, _rows_of(loaded, shape), strict=True):
+        sharing, on_gpu = on_executor[worker.executor], shape.matrix(rows, True)
         # Rows that go straight to a GPU leave only their labels and predictions on the host.
-        need = shape.need(rows, external=route != ROUTES[0])
+        matrix = pinned * on_gpu if external or route == CUPY else shape.matrix(rows, False)
+        need = shape.beside_matrix(rows, False) + matrix
         wanted = math.ceil(1.3 * (need + reply.resident) * sharing / 2**30)
         overhead = f"set spark.executor.memoryOverhead={wanted}g"
         rooms = {
@@ -100,8 +187,15 @@ def _squeezes(loaded: Sequence[Loaded], shape: Shape, route: str, state: RunStat
             "add machines, or lower Spark's heap": reply.machine_room and reply.machine_room / on_host[worker.host],
             "raise spark.executor.pyspark.memory, or add workers": reply.own_room,
         }
-        found += [_Squeeze(worker.rank, rows, need, room, how) for how, room in rooms.items() if room is not None]
+        found += [_Limit(worker.rank, need, room, how) for how, room in rooms.items() if room is not None]
         if reply.gpu_room is not None:
-            remedy = "set spark.rapids.memory.gpu.pool=NONE" if state.uses_plugin else "add GPUs"
-            found.append(_Squeeze(worker.rank, rows, shape.need(rows, on_gpu=True), reply.gpu_room, remedy, True))
+            need = shape.beside_matrix(rows, True) + (1 - pinned) * on_gpu
+            found.append(_Limit(worker.rank, need, reply.gpu_room, _gpu_remedy(shape, need, state), True))
     return found
+
+
+def _gpu_remedy(shape: Shape, need: float, state: RunState) -> str:
+    if state.uses_plugin and state.conf.get("spark.rapids.memory.gpu.pool", "").upper() != "NONE":
+        return "set spark.rapids.memory.gpu.pool=NONE"
+    # Every worker has all the histograms, so more GPUs would not shrink those.
+    return "lower max_depth or max_bin" if shape.histograms * max(shape.folds, 1) > need / 2 else "add GPUs"

@@ -46,7 +46,8 @@ SURVIVAL = ("survival:aft", "survival:cox")
 class Settings:
     """``wants_gpu`` is a pasted ``gpu_hist``: a wish, where ``device="cuda"`` is a demand.
 
-    ``start`` is a model to go on from. Where ``external_memory`` is None, the estimate decides.
+    ``start`` is a model to go on from. Where ``external_memory`` is None, the estimate decides, or that an
+    earlier try ``ran_out_of_memory``.
     """
 
     booster: dict[str, Any]
@@ -64,6 +65,7 @@ class Settings:
     start: Model | None = None
     external_memory: bool | None = None
     retries: int = DEFAULT_RETRIES
+    ran_out_of_memory: bool = False
 
     def as_params(self, booster: Mapping[str, Any]) -> dict[str, Any]:
         """Native names and values that give this run again as ``params``. A function is only its name."""

@@ -48,7 +48,7 @@ class WorkerPool:
         deadlines: Deadlines | None = None,
         secret: bytes | None = None,
     ) -> None:
-        self._deadlines = deadlines or Deadlines()
+        self.deadlines = deadlines or Deadlines()
         self._on_event = on_event
         self._keep_waiting = keep_waiting
         self._inbox: queue.SimpleQueue[tuple[int, events.Message | None]] = queue.SimpleQueue()
@@ -59,6 +59,7 @@ class WorkerPool:
         self._heard: dict[int, float] = {}
         self._frozen: set[int] = set()
         self._progressed = time.monotonic()
+        self._joined: list[events.Joined] = []
         self._idle = False
         self.has_lost = False
         self.size = 0
@@ -88,25 +89,21 @@ class WorkerPool:
         def check_deadline() -> None:
             nonlocal first
             first = first or (time.monotonic() if self._channels else None)
-            if first and time.monotonic() - first > self._deadlines.arrival:
-                raise TooFew(len(self._channels), self.size, self._deadlines.arrival)
+            if first and time.monotonic() - first > self.deadlines.arrival:
+                raise TooFew(len(self._channels), self.size, self.deadlines.arrival)
 
         return self._collect(events.Hello, self.size, check_deadline)
 
-    def join(self) -> None:
-        """Brings all workers into XGBoost's collective."""
-        tracker = self.ask_each([events.Track(self.size)], events.Tracking)[0].arguments
-        deadline = time.monotonic() + self._deadlines.join
-
-        def check_deadline() -> None:
-            if time.monotonic() > deadline:
-                raise ClusterError(
-                    f"The workers did not reach each other within {duration(self._deadlines.join)}. Let the executors "
-                    f"connect to each other on any port, or raise {setting('join')}."
-                )
-
-        self.start(range(self.size), events.Join(tracker))
-        self._collect(events.Joined, self.size, check_deadline)
+    def join(self) -> list[events.Joined]:
+        """Brings all workers into XGBoost's collective, unless they have joined it before."""
+        if not self._joined:
+            tracker = self.ask_each([events.Track(self.size)], events.Tracking)[0].arguments
+            late = ClusterError(
+                f"The workers did not reach each other within {duration(self.deadlines.join)}. Let the executors "
+                f"connect to each other on any port, or raise {setting('join')}."
+            )
+            self._joined = self.ask_each([events.Join(tracker)] * self.size, events.Joined, late)
+        return self._joined
 
     def ask(
         self, command: events.Message, reply: type[Reply], watch: Callable[[events.Message], None] = lambda _: None
@@ -115,11 +112,22 @@ class WorkerPool:
         self.start(range(self.size), command)
         return self._collect(reply, self.size, watch=watch)
 
-    def ask_each(self, commands: Sequence[events.Message], reply: type[Reply]) -> list[Reply]:
-        """Sends the first workers a command each, and returns their replies by rank."""
+    def ask_each(
+        self, commands: Sequence[events.Message], reply: type[Reply], late: ClusterError | None = None
+    ) -> list[Reply]:
+        """Sends the first workers a command each, and returns their replies by rank.
+
+        With ``late``, they have as long as they have to join the collective, and then that is raised.
+        """
+        deadline = time.monotonic() + self.deadlines.join
+
+        def check_deadline() -> None:
+            if late is not None and time.monotonic() > deadline:
+                raise late
+
         for rank, command in enumerate(commands):
             self.start([rank], command)
-        return self._collect(reply, len(commands))
+        return self._collect(reply, len(commands), check_deadline)
 
     def tell(self, command: events.Message) -> None:
         for rank in list(self._channels):
@@ -136,10 +144,10 @@ class WorkerPool:
         try:
             return self._inbox.get(timeout=0.05)
         except queue.Empty:
-            if self.is_whole and not self._idle and time.monotonic() - self._progressed > self._deadlines.stall:
+            if self.is_whole and not self._idle and time.monotonic() - self._progressed > self.deadlines.stall:
                 self.has_lost = True
                 raise WorkerLost(
-                    f"The workers are alive, and none has done any work for {duration(self._deadlines.stall)}. Look "
+                    f"The workers are alive, and none has done any work for {duration(self.deadlines.stall)}. Look "
                     f"for a function of yours that waits, or a broken link between executors; or raise "
                     f"{setting('stall')}.",
                     reason="stalled",
@@ -178,7 +186,7 @@ class WorkerPool:
             self._channels[hello.rank] = channel
         rank = hello.rank
         message: events.Message = hello
-        channel.allow_silence(self._deadlines.silence)
+        channel.allow_silence(self.deadlines.silence)
         try:
             while True:
                 self._take(rank, message)
@@ -255,7 +263,7 @@ class WorkerPool:
         worker = self._name(rank)
         if rank in self._frozen:
             return WorkerLost(
-                f"{worker} froze: it sent no heartbeat for {duration(self._deadlines.silence)}. Check that machine, "
+                f"{worker} froze: it sent no heartbeat for {duration(self.deadlines.silence)}. Check that machine, "
                 f"or raise {setting('silence')}."
             )
         if failure is None:

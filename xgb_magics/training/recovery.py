@@ -31,27 +31,30 @@ def persevere(
         except WorkerLost as loss:
             # Until the next round there is nobody to pass a stop to.
             control.on_stop = None
-            roomier = after_loss(settings, loss)
-            to_disk, settings = roomier.external_memory != settings.external_memory, roomier
-            if loss.reason and not to_disk and losses and losses[-1].reason == loss.reason:
-                raise TrainingError(f"{_sentence(loss)} That happened twice in a row.") from loss.__cause__
+            settings = after_loss(settings, loss)
+            if losses and _is_repeated(losses[-1], loss):
+                remedy = " Add workers, or lower max_depth or max_bin." * loss.out_of_memory
+                raise TrainingError(f"{_sentence(loss)} That happened twice in a row.{remedy}") from loss.__cause__
             if len(losses) == settings.retries:
                 tried = f" The run was restarted {plural(len(losses), 'time')}; --retries sets how often."
                 raise TrainingError(_sentence(loss) + tried * bool(losses)) from loss.__cause__
             losses.append(loss)
             keeper.rewind(state)
             where = f"after round {len(state.rounds):,}" if state.rounds else "from the start"
-            how = f"{where}, with external memory" if to_disk else where
             state.step, state.quiet = "Recovering", ""
-            state.notes.append(f"Restarted {how} ({len(losses)} of {settings.retries}). {_sentence(loss)}")
+            state.notes.append(f"Restarted {where} ({len(losses)} of {settings.retries}). {_sentence(loss)}")
         disband()
         control.keep_waiting()
 
 
 def after_loss(settings: Settings, loss: WorkerLost) -> Settings:
     """Workers that ran out of memory come back with external memory, unless the user has decided on that."""
-    is_short = loss.out_of_memory and settings.external_memory is None
-    return replace(settings, external_memory=True) if is_short else settings
+    return replace(settings, ran_out_of_memory=settings.ran_out_of_memory or loss.out_of_memory)
+
+
+def _is_repeated(earlier: WorkerLost, loss: WorkerLost) -> bool:
+    # Errors for lack of memory differ in the bytes that they name.
+    return (earlier.out_of_memory and loss.out_of_memory) or bool(loss.reason and loss.reason == earlier.reason)
 
 
 def _sentence(error: Exception) -> str:

@@ -7,13 +7,13 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import xgboost
 
-from ..core.columns import Feature
+from ..core.columns import Feature, booster_types
 from ..core.errors import ParameterError, xgboost_reason
 from ..core.functions import Functions
-from ..worker.boosting import function_inputs, native_params
+from ..worker.boosting import function_inputs
+from ..worker.dry_run import for_made_up_rows, made_up_rows
 from .constraints import CONSTRAINTS, by_position
 
 
@@ -46,35 +46,29 @@ def rehearse(booster: Mapping[str, Any], features: Sequence[Feature] | None = No
         return _score(trial, matrix, booster) if "objective" in booster else ""
 
 
+def kinds_of(features: Sequence[Feature]) -> list[str]:
+    """The types of two made-up features that stand for these. Some parameters do not work with categories."""
+    return ["q", "c" if any(feature.categorical for feature in features) else "q"]
+
+
 def _one_round(
     booster: Mapping[str, Any], features: Sequence[Feature] | None, on_cpu: bool
 ) -> tuple[xgboost.Booster, xgboost.DMatrix]:
-    params = {**booster, "nthread": 1, "verbosity": 0}
-    objective = str(params.get("objective", ""))
-    if objective.startswith("multi:"):
-        params.update(num_class=3, objective="multi:softprob")
-    else:
-        params.pop("num_class", None)
+    params = {**booster, "verbosity": 0}
     if params.get("sampling_method") == "gradient_based" and not on_cpu:
         # XGBoost 3.0 has it on GPUs only.
         del params["sampling_method"]
-    width = 1
+    types = kinds_of(features or ())
     if features is None:
         params = {name: value for name, value in params.items() if name not in CONSTRAINTS}
     elif params.keys() & CONSTRAINTS:
-        params, width = by_position(params, features), sum(feature.width for feature in features)
-    label = np.array([0, 1, 0, 1] if objective.startswith(("binary:", "multi:", "rank:")) else [0.25, 0.75, 0.25, 0.75])
-    info: dict[str, Any] = {"label": np.tile(label[:, None], params.get("num_target", 1))}
-    if objective.startswith("rank:"):
-        info["group"] = [len(label)]
-    info["weight"] = np.ones(len(info.get("group", label)))
-    if objective == "survival:aft":
-        info |= {"label_lower_bound": label, "label_upper_bound": label}
-    matrix = xgboost.DMatrix(np.tile(np.arange(4.0)[:, None], width), nthread=1, **info)
+        params, types = by_position(params, features), booster_types(features)
+    rows, info = made_up_rows(params, types)
+    matrix = xgboost.DMatrix(rows, **info)
     try:
         with warnings.catch_warnings(), xgboost.config_context(verbosity=0):
             warnings.simplefilter("ignore")
-            trial = xgboost.Booster(native_params(params), [matrix])
+            trial = xgboost.Booster(for_made_up_rows(params), [matrix])
             trial.update(matrix, 0)
             return trial, matrix
     except (ValueError, TypeError) as error:

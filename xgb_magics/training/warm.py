@@ -5,12 +5,15 @@ from __future__ import annotations
 import threading
 import time
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ..core.units import duration
-from ..data.stamps import Stamp
 from ..monitor.state import RunState
 from .crew import Crew
 from .loading import Dataset
+
+if TYPE_CHECKING:
+    from ..data.stamps import Stamp
 
 MIND_SECONDS = 0.1
 

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from tqdm import tqdm
 
 from ..monitor.state import RunState
+from .output import notebook_shell, say
 from .panel import Look, run_look
 
 
@@ -16,27 +17,6 @@ class View(Protocol):
     def update(self, state: RunState) -> None: ...
 
     def close(self, state: RunState, keep: bool) -> None: ...
-
-
-def notebook_shell() -> Any:
-    """The kernel's shell, or None in a script or a terminal IPython."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    return shell if getattr(shell, "kernel", None) is not None else None
-
-
-def say(message: str) -> None:
-    # A notebook paints stderr red; in a terminal, stdout is for results.
-    print(message, file=sys.stdout if notebook_shell() else sys.stderr, flush=True)
-
-
-def show(report: object) -> None:
-    """Something with an HTML and a text form, in the one that fits."""
-    if notebook_shell():
-        from IPython.display import display
-
-        display(report)
-    else:
-        say(repr(report))
 
 
 def open_view(plain: bool, stop: Callable[[], None], background: bool, look: Look | None = None) -> View:

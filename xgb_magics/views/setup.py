@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import shlex
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -11,11 +10,8 @@ from dataclasses import dataclass
 
 from ..cluster.audit import Finding
 from ..cluster.plan import Setting
+from ..core.redaction import hidden, hidden_in_settings
 from .panel import render
-
-# Spark's own default for spark.redaction.regex, and a password inside an address.
-_SECRET_KEY = re.compile(r"(?i)secret|password|token|access[.]?key|account[.]key|credential")
-_USER_INFO = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 
 
 @dataclass(frozen=True)
@@ -45,27 +41,18 @@ class Setup:
             lines.append(
                 f"{'Warning' if finding.warning else 'Note'}: {finding.problem} {finding.cost} {finding.remedy}"
             )
-            lines += textwrap.indent(_hidden_in(finding.paste), "    ").splitlines()
+            lines += textwrap.indent(hidden_in_settings(finding.paste), "    ").splitlines()
         lines += [f"Note: {note}" for note in self.notes]
         pairs = [(f"{key}={value}", reason) for key, value, reason in self._rows()]
         width = min(max((len(pair) for pair, _ in pairs), default=0), 56)
         return "\n".join([*lines, *(f"  {pair:{width}}  {reason}" for pair, reason in pairs)])
 
     def _repr_html_(self) -> str:
-        findings = [(finding, _hidden_in(finding.paste)) for finding in self.findings]
+        findings = [(finding, hidden_in_settings(finding.paste)) for finding in self.findings]
         return render("setup.html", setup=self, findings=findings, rows=self._rows())
 
     def _rows(self) -> list[tuple[str, str, str]]:
-        return [(key, _hidden(key, each.value), each.reason) for key, each in self.settings.items()]
-
-
-def _hidden(key: str, value: str) -> str:
-    return "***" if _SECRET_KEY.search(key) else _USER_INFO.sub("***", value)
-
-
-def _hidden_in(paste: str) -> str:
-    setting = r"(spark\.[^\s=]+)([= ])(.*?)(?='?(?: --conf |\n|$))"
-    return re.sub(setting, lambda found: found[1] + found[2] + _hidden(found[1], found[3]), paste)
+        return [(key, hidden(key, each.value), each.reason) for key, each in self.settings.items()]
 
 
 def as_conf(setup: Setup) -> str:

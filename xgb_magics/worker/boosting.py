@@ -74,7 +74,7 @@ def boost(
     params = {**native_params(command.params), **placement}
     model = bytearray(start) or None
     boosters = [xgboost.Booster(params, [m for name, m in sets.items() if name != "test"], model) for sets in folds]
-    _check_device(boosters[0], placement["device"])
+    check_device_is_used(boosters[0], placement["device"])
     earlier = boosters[0].num_boosted_rounds() - command.done if start else 0
     number, best, merit, stop = command.done, command.best, command.merit, False
     averaged: dict[str, float] = {}
@@ -148,10 +148,8 @@ def _agree(stop: bool, score: float) -> tuple[bool, float]:
     return bool(votes), float(agreed)
 
 
-def _check_device(booster: xgboost.Booster, device: str) -> None:
+def check_device_is_used(booster: xgboost.Booster, device: str) -> None:
     # XGBoost only warns when it falls back to the CPU, and would then wait for ever on its GPU peers.
     used = json.loads(booster.save_config())["learner"]["generic_param"]["device"]
     if used != device:
-        raise ClusterError(
-            f"XGBoost cannot use {device} and chose {used}. Check the GPU with nvidia-smi, or use --device cpu."
-        )
+        raise ClusterError(f"XGBoost cannot use {device} and chose {used}.")

@@ -15,9 +15,10 @@ import xgboost
 from xgboost import collective
 
 from ..core.columns import Array, Feature
+from ..core.requirements import xgboost_release
 
 # From 3.5 on, XGBoost caches no predictions for a matrix with a base margin: each round then walks all trees again.
-MARGINS_ARE_SLOW = tuple(map(int, xgboost.__version__.split(".")[:2])) >= (3, 5)
+MARGINS_ARE_SLOW = xgboost_release() >= (3, 5)
 MOST_REBINNED = 20_000
 # The share of a feature's own edges, in a row, that may give way to the trees'.
 MOST_DISPLACED = 1 / 32
@@ -90,8 +91,8 @@ def _but_last_edge(thresholds: Array, last_edge: float, max_bin: int) -> Array:
     return kept
 
 
-def _opened(trees: bytes, threads: int) -> xgboost.Booster:
-    booster = xgboost.Booster({"nthread": threads}, model_file=bytearray(trees))
+def _opened(trees: bytes, threads: int, device: str = "cpu") -> xgboost.Booster:
+    booster = xgboost.Booster({"nthread": threads, "device": device}, model_file=bytearray(trees))
     # A booster's first use is a collective call, which a worker with no rows must make too.
     booster.save_config()
     return booster
@@ -123,17 +124,18 @@ def _anywhere(holds: bool) -> bool:
 
 
 def correct_margins(
-    matrix: xgboost.DMatrix, batches: Iterable[tuple[Any, dict[str, Array]]], trees: bytes, threads: int
+    matrix: xgboost.DMatrix, batches: Iterable[tuple[Any, dict[str, Array]]], trees: bytes, device: str, threads: int
 ) -> None:
     """Makes ``trees`` judge the matrix as they do the ``batches`` that it was built from."""
-    booster = _opened(trees, threads)
+    # The batches are on the host. A GPU's external matrix cannot be read from there, and its other one is copied.
+    on_host, on_device = _opened(trees, threads), _opened(trees, threads, device)
     if not matrix.num_row():
         return
     exact = np.concatenate(
         [
-            booster.inplace_predict(data, predict_type="margin", base_margin=info.get("base_margin"))
+            on_host.inplace_predict(data, predict_type="margin", base_margin=info.get("base_margin"))
             for data, info in batches
         ]
     )
     matrix.set_base_margin(np.zeros_like(exact))
-    matrix.set_base_margin(exact - booster.predict(matrix, output_margin=True))
+    matrix.set_base_margin(exact - on_device.predict(matrix, output_margin=True))

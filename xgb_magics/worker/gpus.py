@@ -5,22 +5,23 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import importlib
 import itertools
 import os
 import tempfile
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from ..core.errors import ParameterError
+from ..core.requirements import XGBOOST_FOR_CUDA_12
 
 DEVICES = ("auto", "cpu", "cuda")
 MOST_SCORERS = 4
 _COMPUTE_MODE, _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 20, 75, 76
 _PROHIBITED, _EXCLUSIVE_PROCESS = 2, 3
+# What cuInit says on a machine that has only the toolkit's stub of the driver, no device, or none that it may see.
+_NO_DEVICE = (0, 34, 100, 101)
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Gpus:
     cuda: str = ""
     exclusive: bool = False
     capability: float = 0.0
+    # There is a GPU, and the ``reason`` is a fault that can be mended.
+    is_unusable: bool = False
 
 
 @functools.cache
@@ -51,16 +54,15 @@ def ask_driver(cuda: Any, build: dict[str, Any]) -> Gpus:
     count, version = ctypes.c_int(), ctypes.c_int()
     status = cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.pointer(count))
     if status or not count.value:
-        return Gpus(reason=f"CUDA sees no device, status {status}")
+        return Gpus(reason=f"CUDA sees no device, status {status}", is_unusable=status not in _NO_DEVICE)
+    other_build = f'install "{XGBOOST_FOR_CUDA_12}"'
     if not build.get("USE_CUDA"):
-        return Gpus(reason="XGBoost is built without CUDA: install xgboost in place of xgboost-cpu")
+        return _unusable(f"XGBoost is built without CUDA: {other_build} in its place")
     cuda.cuDriverGetVersion(ctypes.pointer(version))
     supported, needed = version.value // 1000, build["CUDA_VERSION"][0]
     if supported < needed:
-        return Gpus(
-            reason=f"XGBoost is built for CUDA {needed} and the NVIDIA driver supports {supported}: "
-            "update the driver, or install xgboost-cu12 in place of xgboost"
-        )
+        remedy = f"update the driver, or {other_build}" if supported >= 12 else "update the driver"
+        return _unusable(f"XGBoost is built for CUDA {needed} and the NVIDIA driver supports {supported}: {remedy}")
     uuids, modes, capabilities = [], set(), []
     for ordinal in range(count.value):
         device, raw = ctypes.c_int(), ctypes.create_string_buffer(16)
@@ -72,18 +74,33 @@ def ask_driver(cuda: Any, build: dict[str, Any]) -> Gpus:
         cuda.cuDeviceGetAttribute(ctypes.pointer(minor), _CAPABILITY_MINOR, device)
         capabilities.append(major.value + minor.value / 10)
         if needed >= 13 and (major.value, minor.value) < (7, 5):
-            return Gpus(
-                reason=f"XGBoost is built for CUDA {needed}, which dropped GPUs of compute capability "
-                f"{major.value}.{minor.value}: install xgboost-cu12 in place of xgboost"
+            return _unusable(
+                f"XGBoost is built for CUDA {needed}, which dropped GPUs of compute capability "
+                f"{major.value}.{minor.value}: {other_build}"
             )
         # The second version tells MIG instances of one card apart.
         cuda.cuDeviceGetUuid_v2(raw, device)
         uuids.append(str(uuid.UUID(bytes=raw.raw)))
     if modes == {_PROHIBITED}:
-        return Gpus(reason="the GPU's compute mode is PROHIBITED: run sudo nvidia-smi -c DEFAULT")
+        return _unusable("the GPU's compute mode is PROHIBITED: run sudo nvidia-smi -c DEFAULT")
     return Gpus(
         tuple(uuids), None, f"{supported}.{version.value % 1000 // 10}", _EXCLUSIVE_PROCESS in modes, min(capabilities)
     )
+
+
+def _unusable(reason: str) -> Gpus:
+    return Gpus(reason=reason, is_unusable=True)
+
+
+def gpu_names() -> list[str]:
+    """The models of the usable GPUs, such as ``NVIDIA A10G``."""
+    names = []
+    for ordinal in range(len(usable_gpus().uuids)):
+        cuda, device, name = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.create_string_buffer(256)
+        cuda.cuDeviceGet(ctypes.pointer(device), ordinal)
+        cuda.cuDeviceGetName(name, len(name), device)
+        names.append(name.value.decode(errors="replace"))
+    return names
 
 
 def ordinal_of(address: str, uuids: Sequence[str], cuda_visible_devices: str | None) -> int | None:
@@ -102,7 +119,7 @@ def ordinal_of(address: str, uuids: Sequence[str], cuda_visible_devices: str | N
 
 @functools.cache
 def claim_gpu(uuids: tuple[str, ...]) -> int | None:
-    """A GPU that fewer than MOST_SCORERS processes have claimed, for as long as this process lives.
+    """The index of one that fewer than MOST_SCORERS processes have claimed, for as long as this process lives.
 
     Each process keeps a CUDA context of some hundred megabytes, and Spark runs one for every core.
     """
@@ -117,15 +134,6 @@ def claim_gpu(uuids: tuple[str, ...]) -> int | None:
             unless_claimed.pop_all()
             return ordinal
     return None
-
-
-def nccl_library() -> str | None:
-    """pip's NCCL. XGBoost 3.0 looks for it in a way that fails from NCCL 2.28 on."""
-    try:
-        folders = importlib.import_module("nvidia.nccl.lib").__path__
-    except ImportError:
-        return None
-    return next((str(path) for folder in folders for path in sorted(Path(folder).glob("libnccl.so*"))), None)
 
 
 def check_device(device: object) -> str:

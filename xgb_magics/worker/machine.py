@@ -1,9 +1,10 @@
-"""The memory of this machine, or of the container that this process is in."""
+"""The cores and the memory of this machine, or of the container that this process is in."""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
+import os
 import sys
 from pathlib import Path
 
@@ -20,6 +21,10 @@ def _container() -> tuple[int, int] | None:
         return int(counters["anon"]), limit
     except (OSError, ValueError, KeyError):
         return None
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else psutil.cpu_count() or 1
 
 
 def memory_bytes() -> int:

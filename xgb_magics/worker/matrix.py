@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 import xgboost
 
 from ..core.columns import Array, Feature, booster_types
+from ..core.requirements import xgboost_release
 from . import earlier_trees
 from .curve_sample import sample
 from .scratch import Scratch
@@ -21,6 +23,8 @@ from .transfer import Route
 from .unbinned import unbinned
 
 Matrices = dict[str, xgboost.DMatrix]
+# Before this release of XGBoost, all of a GPU's external matrix is in the host's memory.
+HOST_RATIO_SINCE = (3, 1)
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class Holding:
         self.start = b""
         self.usual_rows = 0
         self.bins_valid = True
+        self.page_bytes: int | None = None
+        self._host_ratio = 1.0
         self._scratch: Scratch | None = None
         self._replays: list[tuple[xgboost.DMatrix, Replay]] = []
         self._sets: dict[str, list[_Stored]] = {}
@@ -46,9 +52,13 @@ class Holding:
         self._built: list[Matrices] = []
         self.is_corrected = False
 
-    def use_disk(self) -> None:
-        """Call before ``add``: the rows and the matrices then rest on the executor's disk."""
+    def use_external_memory(self, host_ratio: float, page_bytes: int | None) -> None:
+        """Call before ``add``. The rows then rest on the executor's disk, and so do a CPU's matrices.
+
+        A GPU's are in pages of ``page_bytes``, with the share ``host_ratio`` of each in the host's memory.
+        """
         self.store, self._scratch = Store(0), Scratch()
+        self._host_ratio, self.page_bytes = host_ratio, page_bytes
 
     def add(self, name: str, batches: Iterable[Batch]) -> None:
         self._sets[name] = [_Stored(self.store.append(b.features), b.info, b.fold) for b in batches]
@@ -65,15 +75,19 @@ class Holding:
                 {name: Replay(self, train, route, (fold, name == "valid")) for name in ("train", "valid")}
                 for fold in range(folds)
             ] or [{name: Replay(self, batches, route) for name, batches in self._sets.items()}]
-            self._built = [self._build(parts, max_bin, threads) for parts in plans]
+            self._built = [self._build(parts, max_bin, route, threads) for parts in plans]
             self._built_for = (max_bin, folds)
             if self.is_corrected:
-                self._fit_to(self.start, threads)
+                self._fit_to(self.start, route.device, threads)
             route.release()
         return self._built
 
-    def _build(self, parts: dict[str, Replay], max_bin: int, threads: int) -> Matrices:
-        kind = xgboost.QuantileDMatrix if self._scratch is None else xgboost.ExtMemQuantileDMatrix
+    def _build(self, parts: dict[str, Replay], max_bin: int, route: Route, threads: int) -> Matrices:
+        kind: Callable[..., xgboost.DMatrix] = xgboost.QuantileDMatrix
+        if self._scratch is not None:
+            splits_pages = route.gpu is not None and xgboost_release() >= HOST_RATIO_SINCE
+            ratio = {"cache_host_ratio": self._host_ratio} if splits_pages else {}
+            kind = functools.partial(xgboost.ExtMemQuantileDMatrix, **ratio)
         options: dict[str, Any] = {"max_bin": max_bin, "nthread": threads, "enable_categorical": True}
         types, summary = booster_types(self.features), None
 
@@ -106,17 +120,17 @@ class Holding:
         batches = ((self.store.read(batch.index), batch.info) for batch in self._sets["train"])
         return sample(batches, counts, booster_types(self.features), threads)
 
-    def refit(self, booster: xgboost.Booster, is_dart: bool, threads: int) -> None:
+    def refit(self, booster: xgboost.Booster, is_dart: bool, device: str, threads: int) -> None:
         """Fits the margins to ``booster``, if early stopping has cut the earlier trees or dart has reweighed them."""
         if not self.is_corrected:
             return
         earlier = xgboost.Booster(model_file=bytearray(self.start)).num_boosted_rounds()
         if is_dart or booster.num_boosted_rounds() < earlier:
-            self._fit_to(bytes(booster.save_raw("ubj")), threads)
+            self._fit_to(bytes(booster.save_raw("ubj")), device, threads)
 
-    def _fit_to(self, booster: bytes, threads: int) -> None:
+    def _fit_to(self, booster: bytes, device: str, threads: int) -> None:
         for matrix, replay in self._replays:
-            earlier_trees.correct_margins(matrix, replay.contents(), booster, threads)
+            earlier_trees.correct_margins(matrix, replay.contents(), booster, device, threads)
 
     def cache_prefix(self) -> str | None:
         return None if self._scratch is None else self._scratch.prefix()
@@ -143,7 +157,9 @@ class Replay(xgboost.DataIter):
         self, holding: Holding, batches: Sequence[_Stored], route: Route, part: tuple[int, bool] | None = None
     ) -> None:
         # For a GPU, external memory is the host's. For a CPU it is the disk.
-        super().__init__(cache_prefix=holding.cache_prefix(), on_host=route.gpu is not None)
+        super().__init__(
+            cache_prefix=holding.cache_prefix(), on_host=route.gpu is not None, min_cache_page_bytes=holding.page_bytes
+        )
         self._store = holding.store
         self._route = route
         self._part = part

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import json
 import platform
 import socket
 from collections.abc import Iterable, Iterator
+from importlib import metadata
 from typing import Any
 
 from ..core.channel import Channel, Endpoint
 from ..core.errors import ClusterError
-from .gpus import usable_gpus
+from .gpus import gpu_names, usable_gpus
 from .task import Task
 
 PACKAGES = ("numpy", "psutil", "pyarrow", "scipy", "threadpoolctl", "xgboost")
+GPU_PACKAGES = ("cupy-cuda12x", "cupy-cuda13x", "nvidia-nccl-cu12", "nvidia-nccl-cu13", "nvidia-ml-py")
 
 
 def probe(rows: Iterable[Any], endpoint: Endpoint | None, _: Task) -> list[dict[str, Any]]:
@@ -39,8 +42,19 @@ def probe(rows: Iterable[Any], endpoint: Endpoint | None, _: Task) -> list[dict[
             "no_gpu_reason": gpus.reason,
             "cuda": gpus.cuda,
             "exclusive": gpus.exclusive,
+            "is_unusable": gpus.is_unusable,
+            "gpu_names": gpu_names(),
+            "packages": versions | (_gpu_packages() if gpus.uuids or gpus.is_unusable else {}),
         }
     ]
+
+
+def _gpu_packages() -> dict[str, str]:
+    found = {}
+    for name in GPU_PACKAGES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found
 
 
 def _out_of_reach(endpoint: Endpoint) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import math
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,12 +16,15 @@ from scipy.sparse import issparse
 from threadpoolctl import threadpool_limits
 
 from ..core.bundles import unbundle
-from ..core.columns import Array, Encoder, Feature, Value, booster_types, feature_numbers, margin_message
+from ..core.columns import Array, Encoder, Feature, Value, as_lists, booster_types, feature_numbers, margin_message
 from ..core.errors import ClusterError, DataError
 from ..core.vectors import VECTOR
 from .gpus import claim_gpu, ordinal_of, usable_gpus
+from .reuse import end_process_after_task
 from .task import Task
 from .transfer import Route
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -76,8 +79,11 @@ def no_gpu(reason: str | None) -> ClusterError:
     return ClusterError(f"Scoring with --device cuda needs a GPU, but {reason}. Use --device cpu.")
 
 
-def choose_gpu(device: str, addresses: Sequence[str] = (), partition: int = 0) -> int | None:
-    """The GPU that Spark assigned. Where it assigns none, tasks spread over those they can see."""
+def choose_gpu(device: str, addresses: Sequence[str] = (), partition: int | None = None) -> int | None:
+    """The GPU that Spark assigned or, where it assigns none, any that this process can see.
+
+    A few processes may stay on each. Another scores on its CPU or, if the GPU is demanded, ends after its task.
+    """
     if device == "cpu":
         return None
     gpus = usable_gpus()
@@ -85,9 +91,20 @@ def choose_gpu(device: str, addresses: Sequence[str] = (), partition: int = 0) -
         if device == "cuda":
             raise no_gpu(gpus.reason)
         return None
+    # Outside a task, the user's own CuPy and cuDF are on the first, and must stay there.
+    ordinals = [0] if partition is None else list(range(len(gpus.uuids)))
     if addresses:
-        return ordinal_of(addresses[0], gpus.uuids, os.environ.get("CUDA_VISIBLE_DEVICES"))
-    return partition % len(gpus.uuids) if device == "cuda" else claim_gpu(gpus.uuids)
+        assigned = ordinal_of(addresses[0], gpus.uuids, os.environ.get("CUDA_VISIBLE_DEVICES"))
+        if assigned is None and device == "cuda":
+            raise no_gpu(f"Spark assigned the GPU {addresses[0]!r}, which CUDA does not see")
+        ordinals = [] if assigned is None else [assigned]
+    if (claimed := claim_gpu(tuple(gpus.uuids[ordinal] for ordinal in ordinals))) is not None:
+        return ordinals[claimed]
+    if device != "cuda":
+        return None
+    if partition is not None:
+        end_process_after_task()
+    return ordinals[(partition or 0) % len(ordinals)]
 
 
 class Scorer:
@@ -131,6 +148,7 @@ class Scorer:
             # A GPU that nobody insisted on may be full. The CPU gives the same answer.
             if self._route.gpu is None or self._spec.device != "auto":
                 raise
+            _log.debug("Scoring on the GPU failed, so it goes on with the CPU.", exc_info=True)
         self._route, self._on_device = Route(), False
         self._move()
         return predict(*inputs)
@@ -161,21 +179,16 @@ def score_arrow(structs: Iterable[pa.StructArray], spec: ScoringSpec, task: Task
             columns = unbundle(struct.flatten(), spec.features) if spec.is_bundled else struct.flatten()
             output = scorer.score(columns)
             if spec.classes:
-                results = {"prediction": classes.take(spec.choose(output)), "probability": _lists(output)}
+                results = {"prediction": classes.take(spec.choose(output)), "probability": as_lists(output)}
             else:
-                results = {"prediction": _lists(output) if spec.outputs else pa.array(output)}
+                results = {"prediction": as_lists(output) if spec.outputs else pa.array(output)}
             if spec.shap:
-                results["shap"] = _lists(scorer.explain(columns))
+                results["shap"] = as_lists(scorer.explain(columns))
             yield pa.StructArray.from_arrays(list(results.values()), list(results))
 
 
-def _lists(values: Array) -> pa.Array:
-    offsets = np.arange(len(values) + 1, dtype=np.int32) * math.prod(values.shape[1:])
-    return pa.ListArray.from_arrays(offsets, values.ravel())
-
-
 def score_pandas(frames: Iterable[Any], spec: ScoringSpec, task: Task) -> Iterator[Any]:
-    """The same for Spark before 4.1, whose column UDFs speak only pandas."""
+    """The same under the RAPIDS plugin, and for Spark before 4.1, whose column UDFs speak only pandas."""
 
     def struct(frame: Any) -> pa.StructArray:
         types = {index: VECTOR for index, feature in enumerate(spec.features) if feature.kind == "vector"}

@@ -1,4 +1,4 @@
-"""The executor's local disk, and a folder on it for XGBoost's external-memory cache."""
+"""The executor's local disk, and the folders on it for CuPy's kernels and XGBoost's external-memory cache."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 import shutil
+import stat
 import tempfile
 import uuid
 from pathlib import Path
@@ -19,6 +20,16 @@ _NAME = re.compile(r"xgb-magics-cache-(\d+)-\w+")
 
 def local_disk() -> str:
     return os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or tempfile.gettempdir()
+
+
+def private_folder(name: str) -> str:
+    """One that this user's processes share. If another user has taken its name, it is a new one."""
+    folder = Path(local_disk(), f"xgb-magics-{name}-{os.getuid()}")
+    with contextlib.suppress(FileExistsError):
+        folder.mkdir(mode=0o700)
+    found = folder.lstat()
+    is_ours = stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o022
+    return str(folder) if is_ours else tempfile.mkdtemp(prefix=f"{folder.name}-", dir=local_disk())
 
 
 def unwritable(reason: str | None) -> ClusterError:

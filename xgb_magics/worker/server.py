@@ -25,17 +25,20 @@ from ..core.channel import Channel, ChannelError, Endpoint
 from ..core.columns import SETS, TRAIN, Schema, max_bin_of
 from ..core.functions import Functions
 from ..core.metrics import METRIC_PARAMS
+from . import nccl
 from .boosting import boost
+from .dry_run import boost_on_device
 from .earlier_trees import MARGINS_ARE_SLOW
 from .evaluation import Evaluation, evaluate
 from .failures import failure_of
 from .gpu_meter import free_bytes
-from .gpus import nccl_library, usable_gpus
+from .gpus import usable_gpus
 from .heartbeat import beating
 from .machine import give_back, machine_room, own_room
 from .matrix import Holding, Matrices
 from .new_categories import admit
 from .pilot import alike_together
+from .reuse import end_process_after_task
 from .shard import Shard
 from .sharing import exchange
 from .snapshots import Reporter
@@ -65,6 +68,7 @@ def serve(parcels: Iterable[bytes], spec: WorkerSpec, task: Task) -> list[int]:
         held.enter_context(contextlib.redirect_stdout(io.StringIO()))
         held.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", module="xgboost")
+        warnings.filterwarnings("ignore", ".*Empty dataset at worker")
         channel.send(_greeting(task))
         held.enter_context(beating(channel))
         Worker(channel, parcels, spec, task, held).run()
@@ -112,6 +116,7 @@ class Worker:
 
     def run(self) -> None:
         handlers: dict[type, Callable[[Any], events.Message]] = {
+            events.DryRun: self._dry_run,
             events.Load: self._load,
             events.Share: self._share,
             events.Survey: lambda command: self._shard.survey(command),
@@ -130,7 +135,7 @@ class Worker:
             except Exception as error:
                 # Stay in the collective: were we to leave, our peers' socket errors would hide the cause.
                 self._channel.send(failure_of(error))
-        # Spark keeps this process for other tasks.
+        # On a CPU, Spark keeps this process for other tasks.
         self._holding.close()
         self._booster = None
         self._route.release()
@@ -154,6 +159,16 @@ class Worker:
             if isinstance(command, events.Exit):
                 return
 
+    def _open_device(self, gpu: int | None) -> None:
+        if gpu is not None and self._route.gpu != gpu:
+            end_process_after_task()
+            self._route = Route.to(gpu)
+
+    def _dry_run(self, command: events.DryRun) -> events.DryRunDone:
+        self._open_device(command.gpu)
+        boost_on_device(command, self._route.limited_to(command.route))
+        return events.DryRunDone(self._route.name)
+
     def _load(self, command: events.Load) -> events.Loaded:
         self._channel.send(events.Phase("loading"))
         self._threads = command.threads
@@ -163,7 +178,7 @@ class Worker:
         if command.sample:
             sampler = Sampler(self._channel, f"worker {self._rank}", lambda: [process], command.threads, uuid)
             self._held.callback(sampler.close)
-        self._route = Route.to(command.gpu)
+        self._open_device(command.gpu)
         reported = 0.0
         for parcel in self._parcels:
             self._shard.add(parcel)
@@ -174,6 +189,7 @@ class Worker:
         loaded = replace(
             self._shard.seal(),
             route=self._route.name,
+            route_problem=self._route.problem,
             resident=process.memory_info().rss,
             machine_room=machine_room(),
             own_room=own_room(),
@@ -196,13 +212,15 @@ class Worker:
         return events.Tracking(tracker.worker_args())
 
     def _join(self, command: events.Join) -> events.Joined:
-        nccl = {"dmlc_nccl_path": path} if self._route.gpu is not None and (path := nccl_library()) else {}
+        on_gpu = self._route.gpu is not None
+        interface = nccl.choose_interface(self._channel.local_address) if on_gpu else ""
+        library = {"dmlc_nccl_path": path} if on_gpu and (path := nccl.library()) else {}
         self._joined = self._held.enter_context(contextlib.ExitStack())
         # Tasks are ranked by their names as text, hence the zeros.
         self._joined.enter_context(
-            collective.CommunicatorContext(**command.tracker, **nccl, dmlc_task_id=f"{self._rank:06d}")
+            collective.CommunicatorContext(**command.tracker, **library, dmlc_task_id=f"{self._rank:06d}")
         )
-        return events.Joined()
+        return events.Joined(interface)
 
     def _share(self, _: events.Share) -> events.Loaded:
         self._channel.send(events.Phase("loading"))
@@ -221,7 +239,8 @@ class Worker:
         self._holding.start, self._holding.usual_rows = admit(self._spec.start, command), command.usual_rows
         self._holding.bins_valid = command.bins_valid
         if command.external:
-            self._holding.use_disk()
+            self._holding.use_external_memory(command.host_ratio, command.page_bytes)
+            self._route.use_async_pool()
         facts = zip(self._spec.schema.features, command.widths, command.categories, strict=True)
         self._holding.features = [replace(f, width=width, categories=tuple(values)) for f, width, values in facts]
         for name in command.sets:
@@ -266,7 +285,7 @@ class Worker:
     def _train(self, command: events.Train) -> events.Trained:
         (self._booster,), stopped = self._boost(command, 0, "train", "valid")
         is_dart = command.params.get("booster") == "dart" or bool(command.params.get("rate_drop"))
-        self._holding.refit(self._booster, is_dart, self._threads)
+        self._holding.refit(self._booster, is_dart, self._route.device, self._threads)
         return events.Trained(stopped, bytes(self._booster.save_raw("ubj")) if self._leads else b"")
 
     def _try(self, command: events.Try) -> events.Tried:

@@ -47,7 +47,7 @@ class Shard:
         self._store = Store()
         # For each parcel, where the store has its features, and where each of its vectors.
         self._places: list[tuple[int, dict[int, int]]] = []
-        self._entries = 0
+        self._entries = self._longest_row = 0
         self._starts = [0]
         self._parts: list[dict[str, Array]] = []
         self._tally: Counter[str] = Counter()
@@ -77,6 +77,9 @@ class Shard:
         vectors = {index: self._store.append(entries) for index, entries in parcel.vectors.items()}
         self._places.append((self._store.append(parcel.features), vectors))
         self._entries += sum(entries.nnz for entries in parcel.vectors.values())
+        if parcel.vectors:
+            lengths = np.sum([np.diff(entries.indptr) for entries in parcel.vectors.values()], axis=0)
+            self._longest_row = max(self._longest_row, int(lengths.max()) + self._width - len(parcel.vectors))
         self._parts.append(parcel.rows)
         self._starts.append(len(self) + len(parcel.features))
 
@@ -91,7 +94,8 @@ class Shard:
             self._rows[name] = vector[origin]
         self._rows["origin"] = origin
         self._rows.setdefault("role", np.zeros(len(self), np.int8))
-        return Loaded(len(self), self._distinct_labels(), dict(self._tally), int(self._rows["hash"].sum()))
+        fingerprint = int(self._rows["hash"].sum())
+        return Loaded(len(self), self._distinct_labels(), dict(self._tally), fingerprint, longest_row=self._longest_row)
 
     def survey(self, command: Survey) -> Surveyed:
         free = self._rows["role"] == TRAIN

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from pathlib import Path
 from typing import Any
 
 from py4j.java_gateway import JavaPackage
 from pyspark.sql import DataFrame, SparkSession
 
-from . import support
+from .conf import ENABLED
+from .off_gpu import wholly_on_cpu
 
 
 def is_loaded(spark: SparkSession) -> bool:
@@ -25,14 +25,10 @@ def load(spark: SparkSession, jar: Path) -> None:
 
 def report_on(frame: DataFrame) -> str:
     """Runs no job."""
-    jvm: Any = frame.sparkSession._jvm
-    # The report is made from a CPU plan. A copy of the session gives one, and disturbs no running query.
-    session = frame.sparkSession._jsparkSession.cloneSession()
-    session.conf().set(support.ENABLED, "false")
-    dataset = functools.reduce(getattr, frame._jdf.getClass().getName().split("."), jvm)
-    copy = dataset.ofRows(session, frame._jdf.queryExecution().analyzed())
+    # The report is made from a CPU plan.
+    copy = wholly_on_cpu(frame)._jdf
     copy.queryExecution().executedPlan()
-    session.conf().set(support.ENABLED, "true")
+    copy.sparkSession().conf().set(ENABLED, "true")
     return str(_entry_point(frame.sparkSession).explainPotentialGpuPlan(copy, "ALL"))
 
 

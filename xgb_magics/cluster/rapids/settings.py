@@ -10,6 +10,7 @@ from ...core.errors import ClusterError
 from ..facts import EXECUTOR_GPUS, mebibytes
 from ..plan import Plan
 from . import support
+from .conf import MODE, in_use, only_explains
 from .jar import JAR_NAME, Artifact, classifier
 
 LEAST_CAPABILITY = 7.0
@@ -34,7 +35,7 @@ class Choice:
 def choose_plugin(plan: Plan, jar_version: str | None = None) -> Choice | None:
     """``jar_version`` is that of the jar given by flag. Left to itself, it goes without and says why."""
     request, host, given = plan.request, plan.host, plan.given
-    demanded = request.demands_plugin or support.in_use(given)
+    demanded = request.demands_plugin or in_use(given)
     if request.rapids == "off" or not (demanded or plan.on_gpu):
         return None
     brought = JAR_NAME.search(",".join([*(given.get(key, "") for key in _JAR_KEYS), host.installed_jars]))
@@ -44,7 +45,7 @@ def choose_plugin(plan: Plan, jar_version: str | None = None) -> Choice | None:
         )
     if brought and request.rapids_jar:
         raise ClusterError(f"Your Spark settings already name {brought[0]}, and two jars clash. Drop --rapids-jar.")
-    explain_only = not plan.on_gpu or support.only_explains(given)
+    explain_only = not plan.on_gpu or only_explains(given)
     try:
         version = support.choose(host.spark, jar_version or (brought[2] if brought else request.rapids_version))
         _check_fit(plan, version, explain_only)
@@ -53,7 +54,7 @@ def choose_plugin(plan: Plan, jar_version: str | None = None) -> Choice | None:
             raise
         plan.notes.append(f"The ETL runs on CPUs, and training on GPUs. {error}")
         return None
-    supplied = bool(brought) or (support.in_use(host.site) and not request.rapids_jar)
+    supplied = bool(brought) or (in_use(host.site) and not request.rapids_jar)
     return Choice(Artifact(host.scala, version, classifier(host.processor)), explain_only, supplied)
 
 
@@ -80,7 +81,7 @@ def _check_fit(plan: Plan, version: str, explain_only: bool) -> None:
 
 def switch_off(plan: Plan) -> None:
     """For a site whose defaults load the plugin."""
-    if support.in_use(plan.host.site):
+    if in_use(plan.host.site):
         others = [name for name in plan.host.site["spark.plugins"].split(",") if "com.nvidia.spark" not in name]
         plan.set("spark.plugins", ",".join(others), "The site's plugins, without RAPIDS.")
 
@@ -95,7 +96,7 @@ def add_plugin(plan: Plan, choice: Choice, jar: str | None) -> None:
     if "Kryo" in plan.given.get("spark.serializer", ""):
         plan.add("spark.kryo.registrator", support.KRYO_REGISTRATOR, "The plugin does not start under Kryo without it.")
     if choice.explain_only:
-        plan.set(support.MODE, "explainOnly", "No GPU is used: the ETL runs on CPUs, and %xgb_explain works.")
+        plan.set(MODE, "explainOnly", "No GPU is used: the ETL runs on CPUs, and %xgb_explain works.")
         plan.default("spark.rapids.sql.explain", "NONE", "Keeps a report on every query out of Spark's log.")
         return
     for key, (value, reason) in support.memory_settings(choice.artifact.version).items():

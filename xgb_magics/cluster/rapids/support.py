@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from packaging.version import Version
@@ -12,8 +12,6 @@ from ...core.errors import ClusterError, ParameterError
 
 PLUGIN = "com.nvidia.spark.SQLPlugin"
 KRYO_REGISTRATOR = "com.nvidia.spark.rapids.GpuKryoRegistrator"
-MODE = "spark.rapids.sql.mode"
-ENABLED = "spark.rapids.sql.enabled"
 DEADLOCKS = "26.08.0"
 # From here on the plugin sizes its own concurrency, and explains a plan with no GPU.
 MODERN = Version("25.06")
@@ -42,18 +40,6 @@ RELEASES = (
     _release("25.10.0", "3.5.0-6 4.0.0-1", "14.3"),
     _release("24.10.0", "3.5.0-2", ""),
 )
-
-
-def in_use(conf: Mapping[str, str]) -> bool:
-    return "com.nvidia.spark" in conf.get("spark.plugins", "")
-
-
-def only_explains(conf: Mapping[str, str]) -> bool:
-    return conf.get(MODE, "").lower() == "explainonly"
-
-
-def runs_queries(conf: Mapping[str, str]) -> bool:
-    return in_use(conf) and not only_explains(conf)
 
 
 def choose(spark: Version, wanted: str | None = None) -> str:

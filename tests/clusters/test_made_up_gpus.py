@@ -1,0 +1,75 @@
+"""A ``local-cluster`` whose executors have made-up GPUs that they can use: all of a GPU run but the device itself."""
+
+import psutil
+import pytest
+
+from support.clusters import eventually, is_gone
+from support.fake_gpu import Device
+from support.kernels import running_kernel
+
+pytestmark = pytest.mark.slow
+SET_UP = """
+import os, xgb_magics
+from pyspark.sql import functions as F
+from support.clusters import start_cluster
+spark = start_cluster(os.getcwd(), gpus=1, conf={conf!r})
+computed = spark.sparkContext.accumulator(0)
+counted = F.udf(lambda value: computed.add(1) or value % 7, "long", useArrow=False).asNondeterministic()
+rows = spark.range(0, 1000, 1, 2).select(counted("id").alias("a"), (F.col("id") % 7 % 3).alias("y"))
+"""
+
+
+@pytest.fixture(scope="module")
+def device(tmp_path_factory):
+    return Device(tmp_path_factory.mktemp("gpu"))
+
+
+@pytest.fixture(scope="module")
+def kernel(tmp_path_factory, device):
+    with running_kernel(tmp_path_factory.mktemp("kernel")) as kernel:
+        kernel.run(SET_UP.format(conf=device.spark_conf))
+        yield kernel
+        kernel.run("spark.stop()")
+
+
+def holders(device):
+    """The live processes that have opened a GPU."""
+    return [pid for pid in device.seen("context") if psutil.pid_exists(pid) and not is_gone(psutil.Process(pid))]
+
+
+def test_what_cannot_work_on_gpus_fails_before_the_etl(kernel, device):
+    device.plant("NCCL fails")
+    cell = kernel.run("%xgb_train rows --label y", check=False)
+    assert "NCCL cannot connect the workers' GPUs" in cell.stderr
+    device.plant()
+    cell = kernel.run("%%xgb_train rows --label y\nmulti_strategy = 'multi_output_tree'", check=False)
+    (line,) = [line for line in cell.stderr.splitlines() if line.startswith("UsageError")]
+    assert "vector leaf" in line
+    assert line.endswith("or use --device cpu.")
+    assert kernel.value("computed.value") == 0
+
+
+def test_no_process_keeps_a_gpu_after_training_and_a_rerun_skips_the_early_dry_run(kernel, device):
+    started = []
+    for rounds in (3, 4):
+        before = set(device.seen("context"))
+        kernel.run(f"%%xgb_train rows --label y -o run\nnum_boost_round = {rounds}")
+        started.append(len(set(device.seen("context")) - before))
+        eventually(lambda: not holders(device), 20)
+    assert started == [4, 2]
+    assert kernel.value("(computed.value, list(run.workers.gpu), run.metrics['train']['accuracy'])") == (
+        2000,
+        [0, 0],
+        1,
+    )
+    assert "fed through CuPy" in kernel.value("repr(run)")
+    assert kernel.value("rows.count()") == 1000
+
+
+def test_the_check_passes_and_leaves_no_runs_behind(kernel):
+    runs = kernel.value("len(xgb_magics.runs())")
+    cell = kernel.run("%xgb_check -o result")
+    table = dict(kernel.value("result.table[['check', 'status']].values.tolist()"))
+    assert {name for name, status in table.items() if status != "passed"} == {"cuDF frames", "RAPIDS plugin"}, cell.text
+    assert ("2 workers on GPUs" in cell.text, "Checking" in cell.text, cell.stderr) == (True, False, "")
+    assert kernel.value("(result.ok, len(xgb_magics.runs()))") == (True, runs)

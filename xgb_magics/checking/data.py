@@ -1,0 +1,82 @@
+"""The check's data, and the runs that are made on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..core.columns import Array
+from ..model.model import Model
+
+CITIES = ["Accra", "Köln", "Lima", "Oslo", "Pune", "Quito"]
+NUMBERS = ("a", "b")
+VALID = "held_out"
+ROWS_A_WORKER, MOST_ROWS, QUERY_ROWS, VECTOR_WIDTH = 2000, 400_000, 20, 24
+# XGBoost 3.5 changed how categories are split by default, so the check names the way that is harder on a GPU.
+PARAMS = {"max_depth": 4, "eta": 0.3, "max_cat_to_onehot": 1, "num_boost_round": 12}
+
+
+@dataclass(frozen=True)
+class Job:
+    """A run on ``table``, which validates on the rows that its column ``VALID`` marks."""
+
+    table: pd.DataFrame
+    label: str = "bought"
+    features: tuple[str, ...] = NUMBERS
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    group: str | None = None
+    objective: Callable[[Array, Any], tuple[Array, Array]] | None = None
+    init_model: Model | None = None
+    external_memory: bool | None = None
+
+    @property
+    def params(self) -> dict[str, Any]:
+        objective, metric = {
+            "bought": ("binary:logistic", "logloss"),
+            "amount": ("reg:squarederror", "rmse"),
+            "grade": ("rank:ndcg", "ndcg@5"),
+        }[self.label]
+        return {**PARAMS, "objective": objective, "eval_metric": metric, **self.changes}
+
+    @property
+    def columns(self) -> pd.DataFrame:
+        """Only those that it reads."""
+        return self.table[[*self.features, self.label, VALID, *filter(None, [self.group])]]
+
+
+def make_table(workers: int, seed: int = 0) -> pd.DataFrame:
+    """Every feature bears on the labels, and so does its being missing. All but ``fine`` have few distinct values."""
+    rows, random = min(ROWS_A_WORKER * max(workers, 2), MOST_ROWS), np.random.default_rng(seed)
+    a, b = random.integers(-20, 20, rows) / 10, random.integers(0, 30, rows).astype(float)
+    city, fine = random.choice(CITIES, rows).astype(object), a + random.uniform(0, 0.1, rows)
+    lacks_b, lacks_city = random.random((2, rows)) < 0.15
+    b[lacks_b], city[lacks_city] = np.nan, None
+    by_city = np.where(lacks_city, -1.5, 2.0 * np.isin(city, ["Lima", "Pune"]))
+    amount = a + np.where(lacks_b, 2.0, np.sin(b / 4)) + by_city - 0.8 + random.normal(0, 0.5, rows)
+    vectors = random.integers(1, 5, (rows, VECTOR_WIDTH)) * (random.random((rows, VECTOR_WIDTH)) < 0.1)
+    vectors[:, 3], vectors[:, -1] = np.maximum(np.round(a * 10), 0), by_city > 0
+    query = np.arange(rows) // QUERY_ROWS
+    return pd.DataFrame(
+        {
+            "id": np.arange(rows),
+            "a": a,
+            "b": b,
+            "fine": fine,
+            "city": pd.Series(city, dtype=object),
+            "vector": list(vectors.astype(float)),
+            "query": query,
+            "amount": amount,
+            "bought": (amount > 0).astype(np.int64),
+            "grade": np.digitize(amount, [-1, 0.5, 2]).astype(np.int64),
+            VALID: query % 4 == 0,
+        }
+    )
+
+
+def one_above_the_label(margins: Any, matrix: Any) -> tuple[Any, Any]:
+    """An objective whose scores are far from those of the built-in one, and of none. It uses no global name."""
+    return margins - (matrix.get_label() + 1), margins * 0 + 1

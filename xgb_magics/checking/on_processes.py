@@ -1,0 +1,70 @@
+"""The check without Spark: the real run, with workers as processes on this machine."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from ..cluster.answers import Answer
+from ..core import events
+from ..core.functions import Function
+from ..data.in_memory import arrow_input
+from ..model.model import Model
+from ..monitor.state import RunState
+from ..training.backends.local_processes import LocalBackend, this_machine
+from ..training.crew import Crew, Patron
+from ..training.loading import Holdouts
+from ..training.params import Settings, check_params, with_safeguards
+from ..training.runner import Runner
+from ..worker.probe import probe
+from ..worker.task import Task
+from .data import VALID, Job
+from .target import Target
+
+
+class ProcessTarget(Target):
+    place = "Without Spark, on this machine"
+
+    def __init__(self, device: str, workers: int | None) -> None:
+        (answer,) = (Answer(**each) for each in probe([], None, Task(0)))
+        self._slots = max(workers or 2, answer.gpus)
+        cluster = replace(this_machine(self._slots), visible_gpus=answer.gpus, no_gpu_reason=answer.no_gpu_reason)
+        super().__init__(cluster, [answer], device, workers)
+
+    def start(self, job: Job) -> Runner:
+        settings = self._settings(job)
+        runner = Runner(self._crew(job), settings, RunState(job.label, settings.rounds))
+        runner.start()
+        return runner
+
+    def search(self, job: Job, candidates: Sequence[Mapping[str, Any]]) -> list[float]:
+        """The workers' side of one, side by side. Its driver's side needs Optuna."""
+        settings = self._settings(job)
+        with contextlib.closing(self._crew(job)) as crew:
+            crew.serve(Patron(RunState(job.label, settings.rounds), lambda: None))
+            dataset, metric = crew.open(settings, lambda *_: True), job.params["eval_metric"]
+            assert crew.pool is not None
+            trials = [dataset.native({**settings.booster, **candidate}) for candidate in candidates]
+            commands = [events.Try(params, settings.rounds, None, None, metric, 0) for params in trials]
+            return [crew.pool.ask(command, events.Tried)[-1].value for command in commands]
+
+    def transform(self, model: Model, rows: pd.DataFrame, shap: bool) -> pd.DataFrame:
+        return model.transform(rows, device=self.scoring_device, shap=shap)
+
+    def _settings(self, job: Job) -> Settings:
+        # The workers have this package, so the function can go by its name.
+        function = job.objective and Function(job.objective.__name__, pickle.dumps(job.objective), native=True)
+        params, workers = {**job.params, "obj": function}, self.layout.workers
+        settings = check_params(
+            params, workers=workers, device=self.training_device, has_valid=True, start=job.init_model
+        )
+        return with_safeguards(settings, job.external_memory, retries=0)
+
+    def _crew(self, job: Job) -> Crew:
+        rows = arrow_input(job.table, job.label, job.features, role=job.table[VALID].to_numpy(), group=job.group)
+        return Crew(LocalBackend(*rows, self._slots), Holdouts(("valid",)), monitor=True)

@@ -1,0 +1,165 @@
+"""The check on the user's Spark, through the public functions."""
+
+from __future__ import annotations
+
+import math
+import types
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+import pandas as pd
+from pyspark.sql import DataFrame, SparkSession, Window
+from pyspark.sql import functions as F
+
+from ..api.runs import unlisted
+from ..api.train import train
+from ..api.tune import tune
+from ..cluster import connect, detect, survey
+from ..cluster.answers import Answer
+from ..cluster.facts import Cluster, Executor, platform_of
+from ..cluster.host import databricks_runtime
+from ..cluster.rapids.conf import ENABLED, in_use, only_explains, sees_queries
+from ..cluster.rapids.off_gpu import wholly_on_cpu
+from ..cluster.request import Request
+from ..core.errors import plural
+from ..core.units import duration
+from ..data.request import DataRequest
+from ..data.sources import open_source
+from ..model.model import Model
+from ..training.backends.classic import ClassicBackend
+from ..training.runner import Runner
+from . import reference
+from .data import VALID, Job
+from .results import Failed, Skipped
+from .target import RUN_SECONDS, Target
+
+
+class SparkTarget(Target):
+    def __init__(self, spark: SparkSession, device: str, workers: int | None) -> None:
+        self._spark = spark
+        self._has_run = False
+        cluster, answers, plugin = _look_through_connect(spark) if detect.is_connect(spark) else _look(spark)
+        reason = next((answer.no_gpu_reason for answer in answers if not answer.gpus), None)
+        # With no executor to plan for, the cases still run, and say what they meet.
+        executors = cluster.executors or (Executor("", "", 1),)
+        gpus = min(answer.gpus for answer in answers)
+        super().__init__(
+            replace(cluster, executors=executors, visible_gpus=gpus, no_gpu_reason=reason), answers, device, workers
+        )
+        found = {"Spark": spark.version, "Databricks": databricks_runtime(), "RAPIDS plugin": plugin}
+        self.versions = {name: version for name, version in found.items() if version}
+
+    @property
+    def place(self) -> str:
+        cluster = self.cluster
+        kind = "Spark Connect" if cluster.is_connect else platform_of(cluster.master) or "another cluster manager"
+        return f"On Spark ({kind}) with {plural(len(cluster.executors), 'executor')}"
+
+    def start(self, job: Job) -> Runner:
+        # The first is a Spark DataFrame, so that its GPUs are also tried before an ETL. The others save that time.
+        data = job.columns if self._has_run else open_source(self._spark, job.columns).frame
+        self._has_run = True
+        return self._start(job, data)
+
+    def search(self, job: Job, candidates: Sequence[Mapping[str, Any]]) -> list[float]:
+        options = self._options(job)
+        search = tune(
+            job.columns, job.label, None, job.params, candidates=candidates, prune=False, side_by_side="on", **options
+        )
+        try:
+            search.wait(RUN_SECONDS)
+            if search.status == "running":
+                raise Failed(f"The search had not ended after {duration(RUN_SECONDS)}.")
+        finally:
+            if search.status == "running":
+                search.stop(force=True)
+        if search.status == "stopped":
+            raise KeyboardInterrupt
+        trials = search.trials.sort_values("number")
+        if errors := [error for error in trials["error"] if isinstance(error, str) and error]:
+            raise Failed(errors[0])
+        return list(trials["value"])
+
+    def transform(self, model: Model, rows: pd.DataFrame, shap: bool) -> pd.DataFrame:
+        scored = model.transform(open_source(self._spark, rows).frame, device=self.scoring_device, shap=shap)
+        return pd.DataFrame([row.asDict() for row in scored.collect()])
+
+    def run_plugin_query(self) -> str:
+        conf = self.cluster.conf
+        if not in_use(conf):
+            remedy = "For an ETL on GPUs, start Spark with %xgb_spark --rapids on." if self.on_gpu else ""
+            raise Skipped("The plugin is not loaded. Training does not need it.", remedy)
+        if self.cluster.is_connect:
+            raise Skipped("Spark Connect does not show where a query runs.")
+        if not sees_queries(self._spark):
+            raise Skipped("The plugin is switched off.", f'spark.conf.set("{ENABLED}", "true")')
+        query = _query(self._spark, len(self.table))
+        found, expected = (sorted(map(tuple, each.collect())) for each in (query, wholly_on_cpu(query)))
+        if found != expected:
+            raise Failed("A query gives other rows with the plugin than without it.")
+        job = Job(pd.DataFrame(expected, columns=query.columns), features=("a", "b", "most"))
+        backend = ClassicBackend(self._spark, DataRequest(query, job.label, job.features, valid=VALID), "")
+        backend.select()
+        if cause := next((cause for cause in backend.fallbacks() if not cause.partial), None):
+            raise Failed(f"{', '.join(cause.operators)} left the GPU. {cause.text}.", cause.paste or cause.remedy)
+        if not only_explains(conf) and "Gpu" not in query._jdf.queryExecution().executedPlan().toString():
+            raise Failed("The plugin is loaded, and ran no operator of a query on the GPU.")
+        self._train_and_score(job, query)
+        verb = "would run on the GPU, as the plugin only explains" if only_explains(conf) else "ran on the GPU"
+        return f"A window and a join {verb}. Training and scoring on their rows agree with the CPU."
+
+    def _train_and_score(self, job: Job, query: DataFrame) -> None:
+        trained = self.finish(self._start(job, query))
+        reference.compare(job, trained.model, trained.state)
+        (mean,) = (
+            trained.model.transform(query, device=self.scoring_device).agg(F.avg(F.col("probability")[1])).collect()[0]
+        )
+        if not math.isclose(mean, expected := trained.model.predict_proba(job.table)[:, 1].mean(), abs_tol=1e-4):
+            raise Failed(f"Scoring under the plugin gives a mean of {mean:.5f}, and on the driver {expected:.5f}.")
+
+    def _start(self, job: Job, data: Any) -> Runner:
+        params = {**job.params, "obj": job.objective and _by_value(job.objective)}
+        with unlisted():
+            return train(data, job.label, params, init_model=job.init_model, retries=0, **self._options(job))._runner
+
+    def _options(self, job: Job) -> dict[str, Any]:
+        return {
+            "features": job.features,
+            "valid": VALID,
+            "group": job.group,
+            "workers": self.layout.workers,
+            "device": self.training_device,
+            "external_memory": job.external_memory,
+            "background": True,
+            "progress": False,
+            "mlflow": False,
+        }
+
+
+def _look(spark: SparkSession) -> tuple[Cluster, Sequence[Answer], str | None]:
+    found = survey.survey(spark, Request(), lambda: None)
+    return found.cluster, found.answers, found.plugin
+
+
+def _look_through_connect(spark: SparkSession) -> tuple[Cluster, Sequence[Answer], str | None]:
+    cluster, said = connect.read_cluster(spark), connect.ask_executors(spark, None)
+    known = {each.name for each in fields(Answer)}
+    # Each core has answered, and one answer for each executor is enough.
+    by_executor = {answer.get("executor"): answer for answer in said}.values()
+    answers = [Answer(**{name: value for name, value in each.items() if name in known}) for each in by_executor]
+    return connect.with_executors(cluster, [answer for answer in said if "problem" not in answer]), answers, None
+
+
+def _by_value(function: Any) -> Any:
+    """A copy that cannot be found under its name is pickled whole, for executors that lack this package."""
+    return types.FunctionType(function.__code__, {"__name__": "__main__"}, function.__name__)
+
+
+def _query(spark: SparkSession, rows: int) -> DataFrame:
+    """In whole numbers, on which a GPU and a CPU agree exactly."""
+    months = spark.range(0, rows, 1, 2).selectExpr("id", "id % 100 AS loan", "pmod(xxhash64(id), 40) AS a")
+    loans = spark.range(0, 100, 1, 1).selectExpr("id AS loan", "pmod(xxhash64(id, 1), 30) AS b")
+    joined = months.join(loans, "loan").withColumn("most", F.max("a").over(Window.partitionBy("loan").orderBy("id")))
+    bought = "CAST(a + b + pmod(xxhash64(id, 2), 20) > 44 AS int) AS bought"
+    return joined.selectExpr("id", "a", "b", "most", bought, f"loan < 25 AS {VALID}")

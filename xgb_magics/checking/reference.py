@@ -1,0 +1,88 @@
+"""Plain XGBoost on this process's CPU, which the workers' results are held against. It shares no code with them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xgboost
+
+from ..model.model import Model
+from ..monitor.state import RunState
+from .data import CITIES, VALID, Job
+from .results import Failed
+
+# The same trees give the same score on any device. Other bins, or sums in fixed point, give other trees.
+SAME_MODEL, SAME_QUALITY = 0.002, 0.05
+# Rows of a query that tie are ranked in their order, which differs.
+SAME_RANKING = 0.02
+# A score over fewer rows than this says little about a model's quality.
+LEAST_ROWS = 100
+
+
+def matrix_of(job: Job, rows: pd.DataFrame) -> xgboost.DMatrix:
+    def values(name: str) -> Any:
+        if name == "city":
+            return rows[name].map({city: code for code, city in enumerate(CITIES)}).to_numpy(float)[:, None]
+        return np.stack(rows[name].to_list()).reshape(len(rows), -1)
+
+    blocks = [values(name) for name in job.features]
+    kinds = zip(job.features, blocks, strict=True)
+    return xgboost.DMatrix(
+        np.hstack(blocks),
+        rows[job.label].to_numpy(),
+        qid=rows[job.group].to_numpy() if job.group else None,
+        missing=job.params.get("missing", math.nan),
+        feature_types=["c" if name == "city" else "q" for name, block in kinds for _ in block.T],
+        enable_categorical=True,
+    )
+
+
+def sets_of(job: Job) -> dict[str, xgboost.DMatrix]:
+    held_out = job.table[VALID]
+    return {"train": matrix_of(job, job.table[~held_out]), "valid": matrix_of(job, job.table[held_out])}
+
+
+def train(job: Job) -> xgboost.Booster:
+    params = {name: value for name, value in job.params.items() if name != "missing"} | {"nthread": 1}
+    rounds, start = params.pop("num_boost_round"), job.init_model and _nameless(job.init_model)
+    return xgboost.train(params, sets_of(job)["train"], rounds, obj=job.objective, xgb_model=start)
+
+
+def model_of(job: Job) -> Model:
+    categories = {"city": CITIES} if "city" in job.features else None
+    return Model.from_booster(train(job), job.features, label=job.label, categories=categories)
+
+
+def score(job: Job, booster: xgboost.Booster, matrix: xgboost.DMatrix) -> float:
+    booster.set_param({"eval_metric": job.params["eval_metric"], "nthread": 1})
+    return float(booster.eval(matrix).rpartition(":")[2])
+
+
+def compare(job: Job, model: Model, state: RunState) -> str:
+    """Raises unless the run's scores are those of its model, and that is as good as the CPU's. Returns the figures."""
+    metric, ours, plain, found = job.params["eval_metric"], _nameless(model), train(job), ""
+    for name, matrix in sets_of(job).items():
+        if state.rows[name] != matrix.num_row():
+            raise Failed(f"The workers had {state.rows[name]:,} {name} rows, of {matrix.num_row():,}.")
+        reported, true = state.metrics[name][metric], score(job, ours, matrix)
+        if not math.isclose(reported, true, rel_tol=SAME_RANKING if job.group else SAME_MODEL, abs_tol=1e-5):
+            raise Failed(f"The workers gave a {name} {metric} of {reported:.4f}, and their model has {true:.4f}.")
+        if matrix.num_row() >= LEAST_ROWS:
+            found = compare_quality(f"{name} {metric}", true, score(job, plain, matrix))
+    return found
+
+
+def compare_quality(what: str, ours: float, plain: float) -> str:
+    found = f"The {what} is {ours:.4f}, and {plain:.4f} in plain XGBoost on a CPU."
+    if not math.isclose(ours, plain, rel_tol=SAME_QUALITY):
+        raise Failed(found)
+    return found
+
+
+def _nameless(model: Model) -> xgboost.Booster:
+    booster = model.booster.copy()
+    booster.feature_names = None
+    return booster

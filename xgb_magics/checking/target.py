@@ -1,0 +1,129 @@
+"""What is checked: a Spark cluster, or this machine. The cases run on either."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import functools
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from ..cluster.answers import Answer
+from ..cluster.facts import Cluster
+from ..core.errors import ClusterError
+from ..core.units import duration
+from ..model.model import Model
+from ..monitor.state import RunState
+from ..training.layout import Layout, plan_layout
+from ..training.runner import Runner
+from .data import Job, make_table
+from .results import Failed, Skipped
+
+RUN_SECONDS = 300.0
+STOP_SECONDS = 45.0
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Model
+    state: RunState
+
+
+class Target(abc.ABC):
+    """``device`` is what the user asked for. ``answers`` are the executors', and ``versions`` the driver's."""
+
+    def __init__(self, cluster: Cluster, answers: Sequence[Answer], device: str, workers: int | None) -> None:
+        self.cluster = cluster
+        self.answers = answers
+        self.device = device
+        self.versions: dict[str, str] = {}
+        # A demand for a GPU that is not there fails one case, and the others run on CPUs.
+        self._wish = "cpu" if device == "cpu" else "auto"
+        self.layout = self._plan(workers)
+        self.table = make_table(self.layout.workers)
+
+    @property
+    @abc.abstractmethod
+    def place(self) -> str: ...
+
+    @abc.abstractmethod
+    def start(self, job: Job) -> Runner:
+        """A run that is under way."""
+
+    @abc.abstractmethod
+    def search(self, job: Job, candidates: Sequence[Mapping[str, Any]]) -> list[float]:
+        """Each candidate's score on the validation rows."""
+
+    @abc.abstractmethod
+    def transform(self, model: Model, rows: pd.DataFrame, shap: bool) -> pd.DataFrame:
+        """The scored rows, in any order."""
+
+    def run_plugin_query(self) -> str:
+        raise Skipped("It needs Spark.")
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.layout.device == "cuda"
+
+    @property
+    def training_device(self) -> str:
+        """Where there is a GPU it is demanded, so that nothing falls back to the CPU unseen."""
+        return "cuda" if self.on_gpu else self._wish
+
+    @property
+    def scoring_device(self) -> str:
+        return self.layout.device
+
+    @functools.cached_property
+    def plain_run(self) -> Trained:
+        """Several cases look at this one."""
+        return self.train(Job(self.table))
+
+    def go_on_alone(self) -> None:
+        """After the collective has failed. Each later run would wait for it again."""
+        self.layout = plan_layout(self.cluster, 1, self._wish)
+        vars(self).pop("plain_run", None)
+
+    def train(self, job: Job, until: Callable[[RunState], bool] | None = None) -> Trained:
+        """With ``until``, the run is stopped when that first holds."""
+        return self.finish(self.start(job), until)
+
+    def finish(self, runner: Runner, until: Callable[[RunState], bool] | None = None) -> Trained:
+        deadline, is_stopped = time.monotonic() + RUN_SECONDS, False
+        with _ended(runner):
+            while not runner.done.wait(0.05):
+                if until and not is_stopped and (is_stopped := until(runner.state)):
+                    runner.stop()
+                if time.monotonic() > deadline:
+                    raise Failed(f"The run was still at {runner.state.step!r} after {duration(RUN_SECONDS)}.")
+        if runner.error is not None:
+            raise runner.error
+        if runner.model is None or (runner.state.status == "stopped" and not is_stopped):
+            # A run that is starting takes an interrupt as a wish to stop.
+            raise KeyboardInterrupt
+        return Trained(runner.model, runner.state)
+
+    def _plan(self, workers: int | None) -> Layout:
+        layout = plan_layout(self.cluster, workers, self._wish)
+        if workers is None and layout.workers == 1 and layout.device == "cpu":
+            try:
+                return plan_layout(self.cluster, 2, self._wish)
+            except ClusterError:
+                _log.debug("There is no room for two workers, so the collective is not checked.", exc_info=True)
+        return layout
+
+
+@contextlib.contextmanager
+def _ended(runner: Runner) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        runner.stop(force=True)
+        runner.done.wait(STOP_SECONDS)

@@ -1,0 +1,21 @@
+"""``xgb-magics check``."""
+
+from __future__ import annotations
+
+from .. import flags
+
+
+def check_parser() -> flags.Parser:
+    parser = flags.Parser("xgb-magics check", f"{flags.CHECK}\nThe exit status is 1 if any case failed.")
+    flags.add_check_flags(parser)
+    return parser
+
+
+def run(words: list[str]) -> int:
+    arguments = check_parser().read(words)
+
+    from ..checking.run import check
+
+    result = check(**flags.keywords(arguments, flags.CHECK_KEYWORDS))
+    print(result)
+    return 0 if result.ok else 1

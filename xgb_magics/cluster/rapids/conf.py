@@ -1,0 +1,37 @@
+"""What Spark's settings say of the plugin: whether it is loaded, and whether it runs queries."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+MODE = "spark.rapids.sql.mode"
+ENABLED = "spark.rapids.sql.enabled"
+
+_log = logging.getLogger(__name__)
+
+
+def in_use(conf: Mapping[str, str]) -> bool:
+    return "com.nvidia.spark" in conf.get("spark.plugins", "")
+
+
+def only_explains(conf: Mapping[str, str]) -> bool:
+    return conf.get(MODE, "").lower() == "explainonly"
+
+
+def runs_queries(conf: Mapping[str, str]) -> bool:
+    return in_use(conf) and not only_explains(conf)
+
+
+def sees_queries(spark: SparkSession) -> bool:
+    """Whether the plugin gets this session's next query. One that only explains counts, so it explains the same."""
+    try:
+        is_loaded = in_use({"spark.plugins": spark.conf.get("spark.plugins", "") or ""})
+        return is_loaded and str(spark.conf.get(ENABLED, "true")).lower() == "true"
+    except Exception:
+        _log.debug("This session does not show its plugins, so it is taken to have none.", exc_info=True)
+        return False

@@ -1,0 +1,27 @@
+"""The packages that messages tell users to install, as pip takes them.
+
+XGBoost is imported late, since the probe of an executor must be able to report that it is missing.
+"""
+
+from __future__ import annotations
+
+# PyPI's builds for CUDA 12, which every later driver runs too.
+XGBOOST_FOR_CUDA_12 = "xgboost>=3.0,<3.4"
+# They all install the same module, so removing one damages the others.
+XGBOOST_BUILDS = ("xgboost", "xgboost-cpu", "xgboost-cu12", "xgboost-cu13")
+
+
+def xgboost_release() -> tuple[int, int]:
+    """Such as ``(3, 2)``."""
+    import xgboost
+
+    major, minor = xgboost.__version__.split(".")[:2]
+    return int(major), int(minor)
+
+
+def cupy_requirement() -> str:
+    """The CuPy for this XGBoost's CUDA, with the CUDA libraries that it needs."""
+    import xgboost
+
+    usual = [13 if xgboost_release() >= (3, 4) else 12]
+    return f"cupy-cuda{xgboost.build_info().get('CUDA_VERSION', usual)[0]}x[ctk]"

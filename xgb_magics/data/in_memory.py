@@ -1,0 +1,47 @@
+"""A pandas DataFrame as the columns that Spark's query would deliver, for workers that run without Spark."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ..core.columns import Array, Feature, Schema, from_pandas, kind_of
+
+_LABEL_TYPES: Mapping[str, Literal["boolean", "integer", "float"]] = {"b": "boolean", "i": "integer", "f": "float"}
+
+
+def arrow_input(
+    table: pd.DataFrame,
+    label: str | Sequence[str],
+    features: Sequence[str],
+    *,
+    categorical: Sequence[str] = (),
+    weight: str | None = None,
+    role: Array | None = None,
+    key: str | None = None,
+    group: str | None = None,
+    margins: Sequence[str] = (),
+) -> tuple[pa.Table, Schema]:
+    """For data of our own making, so nothing is checked. ``key`` and ``group`` name columns of 64-bit integers."""
+    columns, described = {}, []
+    for index, name in enumerate(features):
+        column = columns[f"f{index}"] = from_pandas(table[name])
+        assert column is not None
+        kind = kind_of(column.type)
+        assert kind is not None
+        described.append(Feature(name, kind, kind == "text" or name in categorical))
+    first, *others = [label] if isinstance(label, str) else label
+    label_type = _LABEL_TYPES.get(table[first].dtype.kind) or "text"
+    types = [{"i": "bigint", "b": "boolean"}.get(table[name].dtype.kind, "double") for name in (*features, *margins)]
+    schema = Schema(
+        tuple(described), first, label_type, weight, False, tuple(others), tuple(margins), group, tuple(types)
+    )
+    names = [*schema.label_columns, *schema.margin_columns, "weight", "key", "group"]
+    sources = zip(names, [*schema.labels, *margins, weight, key, group], strict=True)
+    columns |= {name: pa.array(table[column], from_pandas=True) for name, column in sources if column}
+    columns["role"] = pa.array(np.zeros(len(table), np.int8) if role is None else np.asarray(role, np.int8))
+    return pa.table(columns), schema

@@ -1,0 +1,147 @@
+"""The ETL and the workers' stage in a session that has a SparkContext."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from pyspark import RDD
+from pyspark.resource import ResourceProfileBuilder, TaskResourceRequests
+from pyspark.serializers import NoOpSerializer
+from pyspark.sql import DataFrame, SparkSession
+
+from ...cluster import detect
+from ...cluster.facts import Cluster
+from ...cluster.jobs import ContextJobs
+from ...cluster.queue import JobQueue
+from ...cluster.rapids.conf import sees_queries
+from ...cluster.rapids.explain import report_on
+from ...cluster.rapids.off_gpu import on_cpu_after, wholly_on_cpu
+from ...cluster.rapids.report import Cause, causes_of, read_report
+from ...cluster.shipping import ship
+from ...core.channel import Endpoint
+from ...data.request import DataRequest
+from ...monitor.stages import StageWatcher
+from ...monitor.state import RunState
+from ...worker.pack import PackSpec, deal_again, pack
+from ...worker.parquet import pack_files, pack_picks, read_parcels
+from ...worker.server import WorkerSpec, serve
+from ..layout import Layout
+from ..loading import no_rows
+from ..slots import slot_keys
+from .spark import SparkBackend
+
+TASK_BYTES = 256 * 2**20
+_PARCELS = "slot int, parcel binary"
+
+
+class ClassicBackend(SparkBackend):
+    """It keeps the ETL's shuffled output, so workers come back without computing that again."""
+
+    def __init__(self, spark: SparkSession, request: DataRequest, description: str) -> None:
+        self._context = detect.context_of(spark)
+        super().__init__(spark, request)
+        self._description = description
+        self._parcels: dict[int, RDD[bytes]] = {}
+        self.queue = JobQueue(self._context, lambda: self.jobs.groups.values())
+        self.begin()
+
+    def begin(self) -> None:
+        self.jobs = ContextJobs(self._context, self._description)
+
+    def addresses(self) -> tuple[str, str]:
+        return detect.driver_addresses(self._spark)
+
+    def inspect(self, keep_waiting: Callable[[], None], check: Callable[[Cluster], None]) -> Cluster:
+        return detect.inspect_cluster(self._context, keep_waiting, check)
+
+    def probe(self, cluster: Cluster, endpoint: Endpoint) -> Cluster:
+        return detect.probe_executors(self._context, cluster, endpoint)
+
+    def has_etl(self, workers: int) -> bool:
+        return super().has_etl(workers) and not self._worker_reads_files(workers)
+
+    def executors(self) -> int:
+        return detect.count_executors(self._context)
+
+    def watch_stages(self, state: RunState) -> StageWatcher:
+        return StageWatcher(self._context, self.jobs.groups, state)
+
+    def watch_etl(self, cluster: Cluster, workers: int, endpoint: Endpoint, state: RunState) -> None:
+        def explain() -> None:
+            state.fallbacks = self.fallbacks()
+
+        state.reads_files = self._selection.scan is not None
+        # Not waited for: they run while Spark plans the ETL.
+        if not self._worker_reads_files(workers):
+            watch = functools.partial(detect.watch_executors, self._context, cluster, endpoint, state.device == "cuda")
+            self.jobs.start("monitor", watch)
+        if not (state.uses_plugin and sees_queries(self._spark)):
+            return
+        if state.reads_files:
+            state.reasons.append("pyarrow reads the Parquet files, so the RAPIDS plugin has no part in this run.")
+        else:
+            state.reasons.append("The ETL's rows leave the GPU at its last step, where Python packs them.")
+            self.jobs.start("monitor", explain)
+
+    def fallbacks(self) -> list[Cause]:
+        """Why operators of the ETL would leave the GPU, other than the last, which is our Python step."""
+        query = self._selection.frame.mapInArrow(ship(pack, self._spec(1, None)), _PARCELS)
+        return causes_of(read_report(report_on(query))[1:])
+
+    def pack(self, cluster: Cluster, workers: int, missing: float | None) -> None:
+        spec, scan = self._spec(workers, missing), self._selection.scan
+        cores = [executor.cores for executor in cluster.executors]
+        if scan is None:
+            source, packer = self._selection.frame, ship(pack, spec)
+        elif self._selection.picks is not None:
+            source, packer = self._selection.picks, ship(pack_picks, (scan, spec))
+        elif workers > 1:
+            tasks = min(len(scan.splits), max(sum(cores), scan.size // TASK_BYTES))
+            source, packer = self._spark.range(0, tasks, 1, tasks), ship(pack_files, (scan, spec, tasks))
+        else:
+            # Spark runs this in the worker's own process, with no shuffle between.
+            own = self._context.parallelize([0], 1).mapPartitions(ship(read_parcels, (scan, spec, min(cores))))
+            self._parcels, self.is_packed = {1: own}, True
+            return
+        parcels = source.mapInArrow(packer, _PARCELS)
+        if sees_queries(self._spark):
+            # Or the plugin would take each parcel to the GPU and back, in the training task, to drop its slot.
+            parcels = on_cpu_after(parcels) if scan is None else wholly_on_cpu(parcels)
+        # The shuffle also cuts the user's lineage off from the barrier stage, which Spark refuses on many.
+        rdd = _raw_bytes(parcels.repartition(workers, "slot").select("parcel"))
+        if rdd.getNumPartitions() != workers:
+            # Spark drops a shuffle that it has found to be empty.
+            raise no_rows()
+        self._parcels, self.is_packed = {workers: rdd}, True
+
+    def run(self, layout: Layout, spec: WorkerSpec, with_rows: bool = True) -> None:
+        rdd: RDD[bytes] = self._dealt(layout.workers) if with_rows else self._context.parallelize([], layout.workers)
+        stage = (rdd.barrier() if layout.barrier else rdd).mapPartitions(ship(serve, spec))
+        if layout.profile is not None:
+            requests = TaskResourceRequests().cpus(layout.profile.cpus)
+            if layout.profile.gpus:
+                requests = requests.resource("gpu", layout.profile.gpus)
+            stage = stage.withResources(ResourceProfileBuilder().require(requests).build)
+        stage.collect()
+
+    def _dealt(self, workers: int) -> RDD[bytes]:
+        if workers not in self._parcels:
+            dealt = next(iter(self._parcels.values())).mapPartitions(ship(deal_again, workers))
+            self._parcels[workers] = dealt.partitionBy(workers, int).values()
+        return self._parcels[workers]
+
+    def _spec(self, workers: int, missing: float | None) -> PackSpec:
+        return PackSpec(self._selection.schema, missing, slot_keys(workers))
+
+    def _worker_reads_files(self, workers: int) -> bool:
+        return self._selection.scan is not None and self._selection.picks is None and workers == 1
+
+
+def _raw_bytes(frame: DataFrame) -> RDD[bytes]:
+    """A binary column as it is. ``.rdd`` would pickle each value, and Arrow would batch 10,000 of them."""
+    context = frame.sparkSession.sparkContext
+    jvm: Any = context._jvm
+    dataset = getattr(frame._jdf, "as")(jvm.org.apache.spark.sql.Encoders.BINARY())
+    return RDD(dataset.toJavaRDD(), context, NoOpSerializer())

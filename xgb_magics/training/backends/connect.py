@@ -1,0 +1,80 @@
+"""The ETL and the workers' stage under Spark Connect, which has DataFrames and nothing below them."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+
+from ...cluster import connect
+from ...cluster.errors import loss_in, raised_in_task
+from ...cluster.facts import Cluster
+from ...cluster.queue import Queue
+from ...cluster.shipping import returned, ship
+from ...core.channel import Endpoint
+from ...data.request import DataRequest
+from ...worker.pack import PackSpec
+from ...worker.pieces import pack_pieces, serve_pieces
+from ...worker.server import WorkerSpec
+from ..apart import Outcome, Remit, train_apart
+from ..layout import Layout
+from ..loading import no_rows
+from ..slots import slot_keys
+from .spark import SparkBackend
+
+
+class ConnectBackend(SparkBackend):
+    """No shuffle outlives its query here, so each start of the workers computes the data."""
+
+    def __init__(self, spark: SparkSession, request: DataRequest) -> None:
+        super().__init__(spark, request)
+        self._missing: float | None = None
+        self.queue = Queue()
+        self.begin()
+
+    def begin(self) -> None:
+        self.jobs = connect.TaggedJobs(self._spark)
+
+    def addresses(self) -> tuple[str, str]:
+        host = connect.client_address(self._spark)
+        return host, host
+
+    def inspect(self, keep_waiting: Callable[[], None], check: Callable[[Cluster], None]) -> Cluster:
+        return self.jobs.run("check", lambda: connect.read_cluster(self._spark), keep_waiting)
+
+    def probe(self, cluster: Cluster, endpoint: Endpoint) -> Cluster:
+        return connect.probe_executors(self._spark, cluster, endpoint)
+
+    def pack(self, cluster: Cluster, workers: int, missing: float | None) -> None:
+        self._missing, self.is_packed = missing, True
+
+    def run(self, layout: Layout, spec: WorkerSpec, with_rows: bool = True) -> None:
+        pieces = self._pieces(layout.workers) if with_rows else self._spark.range(0, layout.workers, 1, layout.workers)
+        _collect(pieces, layout, ship(serve_pieces, spec))
+
+    def run_apart(self, remit: Remit) -> Outcome:
+        remit = replace(remit, deadlines=self.deadlines, secret=secrets.token_bytes(32), seconds=remit.state.seconds)
+        try:
+            results = _collect(self._pieces(remit.layout.workers), remit.layout, ship(train_apart, remit))
+            outcome: Outcome = returned(max(results, key=len))
+        except Exception as error:
+            if (known := raised_in_task(error) or loss_in(error)) is None:
+                raise
+            raise known from error
+        return outcome
+
+    def _pieces(self, workers: int) -> DataFrame:
+        """Their slots stay: to drop them, the RAPIDS plugin would take each piece to the GPU and back."""
+        packer = ship(pack_pieces, PackSpec(self._selection.schema, self._missing, slot_keys(workers)))
+        return self._selection.frame.mapInArrow(packer, "slot int, piece binary").repartition(workers, "slot")
+
+
+def _collect(pieces: DataFrame, layout: Layout, worker: Any) -> list[bytes]:
+    rows = pieces.mapInArrow(worker, "result binary", barrier=layout.barrier).collect()
+    if not rows:
+        # Spark drops a shuffle that it has found to be empty.
+        raise no_rows()
+    return [bytes(row.result) for row in rows]

@@ -1,0 +1,151 @@
+"""Workers as processes on this machine, with rows that are already in memory. It needs neither Spark nor Java."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+import pyarrow as pa
+
+from ...cluster.answers import with_answers
+from ...cluster.facts import Cluster, Executor
+from ...cluster.jobs import Jobs
+from ...cluster.queue import Queue
+from ...core.assets import PACKAGE
+from ...core.channel import Endpoint
+from ...core.columns import Schema
+from ...core.errors import WorkerLost
+from ...worker.machine import cores
+from ...worker.pack import PackSpec, pack
+from ...worker.probe import probe
+from ...worker.server import WorkerSpec
+from ...worker.task import Task
+from ..deadlines import Deadlines
+from ..layout import Layout
+from .base import Backend
+
+HOST = "127.0.0.1"
+EXIT_SECONDS = 5.0
+# The pool hears of a worker's death at once, and can name the worker. It gets this long to do so first.
+BLAME_SECONDS = 1.0
+_SERVE = "import pickle, sys; from xgb_magics.worker.server import serve; serve(*pickle.load(sys.stdin.buffer))"
+
+
+class Process(Protocol):
+    def poll(self) -> int | None:
+        """Its exit status, or None while it runs."""
+
+    def kill(self) -> None: ...
+
+
+def start_interpreter(parcels: list[bytes], spec: WorkerSpec, task: Task) -> Process:
+    """A new Python, since CUDA does not survive a fork, and multiprocessing would run the user's script again."""
+    path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(PACKAGE.parent)]))
+    with tempfile.TemporaryFile() as arguments:
+        pickle.dump((parcels, spec, task), arguments)
+        arguments.seek(0)
+        # In a session of its own, so that Ctrl-C reaches only the driver, which then stops it in good order.
+        return subprocess.Popen(
+            [sys.executable, "-c", _SERVE],
+            stdin=arguments,
+            env=os.environ | {"PYTHONPATH": path},
+            start_new_session=True,
+        )
+
+
+class LocalBackend(Backend):
+    """``rows`` has the columns that ``schema`` describes. ``slots`` is how many workers may share the cores."""
+
+    def __init__(
+        self,
+        rows: pa.Table,
+        schema: Schema,
+        slots: int = 1,
+        start: Callable[[list[bytes], WorkerSpec, Task], Process] = start_interpreter,
+    ) -> None:
+        self._rows = rows
+        self._schema = schema
+        self._slots = slots
+        self._start = start
+        self._missing: float | None = None
+        self._processes: list[Process] = []
+        self.deadlines = Deadlines()
+        self.queue = Queue()
+        self.begin()
+
+    def begin(self) -> None:
+        self.jobs = _Threads()
+
+    def addresses(self) -> tuple[str, str]:
+        return HOST, HOST
+
+    def select(self) -> tuple[Schema, tuple[str, ...]]:
+        return self._schema, ()
+
+    def inspect(self, keep_waiting: Callable[[], None], check: Callable[[Cluster], None]) -> Cluster:
+        check(cluster := this_machine(self._slots))
+        return cluster
+
+    def probe(self, cluster: Cluster, endpoint: Endpoint) -> Cluster:
+        return with_answers(cluster, probe([], None, Task(0)))
+
+    def pack(self, cluster: Cluster, workers: int, missing: float | None) -> None:
+        self._missing, self.is_packed = missing, True
+
+    def run(self, layout: Layout, spec: WorkerSpec, with_rows: bool = True) -> None:
+        processes = self._processes
+        parcels = deal(self._rows, self._schema, layout.workers, self._missing) if with_rows else [[]] * layout.workers
+        for rank, own in enumerate(parcels):
+            processes.append(self._start(own, spec, Task(rank)))
+        while (statuses := {process.poll() for process in processes}) != {0}:
+            if failed := statuses - {0, None}:
+                time.sleep(BLAME_SECONDS)
+                raise WorkerLost(f"A worker's process ended with status {failed.pop()}. Its output says why.")
+            time.sleep(0.01)
+
+    def end(self) -> None:
+        """A worker exits when its channel closes. One that is frozen, or has no channel yet, is killed."""
+        processes, self._processes = self._processes, []
+        deadline = time.monotonic() + EXIT_SECONDS
+        for process in processes:
+            while process.poll() is None:
+                if time.monotonic() > deadline:
+                    process.kill()
+                time.sleep(0.01)
+
+
+def this_machine(slots: int) -> Cluster:
+    count = max(cores(), slots)
+    return Cluster(f"local[{count}]", None, {}, (Executor("driver", socket.gethostname(), count),))
+
+
+def deal(rows: pa.Table, schema: Schema, workers: int, missing: float | None) -> list[list[bytes]]:
+    """Each worker's parcels."""
+    parcels: list[list[bytes]] = [[] for _ in range(workers)]
+    for batch in pack(rows.to_batches(), PackSpec(schema, missing, tuple(range(workers))), Task(0)):
+        for slot, parcel in zip(batch["slot"].to_pylist(), batch["parcel"].to_pylist(), strict=True):
+            parcels[slot].append(parcel)
+    return parcels
+
+
+class _Threads(Jobs):
+    """With no scheduler there is nothing to cancel: ``LocalBackend.end`` sees the processes out."""
+
+    def _label(self, group: str, purpose: str) -> None:
+        pass
+
+    def _cancel(self, group: str) -> None:
+        pass
+
+    def cancel(self) -> None:
+        pass
+
+    def are_starved(self) -> bool:
+        return False
