@@ -1,3 +1,4 @@
+import socket
 import subprocess
 import sys
 
@@ -8,6 +9,12 @@ from xgb_magics.cluster.host import spark_home
 from support.clusters import script
 from support.kernels import fresh_environment
 from support.tables import make_table
+
+
+@pytest.fixture(scope="module")
+def port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 @pytest.fixture(scope="session")

@@ -2,13 +2,12 @@
 
 import contextlib
 import re
-import socket
 
 import psutil
 import pyspark
 import pytest
 
-from support.clusters import eventually, is_gone
+from support.clusters import connect_server, eventually, is_gone
 from support.kernels import running_kernel
 
 pytestmark = pytest.mark.slow
@@ -47,12 +46,6 @@ def on_cluster(folder, conf):
 
 
 @pytest.fixture(scope="module")
-def port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-@pytest.fixture(scope="module")
 def kernel(tmp_path_factory, port):
     folder = tmp_path_factory.mktemp("faults")
     conf = {
@@ -62,10 +55,7 @@ def kernel(tmp_path_factory, port):
         "spark.eventLog.dir": str(folder),
         "spark.sql.execution.arrow.pyspark.enabled": "true",
     }
-    if not pyspark.__version__.startswith("3."):
-        conf["spark.plugins"] = "org.apache.spark.sql.connect.SparkConnectPlugin"
-        conf |= {"spark.connect.grpc.binding.address": "127.0.0.1", "spark.connect.grpc.binding.port": port}
-    with on_cluster(folder, conf) as kernel:
+    with on_cluster(folder, conf | connect_server(port)) as kernel:
         kernel.folder = folder
         kernel.run(CALM)
         yield kernel

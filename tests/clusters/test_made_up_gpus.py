@@ -3,7 +3,7 @@
 import psutil
 import pytest
 
-from support.clusters import eventually, is_gone
+from support.clusters import connect_server, eventually, is_gone
 from support.fake_gpu import Device
 from support.kernels import running_kernel
 
@@ -25,9 +25,9 @@ def device(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def kernel(tmp_path_factory, device):
+def kernel(tmp_path_factory, device, port):
     with running_kernel(tmp_path_factory.mktemp("kernel")) as kernel:
-        kernel.run(SET_UP.format(conf=device.spark_conf))
+        kernel.run(SET_UP.format(conf=device.spark_conf | connect_server(port)))
         yield kernel
         kernel.run("spark.stop()")
 
@@ -73,3 +73,21 @@ def test_the_check_passes_and_leaves_no_runs_behind(kernel):
     assert {name for name, status in table.items() if status != "passed"} == {"cuDF frames", "RAPIDS plugin"}, cell.text
     assert ("2 workers on GPUs" in cell.text, "Checking" in cell.text, cell.stderr) == (True, False, "")
     assert kernel.value("(result.ok, len(xgb_magics.runs()))") == (True, runs)
+
+
+def test_the_check_runs_through_spark_connect_also_out_of_the_executors_reach(kernel, device, port, tmp_path):
+    if not connect_server(port):
+        pytest.skip("pip's Spark 3.5 has no Connect server")
+    few = "from xgb_magics.checking import run\nrun.CASES = [run.CASES[at] for at in (0, 1, 2, 12, 14)]"
+    with running_kernel(tmp_path, SPARK_REMOTE=f"sc://127.0.0.1:{port}") as client:
+        cell = client.run(f"{few}\n%xgb_check")
+        assert "5 passed" in cell.text, cell.text
+        assert "On Spark (Spark Connect) with 2 executors: 2 workers on GPUs." in cell.text
+        # It names a loopback address that it does not listen on.
+        client.run(
+            "from xgb_magics.training.backends.connect import ConnectBackend\n"
+            "ConnectBackend.addresses = lambda _: ('127.0.0.2', '127.0.0.1')"
+        )
+        cell = client.run("%xgb_check")
+        assert "4 passed, 1 skipped" in cell.text, cell.text
+    eventually(lambda: not holders(device), 20)

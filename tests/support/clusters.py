@@ -67,6 +67,19 @@ def start_cluster(folder, *, cores=2, gpus=0, conf=None):
     return builder.getOrCreate()
 
 
+def connect_server(port):
+    """The settings that make a session serve Spark Connect too. pip's Spark 3.5 cannot."""
+    import pyspark
+
+    if pyspark.__version__.startswith("3."):
+        return {}
+    return {
+        "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
+        "spark.connect.grpc.binding.address": "127.0.0.1",
+        "spark.connect.grpc.binding.port": port,
+    }
+
+
 def rest(spark, path):
     context = spark.sparkContext
     # Spark's status store follows its event bus.
