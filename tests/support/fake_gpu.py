@@ -273,6 +273,8 @@ def _build(real, matrix, data, *arguments, **options):
         def seen(input_data):
             def passed_on(data, **info):
                 matrix.is_on_gpu = isinstance(data, OnDevice)
+                if matrix.is_on_gpu and isinstance(matrix, xgboost.ExtMemQuantileDMatrix) and not len(data):
+                    raise XGBoostError("Check failed: page.Impl()->info.row_stride == ext_info.row_stride")
                 if has("groups merged") and "group" in info:
                     info["group"] = [len(data)]
                 input_data(data=data * 2 if has("sparse doubled") and issparse(data) else data, **info)

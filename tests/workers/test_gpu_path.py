@@ -1,8 +1,10 @@
 """The code that only GPU runs take, on made-up GPUs: the dry run, external memory and CuPy."""
 
+import contextlib
 import functools
 import os
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,7 +14,7 @@ from xgb_magics import ClusterError, ParameterError, TrainingError
 from xgb_magics.core.requirements import xgboost_release
 from xgb_magics.monitor.state import RunState
 from xgb_magics.training.backends.local_processes import LocalBackend
-from xgb_magics.training.crew import Crew
+from xgb_magics.training.crew import Crew, Patron
 from xgb_magics.training.deadlines import Deadlines
 from xgb_magics.training.loading import Holdouts
 from xgb_magics.training.params import check_params, with_safeguards
@@ -65,7 +67,7 @@ def test_parameters_that_a_gpu_refuses_fail_before_loading(train):
     ("fault", "words"),
     [
         ("bad GPU", ["cannot boost on a GPU", "ECC error", "nvidia-smi"]),
-        ("NCCL fails", ["NCCL cannot connect", "unhandled system error", "NCCL_SOCKET_IFNAME", "(it is =lo"]),
+        ("NCCL fails", ["NCCL cannot connect", "unhandled system error", "NCCL_SOCKET_IFNAME", "(it is lo"]),
         ("NCCL hangs", ["NCCL did not connect the workers' GPUs within 2.0 s", "joinSeconds"]),
     ],
 )
@@ -89,8 +91,9 @@ def test_the_dry_run_refuses_nothing_that_trains(train, params, options):
     assert train(params, **options).error is None
 
 
-def test_a_worker_with_no_validation_rows(fake_gpu, table):
-    options = {"gpus": [0, 1], "role": np.arange(len(table)) == 0}
+@pytest.mark.parametrize("external", [False, True])
+def test_a_worker_with_no_validation_rows(fake_gpu, table, external):
+    options = {"gpus": [0, 1], "external": external, "role": np.arange(len(table)) == 0}
     result = train_on_processes(table, "bought", prepare=functools.partial(in_worker, fake_gpu.folder), **options)
     assert result.state.rows == {"train": len(table) - 1, "valid": 1}
 
@@ -100,7 +103,8 @@ def test_a_full_gpu_puts_its_matrix_on_the_host_and_uses_the_asynchronous_pool(t
     run = train()
     assert (run.error, "uses external memory" in run.said) == (None, True)
     ratio = 1.0 if xgboost_release() >= (3, 1) else None
-    assert list(fake_gpu.seen("external").values()) == [{"ratio": ratio, "page": 32 * 2**20}] * 2
+    # A worker's 1,500 rows of 4 features fill several pages.
+    assert list(fake_gpu.seen("external").values()) == [{"ratio": ratio, "page": pytest.approx(750, rel=0.1)}] * 2
     assert list(fake_gpu.seen("async").values()) == [True, True] * (xgboost_release() >= (3, 2))
     assert len(fake_gpu.seen("pool")) == len(fake_gpu.seen("async"))
 
@@ -129,6 +133,20 @@ def test_without_cupy_running_out_of_memory_blames_no_flag(train, fake_gpu):
     assert "out of memory" in str(run.error)
     assert "--external-memory" not in str(run.error) + run.said
     assert "external memory on GPUs needs CuPy on the executors (pip install" in run.said
+
+
+def test_trials_that_run_side_by_side_need_no_nccl(fake_gpu, table):
+    fake_gpu.plant("NCCL fails")
+
+    def opened(side_by_side):
+        start = forking(functools.partial(in_worker, fake_gpu.folder))
+        with contextlib.closing(Crew(LocalBackend(*arrow_input(table, "bought"), 2, start), Holdouts(), False)) as crew:
+            crew.serve(Patron(RunState("bought", 1), lambda: None))
+            return crew.open(replace(check_params({}), side_by_side=side_by_side), lambda *_: True)
+
+    assert opened("on").shared
+    with pytest.raises(ClusterError, match="try --side-by-side on, or use --device cpu"):
+        opened("auto")
 
 
 def test_a_cupy_that_fails_is_reported_and_the_run_goes_on(train, fake_gpu):

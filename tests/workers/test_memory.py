@@ -20,6 +20,7 @@ from xgb_magics.training.loading import Holdouts, load
 from xgb_magics.training.params import check_params
 from xgb_magics.worker.pack import PackSpec, pack
 
+from support.fake_gpu import in_worker
 from support.processes import started, train_on_processes
 from support.tables import trees
 
@@ -83,7 +84,7 @@ def test_the_pinned_part_counts_against_the_container():
 
 
 def test_a_gpus_histograms_and_padding_count():
-    histograms = memory.histogram_bytes({"max_depth": 8}, memory.total_bins({}, 1300, 1300 * 10**5), 1)
+    histograms = memory.histogram_bytes({"max_depth": 8}, 1300 * 256, 1)
     assert histograms == pytest.approx(2.7e9, rel=0.02)
     assert memory.histogram_bytes({"max_depth": 0, "max_leaves": 16}, 1000, 3) == 32 * 1000 * 16
     assert memory.histogram_bytes({"max_depth": 0, "multi_strategy": "multi_output_tree"}, 1, 3) == 4096 * 16 * 3
@@ -95,15 +96,18 @@ def test_a_gpus_histograms_and_padding_count():
     assert "External memory cannot take sparse vectors" in decided(10**6, shape=sparse, **ON_GPU)[1]
 
 
-def test_the_longest_sparse_row_is_measured(table):
-    vectors, longest = np.zeros((len(table), 50)), []
-    vectors[:, 0], vectors[7, :40] = 1, 2
-
-    def look(_rank, event, *_):
-        longest.extend([event.longest_row] if isinstance(event, events.Loaded) else [])
-
-    train_on_processes(table.assign(v=list(vectors)), "bought", {"missing": 0}, features=["a", "v"], on_event=look)
-    assert sorted(longest) == [2, 41]
+def test_bins_and_the_longest_sparse_row_are_measured(table, fake_gpu, monkeypatch):
+    vectors, shapes, decide = np.zeros((len(table), 50)), [], memory.decide
+    vectors[:, 0], vectors[7, :40] = 1, 1
+    rows = table.assign(v=list(vectors), name=(table["id"] % 300).astype(str))
+    monkeypatch.setattr(
+        memory, "decide", lambda loaded, shape, *rest: shapes.append(shape) or decide(loaded, shape, *rest)
+    )
+    options = {"workers": 1, "gpus": [0], "prepare": functools.partial(in_worker, fake_gpu.folder)}
+    train_on_processes(rows, "bought", {"missing": 0}, features=["code", "amount", "name", "v"], **options)
+    # Six codes besides 0, a continuous column, 300 categories, and 50 entries that are 0 or 1.
+    bins = 6 + 256 + 300 + 50 * 2
+    assert (shapes[0].histograms, shapes[0].padded_row) == (2**7 * bins * 16, 43 * 10 / 8)
 
 
 def test_validation_rows_stay_unbinned_only_where_there_is_room():

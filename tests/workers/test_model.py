@@ -50,7 +50,7 @@ def test_transform_keeps_a_pandas_frame(model, table):
         (lambda t: t.assign(a="1"), "'a' holds numbers"),
         (lambda t: t.assign(a=np.inf), "'a' has 3,000 infinite values"),
         (lambda t: t.assign(a=[1, "x"] * 1500), "'a' holds mixed"),
-        (lambda t: t.to_numpy(), "pandas DataFrame is needed"),
+        (lambda t: t.to_numpy(), "pandas or cuDF DataFrame is needed"),
     ],
 )
 def test_data_that_would_be_misread_is_refused(model, table, change, message):

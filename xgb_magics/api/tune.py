@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import ParameterError
@@ -120,7 +121,7 @@ def tune(
     state = SearchState(
         request.title, 1, name=name, flags=described(request), notes=list(settings.notes), folds=folds or 0
     )
-    tuner = Tuner(crew, settings, options, state)
+    tuner = Tuner(crew, replace(settings, side_by_side=options.side_by_side), options, state)
     search = Search(tuner, checked, recipe_of(request, settings.device, shell.user_ns if shell else {}), open_ended)
     if tracker := start_tracking(mlflow, register, name):
         tuner.epilogue = lambda: tracker.finish(state, search.best_params, tuner.model)

@@ -164,11 +164,15 @@ def categories(target: Target) -> str:
     return _trains(target, Job(target.table, features=_WITH_CITY))
 
 
+def _validating_one_row(target: Target) -> pd.DataFrame:
+    return target.table.assign(**{VALID: target.table["id"] == 0})
+
+
 def no_validation_rows(target: Target) -> str:
     if target.layout.workers == 1:
         raise Skipped("There is one worker.")
     _needs_cupy(target)
-    return _trains(target, Job(target.table.assign(**{VALID: target.table["id"] == 0}), features=_WITH_CITY))
+    return _trains(target, Job(_validating_one_row(target), features=_WITH_CITY))
 
 
 def ranking(target: Target) -> str:
@@ -192,7 +196,11 @@ def continuing(target: Target) -> str:
 
 def external_memory(target: Target) -> str:
     _needs_cupy(target)
-    return _trains(target, Job(target.table, features=_WITH_CITY, external_memory=True))
+    job = Job(target.table, features=_WITH_CITY, external_memory=True)
+    if target.on_gpu and target.layout.workers > 1:
+        # A GPU's external matrix cannot be empty, so a worker without validation rows builds another kind.
+        _trains(target, replace(job, table=_validating_one_row(target)))
+    return _trains(target, job)
 
 
 def search(target: Target) -> str:

@@ -44,7 +44,7 @@ class ProcessTarget(Target):
 
     def search(self, job: Job, candidates: Sequence[Mapping[str, Any]]) -> list[float]:
         """The workers' side of one, side by side. Its driver's side needs Optuna."""
-        settings = self._settings(job)
+        settings = replace(self._settings(job), side_by_side="on")
         with contextlib.closing(self._crew(job)) as crew:
             crew.serve(Patron(RunState(job.label, settings.rounds), lambda: None))
             dataset, metric = crew.open(settings, lambda *_: True), job.params["eval_metric"]

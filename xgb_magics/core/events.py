@@ -135,7 +135,8 @@ class Loaded(Message):
     """``labels`` are the distinct ones, or None when there are too many to be classes. ``tally`` is a Parcel's.
 
     The rooms are the bytes that are free on its machine, under its own limits and on its GPU, where those are known.
-    ``route_problem`` says why the route is not the best, and ``longest_row`` is the most values that a sparse row has.
+    ``route_problem`` says why the route is not the best. Only a worker on a GPU gives ``longest_row``, the most values
+    in a sparse row, and the number of each feature's ``distinct_values`` (None for many).
     """
 
     rows: int
@@ -149,6 +150,7 @@ class Loaded(Message):
     gpu_room: int | None = None
     route_problem: str = ""
     longest_row: int = 0
+    distinct_values: list[int | None] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -233,7 +235,8 @@ class Build(Message):
     ``known`` says, by feature, how many of its categories the booster to go on from has seen. ``usual_rows`` are a
     worker's, if the bins may be found from a summary of them, and else 0. Without ``bins_valid``, validation
     rows keep their values. With ``sorts``, training rows that are alike are put together. A GPU's ``external``
-    matrix has pages of ``page_bytes``, and the share ``host_ratio`` of each is in the host's memory.
+    matrix has pages of ``page_bytes``, from batches of at most ``batch_rows``, with the share ``host_ratio`` of each
+    in the host's memory.
     """
 
     categories: list[list[Any]]
@@ -251,6 +254,7 @@ class Build(Message):
     sorts: bool = False
     host_ratio: float = 1.0
     page_bytes: int | None = None
+    batch_rows: int | None = None
 
 
 @dataclass(frozen=True)

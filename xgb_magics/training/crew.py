@@ -266,12 +266,14 @@ class Crew:
         command = command_for(schema, settings.booster)
         # No number decides whether a GPU takes the parameters, and the driver has judged their ranges.
         kinds = {name: value for name, value in command.params.items() if not isinstance(value, int | float)}
-        key = repr((cluster.conf.get("spark.app.id"), cluster.executors, layout.workers, command.types, kinds))
+        where = (cluster.conf.get("spark.app.id"), cluster.executors, layout.workers, settings.side_by_side == "on")
+        key = repr((where, command.types, kinds))
         if key in Crew._passed_on_gpus:
             return pool
         state.step, spec = "Checking the GPUs", WorkerSpec(pool.endpoint, schema)
         hellos = self._launch(pool, layout, settings, state, "check", lambda: self._backend.run(layout, spec, False))
-        dry_run_on_gpus(pool, [load.gpu for load in placement.place(hellos, cluster, layout)], command)
+        gpus = [load.gpu for load in placement.place(hellos, cluster, layout)]
+        dry_run_on_gpus(pool, gpus, command, settings.side_by_side)
         Crew._passed_on_gpus.add(key)
         self._dismiss()
         self._stage, state.workers = None, [WorkerState(worker.rank) for worker in state.workers]

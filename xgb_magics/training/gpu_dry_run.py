@@ -35,10 +35,10 @@ def command_for(schema: Schema, booster: Mapping[str, Any]) -> events.DryRun:
     return events.DryRun(None, CUPY, params, kinds_of(schema.features), "objective" in booster)
 
 
-def dry_run_on_gpus(pool: WorkerPool, gpus: Sequence[int | None], command: events.DryRun) -> None:
+def dry_run_on_gpus(pool: WorkerPool, gpus: Sequence[int | None], command: events.DryRun, side_by_side: str) -> None:
     """In three steps, so that a failure has one cause: each GPU, the collective, and then the parameters.
 
-    The workers stay in the collective.
+    The workers stay in the collective. Trials that are sure to run side by side need none between the GPUs.
     """
     plain = events.DryRun(None, CUPY, {}, ["q"])
 
@@ -49,11 +49,12 @@ def dry_run_on_gpus(pool: WorkerPool, gpus: Sequence[int | None], command: event
         replies = pool.ask_each(on_each(plain), events.DryRunDone)
     # On the host and on a GPU, XGBoost sketches with different collective calls, so all take one route.
     route = min((reply.route for reply in replies), key=ROUTES.index)
-    if pool.size > 1:
-        interfaces = sorted({reply.interface or "NCCL's choice" for reply in pool.join()})
+    alone = ", try --side-by-side on" * (side_by_side == "auto" and pool.size > 1)
+    if pool.size > 1 and side_by_side != "on":
+        interfaces = sorted({reply.interface.lstrip("=") or "NCCL's choice" for reply in pool.join()})
         remedy = (
             f"Let the executors reach each other on any port, set spark.executorEnv.{INTERFACE} to their interface "
-            f"(it is {', '.join(interfaces)}; NCCL_DEBUG=INFO logs more)"
+            f"(it is {', '.join(interfaces)}; NCCL_DEBUG=INFO logs more){alone}"
         )
         late = ClusterError(
             f"NCCL did not connect the workers' GPUs within {duration(pool.deadlines.join)}. {remedy}, raise "
@@ -61,7 +62,9 @@ def dry_run_on_gpus(pool: WorkerPool, gpus: Sequence[int | None], command: event
         )
         with _explained(ClusterError, "NCCL cannot connect the workers' GPUs", remedy):
             pool.ask_each(on_each(replace(plain, route=route)), events.DryRunDone, late)
-    with _explained(ParameterError, "XGBoost cannot boost with these parameters on GPUs", _suspect(command.params)):
+    with _explained(
+        ParameterError, "XGBoost cannot boost with these parameters on GPUs", _suspect(command.params) + alone
+    ):
         pool.ask_each(on_each(replace(command, route=route)), events.DryRunDone)
 
 

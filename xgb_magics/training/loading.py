@@ -93,7 +93,9 @@ def load(
 ) -> Dataset:
     if on_gpu := loads[0].gpu is not None:
         state.step = "Checking the GPUs"
-        dry_run_on_gpus(pool, [each.gpu for each in loads], command_for(schema, settings.booster))
+        dry_run_on_gpus(
+            pool, [each.gpu for each in loads], command_for(schema, settings.booster), settings.side_by_side
+        )
     state.step = "Loading"
     loaded = pool.ask_each(loads, events.Loaded)
     if not (rows := sum(reply.rows for reply in loaded)):
@@ -175,9 +177,8 @@ def _shape_of(
     entries = [tally[f"entries:{index}"] for index, feature in enumerate(features) if feature.kind == "vector"]
     is_sparse = entries and stays_sparse(settings.missing)
     outputs = max(len(goal.classes) * (len(goal.classes) > 2), len(goal.outputs), 1)
-    bins = memory.total_bins(
-        settings.booster, width, rows * len(features) + sum(entries) if is_sparse else rows * width
-    )
+    values = [tally[f"entries:{index}"] if feature.kind == "vector" else rows for index, feature in enumerate(features)]
+    bins = memory.total_bins(features, values, loaded, max_bin_of(settings.booster))
     return memory.Shape(
         # A sparse entry takes a place beside its value.
         row_size=len(features) + 2 * sum(entries) // rows if is_sparse else width,

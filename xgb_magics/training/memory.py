@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..core.columns import max_bin_of
+from ..core.columns import Feature
 from ..core.errors import ParameterError
 from ..core.events import Loaded
 from ..core.requirements import cupy_requirement, xgboost_release
@@ -31,6 +31,8 @@ HISTOGRAM_BIN, MOST_NODES = 16, 4096
 # The shares of a GPU's spare memory for its part of an external matrix, and for each of the few pages in flight.
 CACHED_SHARE, PAGE_SHARE = 1 / 2, 1 / 16
 LEAST_PAGE = 32 * 2**20
+# XGBoost keeps a matrix of one page on the GPU, whatever it is told. So a small one is cut into about this many.
+LEAST_PAGES = 16
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ class ExternalMemory:
 
     host_ratio: float = 1.0
     page_bytes: int | None = None
+    batch_rows: int | None = None
 
 
 @dataclass(frozen=True)
@@ -88,9 +91,14 @@ def histogram_bytes(booster: Mapping[str, Any], bins: int, outputs: int) -> floa
     )
 
 
-def total_bins(booster: Mapping[str, Any], features: int, values: int) -> int:
-    """At most: a feature has no more bins than it has values."""
-    return min(features * max_bin_of(booster), features + values)
+def total_bins(features: Sequence[Feature], values: Sequence[int], loaded: Sequence[Loaded], max_bin: int) -> int:
+    """Of all features, which have those numbers of ``values``. Each category has a bin, whatever ``max_bin`` is."""
+    reported = [reply.distinct_values for reply in loaded if reply.distinct_values]
+    total = 0
+    for feature, most, *counts in zip(features, values, *reported, strict=True):
+        distinct = max((count or max_bin for count in counts), default=max_bin)
+        total += distinct if feature.categorical else min(feature.width * min(distinct, max_bin), feature.width + most)
+    return total
 
 
 def padded_row_bytes(longest_row: int, bins: int) -> float:
@@ -159,13 +167,11 @@ def _divide_cache(loaded: Sequence[Loaded], shape: Shape, all_on_host: bool) -> 
     """By what is free on the fullest GPU. XGBoost would go by a GPU's size, part of which the ETL may hold."""
     known = [(rows, reply.gpu_room) for rows, reply in zip(_rows_of(loaded, shape), loaded, strict=True)]
     spare = min((room - shape.beside_matrix(rows, True) for rows, room in known if room is not None), default=None)
-    if spare is None:
-        return ExternalMemory()
-    page = max(int(PAGE_SHARE * spare), LEAST_PAGE)
-    if all_on_host or xgboost_release() < HOST_RATIO_SINCE:
-        return ExternalMemory(1.0, page)
-    cached = CACHED_SHARE * max(spare, 0) / shape.matrix(max(rows for rows, _ in known), True)
-    return ExternalMemory(max(1 - cached, 0.0), page)
+    most_rows = max(rows for rows, _ in known)
+    matrix, spare = shape.matrix(most_rows, True), max(spare or 0, 0)
+    page = min(max(PAGE_SHARE * spare, LEAST_PAGE), matrix / max(shape.folds, 1) / LEAST_PAGES)
+    cached = 0 if all_on_host or xgboost_release() < HOST_RATIO_SINCE else CACHED_SHARE * spare / matrix
+    return ExternalMemory(max(1.0 - cached, 0.0), int(page), math.ceil(most_rows / LEAST_PAGES))
 
 
 def _limits(

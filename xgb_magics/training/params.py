@@ -47,7 +47,7 @@ class Settings:
     """``wants_gpu`` is a pasted ``gpu_hist``: a wish, where ``device="cuda"`` is a demand.
 
     ``start`` is a model to go on from. Where ``external_memory`` is None, the estimate decides, or that an
-    earlier try ``ran_out_of_memory``.
+    earlier try ``ran_out_of_memory``. Only a search may run ``side_by_side``.
     """
 
     booster: dict[str, Any]
@@ -66,6 +66,7 @@ class Settings:
     external_memory: bool | None = None
     retries: int = DEFAULT_RETRIES
     ran_out_of_memory: bool = False
+    side_by_side: str = "off"
 
     def as_params(self, booster: Mapping[str, Any]) -> dict[str, Any]:
         """Native names and values that give this run again as ``params``. A function is only its name."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -83,17 +82,19 @@ class Holding:
         return self._built
 
     def _build(self, parts: dict[str, Replay], max_bin: int, route: Route, threads: int) -> Matrices:
-        kind: Callable[..., xgboost.DMatrix] = xgboost.QuantileDMatrix
-        if self._scratch is not None:
-            splits_pages = route.gpu is not None and xgboost_release() >= HOST_RATIO_SINCE
-            ratio = {"cache_host_ratio": self._host_ratio} if splits_pages else {}
-            kind = functools.partial(xgboost.ExtMemQuantileDMatrix, **ratio)
         options: dict[str, Any] = {"max_bin": max_bin, "nthread": threads, "enable_categorical": True}
         types, summary = booster_types(self.features), None
+        splits_pages = route.gpu is not None and xgboost_release() >= HOST_RATIO_SINCE
+        ratio: dict[str, Any] = {"cache_host_ratio": self._host_ratio} if splits_pages else {}
+
+        def binned(part: Replay, bins: xgboost.DMatrix | None) -> xgboost.DMatrix:
+            if part.cache_prefix is None:
+                return xgboost.QuantileDMatrix(part, ref=bins, **options)
+            return xgboost.ExtMemQuantileDMatrix(part, ref=bins, **options, **ratio)
 
         def binned_like(rows: Array | None) -> xgboost.DMatrix:
             bins = None if rows is None else xgboost.QuantileDMatrix(rows, feature_types=types, **options)
-            return kind(parts["train"], ref=bins, **options)
+            return binned(parts["train"], bins)
 
         if stride := stride_for(self.usual_rows, max(BATCH_BYTES // (4 * len(types)), 1), max_bin):
             summary = summarise((data for data, _ in parts["train"].contents()), stride, max_bin, threads)
@@ -110,7 +111,7 @@ class Holding:
         def held_out(name: str, part: Replay) -> xgboost.DMatrix:
             if name == "valid" and not self.bins_valid:
                 return unbinned(part.contents(), types, threads)
-            return kind(part, ref=train, **options)
+            return binned(part, train)
 
         built = {name: train if name == "train" else held_out(name, part) for name, part in parts.items()}
         self._replays += zip(built.values(), parts.values(), strict=True)
@@ -156,16 +157,17 @@ class Replay(xgboost.DataIter):
     def __init__(
         self, holding: Holding, batches: Sequence[_Stored], route: Route, part: tuple[int, bool] | None = None
     ) -> None:
-        # For a GPU, external memory is the host's. For a CPU it is the disk.
-        super().__init__(
-            cache_prefix=holding.cache_prefix(), on_host=route.gpu is not None, min_cache_page_bytes=holding.page_bytes
-        )
         self._store = holding.store
         self._route = route
         self._part = part
         self._types = booster_types(holding.features)
+        filled = [batch for batch in batches if len(batch.info["label"][self._chosen(batch)])]
         # There is always a batch, but no empty one beside others.
-        self._batches = [batch for batch in batches if len(batch.info["label"][self._chosen(batch)])] or batches[:1]
+        self._batches = filled or batches[:1]
+        # For a GPU, external memory is the host's, and XGBoost aborts on one with no rows. For a CPU it is the disk.
+        on_gpu = route.gpu is not None
+        prefix = holding.cache_prefix() if filled or not on_gpu else None
+        super().__init__(cache_prefix=prefix, on_host=on_gpu, min_cache_page_bytes=holding.page_bytes)
         self.reset()
 
     def contents(self) -> Iterator[tuple[Any, dict[str, Array]]]:

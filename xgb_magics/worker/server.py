@@ -196,7 +196,7 @@ class Worker:
             gpu_room=None if uuid is None else free_bytes(uuid),
         )
         self._channel.send(events.Phase("waiting"))
-        return loaded
+        return loaded if uuid is None else self._shard.with_gpu_sizes(loaded)
 
     def _split(self, command: events.Split) -> events.Divided:
         self._classes = len(command.classes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from ..core.errors import DataError
 from ..core.events import Build, Divided, Loaded, Split, Survey, Surveyed
 from ..core.vectors import MAX_WIDTH, stays_sparse, widen
 from . import splitting
+from .gpu_sizes import GpuSizes
 from .parcel import LABEL, Parcel, canonical_order
 from .store import Store
 
@@ -47,7 +48,8 @@ class Shard:
         self._store = Store()
         # For each parcel, where the store has its features, and where each of its vectors.
         self._places: list[tuple[int, dict[int, int]]] = []
-        self._entries = self._longest_row = 0
+        self._entries = 0
+        self._gpu_sizes = GpuSizes()
         self._starts = [0]
         self._parts: list[dict[str, Array]] = []
         self._tally: Counter[str] = Counter()
@@ -77,9 +79,7 @@ class Shard:
         vectors = {index: self._store.append(entries) for index, entries in parcel.vectors.items()}
         self._places.append((self._store.append(parcel.features), vectors))
         self._entries += sum(entries.nnz for entries in parcel.vectors.values())
-        if parcel.vectors:
-            lengths = np.sum([np.diff(entries.indptr) for entries in parcel.vectors.values()], axis=0)
-            self._longest_row = max(self._longest_row, int(lengths.max()) + self._width - len(parcel.vectors))
+        self._gpu_sizes.add(parcel)
         self._parts.append(parcel.rows)
         self._starts.append(len(self) + len(parcel.features))
 
@@ -94,8 +94,13 @@ class Shard:
             self._rows[name] = vector[origin]
         self._rows["origin"] = origin
         self._rows.setdefault("role", np.zeros(len(self), np.int8))
-        fingerprint = int(self._rows["hash"].sum())
-        return Loaded(len(self), self._distinct_labels(), dict(self._tally), fingerprint, longest_row=self._longest_row)
+        return Loaded(len(self), self._distinct_labels(), dict(self._tally), int(self._rows["hash"].sum()))
+
+    def with_gpu_sizes(self, loaded: Loaded) -> Loaded:
+        distinct = self._gpu_sizes.distinct_values()
+        for index in self._categorical if distinct else ():
+            distinct[index] = len(self._seen[str(index)])
+        return replace(loaded, longest_row=self._gpu_sizes.longest_row, distinct_values=distinct)
 
     def survey(self, command: Survey) -> Surveyed:
         free = self._rows["role"] == TRAIN
@@ -134,6 +139,7 @@ class Shard:
         }
         members = np.flatnonzero(self._rows["role"] == role)
         size = self._batch_rows(0 if stays_sparse(command.missing) else sum(command.widths) - self._width)
+        size = min(size, command.batch_rows or size)
         cuts = np.arange(size, len(members), size)
         if self._schema.group:
             groups = self._rows["group"][members]
