@@ -131,3 +131,11 @@ def test_format_2_still_opens_whole():
     rows = pd.DataFrame(expected["rows"]).assign(at=lambda rows: pd.to_datetime(rows["at"]))
     np.testing.assert_allclose(model.predict(rows), expected["prediction"], atol=1e-6)
     assert (model.features, model.outputs) == (["v", "at", "city"], ["0.1", "0.9"])
+
+
+def test_a_model_that_the_first_release_pickled_loads():
+    folder = Path(__file__).parents[1] / "fixtures" / "pickled-model"
+    model = pickle.loads((folder / "model.pickle").read_bytes())
+    assert (model.classes, model.rounds) == (["large", "medium", "small"], 3)
+    expected = json.loads((folder / "expected.json").read_text())
+    np.testing.assert_allclose(model.predict_proba(make_table().head(20)), expected, atol=1e-6)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from .. import __version__
+from ..core.package import WORKER_PACKAGES, copy_of
 from ..model.model import Model
 from ..model.registry import FOLDER
 
-_PACKAGES = ("core", "worker", "model")
 _REQUIREMENTS = ("numpy", "pandas", "pyarrow", "scipy", "threadpoolctl")
 _BY_CLASS = {str: "string", bool: "boolean", int: "long", float: "double"}
 
@@ -35,17 +34,11 @@ def save_pyfunc(mlflow: Any, model: Model, scratch: Path) -> str:
 
 
 def _copy_code(scratch: Path) -> Path:
-    """Under a name from its digest, so that it hides neither an installed version nor another model's."""
-    root = Path(__file__).parents[1]
-    files = {
-        path.relative_to(root): path.read_bytes() for name in _PACKAGES for path in sorted(root.glob(f"{name}/*.py"))
-    }
-    files[Path("__init__.py")] = f"__version__ = {__version__!r}\n".encode()
-    folder = scratch / f"xgb_magics_{hashlib.sha256(b''.join(files.values())).hexdigest()[:12]}"
-    for path, content in files.items():
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_bytes(content)
-    return folder
+    name, files = copy_of((*WORKER_PACKAGES, "model"), f"__version__ = {__version__!r}\n")
+    for path, text in files.items():
+        (scratch / name / path).parent.mkdir(parents=True, exist_ok=True)
+        (scratch / name / path).write_text(text, encoding="utf-8")
+    return scratch / name
 
 
 def _signature(mlflow: Any, model: Model) -> Any:

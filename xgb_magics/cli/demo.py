@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 from .. import flags
-from ..core.assets import asset_folder
 from ..core.errors import ParameterError
+from ..core.package import asset_folder
 from .train import INTERRUPTED
 
 NOTEBOOK = "mortgage.ipynb"

@@ -9,8 +9,10 @@ from collections.abc import Iterator
 
 from ..core import errors
 from ..core.errors import DataError, TrainingError, WorkerLost, XGBMagicsError, shorten
+from ..core.package import COPY_PATTERN
 
 _PYTHON_ERROR = re.compile(r"Traceback \(most recent call last\):\n(?:\s.*\n)+(\S.*)")
+_OUR_ERROR = re.compile(rf"^{COPY_PATTERN}\.{errors.__name__.partition('.')[2]}\.(\w+): (.*)")
 _JAVA_PREFIX = re.compile(r"^(: )?((\w+\.)+\w*(Exception|Error): )+")
 
 
@@ -22,7 +24,7 @@ def spark_reason(error: BaseException) -> str:
     """One line out of the pages of Scala and Python frames that a failed job brings."""
     text = str(error)
     if python_errors := _PYTHON_ERROR.findall(text):
-        return shorten(re.sub(r"^_xgb_magics_\w+\.core\.errors\.\w+: ", "", python_errors[0]))
+        return shorten(_OUR_ERROR.sub(r"\2", python_errors[0]))
     lines = [line for line in text.splitlines() if line.strip() and not line.startswith("An error occurred while")]
     first = _JAVA_PREFIX.sub("", lines[0]) if lines else type(error).__name__
     first = re.sub(r"^Job aborted due to stage failure: (.*most recent failure: .*?executor \w+\): )?", "", first)
@@ -40,7 +42,7 @@ def loss_in(error: BaseException) -> WorkerLost | None:
 def raised_in_task(error: BaseException) -> XGBMagicsError | None:
     """An error of ours that a task ended with, of the same class."""
     found = _PYTHON_ERROR.findall(str(error))
-    match = found and re.match(r"_xgb_magics_\w+\.core\.errors\.(\w+): (.*)", found[-1])
+    match = found and _OUR_ERROR.match(found[-1])
     return getattr(errors, match[1])(match[2]) if match else None
 
 

@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import io
 import json
 import pickle
 import re
 import warnings
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from importlib import resources
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from pyspark import cloudpickle
 
+from ..core.package import COPY_PATTERN, WORKER_PACKAGES, copy_of
 from ..worker.task import Task
 from . import bootstrap
 
 Spec = TypeVar("Spec")
-
-_EVERYWHERE = ("core", "worker")
 
 cloudpickle.register_pickle_by_value(bootstrap)
 # PySpark says this on every use of Arrow, though the Spark versions that say it get no pandas from us.
@@ -30,27 +27,19 @@ warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", F
 
 @functools.cache
 def _bundle(whole: bool) -> tuple[str, bytes]:
-    def sources_in(folder: Any, prefix: str) -> Iterator[tuple[str, str]]:
-        for entry in folder.iterdir():
-            if entry.is_dir() and (whole or entry.name in _EVERYWHERE):
-                yield from sources_in(entry, f"{prefix}{entry.name}/")
-            elif entry.name.endswith(".py") and (whole or prefix):
-                yield prefix + entry.name, entry.read_text(encoding="utf-8")
-
-    files = {"__init__.py": ""} | dict(sources_in(resources.files("xgb_magics"), ""))
-    sources = zlib.compress(json.dumps(files, sort_keys=True).encode())
-    return f"_xgb_magics_{hashlib.sha256(sources).hexdigest()[:12]}", sources
+    name, files = copy_of(None if whole else WORKER_PACKAGES, "")
+    return name, zlib.compress(json.dumps(files).encode())
 
 
 def ship(function: Callable[[Iterable[Any], Spec, Task], Iterable[Any]], spec: Spec) -> bootstrap.Shipped:
     """A function from outside ``core/`` and ``worker/`` takes the whole package along."""
-    whole = function.__module__.split(".")[1] not in _EVERYWHERE
+    whole = function.__module__.split(".")[1] not in WORKER_PACKAGES
     return bootstrap.Shipped(*_bundle(whole), pickle.dumps((function, spec, Task)))
 
 
 class _Returning(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        return super().find_class(re.sub(r"^_xgb_magics_\w+", "xgb_magics", module), name)
+        return super().find_class(re.sub(f"^{COPY_PATTERN}", "xgb_magics", module), name)
 
 
 def returned(result: bytes) -> Any:

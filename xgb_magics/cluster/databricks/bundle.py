@@ -8,8 +8,8 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from ...core.assets import asset_folder
 from ...core.errors import ClusterError, ParameterError
+from ...core.package import asset_folder
 from ..host import installed_spark, spark_home
 from ..java import ensure_java
 from ..rapids import jar

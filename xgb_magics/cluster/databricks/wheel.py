@@ -9,7 +9,7 @@ import zipfile
 from pathlib import Path
 
 from ... import __version__
-from ...core.assets import FOLDERS, PACKAGE, asset_folder
+from ...core.package import FOLDERS, PACKAGE, asset_folder
 
 NAME = f"xgb_magics-{__version__}-py3-none-any.whl"
 _WHEEL = "Wheel-Version: 1.0\nGenerator: xgb_magics\nRoot-Is-Purelib: true\nTag: py3-none-any\n"

@@ -18,10 +18,10 @@ from ...cluster.answers import with_answers
 from ...cluster.facts import Cluster, Executor
 from ...cluster.jobs import Jobs
 from ...cluster.queue import Queue
-from ...core.assets import PACKAGE
 from ...core.channel import Endpoint
 from ...core.columns import Schema
 from ...core.errors import WorkerLost
+from ...core.package import PACKAGE
 from ...worker.machine import cores
 from ...worker.pack import PackSpec, pack
 from ...worker.probe import probe

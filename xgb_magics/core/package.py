@@ -1,0 +1,37 @@
+"""This package's own files: its assets, and the copies of its code that travel to executors and with served models."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Collection
+from importlib import resources
+from pathlib import Path
+
+PACKAGE = Path(__file__).parents[1]
+# They lie beside the package in a checkout, and inside it in a wheel.
+FOLDERS = ("init_scripts", "notebooks")
+# What executors need. It imports nothing else of ours.
+WORKER_PACKAGES = ("core", "worker")
+COPY_PATTERN = r"xgb_magics_[0-9a-f]{12}"
+
+
+def asset_folder(name: str) -> Path:
+    return PACKAGE / name if (PACKAGE / name).is_dir() else PACKAGE.parent / name
+
+
+def copy_of(packages: Collection[str] | None, root: str) -> tuple[str, dict[str, str]]:
+    """The sources of those packages or of all, by path, with ``root`` as their ``__init__.py``; and a name for them.
+
+    The name is from their digest, so that the copy hides neither an installed version nor another copy.
+    """
+    files = {"__init__.py": root}
+    # Through importlib, since spark-submit's --py-files leaves the package in a zip.
+    pending = [(entry.name, entry) for entry in resources.files(__name__.partition(".")[0]).iterdir()]
+    pending = [(path, entry) for path, entry in pending if packages is None or path in packages]
+    for path, entry in pending:
+        if entry.is_dir():
+            pending += [(f"{path}/{inner.name}", inner) for inner in entry.iterdir()]
+        elif path.endswith(".py"):
+            files[path] = entry.read_text(encoding="utf-8")
+    return f"xgb_magics_{hashlib.sha256(json.dumps(files, sort_keys=True).encode()).hexdigest()[:12]}", files
