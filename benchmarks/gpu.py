@@ -25,17 +25,17 @@ import pyarrow as pa
 import xgboost
 from workloads import FILE_ROWS, draw
 
-from xgb_magics.core import events
+from xgb_magics.core import protocol
 from xgb_magics.core.columns import Feature, Schema
 from xgb_magics.monitor.state import RunState, WorkerState
-from xgb_magics.training.fitting import Control, evaluate, fit
-from xgb_magics.training.loading import Dataset, Holdouts, load
-from xgb_magics.training.params import check_params
-from xgb_magics.training.pool import WorkerPool
-from xgb_magics.worker.pack import PackSpec, pack_alone
+from xgb_magics.training.dataset.loading import Dataset, Holdouts, load
+from xgb_magics.training.fit import Control, evaluate, fit
+from xgb_magics.training.params.validation import check_params
+from xgb_magics.training.workers.pool import WorkerPool
+from xgb_magics.worker.ingest.encode import PackSpec, pack_alone
 from xgb_magics.worker.server import WorkerSpec, serve
+from xgb_magics.worker.system.transfer import CUPY, Route
 from xgb_magics.worker.task import Task
-from xgb_magics.worker.transfer import CUPY, Route
 
 SCHEMA = Schema(tuple(Feature(f"x{index}", "number") for index in range(27)), "y", "integer")
 THREADS = psutil.cpu_count()
@@ -73,9 +73,9 @@ def loaded(folder: str, gpu: int | None, holdouts: Holdouts) -> Iterator[tuple[W
         process = multiprocessing.get_context("spawn").Process(target=work, args=(folder, spec), daemon=True)
         process.start()
         pool.greet()
-        pool.ask(events.DryRun(gpu, CUPY, {}, ["q"]), events.DryRunDone)
+        pool.ask(protocol.DryRun(gpu, CUPY, {}, ["q"]), protocol.DryRunDone)
         state.began = time.monotonic()
-        yield pool, load(pool, [events.Load(THREADS, gpu)], SCHEMA, holdouts, check_params({}), state), state
+        yield pool, load(pool, [protocol.Load(THREADS, gpu)], SCHEMA, holdouts, check_params({}), state), state
         pool.dismiss()
         process.join()
 
@@ -119,7 +119,9 @@ def plain(x: Any, y: Any, route: Route, rounds: int) -> float:
 def search(folder: str, gpu: int | None, rounds: int, depths: list[int]) -> float:
     with loaded(folder, gpu, Holdouts(("valid",), 0.2)) as (pool, dataset, state):
         for depth in depths:
-            pool.ask(events.Try(dataset.native({"max_depth": depth}), rounds, None, None, "logloss", 0), events.Tried)
+            pool.ask(
+                protocol.Try(dataset.native({"max_depth": depth}), rounds, None, None, "logloss", 0), protocol.Tried
+            )
         return state.seconds
 
 

@@ -32,7 +32,7 @@ def real_data():
 @pytest.fixture
 def fake_gpu(tmp_path, monkeypatch):
     """Two made-up GPUs, in this process and in each new Python."""
-    from xgb_magics.worker import gpus
+    from xgb_magics.worker.system import gpus
 
     from support import fake_gpu, processes
 

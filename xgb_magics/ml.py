@@ -16,10 +16,10 @@ from pyspark.sql import functions as F
 from .api.run import Run
 from .api.train import train
 from .core.errors import ModelError, ParameterError, TrainingError
-from .core.names import Names, quoted
+from .core.text.names import Names, quoted
 from .data.files import qualified
 from .model import model as trees
-from .training.spellings import BOOSTER, IGNORED, RUN, native_name
+from .training.params.aliases import BOOSTER, IGNORED, RUN, native_name
 
 __all__ = ["XGBEstimator", "XGBTransformer"]
 

@@ -103,7 +103,7 @@ def test_strangers_do_not_disturb_a_run_and_its_secret_is_written_nowhere(kernel
     cell = kernel.run(
         """
 import base64, gc, socket, struct
-from xgb_magics.training.pool import WorkerPool
+from xgb_magics.training.workers.pool import WorkerPool
 def intrude(_):
     global secret
     (endpoint,) = [pool.endpoint for pool in gc.get_objects() if type(pool) is WorkerPool and pool.is_whole]

@@ -9,8 +9,8 @@ import pytest
 from pyspark.sql import functions as F
 
 from xgb_magics import DataError
-from xgb_magics.core.bundles import bundle_sql, unbundle
 from xgb_magics.core.columns import Feature, feature_numbers
+from xgb_magics.core.packed_columns import bundle_sql, unbundle
 from xgb_magics.data.scans import SETTING, plain_scan
 from xgb_magics.data.selection import DataRequest, select
 

@@ -9,7 +9,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from xgb_magics import ClusterError, DataError, TrainingError
-from xgb_magics.training.slots import slot_keys, spark_hash
+from xgb_magics.training.backends.slots import slot_keys, spark_hash
 
 from support.clusters import eventually, is_gone, rest
 from support.processes import train_on_processes

@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 import xgb_magics
 from xgb_magics import randint, uniform
 from xgb_magics.data.selection import DataRequest
-from xgb_magics.data.stamps import Unverifiable, stamp
+from xgb_magics.data.source_fingerprint import Unverifiable, stamp
 
 from support.clusters import eventually
 from support.quick import quick

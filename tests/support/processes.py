@@ -10,16 +10,16 @@ from dataclasses import dataclass
 from multiprocessing import forkserver
 from types import SimpleNamespace
 
-from xgb_magics.core.events import Load
+from xgb_magics.core.protocol import Load
 from xgb_magics.data import in_memory
 from xgb_magics.monitor.state import RunState, WorkerState
 from xgb_magics.training.backends import local_processes
-from xgb_magics.training.continuing import bare_booster
-from xgb_magics.training.fitting import Control, evaluate, fit
-from xgb_magics.training.loading import Holdouts, load
-from xgb_magics.training.objective import check_roles
-from xgb_magics.training.params import check_params, with_safeguards
-from xgb_magics.training.pool import WorkerPool
+from xgb_magics.training.dataset.loading import Holdouts, load
+from xgb_magics.training.fit import Control, evaluate, fit
+from xgb_magics.training.params.task import check_roles
+from xgb_magics.training.params.validation import check_params, with_safeguards
+from xgb_magics.training.recovery.init_model import bare_booster
+from xgb_magics.training.workers.pool import WorkerPool
 from xgb_magics.worker.server import WorkerSpec, serve
 from xgb_magics.worker.task import Task
 
@@ -28,7 +28,7 @@ from .tables import FEATURES
 HOST = "127.0.0.1"
 # Workers fork from a server that has imported XGBoost and never run it, so each starts in milliseconds.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["xgb_magics.training.fitting", "xgb_magics.worker.server", "pytest"])
+PROCESSES.set_forkserver_preload(["xgb_magics.training.fit", "xgb_magics.worker.server", "pytest"])
 
 
 def start_fork_server():

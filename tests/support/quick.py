@@ -1,5 +1,5 @@
 import xgb_magics
-from xgb_magics.core.events import Round
+from xgb_magics.core.protocol import Round
 from xgb_magics.monitor.state import RunState
 
 

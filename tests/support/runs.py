@@ -6,12 +6,12 @@ import signal
 import time
 
 from xgb_magics.api.run import Run
-from xgb_magics.core import events
+from xgb_magics.core import protocol
 from xgb_magics.monitor.state import RunState
-from xgb_magics.training.checkpoint import Checkpoint
-from xgb_magics.training.loading import Holdouts
-from xgb_magics.training.params import check_params, with_safeguards
-from xgb_magics.training.runner import Runner
+from xgb_magics.training.controller import Runner
+from xgb_magics.training.dataset.loading import Holdouts
+from xgb_magics.training.params.validation import check_params, with_safeguards
+from xgb_magics.training.recovery.checkpoint import Checkpoint
 
 from .processes import ProcessCrew
 
@@ -37,7 +37,8 @@ def start_run(
 
 def slowly(_rank, pauses=()):
     """In a worker: a copy of every third round, and rounds that leave a signal time to arrive."""
-    from xgb_magics.worker import server, snapshots
+    from xgb_magics.worker import server
+    from xgb_magics.worker.boosting.loop import snapshots
 
     report = snapshots.Reporter.__call__
 
@@ -54,7 +55,7 @@ def signal_at(*rounds, rank=1, sent=signal.SIGKILL):
     pending = list(rounds)
 
     def watch(event, state):
-        if isinstance(event, events.Round) and pending and event.number == pending[0]:
+        if isinstance(event, protocol.Round) and pending and event.number == pending[0]:
             pending.pop(0)
             os.kill(state.workers[rank].pid, sent)
 

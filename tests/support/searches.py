@@ -6,8 +6,8 @@ import time
 from xgb_magics.api.cells import Recipe, Variable
 from xgb_magics.api.search import Search
 from xgb_magics.monitor.search import SearchState
-from xgb_magics.training.loading import Holdouts
-from xgb_magics.tuning.orders import Order
+from xgb_magics.training.dataset.loading import Holdouts
+from xgb_magics.tuning.requests import Order
 from xgb_magics.tuning.space import check_space
 from xgb_magics.tuning.study import open_storage
 from xgb_magics.tuning.tuner import Options, Tuner

@@ -3,7 +3,7 @@
 import math
 import time
 
-from xgb_magics.core import events
+from xgb_magics.core import protocol
 from xgb_magics.monitor.state import RoundState, RunState, Span, StageState, WorkerState
 from xgb_magics.monitor.usage import Usage
 
@@ -13,7 +13,7 @@ def sampled(state, source, start, end, step=0.5, **values):
     values = {"cpu": 0.9, "memory": 2**30, "pressure": 0.3, **values}
     for index in range(1, int((end - start) / step) + 1):
         now = start + index * step
-        usage.add(events.Sample(source, step, **{k: v(now) if callable(v) else v for k, v in values.items()}), now)
+        usage.add(protocol.Sample(source, step, **{k: v(now) if callable(v) else v for k, v in values.items()}), now)
 
 
 def levelling(number):

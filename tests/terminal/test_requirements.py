@@ -12,11 +12,11 @@ import pytest
 from packaging.version import Version
 
 from xgb_magics.cluster.answers import Answer
-from xgb_magics.cluster.audit import Survey, audit
 from xgb_magics.cluster.facts import Cluster
 from xgb_magics.cluster.rapids import support
+from xgb_magics.cluster.setup.audit import Survey, audit
 from xgb_magics.core import requirements
-from xgb_magics.worker.gpus import ask_driver
+from xgb_magics.worker.system.gpus import ask_driver
 
 from support.fake_gpu import cuda_driver
 

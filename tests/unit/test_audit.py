@@ -4,11 +4,11 @@ import pytest
 from packaging.version import Version
 
 from xgb_magics.api import setups
-from xgb_magics.cluster.audit import BUSY, Answer, Survey, audit
 from xgb_magics.cluster.databricks.spec import Order, choose_artifact, cluster_spec
 from xgb_magics.cluster.facts import TASK_GPUS, Cluster, Executor
 from xgb_magics.cluster.host import databricks_runtime
-from xgb_magics.cluster.request import Request
+from xgb_magics.cluster.setup.audit import BUSY, Answer, Survey, audit
+from xgb_magics.cluster.setup.request import Request
 
 HEALTHY = Answer(None, "node", "3.12.3", "3.0.0", 1, None, "12.6")
 TAGS = "spark.databricks.clusterUsageTags"

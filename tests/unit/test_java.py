@@ -5,7 +5,7 @@ import pytest
 from packaging.version import Version
 
 from xgb_magics import ClusterError
-from xgb_magics.cluster import java
+from xgb_magics.cluster.setup import java
 
 
 @pytest.fixture

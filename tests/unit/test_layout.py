@@ -11,9 +11,9 @@ from packaging.version import Version
 from xgb_magics import ClusterError
 from xgb_magics.cluster import detect
 from xgb_magics.cluster.facts import Cluster, Executor
-from xgb_magics.core.events import Hello, Load
-from xgb_magics.training.layout import Profile, check_capacity, plan_layout
-from xgb_magics.training.placement import crowding, place
+from xgb_magics.core.protocol import Hello, Load
+from xgb_magics.training.workers.layout import Profile, check_capacity, plan_layout
+from xgb_magics.training.workers.placement import crowding, place
 
 NO_PROFILES = ("yarn", "3.5.0")
 

@@ -5,7 +5,7 @@ import pytest
 import xgboost
 
 from xgb_magics import ParameterError
-from xgb_magics.training.params import check_params, overlay
+from xgb_magics.training.params.validation import check_params, overlay
 
 from support.guides import DATABRICKS_CELL
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xgb_magics import DataError
-from xgb_magics.worker import parquet
+from xgb_magics.worker.ingest import parquet
 
 ROWS = 60
 

@@ -13,12 +13,12 @@ from xgb_magics import ClusterError, ParameterError
 from xgb_magics.api import setups
 from xgb_magics.api.session import _plan
 from xgb_magics.cli import main
-from xgb_magics.cluster.audit import Answer, Survey, audit
 from xgb_magics.cluster.facts import EXECUTOR_GPUS, TASK_GPUS, scala_of, task_slots
 from xgb_magics.cluster.host import Host, site_settings
-from xgb_magics.cluster.request import Request
-from xgb_magics.training.layout import Profile, plan_layout
-from xgb_magics.worker.gpus import Gpus
+from xgb_magics.cluster.setup.audit import Answer, Survey, audit
+from xgb_magics.cluster.setup.request import Request
+from xgb_magics.training.workers.layout import Profile, plan_layout
+from xgb_magics.worker.system.gpus import Gpus
 
 from support.clusters import script
 

@@ -11,7 +11,7 @@ from xgb_magics.magics.body import read_body
 from xgb_magics.magics.line import parse
 from xgb_magics.magics.parsers import PARSERS
 from xgb_magics.tuning.space import check_space
-from xgb_magics.views.knobs import knobs_for
+from xgb_magics.views.search.knobs import knobs_for
 
 
 def space_of(space, params=None):

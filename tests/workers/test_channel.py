@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xgb_magics import ClusterError
-from xgb_magics.core import events
+from xgb_magics.core import protocol
 from xgb_magics.core.channel import Channel, ChannelError, decode, encode
-from xgb_magics.training.listener import Listener
+from xgb_magics.training.workers.listener import Listener
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def round_trip(endpoint, message):
 
 
 def test_messages_and_bytes_arrive_whole(echo):
-    message = events.Trained(True, bytes(range(256)) * 20_000)
+    message = protocol.Trained(True, bytes(range(256)) * 20_000)
     assert round_trip(echo, message) == message
 
 
@@ -44,7 +44,7 @@ def test_silent_and_babbling_callers_stall_nobody(echo):
     address = (echo.host, echo.port)
     with socket.create_connection(address), socket.create_connection(address) as babbler:
         babbler.sendall(b"GET / HTTP/1.1\r\n" * 20)
-        assert round_trip(echo, events.Rows(3)) == events.Rows(3)
+        assert round_trip(echo, protocol.Rows(3)) == protocol.Rows(3)
 
 
 def test_an_oversized_message_closes_only_its_own_channel(echo):
@@ -52,7 +52,7 @@ def test_an_oversized_message_closes_only_its_own_channel(echo):
         channel._write(struct.pack("!QQ", 2**40, 0))
         with pytest.raises(ChannelError):
             channel.receive()
-    assert round_trip(echo, events.Stop()) == events.Stop()
+    assert round_trip(echo, protocol.Stop()) == protocol.Stop()
 
 
 def test_a_closed_port_names_the_override():
@@ -64,9 +64,9 @@ def test_a_closed_port_names_the_override():
 
 @given(st.binary(max_size=40), st.integers(0, 40), st.binary(max_size=3))
 def test_the_decoder_gives_a_message_or_its_own_error(noise, place, blob):
-    text, _ = encode(events.Round(1, {"train": {"auc": 0.5}}, None))
+    text, _ = encode(protocol.Round(1, {"train": {"auc": 0.5}}, None))
     try:
         decoded = decode(text[:place] + noise + text[place + len(noise) :], blob)
     except ChannelError:
         return
-    assert isinstance(decoded, events.Round)
+    assert isinstance(decoded, protocol.Round)

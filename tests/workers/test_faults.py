@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from xgb_magics import DataError, ParameterError, TrainingError
-from xgb_magics.core import events
-from xgb_magics.training.fitting import Abandoned
+from xgb_magics.core import protocol
+from xgb_magics.training.fit import Abandoned
 
 from support.processes import train_on_processes
 
@@ -50,7 +50,7 @@ def test_labels_that_cannot_be_learnt(table):
 
 
 def few_categories(_):
-    from xgb_magics.worker import shard
+    from xgb_magics.worker.matrix.builder import shard
 
     shard.MAX_CATEGORIES = 5
 
@@ -62,7 +62,7 @@ def test_too_many_categories_are_refused(table):
 
 def at_round(number, action):
     def watch(_rank, event, state, control):
-        if isinstance(event, events.Round) and event.number == number:
+        if isinstance(event, protocol.Round) and event.number == number:
             action(state, control)
 
     return watch

@@ -9,11 +9,11 @@ import pytest
 
 from xgb_magics.checking.cases import CASES
 from xgb_magics.checking.on_processes import ProcessTarget
-from xgb_magics.core import events
+from xgb_magics.core import protocol
 from xgb_magics.monitor.state import RunState, WorkerState
-from xgb_magics.training.loading import Holdouts, load
-from xgb_magics.training.params import check_params
-from xgb_magics.worker.gpus import usable_gpus
+from xgb_magics.training.dataset.loading import Holdouts, load
+from xgb_magics.training.params.validation import check_params
+from xgb_magics.worker.system.gpus import usable_gpus
 
 from support.processes import arrow_input, deal, started, train_on_processes
 from support.tables import make_table, trees
@@ -101,8 +101,10 @@ def test_a_search_with_folds_and_a_changing_max_bin():
         arrow, schema = arrow_input(make_table(), "bought")
         state = RunState("bought", 1, workers=[WorkerState(0)])
         with started(deal(arrow, schema, 1), schema, state.fold, lambda: None) as pool:
-            dataset = load(pool, [events.Load(1, gpu)], schema, Holdouts(folds=3), check_params({}), state)
-            trials = [events.Try(dataset.goal.apply({"max_bin": bins}), 10, None, None, "auc", 3) for bins in (16, 64)]
-            return [pool.ask(trial, events.Tried)[0].value for trial in trials]
+            dataset = load(pool, [protocol.Load(1, gpu)], schema, Holdouts(folds=3), check_params({}), state)
+            trials = [
+                protocol.Try(dataset.goal.apply({"max_bin": bins}), 10, None, None, "auc", 3) for bins in (16, 64)
+            ]
+            return [pool.ask(trial, protocol.Tried)[0].value for trial in trials]
 
     assert values(0) == pytest.approx(values(None), abs=0.01)

@@ -8,7 +8,7 @@ import pytest
 
 from xgb_magics import ClusterError
 from xgb_magics.worker import scoring
-from xgb_magics.worker.gpus import Gpus, ask_driver, claim_gpu, ordinal_of, usable_gpus
+from xgb_magics.worker.system.gpus import Gpus, ask_driver, claim_gpu, ordinal_of, usable_gpus
 
 from support.fake_gpu import cuda_driver as driver
 from support.processes import train_on_processes

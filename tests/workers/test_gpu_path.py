@@ -14,13 +14,13 @@ from xgb_magics import ClusterError, ParameterError, TrainingError
 from xgb_magics.core.requirements import xgboost_release
 from xgb_magics.monitor.state import RunState
 from xgb_magics.training.backends.local_processes import LocalBackend
-from xgb_magics.training.crew import Crew, Patron
-from xgb_magics.training.deadlines import Deadlines
-from xgb_magics.training.loading import Holdouts
-from xgb_magics.training.params import check_params, with_safeguards
-from xgb_magics.training.runner import Runner
-from xgb_magics.worker import nccl
-from xgb_magics.worker.transfer import NO_CUPY, Route
+from xgb_magics.training.controller import Runner
+from xgb_magics.training.dataset.loading import Holdouts
+from xgb_magics.training.params.validation import check_params, with_safeguards
+from xgb_magics.training.workers.deadlines import Deadlines
+from xgb_magics.training.workers.group import Crew, Patron
+from xgb_magics.worker.system import nccl
+from xgb_magics.worker.system.transfer import NO_CUPY, Route
 
 from support.fake_gpu import in_worker
 from support.processes import arrow_input, forking, train_on_processes

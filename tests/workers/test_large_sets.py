@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 import xgboost
 
-from xgb_magics.training import loading
-from xgb_magics.worker.pilot import alike_together
-from xgb_magics.worker.shard import Batch
-from xgb_magics.worker.summary import stride_for, summarise
+from xgb_magics.training.dataset import loading
+from xgb_magics.worker.matrix.pilot import alike_together
+from xgb_magics.worker.matrix.shard import Batch
+from xgb_magics.worker.matrix.summary import stride_for, summarise
 
 from support.processes import train_on_processes
 

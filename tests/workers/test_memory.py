@@ -11,14 +11,14 @@ import pyarrow as pa
 import pytest
 
 from xgb_magics import ParameterError, TrainingError
-from xgb_magics.core import events
+from xgb_magics.core import protocol
 from xgb_magics.core.columns import Feature, Schema
 from xgb_magics.monitor.state import RunState, WorkerState
-from xgb_magics.training import memory
-from xgb_magics.training.fitting import Control, evaluate, fit
-from xgb_magics.training.loading import Holdouts, load
-from xgb_magics.training.params import check_params
-from xgb_magics.worker.pack import PackSpec, pack
+from xgb_magics.training.dataset import memory
+from xgb_magics.training.dataset.loading import Holdouts, load
+from xgb_magics.training.fit import Control, evaluate, fit
+from xgb_magics.training.params.validation import check_params
+from xgb_magics.worker.ingest.encode import PackSpec, pack
 
 from support.fake_gpu import in_worker
 from support.processes import started, train_on_processes
@@ -35,7 +35,7 @@ def decided(
     rows=10_000_000, wish=None, route="host arrays", workers=1, state=None, shape=SHAPE, ran_out=False, **rooms
 ):
     state = RunState("y", 1, workers=[WorkerState(rank) for rank in range(workers)], **(state or {}))
-    loaded = [events.Loaded(rows, None, {}, 0, resident=GB // 4, **rooms)] * workers
+    loaded = [protocol.Loaded(rows, None, {}, 0, resident=GB // 4, **rooms)] * workers
     return memory.decide(loaded, shape, route, wish, state, ran_out), " ".join(state.notes)
 
 
@@ -112,7 +112,7 @@ def test_bins_and_the_longest_sparse_row_are_measured(table, fake_gpu, monkeypat
 
 def test_validation_rows_stay_unbinned_only_where_there_is_room():
     def spares(values, **rooms):
-        loaded, state = [events.Loaded(1000, None, {}, 0, **rooms)], RunState("y", 1, workers=[WorkerState(0)])
+        loaded, state = [protocol.Loaded(1000, None, {}, 0, **rooms)], RunState("y", 1, workers=[WorkerState(0)])
         return memory.can_spare(values, loaded, memory.Shape(100, False, 1, 0, False), state)
 
     assert spares(10**7, machine_room=GB)
@@ -140,7 +140,7 @@ def test_unbinned_validation_rows_score_as_binned_ones_do(table, monkeypatch, la
 
 
 def on_disk(folder, _rank):
-    from xgb_magics.worker import shard
+    from xgb_magics.worker.matrix.builder import shard
 
     os.environ["SPARK_LOCAL_DIRS"] = str(folder)
     shard.BATCH_BYTES = 9000
@@ -158,7 +158,7 @@ def test_external_memory_gives_the_same_model_and_cleans_up(table, tmp_path, lab
     cached = []
 
     def look(_rank, event, *_):
-        if isinstance(event, events.Round):
+        if isinstance(event, protocol.Round):
             cached.extend(tmp_path.glob("*/*"))
 
     options, table = {**options, "prepare": functools.partial(on_disk, tmp_path)}, table.head(rows)
@@ -174,7 +174,7 @@ def test_external_memory_gives_the_same_model_and_cleans_up(table, tmp_path, lab
 
 def test_what_a_killed_worker_left_on_disk_goes_with_the_next(table, tmp_path):
     def kill(_rank, event, state, _):
-        if isinstance(event, events.Round) and event.number == 2:
+        if isinstance(event, protocol.Round) and event.number == 2:
             os.kill(state.workers[1].pid, signal.SIGKILL)
 
     options = {"external": True, "prepare": functools.partial(on_disk, tmp_path)}
@@ -211,7 +211,7 @@ def test_a_worker_trains_on_three_times_the_memory_it_is_allowed(tmp_path):
     state, control = RunState("y", 3, workers=[WorkerState(0)]), Control()
     settings = check_params({"num_boost_round": 3, "eta": 1, "max_depth": 4})
     with started([Generated()], SCHEMA, state.fold, control.keep_waiting, functools.partial(limited, tmp_path)) as pool:
-        dataset = load(pool, [events.Load(1, None)], SCHEMA, Holdouts(), settings, state)
+        dataset = load(pool, [protocol.Load(1, None)], SCHEMA, Holdouts(), settings, state)
         fit(pool, dataset, settings, state, control)
         evaluate(pool, state)
         assert psutil.Process(state.workers[0].pid).rlimit(psutil.RLIMIT_DATA)[0] == ALLOWED

@@ -8,7 +8,7 @@ import pytest
 import xgboost
 
 from xgb_magics import Model, ModelError, ParameterError, load_model
-from xgb_magics.model.places import LocalFolder
+from xgb_magics.model.filesystem import LocalFolder
 
 from support.processes import train_on_processes
 from support.tables import FEATURES, NUMERIC, make_table, plain_matrix

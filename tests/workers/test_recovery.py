@@ -12,13 +12,13 @@ import pytest
 import xgboost
 
 from xgb_magics import ClusterError, ParameterError, TrainingError
-from xgb_magics.core import events
-from xgb_magics.training.deadlines import Deadlines
-from xgb_magics.training.pool import WorkerPool
+from xgb_magics.core import protocol
+from xgb_magics.training.workers.deadlines import Deadlines
+from xgb_magics.training.workers.pool import WorkerPool
 from xgb_magics.views import text
 from xgb_magics.worker.failures import failure_of
-from xgb_magics.worker.pack import deal_again
-from xgb_magics.worker.parcel import Parcel
+from xgb_magics.worker.ingest.block import Parcel
+from xgb_magics.worker.ingest.encode import deal_again
 
 from support.clusters import eventually
 from support.processes import arrow_input, deal
@@ -110,14 +110,14 @@ def test_a_copy_of_the_model_that_a_failure_overtakes_is_kept(table, monkeypatch
     take, failed = WorkerPool._take, threading.Event()
 
     def overtaken(pool, rank, message):
-        if isinstance(message, events.Round) and message.number == 9:
+        if isinstance(message, protocol.Round) and message.number == 9:
             assert failed.wait(60)
         take(pool, rank, message)
-        if isinstance(message, events.Failed):
+        if isinstance(message, protocol.Failed):
             failed.set()
 
     monkeypatch.setattr(WorkerPool, "_take", overtaken)
-    monkeypatch.setattr("xgb_magics.training.pool.BLAME_SECONDS", 1.5)
+    monkeypatch.setattr("xgb_magics.training.workers.pool.BLAME_SECONDS", 1.5)
     with pytest.raises(TrainingError, match="A model of 9 rounds is kept"):
         start_run(table, prepare=disturbing(throw, OSError("a bad disk")), retries=0).wait()
 
@@ -248,7 +248,7 @@ def test_a_search_survives_a_loss_while_it_loads(table, monkeypatch):
     victims = []
 
     def kill(event, state):
-        if event == events.Phase("loading") and not victims:
+        if event == protocol.Phase("loading") and not victims:
             victims.append(os.kill(state.workers[0].pid, signal.SIGKILL))
 
     monkeypatch.setattr(ProcessCrew, "on_event", staticmethod(kill))

@@ -10,7 +10,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 from xgb_magics import DataError, ParameterError, TrainingError, choice, loguniform, randint, uniform
-from xgb_magics.training.pool import WorkerPool
+from xgb_magics.training.workers.pool import WorkerPool
 from xgb_magics.tuning import sharing
 from xgb_magics.worker.failures import failure_of
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from xgb_magics.core.events import Divided
-from xgb_magics.training.stratify import choose_pins
+from xgb_magics.core.protocol import Divided
+from xgb_magics.training.dataset.stratify import choose_pins
 
 from support.processes import train_on_processes
 from support.tables import make_table

@@ -6,7 +6,7 @@ import xgboost
 from sklearn import metrics
 
 from xgb_magics import DataError, ParameterError, TrainingError, randint
-from xgb_magics.worker.earlier_trees import MARGINS_ARE_SLOW
+from xgb_magics.worker.matrix.rebinning import MARGINS_ARE_SLOW
 
 from support.processes import train_on_processes
 from support.searches import run_search
@@ -30,7 +30,7 @@ def queries(table):
 
 
 def small_batches(rank):
-    from xgb_magics.worker import shard
+    from xgb_magics.worker.matrix.builder import shard
 
     shard.BATCH_BYTES = 2000
 

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from xgb_magics.core import events
-from xgb_magics.worker.gpu_meter import NvmlMeter, Reading, SmiMeter, open_meter
-from xgb_magics.worker.telemetry import Sampler
+from xgb_magics.core import protocol
+from xgb_magics.worker.system.gpu_meter import NvmlMeter, Reading, SmiMeter, open_meter
+from xgb_magics.worker.system.telemetry import Sampler
 
 from support.clusters import eventually
 from support.processes import train_on_processes
@@ -101,7 +101,7 @@ def test_a_sampler_sends_the_gpus_reading_and_lets_go_of_nvml(monkeypatch):
 
 
 def stop_once_sampled(_rank, event, state, control):
-    if isinstance(event, events.Sample) and len(state.usage) == len(state.workers) and state.rounds:
+    if isinstance(event, protocol.Sample) and len(state.usage) == len(state.workers) and state.rounds:
         control.stop.set()
 
 

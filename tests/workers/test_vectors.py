@@ -21,7 +21,7 @@ def sparse(row):
 
 
 def spill_everything(rank):
-    from xgb_magics.worker import shard, store
+    from xgb_magics.worker.matrix.builder import shard, store
 
     store.Store.__init__.__defaults__, shard.BATCH_BYTES = (0,), 10_000
 

@@ -18,7 +18,7 @@ from ..data.sources import check_is_data, is_frame, is_spark_frame
 from ..training.backends.base import Backend
 from ..training.backends.classic import ClassicBackend
 from ..training.backends.connect import ConnectBackend
-from ..training.loading import Holdouts
+from ..training.dataset.loading import Holdouts
 from ..views.output import say
 
 if TYPE_CHECKING:

@@ -10,12 +10,12 @@ from pyspark.sql import functions as F
 
 from ..cluster.errors import explained
 from ..core.errors import DataError, ModelError, ParameterError
-from ..core.names import quoted
+from ..core.text.names import quoted
 from ..data import files
 from ..data.sources import check_is_data, is_frame, open_source
-from ..model.foreign import is_foreign
+from ..model.filesystem import is_remote
+from ..model.importing import is_foreign
 from ..model.model import Model, load_model
-from ..model.places import is_remote
 from ..model.registry import is_in_mlflow
 from .handle import Handle
 from .inputs import Data, ReadOptions, read_options, session_for

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from ..core.errors import ParameterError
+from ..model.filesystem import is_remote, place_of
 from ..model.model import Model
-from ..model.places import is_remote, place_of
 from ..monitor import frames
 from ..monitor.advice import advise
 from ..monitor.state import Status
-from ..training.runner import Runner
+from ..training.controller import Runner
 from ..views import panel, text
 from .handle import Handle
 

@@ -11,11 +11,11 @@ from ..core.errors import ParameterError
 from ..model.model import Model
 from ..monitor import frames
 from ..monitor.search import SearchState, TrialState
-from ..tuning.orders import Order
+from ..tuning.requests import Order
 from ..tuning.space import Space, check_space, check_values
 from ..tuning.tuner import Tuner
 from ..tuning.winner import final_params
-from ..views import search_panel, search_text
+from ..views.search import panel, text
 from .cells import Recipe
 from .handle import Handle
 
@@ -94,7 +94,7 @@ class Search(Handle):
 
     def plot(self, *kinds: str) -> go.Figure:
         """A plotly figure of ``history``, ``importances`` and ``parallel``, or of the kinds named."""
-        from ..views.search_charts import search_figure
+        from ..views.search.charts import search_figure
 
         return search_figure(self._state, self.study, kinds)
 
@@ -133,10 +133,10 @@ class Search(Handle):
         return self
 
     def __repr__(self) -> str:
-        return search_text.summary(self._state)
+        return text.summary(self._state)
 
     def _repr_html_(self) -> str:
-        return search_panel.final_html(self._state, self._best_cell())
+        return panel.final_html(self._state, self._best_cell())
 
     def _best_cell(self) -> str:
         return self.cell() if self._state.best else ""

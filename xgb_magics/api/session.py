@@ -11,20 +11,21 @@ from typing import Any, Literal, overload
 
 from pyspark.sql import SparkSession
 
-from ..cluster import detect, launch, survey
-from ..cluster.audit import audit
+from ..cluster import detect
 from ..cluster.facts import scala_of, version_of
 from ..cluster.host import Host, read_host, spark_home, write_discovery_script
-from ..cluster.java import ensure_java
-from ..cluster.plan import Plan, plan_resources
 from ..cluster.rapids import jar, settings
 from ..cluster.rapids.conf import in_use
-from ..cluster.request import Request, as_settings
 from ..cluster.session import interrupts_raise, is_provided, running_session
+from ..cluster.setup import launch, survey
+from ..cluster.setup.audit import audit
+from ..cluster.setup.java import ensure_java
+from ..cluster.setup.plan import Plan, plan_resources
+from ..cluster.setup.request import Request, as_settings
 from ..core.errors import ClusterError, ParameterError
 from ..views.output import say, show
 from ..views.setup import Setup
-from ..worker.gpus import Gpus
+from ..worker.system.gpus import Gpus
 from . import setups
 
 

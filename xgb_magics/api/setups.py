@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Mapping
 
-from ..cluster.audit import Finding, Survey
 from ..cluster.facts import TASK_GPUS, Cluster, platform_of, task_slots
-from ..cluster.plan import Plan, Setting
 from ..cluster.rapids.conf import ENABLED, in_use, only_explains
+from ..cluster.setup.audit import Finding, Survey
+from ..cluster.setup.plan import Plan, Setting
 from ..core.errors import ClusterError, plural
-from ..training.layout import plan_layout
+from ..training.workers.layout import plan_layout
 from ..views.setup import Setup
 
 _PLACES = {

@@ -7,21 +7,21 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import ParameterError
-from ..data.stamps import stamp
+from ..data.source_fingerprint import stamp
 from ..monitor.state import RunState
-from ..training.checkpoint import Checkpoint
-from ..training.continuing import adapt
-from ..training.crew import Crew
-from ..training.keeping import Keep
-from ..training.params import check_params, with_safeguards
-from ..training.runner import Runner
+from ..training.controller import Runner
+from ..training.params.validation import check_params, with_safeguards
+from ..training.recovery.checkpoint import Checkpoint
+from ..training.recovery.init_model import adapt
+from ..training.workers.group import Crew
+from ..training.workers.keeping import Keep
 from ..views.live import open_view
 from .inputs import Columns, Data, ReadOptions, backend_for, check_data, described, is_shown, session_for
 from .painter import Painter
 from .predict import as_model
 from .run import Run
 from .runs import remember
-from .tracking import start_tracking
+from .tracking.tracker import start_tracking
 
 if TYPE_CHECKING:
     from pyspark.sql import Column

@@ -8,24 +8,24 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import ParameterError
-from ..model.places import is_remote
+from ..model.filesystem import is_remote
 from ..monitor.search import SearchState
-from ..training import warm
-from ..training.crew import Crew
-from ..training.params import with_safeguards
-from ..tuning.orders import Order
-from ..tuning.scoring import check_metric
+from ..training.params.validation import with_safeguards
+from ..training.workers import cache
+from ..training.workers.group import Crew
+from ..tuning.metric import check_metric
+from ..tuning.requests import Order
 from ..tuning.space import check_space, check_values
 from ..tuning.study import open_storage
 from ..tuning.tuner import Options, Tuner
-from ..views import search_panel
 from ..views.live import View, open_view
 from ..views.output import notebook_shell
+from ..views.search import panel
 from .cells import recipe_of
 from .inputs import Columns, Data, ReadOptions, backend_for, check_data, described, is_shown, session_for
 from .painter import Painter
 from .search import Search
-from .tracking import start_tracking
+from .tracking.tracker import start_tracking
 
 if TYPE_CHECKING:
     import optuna
@@ -128,11 +128,11 @@ def tune(
         search.mlflow_run_id = tracker.run_id
     view: View | None = None
     if shown and open_ended:
-        from ..views.console import Console
+        from ..views.search.console import Console
 
-        view = Console(search, checked, search_panel.look(search._best_cell))
+        view = Console(search, checked, panel.look(search._best_cell))
     elif shown:
-        view = open_view(progress == "text", search.stop, background, search_panel.look(search._best_cell))
+        view = open_view(progress == "text", search.stop, background, panel.look(search._best_cell))
     if order is not None:
         tuner.order(order)
     # Running a cell again takes its panel away, and with it the only way to stop that search.
@@ -145,7 +145,7 @@ def tune(
 def release() -> None:
     """Frees the cluster: lets go of the workers that ``keep=True`` left warm, and ends every search."""
     _end_searches(lambda _: True)
-    warm.release()
+    cache.release()
 
 
 def _end_searches(chosen: Callable[[Search], bool]) -> None:

@@ -21,10 +21,10 @@ from ..core.channel import HOST_SETTING
 from ..core.columns import Array
 from ..core.errors import XGBMagicsError, plural, shorten, xgboost_reason
 from ..core.requirements import XGBOOST_FOR_CUDA_12, cupy_requirement
-from ..core.units import size
+from ..core.text.units import size
 from ..monitor.state import RunState
-from ..worker.gpus import usable_gpus
-from ..worker.transfer import CUPY, NO_CUPY
+from ..worker.system.gpus import usable_gpus
+from ..worker.system.transfer import CUPY, NO_CUPY
 from . import reference
 from .data import NUMBERS, VALID, Job, make_table, one_above_the_label
 from .results import Failed, Outcome, Skipped

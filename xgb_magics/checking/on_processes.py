@@ -11,16 +11,16 @@ from typing import Any
 import pandas as pd
 
 from ..cluster.answers import Answer
-from ..core import events
+from ..core import protocol
 from ..core.functions import Function
 from ..data.in_memory import arrow_input
 from ..model.model import Model
 from ..monitor.state import RunState
 from ..training.backends.local_processes import LocalBackend, this_machine
-from ..training.crew import Crew, Patron
-from ..training.loading import Holdouts
-from ..training.params import Settings, check_params, with_safeguards
-from ..training.runner import Runner
+from ..training.controller import Runner
+from ..training.dataset.loading import Holdouts
+from ..training.params.validation import Settings, check_params, with_safeguards
+from ..training.workers.group import Crew, Patron
 from ..worker.probe import probe
 from ..worker.task import Task
 from .data import VALID, Job
@@ -50,8 +50,8 @@ class ProcessTarget(Target):
             dataset, metric = crew.open(settings, lambda *_: True), job.params["eval_metric"]
             assert crew.pool is not None
             trials = [dataset.native({**settings.booster, **candidate}) for candidate in candidates]
-            commands = [events.Try(params, settings.rounds, None, None, metric, 0) for params in trials]
-            return [crew.pool.ask(command, events.Tried)[-1].value for command in commands]
+            commands = [protocol.Try(params, settings.rounds, None, None, metric, 0) for params in trials]
+            return [crew.pool.ask(command, protocol.Tried)[-1].value for command in commands]
 
     def transform(self, model: Model, rows: pd.DataFrame, shap: bool) -> pd.DataFrame:
         return model.transform(rows, device=self.scoring_device, shap=shap)

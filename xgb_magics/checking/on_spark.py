@@ -15,20 +15,21 @@ from pyspark.sql import functions as F
 from ..api.runs import unlisted
 from ..api.train import train
 from ..api.tune import tune
-from ..cluster import connect, detect, survey
+from ..cluster import connect, detect
 from ..cluster.answers import Answer
 from ..cluster.facts import Cluster, Executor, platform_of
 from ..cluster.host import databricks_runtime
 from ..cluster.rapids.conf import ENABLED, in_use, only_explains, sees_queries
 from ..cluster.rapids.off_gpu import wholly_on_cpu
-from ..cluster.request import Request
+from ..cluster.setup import survey
+from ..cluster.setup.request import Request
 from ..core.errors import plural
-from ..core.units import duration
+from ..core.text.units import duration
 from ..data.request import DataRequest
 from ..data.sources import open_source
 from ..model.model import Model
 from ..training.backends.classic import ClassicBackend
-from ..training.runner import Runner
+from ..training.controller import Runner
 from . import reference
 from .data import VALID, Job
 from .results import Failed, Skipped

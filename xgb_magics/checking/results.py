@@ -10,8 +10,8 @@ from typing import Literal
 
 import pandas as pd
 
-from ..core.redaction import hidden_in_text
-from ..core.units import duration
+from ..core.text.redaction import hidden_in_text
+from ..core.text.units import duration
 
 _TEXT_WIDTH = 120
 

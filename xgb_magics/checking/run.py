@@ -11,7 +11,7 @@ import xgboost
 
 from .. import __version__
 from ..core.errors import ClusterError, ParameterError, plural
-from ..training.params import check_params
+from ..training.params.validation import check_params
 from ..views.output import notebook_shell, say
 from .cases import CASES
 from .on_processes import ProcessTarget

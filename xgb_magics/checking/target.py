@@ -16,11 +16,11 @@ import pandas as pd
 from ..cluster.answers import Answer
 from ..cluster.facts import Cluster
 from ..core.errors import ClusterError
-from ..core.units import duration
+from ..core.text.units import duration
 from ..model.model import Model
 from ..monitor.state import RunState
-from ..training.layout import Layout, plan_layout
-from ..training.runner import Runner
+from ..training.controller import Runner
+from ..training.workers.layout import Layout, plan_layout
 from .data import Job, make_table
 from .results import Failed, Skipped
 

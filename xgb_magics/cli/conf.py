@@ -26,7 +26,7 @@ def run(words: list[str]) -> int:
     arguments = conf_parser().read(words)
 
     from ..api.session import describe
-    from ..cluster.request import Request, as_settings
+    from ..cluster.setup.request import Request, as_settings
     from ..views.setup import FORMATS
 
     conf = as_settings(flags.conf_pairs(arguments.conf))

@@ -82,7 +82,7 @@ def print_figures(run: Run, data: Any, file_format: str | None) -> None:
 
     from ..api.predict import predict
     from ..cluster.errors import explained
-    from ..core.names import Names, quoted
+    from ..core.text.names import Names, quoted
 
     print(f"Training takes {run._state.seconds:.2f} seconds")
     if data is None or run.model is None:

@@ -41,7 +41,7 @@ def run(words: list[str]) -> int:
     arguments = parser.read(guided.words if guided else words)
 
     from ..api.train import train
-    from ..training.params import check_params, overlay
+    from ..training.params.validation import check_params, overlay
 
     params = overlay(_json_params(arguments.params), dict(map(_param, arguments.param)))
     options = flags.keywords(arguments, (*flags.TRAIN_KEYWORDS, *flags.RUN_KEYWORDS, "init_model"))
@@ -85,7 +85,7 @@ def _keep_trees(error: XGBMagicsError, output: str | None) -> None:
 def _check_outputs(model: str | None, report: str | None) -> None:
     from ..api.inputs import session_for
     from ..cluster.session import is_provided
-    from ..model.places import is_remote
+    from ..model.filesystem import is_remote
     from ..model.storage import check_target
 
     paths = list(filter(None, (model, report)))

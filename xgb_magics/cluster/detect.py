@@ -14,7 +14,7 @@ from pyspark.sql import SparkSession
 from ..core.channel import HOST_SETTING, Endpoint
 from ..core.errors import ClusterError, plural
 from ..worker.probe import probe
-from ..worker.telemetry import WatchSpec, watch_executor
+from ..worker.system.telemetry import WatchSpec, watch_executor
 from .answers import with_answers
 from .bootstrap import Shipped
 from .facts import EXECUTOR_GPUS, Cluster, Executor, is_local, version_of

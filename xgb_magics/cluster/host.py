@@ -16,10 +16,10 @@ from packaging.version import Version
 from pyspark.find_spark_home import _find_spark_home
 
 from ..core.errors import ClusterError
-from ..worker import machine
-from ..worker.gpus import Gpus, usable_gpus
+from ..worker.system import memory
+from ..worker.system.gpus import Gpus, usable_gpus
 from .facts import scala_of, version_of
-from .java import cache_folder
+from .setup.java import cache_folder
 
 DISCOVERY_SCRIPT = "find_gpus.sh"
 _SUBMIT_FLAGS = {
@@ -63,8 +63,8 @@ def installed_spark() -> tuple[Version, str]:
 def read_host() -> Host:
     return Host(
         *installed_spark(),
-        cores=machine.cores(),
-        memory_mib=machine.memory_bytes() // 2**20,
+        cores=memory.cores(),
+        memory_mib=memory.memory_bytes() // 2**20,
         gpus=usable_gpus(),
         site=site_settings(os.environ, spark_home()),
         discovery_script=str(cache_folder() / DISCOVERY_SCRIPT),

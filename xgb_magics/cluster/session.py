@@ -12,10 +12,10 @@ from types import FrameType
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
-from ..worker import machine
-from . import launch
+from ..worker.system import memory
 from .host import installed_spark, spark_home
-from .java import ensure_java
+from .setup import launch
+from .setup.java import ensure_java
 
 # Set by spark-submit, or by someone who has told Spark where to run.
 _CONFIGURED_BY = ("PYSPARK_GATEWAY_PORT", "PYSPARK_SUBMIT_ARGS", "SPARK_CONF_DIR", "SPARK_REMOTE", "MASTER")
@@ -42,7 +42,7 @@ def get_session(say: Callable[[str], None]) -> SparkSession:
         # In this order: a YARN container has no Spark home, and looking for one ends the process.
         if set(_CONFIGURED_BY) & set(os.environ) or (spark_home() / "conf" / "spark-defaults.conf").exists():
             return SparkSession.builder.getOrCreate()
-        return launch.start(local_settings(machine.memory_bytes()), say)
+        return launch.start(local_settings(memory.memory_bytes()), say)
 
 
 def interrupts_raise() -> contextlib.AbstractContextManager[None]:

@@ -13,7 +13,7 @@ import time
 from dataclasses import dataclass, field
 
 from .errors import ClusterError, XGBMagicsError
-from .events import Message
+from .protocol import Message
 
 MAX_JSON_BYTES = 512 * 2**20
 MAX_BLOB_BYTES = 4 * 2**30

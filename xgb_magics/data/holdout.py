@@ -13,8 +13,8 @@ from ..cluster.detect import is_connect
 from ..cluster.errors import explained
 from ..core.columns import BAD_FLAG, SETS
 from ..core.errors import DataError, ParameterError, suggestion
-from ..core.names import quoted
 from ..core.spark_types import spark_kind
+from ..core.text.names import quoted
 from . import files
 from .sources import Source, check_is_data, is_table
 

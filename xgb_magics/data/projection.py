@@ -8,8 +8,8 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from ..cluster.rapids.conf import sees_queries
-from ..core.bundles import BUNDLE, bundle_sql, bundled
 from ..core.columns import TRAIN, Schema
+from ..core.packed_columns import BUNDLE, bundle_sql, bundled
 from .conversions import converted
 
 _PLAIN_TYPES = {"number": "int", "text": "string", "date": "date"}

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
 
-from ..worker.parquet import Scan, Split, local_path
+from ..worker.ingest.parquet import Scan, Split, local_path
 
 SETTING = "spark.xgb_magics.readParquet"
 # The driver reads each one's footer.

@@ -13,7 +13,7 @@ from ..cluster.errors import explained
 from ..core.columns import SETS, TEST, TRAIN, VALID, Feature, Schema
 from ..core.errors import DataError, ParameterError, listing, shorten
 from ..core.spark_types import INTEGERS, check_kind, spark_kind
-from ..worker.parquet import Scan
+from ..worker.ingest.parquet import Scan
 from .conversions import entry_names
 from .holdout import Holdout, interpret
 from .projection import Positions, locate, project

@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame, SparkSession
 from ..cluster.errors import explained
 from ..core.cudf_frames import is_cudf_frame, to_pandas
 from ..core.errors import DataError
-from ..core.names import Names
+from ..core.text.names import Names
 from . import csv_files, files, pandas_frames
 
 

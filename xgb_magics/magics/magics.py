@@ -100,7 +100,7 @@ class XGBMagics(Magics):
             if arguments is None:
                 return None
             from ..api.train import train
-            from ..training.params import overlay
+            from ..training.params.validation import overlay
 
             params = overlay(self._params(arguments.params), read_body(cell or "", HELPERS | self._variables))
             data = lookup(arguments.data, self._variables)

@@ -16,10 +16,10 @@ import xgboost
 from ..core.columns import Array, Encoder, Feature, Value, booster_types, input_names
 from ..core.cudf_frames import is_cudf_frame, with_columns
 from ..core.errors import DataError, ModelError, ParameterError, plural, xgboost_reason
-from ..core.names import Names
-from ..worker.gpus import check_device
+from ..core.text.names import Names
 from ..worker.scoring import Scorer, ScoringSpec, base_margin, choose_gpu
-from . import foreign, registry, storage
+from ..worker.system.gpus import check_device
+from . import importing, registry, storage
 from .pandas_columns import columns_of
 from .storage import Metadata
 
@@ -69,7 +69,7 @@ class Model:
         Give what the booster does not hold: ``features`` in order (or one column of vectors), the ``classes`` in
         order, the ``categories`` of each coded feature in order, and the number that was ``missing``.
         """
-        return cls(*foreign.describe(booster, features, label, classes, categories, missing))
+        return cls(*importing.describe(booster, features, label, classes, categories, missing))
 
     @property
     def booster(self) -> xgboost.Booster:

@@ -10,8 +10,8 @@ import pyarrow as pa
 from ..core.columns import Feature, as_text, from_pandas, kind_of
 from ..core.cudf_frames import is_cudf_frame, to_pandas
 from ..core.errors import DataError
-from ..core.names import Names
 from ..core.spark_types import check_kind
+from ..core.text.names import Names
 
 
 def columns_of(data: pd.DataFrame, inputs: Sequence[tuple[Feature, str]]) -> list[pa.Array]:

@@ -16,10 +16,10 @@ from ..cluster import connect, detect
 from ..cluster.errors import explained
 from ..cluster.rapids.conf import sees_queries
 from ..cluster.shipping import ship
-from ..core.bundles import bundle_sql, bundled
 from ..core.columns import Feature
-from ..core.names import Names, quoted
+from ..core.packed_columns import bundle_sql, bundled
 from ..core.spark_types import check_kind, spark_kind
+from ..core.text.names import Names, quoted
 from ..data.conversions import converted
 from ..worker.scoring import ScoringSpec, no_gpu, score_arrow, score_pandas
 

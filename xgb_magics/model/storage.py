@@ -12,7 +12,7 @@ from typing import Any
 from .. import __version__
 from ..core.columns import Feature, Value
 from ..core.errors import ModelError, shorten
-from .places import Place, draft_of, place_of
+from .filesystem import Place, draft_of, place_of
 
 FORMAT = "xgb_magics.model"
 FORMAT_VERSION = 2

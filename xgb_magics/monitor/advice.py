@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from ..cluster.facts import is_local
 from ..core.errors import plural, shorten
 from ..core.requirements import cupy_requirement
-from ..core.units import duration, size
+from ..core.text.units import duration, size
 from .state import RunState
 
 # Less lost time than this is not worth the user's.

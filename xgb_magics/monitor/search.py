@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ..core import events
+from ..core import protocol
 from .state import RunState
 
 CURVE_POINTS = 40
@@ -47,9 +47,9 @@ class SearchState(RunState):
     finished: int = 0
     due: tuple[float, float] | None = None
 
-    def fold(self, rank: int, event: events.Message) -> None:
+    def fold(self, rank: int, event: protocol.Message) -> None:
         # Thousands of trials would each add their phases.
-        if not isinstance(event, events.Round) and not (isinstance(event, events.Phase) and self.mode):
+        if not isinstance(event, protocol.Round) and not (isinstance(event, protocol.Phase) and self.mode):
             super().fold(rank, event)
 
     def rank(self, trial: TrialState) -> tuple[bool, float]:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from ..cluster.rapids.conf import runs_queries
 from ..cluster.rapids.report import Cause
-from ..core import events
+from ..core import protocol
 from ..core.columns import Value
 from .usage import Usage
 
@@ -141,26 +141,26 @@ class RunState:
     def uses_plugin(self) -> bool:
         return runs_queries(self.conf)
 
-    def fold(self, rank: int, event: events.Message) -> None:
+    def fold(self, rank: int, event: protocol.Message) -> None:
         """Times are the driver's, at arrival, so the executors' clocks do not matter."""
         now = self.seconds
-        if isinstance(event, events.Sample):
+        if isinstance(event, protocol.Sample):
             self.usage.setdefault(event.source, Usage()).add(event, now)
             self.gpu_problem = event.gpu_problem or self.gpu_problem
             return
         worker = self.workers[rank]
-        if isinstance(event, events.Hello):
+        if isinstance(event, protocol.Hello):
             worker.host, worker.executor, worker.pid = event.host, event.executor, event.pid
             worker.phases = [Span("waiting", now)]
-        elif isinstance(event, events.Phase):
+        elif isinstance(event, protocol.Phase):
             worker.phases = [*_closed(worker.phases, now), Span(event.name, now)]
-        elif isinstance(event, events.Rows):
+        elif isinstance(event, protocol.Rows):
             worker.rows = event.count
-        elif isinstance(event, events.Loaded):
+        elif isinstance(event, protocol.Loaded):
             worker.route_problem = event.route_problem or worker.route_problem
-        elif isinstance(event, events.Built):
+        elif isinstance(event, protocol.Built):
             worker.route = event.route
-        elif isinstance(event, events.Round):
+        elif isinstance(event, protocol.Round):
             self.rounds.append(RoundState(event.number, now, event.scores))
             self.best_round, self.averaged = event.best, event.averaged
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..core.columns import Array
-from ..core.events import Sample
+from ..core.protocol import Sample
 
 COLUMNS = ("start", "end", "cpu", "memory", "pressure", "gpu", "gpu_memory", "gpu_total")
 MOST_SAMPLES = 600

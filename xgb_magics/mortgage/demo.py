@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from ..api.session import spark_session
 from ..api.train import train
 from ..cluster.errors import explained
-from ..core.units import duration, number
+from ..core.text.units import duration, number
 from ..model.storage import check_target
 from ..views.output import say
 from .columns import LABEL

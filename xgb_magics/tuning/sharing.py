@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..core.errors import plural
-from ..core.units import amount
+from ..core.text.units import amount
 from ..monitor.search import SearchState
 
 # About 2 GB of rows on a worker's disk, and at most half that in its matrices.

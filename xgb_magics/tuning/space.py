@@ -10,9 +10,9 @@ from typing import Any
 from ..core.errors import ParameterError
 from ..core.metrics import METRIC_PARAMS
 from ..core.ranges import Choice, Range, choice, loguniform, randint, uniform
-from ..training.functions import split_functions
-from ..training.params import DEFAULT_ROUNDS, Settings, check_params, overlay, plain_value
-from ..training.spellings import BOOSTER, IGNORED, native_name
+from ..training.params.aliases import BOOSTER, IGNORED, native_name
+from ..training.params.functions import split_functions
+from ..training.params.validation import DEFAULT_ROUNDS, Settings, check_params, overlay, plain_value
 
 Dimension = Range | Choice
 

@@ -24,10 +24,10 @@ from optuna.distributions import (
 from optuna.trial import TrialState as State
 
 from ..core.errors import ParameterError, shorten
-from ..core.events import TRIAL_STRIDE
+from ..core.protocol import TRIAL_STRIDE
 from ..core.ranges import Choice, Range
 from ..monitor.search import TrialState
-from .scoring import Target
+from .metric import Target
 from .space import Dimension
 
 KEY = "xgb_magics"

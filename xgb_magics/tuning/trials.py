@@ -9,14 +9,14 @@ from typing import Any
 
 import optuna
 
-from ..core import events
+from ..core import protocol
 from ..core.errors import ParameterError, WorkerLost, XGBMagicsError, shorten
 from ..monitor.search import SearchState, TrialState, thin
-from ..training.loading import Dataset
-from ..training.params import DEFAULT_ROUNDS, check_params
-from ..training.pool import WorkerPool
-from ..training.rehearsal import rehearse
-from .scoring import Target
+from ..training.dataset.loading import Dataset
+from ..training.params.dry_run import rehearse
+from ..training.params.validation import DEFAULT_ROUNDS, check_params
+from ..training.workers.pool import WorkerPool
+from .metric import Target
 from .space import Space
 from .study import Study
 
@@ -29,9 +29,9 @@ class PoolLost(Exception):
 class _Flight:
     trial: optuna.Trial
     state: TrialState
-    command: events.Try
+    command: protocol.Try
     ranks: range = range(0)
-    replies: dict[int, events.Tried] = field(default_factory=dict)
+    replies: dict[int, protocol.Tried] = field(default_factory=dict)
     pruned: bool = False
     # A trial that starts again reports no round twice.
     judged: int = 0
@@ -63,12 +63,12 @@ class Trials:
         teams = [range(rank, rank + 1) for rank in range(pool.size)] if self._dataset.shared else [range(pool.size)]
         return next((team for team in teams if all(team != flight.ranks for flight in self._flying)), None)
 
-    def command(self, params: Mapping[str, Any]) -> events.Try:
+    def command(self, params: Mapping[str, Any]) -> protocol.Try:
         settings = check_params(params, has_valid=True)
         booster = self._dataset.native(settings.booster)
         rehearse(booster, self._dataset.features, on_cpu=self._state.device == "cpu")
         target = self._target
-        return events.Try(
+        return protocol.Try(
             booster, settings.rounds, settings.patience, settings.maximize, target.metric, self._state.folds
         )
 
@@ -92,7 +92,7 @@ class Trials:
         """Trials end after their round, and count as they then are."""
         self.drop("It was stopped.", only_grounded=True)
         if pool is not None and self._flying:
-            pool.tell(events.Stop())
+            pool.tell(protocol.Stop())
 
     def drop(self, why: str, only_grounded: bool = False) -> None:
         for flights in (self._grounded,) if only_grounded else (self._grounded, self._flying):
@@ -106,11 +106,11 @@ class Trials:
             return
         rank, message = event
         flight = next((each for each in self._flying if rank in each.ranks), None)
-        if message is None or isinstance(message, events.Failed):
+        if message is None or isinstance(message, protocol.Failed):
             self._fail(pool, flight, rank, message)
-        elif flight is not None and isinstance(message, events.Round):
+        elif flight is not None and isinstance(message, protocol.Round):
             self._take_round(pool, flight, message)
-        elif flight is not None and isinstance(message, events.Tried):
+        elif flight is not None and isinstance(message, protocol.Tried):
             flight.replies[rank] = message
             if len(flight.replies) == len(flight.ranks):
                 self._flying.remove(flight)
@@ -132,7 +132,7 @@ class Trials:
         self._flying.append(flight)
         pool.start(team, flight.command)
 
-    def _take_round(self, pool: WorkerPool, flight: _Flight, event: events.Round) -> None:
+    def _take_round(self, pool: WorkerPool, flight: _Flight, event: protocol.Round) -> None:
         state = flight.state
         # The rounds that a pruned trial runs before it hears so vary, and must not steer the search.
         if flight.pruned:
@@ -147,9 +147,9 @@ class Trials:
             and not state.by_hand
         ):
             flight.pruned = True
-            pool.start(flight.ranks, events.Stop())
+            pool.start(flight.ranks, protocol.Stop())
 
-    def _land(self, flight: _Flight, reply: events.Tried) -> None:
+    def _land(self, flight: _Flight, reply: protocol.Tried) -> None:
         state = flight.state
         if flight.pruned:
             state.state = "pruned"
@@ -168,7 +168,7 @@ class Trials:
         if self._state.consider(state):
             self.best_blob = reply.blob
 
-    def _fail(self, pool: WorkerPool, flight: _Flight | None, rank: int, failure: events.Failed | None) -> None:
+    def _fail(self, pool: WorkerPool, flight: _Flight | None, rank: int, failure: protocol.Failed | None) -> None:
         alone = failure is not None and flight is not None and len(flight.ranks) == 1
         error: XGBMagicsError | str = failure.reason if failure and alone else pool.blame(rank, failure)
         if flight is not None:

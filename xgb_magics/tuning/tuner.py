@@ -18,15 +18,15 @@ from ..core.errors import DataError, ParameterError, TrainingError, WorkerLost, 
 from ..model.model import Model
 from ..monitor.search import SearchState
 from ..monitor.state import Status
-from ..training import warm
-from ..training.crew import Crew, Patron
-from ..training.fitting import Abandoned
-from ..training.loading import Dataset, Sharing
-from ..training.params import Settings
-from ..training.pool import WorkerPool
-from ..training.recovery import after_loss
-from .orders import Order, Orders
-from .scoring import choose_target, identity_of
+from ..training.dataset.loading import Dataset, Sharing
+from ..training.fit import Abandoned
+from ..training.params.validation import Settings
+from ..training.recovery.retries import after_loss
+from ..training.workers import cache
+from ..training.workers.group import Crew, Patron
+from ..training.workers.pool import WorkerPool
+from .metric import choose_target, identity_of
+from .requests import Order, Orders
 from .sharing import decide_sharing
 from .study import Study
 from .trials import PoolLost, Trials
@@ -103,7 +103,7 @@ class Tuner:
     def _run(self) -> None:
         status: Status = "stopped"
         try:
-            warm.release()
+            cache.release()
             self._crew.serve(Patron(self.state, self._keep_waiting, self.checked))
             self._search()
             status = "stopped" if self._stopped and not self._options.open_ended else "finished"
@@ -323,7 +323,7 @@ class Tuner:
             if (
                 crew.pool is not None
                 and not (self._orders or self._closing)
-                and (why := warm.reason_to_leave(crew, since))
+                and (why := cache.reason_to_leave(crew, since))
             ):
                 crew.close()
                 state.step = f"The workers left because {why}. The next trial brings them back"

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from ..core import events
+from ..core import protocol
 from ..model.model import Model
 from ..monitor.search import SearchState, TrialState
-from ..training.loading import Dataset
-from ..training.params import Settings, check_params
-from ..training.pool import WorkerPool
+from ..training.dataset.loading import Dataset
+from ..training.params.validation import Settings, check_params
+from ..training.workers.pool import WorkerPool
 from .trials import Trials
 
 
@@ -52,10 +52,10 @@ class Winner:
         assert best is not None
         state.step = f"Training trial {best.number} {'on all folds' if state.folds else 'again, for its model'}"
         tried = self._trials.command(final_params(best, state.folds))
-        command = events.Train(tried.params, tried.rounds, tried.patience, tried.maximize)
+        command = protocol.Train(tried.params, tried.rounds, tried.patience, tried.maximize)
         self._is_training = True
         try:
-            trained = pool.ask_each([command] * self._team(pool), events.Trained)[0]
+            trained = pool.ask_each([command] * self._team(pool), protocol.Trained)[0]
         finally:
             self._is_training = False
         self._keep(trained.blob)
@@ -64,7 +64,7 @@ class Winner:
 
     def stop(self, pool: WorkerPool) -> None:
         if self._is_training:
-            pool.tell(events.Stop())
+            pool.tell(protocol.Stop())
 
     def score(self, pool: WorkerPool | None) -> None:
         """On the held-out sets. This is the only time that the test rows are scored."""
@@ -73,8 +73,8 @@ class Winner:
         state.metrics = {"valid": {state.metric: best.value or 0.0}}
         if pool is not None and len(state.rows) > 1:
             state.step = "Final metrics"
-            command = events.Evaluate(self._trials.command(best.params).params, self._blob)
-            state.metrics |= pool.ask_each([command] * self._team(pool), events.Evaluated)[0].metrics
+            command = protocol.Evaluate(self._trials.command(best.params).params, self._blob)
+            state.metrics |= pool.ask_each([command] * self._team(pool), protocol.Evaluated)[0].metrics
 
     def _team(self, pool: WorkerPool) -> int:
         return 1 if self._dataset.shared else pool.size

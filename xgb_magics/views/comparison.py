@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..core.errors import ParameterError, listing, plural
-from ..core.units import duration, number
+from ..core.text.units import duration, number
 from ..monitor.state import RunState
 from . import palette, panel, text
 from .charts import Chart, literal, trace

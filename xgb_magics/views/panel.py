@@ -11,7 +11,7 @@ import jinja2
 from markupsafe import Markup
 
 from ..core.errors import shorten
-from ..core.units import duration, number, size
+from ..core.text.units import duration, number, size
 from ..monitor.advice import Advice, advise
 from ..monitor.state import RunState, WorkerState
 from . import palette, text

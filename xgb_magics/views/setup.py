@@ -8,9 +8,9 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ..cluster.audit import Finding
-from ..cluster.plan import Setting
-from ..core.redaction import hidden, hidden_in_settings
+from ..cluster.setup.audit import Finding
+from ..cluster.setup.plan import Setting
+from ..core.text.redaction import hidden, hidden_in_settings
 from .panel import render
 
 

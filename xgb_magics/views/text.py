@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..core.errors import listing, plural, shorten
 from ..core.metrics import RANKED
-from ..core.units import duration, number
+from ..core.text.units import duration, number
 from ..monitor.advice import advise
 from ..monitor.state import RunState
 

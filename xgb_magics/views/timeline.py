@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from ..core.errors import plural
-from ..core.units import amount, duration, size
+from ..core.text.units import amount, duration, size
 from ..monitor.state import RunState, StageState
 from ..monitor.usage import Usage, coarsen, line
 from . import palette

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 
 from ..core.channel import Channel, ChannelError
-from ..core.events import Beat
+from ..core.protocol import Beat
 
 BEAT_SECONDS = 1.0
 # Of one core. The heartbeat and the sampler stay far below it.

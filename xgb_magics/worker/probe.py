@@ -13,7 +13,7 @@ from typing import Any
 
 from ..core.channel import Channel, Endpoint
 from ..core.errors import ClusterError
-from .gpus import gpu_names, usable_gpus
+from .system.gpus import gpu_names, usable_gpus
 from .task import Task
 
 PACKAGES = ("numpy", "psutil", "pyarrow", "scipy", "threadpoolctl", "xgboost")
@@ -72,7 +72,7 @@ def probe_slot(batches: Iterable[Any], endpoint: Endpoint | None, task: Task) ->
 
     (answer,) = probe(batches, None, task)
     if "problem" not in answer:
-        from .telemetry import executor_id, executor_option
+        from .system.telemetry import executor_id, executor_option
 
         answer |= {"executor": executor_id(), "cores": executor_option("--cores"), "task": vars(task)}
         answer["reaches_us"] = endpoint is None or not _out_of_reach(endpoint)

@@ -15,14 +15,14 @@ import xgboost
 from scipy.sparse import issparse
 from threadpoolctl import threadpool_limits
 
-from ..core.bundles import unbundle
 from ..core.columns import Array, Encoder, Feature, Value, as_lists, booster_types, feature_numbers, margin_message
 from ..core.errors import ClusterError, DataError
+from ..core.packed_columns import unbundle
 from ..core.vectors import VECTOR
-from .gpus import claim_gpu, ordinal_of, usable_gpus
-from .reuse import end_process_after_task
+from .system.gpus import claim_gpu, ordinal_of, usable_gpus
+from .system.reuse import end_process_after_task
+from .system.transfer import Route
 from .task import Task
-from .transfer import Route
 
 _log = logging.getLogger(__name__)
 

@@ -20,31 +20,31 @@ from threadpoolctl import threadpool_limits
 from xgboost import collective
 from xgboost.tracker import RabitTracker
 
-from ..core import events
+from ..core import protocol
 from ..core.channel import Channel, ChannelError, Endpoint
 from ..core.columns import SETS, TRAIN, Schema, max_bin_of
 from ..core.functions import Functions
 from ..core.metrics import METRIC_PARAMS
-from . import nccl
-from .boosting import boost
-from .dry_run import boost_on_device
-from .earlier_trees import MARGINS_ARE_SLOW
-from .evaluation import Evaluation, evaluate
+from .boosting.dry_run import boost_on_device
+from .boosting.evaluation import Evaluation, evaluate
+from .boosting.loop import boost
+from .boosting.snapshots import Reporter
 from .failures import failure_of
-from .gpu_meter import free_bytes
-from .gpus import usable_gpus
 from .heartbeat import beating
-from .machine import give_back, machine_room, own_room
-from .matrix import Holding, Matrices
-from .new_categories import admit
-from .pilot import alike_together
-from .reuse import end_process_after_task
-from .shard import Shard
+from .matrix.builder import Holding, Matrices
+from .matrix.new_categories import admit
+from .matrix.pilot import alike_together
+from .matrix.rebinning import MARGINS_ARE_SLOW
+from .matrix.shard import Shard
 from .sharing import exchange
-from .snapshots import Reporter
+from .system import nccl
+from .system.gpu_meter import free_bytes
+from .system.gpus import usable_gpus
+from .system.memory import give_back, machine_room, own_room
+from .system.reuse import end_process_after_task
+from .system.telemetry import Sampler, executor_id
+from .system.transfer import Route
 from .task import Task
-from .telemetry import Sampler, executor_id
-from .transfer import Route
 
 REPORT_SECONDS = 0.25
 
@@ -75,9 +75,9 @@ def serve(parcels: Iterable[bytes], spec: WorkerSpec, task: Task) -> list[int]:
     return [task.partition]
 
 
-def _greeting(task: Task) -> events.Hello:
+def _greeting(task: Task) -> protocol.Hello:
     gpus = usable_gpus()
-    return events.Hello(
+    return protocol.Hello(
         rank=task.partition,
         host=socket.gethostname(),
         executor=executor_id(),
@@ -102,7 +102,7 @@ class Worker:
         self._spec = spec
         self._rank = task.partition
         self._held = held
-        self._commands: queue.SimpleQueue[events.Message] = queue.SimpleQueue()
+        self._commands: queue.SimpleQueue[protocol.Message] = queue.SimpleQueue()
         self._stop = threading.Event()
         self._shard = held.enter_context(contextlib.closing(Shard(spec.schema)))
         self._holding = held.enter_context(contextlib.closing(Holding(spec.schema.features)))
@@ -115,21 +115,21 @@ class Worker:
         self._booster: xgboost.Booster | None = None
 
     def run(self) -> None:
-        handlers: dict[type, Callable[[Any], events.Message]] = {
-            events.DryRun: self._dry_run,
-            events.Load: self._load,
-            events.Share: self._share,
-            events.Survey: lambda command: self._shard.survey(command),
-            events.Split: self._split,
-            events.Track: self._track,
-            events.Join: self._join,
-            events.Build: self._build,
-            events.Train: self._train,
-            events.Try: self._try,
-            events.Evaluate: self._evaluate,
+        handlers: dict[type, Callable[[Any], protocol.Message]] = {
+            protocol.DryRun: self._dry_run,
+            protocol.Load: self._load,
+            protocol.Share: self._share,
+            protocol.Survey: lambda command: self._shard.survey(command),
+            protocol.Split: self._split,
+            protocol.Track: self._track,
+            protocol.Join: self._join,
+            protocol.Build: self._build,
+            protocol.Train: self._train,
+            protocol.Try: self._try,
+            protocol.Evaluate: self._evaluate,
         }
         threading.Thread(target=self._listen, name="xgb-magics-commands", daemon=True).start()
-        while not isinstance(command := self._commands.get(), events.Exit):
+        while not isinstance(command := self._commands.get(), protocol.Exit):
             try:
                 self._channel.send(handlers[type(command)](command))
             except Exception as error:
@@ -150,13 +150,13 @@ class Worker:
                 time.sleep(self._spec.linger)
                 self._holding.clear_disk()
                 os._exit(1)
-            if isinstance(command, events.Stop):
+            if isinstance(command, protocol.Stop):
                 self._stop.set()
                 continue
-            if isinstance(command, events.Train):
+            if isinstance(command, protocol.Train):
                 self._stop.clear()
             self._commands.put(command)
-            if isinstance(command, events.Exit):
+            if isinstance(command, protocol.Exit):
                 return
 
     def _open_device(self, gpu: int | None) -> None:
@@ -164,13 +164,13 @@ class Worker:
             end_process_after_task()
             self._route = Route.to(gpu)
 
-    def _dry_run(self, command: events.DryRun) -> events.DryRunDone:
+    def _dry_run(self, command: protocol.DryRun) -> protocol.DryRunDone:
         self._open_device(command.gpu)
         boost_on_device(command, self._route.limited_to(command.route))
-        return events.DryRunDone(self._route.name)
+        return protocol.DryRunDone(self._route.name)
 
-    def _load(self, command: events.Load) -> events.Loaded:
-        self._channel.send(events.Phase("loading"))
+    def _load(self, command: protocol.Load) -> protocol.Loaded:
+        self._channel.send(protocol.Phase("loading"))
         self._threads = command.threads
         # Spark exports OMP_NUM_THREADS=1 even under a wider profile, and XGBoost caps nthread by it.
         self._held.enter_context(threadpool_limits(command.threads, "openmp"))
@@ -183,9 +183,9 @@ class Worker:
         for parcel in self._parcels:
             self._shard.add(parcel)
             if time.monotonic() - reported > REPORT_SECONDS:
-                self._channel.send(events.Rows(len(self._shard)))
+                self._channel.send(protocol.Rows(len(self._shard)))
                 reported = time.monotonic()
-        self._channel.send(events.Rows(len(self._shard)))
+        self._channel.send(protocol.Rows(len(self._shard)))
         loaded = replace(
             self._shard.seal(),
             route=self._route.name,
@@ -195,23 +195,23 @@ class Worker:
             own_room=own_room(),
             gpu_room=None if uuid is None else free_bytes(uuid),
         )
-        self._channel.send(events.Phase("waiting"))
+        self._channel.send(protocol.Phase("waiting"))
         return loaded if uuid is None else self._shard.with_gpu_sizes(loaded)
 
-    def _split(self, command: events.Split) -> events.Divided:
+    def _split(self, command: protocol.Split) -> protocol.Divided:
         self._classes = len(command.classes)
         divided = self._shard.split(command)
         self._counts = divided.counts[TRAIN]
         return divided
 
-    def _track(self, command: events.Track) -> events.Tracking:
+    def _track(self, command: protocol.Track) -> protocol.Tracking:
         # Here and not on the driver: a tracker cannot be interrupted, but it does die with this process.
         tracker = RabitTracker(command.workers, self._channel.local_address, sortby="task")
         tracker.start()
         self._held.callback(tracker.wait_for, 30)
-        return events.Tracking(tracker.worker_args())
+        return protocol.Tracking(tracker.worker_args())
 
-    def _join(self, command: events.Join) -> events.Joined:
+    def _join(self, command: protocol.Join) -> protocol.Joined:
         on_gpu = self._route.gpu is not None
         interface = nccl.choose_interface(self._channel.local_address) if on_gpu else ""
         library = {"dmlc_nccl_path": path} if on_gpu and (path := nccl.library()) else {}
@@ -220,10 +220,10 @@ class Worker:
         self._joined.enter_context(
             collective.CommunicatorContext(**command.tracker, **library, dmlc_task_id=f"{self._rank:06d}")
         )
-        return events.Joined(interface)
+        return protocol.Joined(interface)
 
-    def _share(self, _: events.Share) -> events.Loaded:
-        self._channel.send(events.Phase("loading"))
+    def _share(self, _: protocol.Share) -> protocol.Loaded:
+        self._channel.send(protocol.Phase("loading"))
         whole = self._held.enter_context(contextlib.closing(Shard(self._spec.schema)))
         for parcel in exchange(self._shard.parcels()):
             whole.add(parcel)
@@ -233,8 +233,8 @@ class Worker:
         self._shard = whole
         return whole.seal()
 
-    def _build(self, command: events.Build) -> events.Built:
-        self._channel.send(events.Phase("building"))
+    def _build(self, command: protocol.Build) -> protocol.Built:
+        self._channel.send(protocol.Phase("building"))
         self._route = self._route.limited_to(command.route)
         self._holding.start, self._holding.usual_rows = admit(self._spec.start, command), command.usual_rows
         self._holding.bins_valid = command.bins_valid
@@ -252,12 +252,12 @@ class Worker:
         self._holding.matrices(command.max_bin, command.folds, self._route, self._threads)
         give_back()
         has_margins = self._holding.is_corrected or bool(self._spec.schema.margins)
-        return events.Built(self._route.name, has_margins and MARGINS_ARE_SLOW)
+        return protocol.Built(self._route.name, has_margins and MARGINS_ARE_SLOW)
 
     def _matrices(self, folds: int = 0) -> list[Matrices]:
         max_bin = max_bin_of(self._params)
         if not self._holding.has(max_bin, folds):
-            self._channel.send(events.Phase("building"))
+            self._channel.send(protocol.Phase("building"))
         return self._holding.matrices(max_bin, folds, self._route, self._threads)
 
     @property
@@ -269,12 +269,12 @@ class Worker:
         """True of the first worker, and of every one that works alone."""
         return bool(collective.get_rank() == 0)
 
-    def _boost(self, command: events.Train, folds: int, *watch: str) -> tuple[list[xgboost.Booster], bool]:
+    def _boost(self, command: protocol.Train, folds: int, *watch: str) -> tuple[list[xgboost.Booster], bool]:
         self._params, self._booster = command.params, None
         matrices = self._matrices(folds)
         if command.samples_curve:
             matrices = [matrices[0] | {"curve": self._holding.curve_sample(self._counts, self._threads)}]
-        self._channel.send(events.Phase("boosting"))
+        self._channel.send(protocol.Phase("boosting"))
         report = Reporter(self._channel.send, command.snapshots) if self._leads else lambda *_: None
         functions, start = self._spec.functions, self._holding.start
         return boost(command, matrices, watch, self._placement, report, self._stop.is_set, functions, start)
@@ -282,35 +282,35 @@ class Worker:
     def _judge(self, booster: xgboost.Booster, matrix: xgboost.DMatrix, diagnose: bool = False) -> Evaluation:
         return evaluate(booster, matrix, self._params, self._classes, self._spec.functions, diagnose)
 
-    def _train(self, command: events.Train) -> events.Trained:
+    def _train(self, command: protocol.Train) -> protocol.Trained:
         (self._booster,), stopped = self._boost(command, 0, "train", "valid")
         is_dart = command.params.get("booster") == "dart" or bool(command.params.get("rate_drop"))
         self._holding.refit(self._booster, is_dart, self._route.device, self._threads)
-        return events.Trained(stopped, bytes(self._booster.save_raw("ubj")) if self._leads else b"")
+        return protocol.Trained(stopped, bytes(self._booster.save_raw("ubj")) if self._leads else b"")
 
-    def _try(self, command: events.Try) -> events.Tried:
+    def _try(self, command: protocol.Try) -> protocol.Tried:
         boosters, stopped = self._boost(command, command.folds, "valid")
         values = [
             self._judge(booster, matrices["valid"]).metrics[command.metric]
             for booster, matrices in zip(boosters, self._matrices(command.folds), strict=True)
         ]
         blob = bytes(boosters[0].save_raw("ubj")) if self._leads and not command.folds else b""
-        return events.Tried(sum(values) / len(values), boosters[0].num_boosted_rounds(), stopped, blob)
+        return protocol.Tried(sum(values) / len(values), boosters[0].num_boosted_rounds(), stopped, blob)
 
-    def _evaluate(self, command: events.Evaluate) -> events.Evaluated:
+    def _evaluate(self, command: protocol.Evaluate) -> protocol.Evaluated:
         if command.blob:
             self._params = command.params
             scoring = {name: self._params[name] for name in ("eval_metric", *METRIC_PARAMS) if name in self._params}
             scoring |= self._placement
             self._booster = xgboost.Booster(scoring, model_file=bytearray(command.blob))
         (matrices,) = self._matrices()
-        self._channel.send(events.Phase("evaluating"))
+        self._channel.send(protocol.Phase("evaluating"))
         assert self._booster is not None
         last = list(matrices)[-1]
         # A booster from elsewhere has no cached predictions, and the training set is most of the rows.
         names = [name for name in matrices if not (command.blob and name == "train")]
         results = {name: self._judge(self._booster, matrices[name], name == last) for name in names}
-        return events.Evaluated(
+        return protocol.Evaluated(
             {name: result.metrics for name, result in results.items()},
             {"set": last, **results[last].diagnostics} if self._leads and results else {},
             sorted({note for result in results.values() for note in result.notes}),

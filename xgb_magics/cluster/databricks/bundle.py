@@ -11,8 +11,8 @@ from pathlib import Path
 from ...core.errors import ClusterError, ParameterError
 from ...core.package import asset_folder
 from ..host import installed_spark, spark_home
-from ..java import ensure_java
 from ..rapids import jar
+from ..setup.java import ensure_java
 from . import wheel
 from .spec import Order, choose_artifact, cluster_spec
 

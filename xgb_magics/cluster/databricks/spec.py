@@ -8,10 +8,10 @@ from typing import Any
 
 from ...core.errors import ClusterError, ParameterError
 from ..facts import TASK_GPUS, gpu_share
-from ..plan import SLIVER
 from ..rapids import support
 from ..rapids.jar import Artifact
-from ..request import MOST_EXECUTORS
+from ..setup.plan import SLIVER
+from ..setup.request import MOST_EXECUTORS
 
 RUNTIME = "17.3"
 VOLUME = "/Volumes/main/default/xgb_magics"

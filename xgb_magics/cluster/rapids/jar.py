@@ -17,7 +17,7 @@ from xml.sax.saxutils import quoteattr
 from packaging.version import Version
 
 from ...core.errors import ClusterError, shorten
-from ..java import cache_folder, java_command
+from ..setup.java import cache_folder, java_command
 from . import support
 
 REPOSITORY_VARIABLE = "XGB_MAGICS_MAVEN_REPOSITORY"

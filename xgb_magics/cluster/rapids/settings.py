@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ...core.errors import ClusterError
 from ..facts import EXECUTOR_GPUS, mebibytes
-from ..plan import Plan
+from ..setup.plan import Plan
 from . import support
 from .conf import MODE, in_use, only_explains
 from .jar import JAR_NAME, Artifact, classifier

@@ -13,12 +13,12 @@ from ...core.channel import Endpoint
 from ...core.columns import Schema
 from ...monitor.state import RunState
 from ...worker.server import WorkerSpec
-from ..deadlines import Deadlines
-from ..layout import Layout
+from ..workers.deadlines import Deadlines
+from ..workers.layout import Layout
 
 if TYPE_CHECKING:
     from ...monitor.stages import StageWatcher
-    from ..apart import Outcome, Remit
+    from .remote_driver import Outcome, Remit
 
 
 class Backend(abc.ABC):

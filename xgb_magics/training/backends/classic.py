@@ -24,12 +24,12 @@ from ...core.channel import Endpoint
 from ...data.request import DataRequest
 from ...monitor.stages import StageWatcher
 from ...monitor.state import RunState
-from ...worker.pack import PackSpec, deal_again, pack
-from ...worker.parquet import pack_files, pack_picks, read_parcels
+from ...worker.ingest.encode import PackSpec, deal_again, pack
+from ...worker.ingest.parquet import pack_files, pack_picks, read_parcels
 from ...worker.server import WorkerSpec, serve
-from ..layout import Layout
-from ..loading import no_rows
-from ..slots import slot_keys
+from ..dataset.loading import no_rows
+from ..workers.layout import Layout
+from .slots import slot_keys
 from .spark import SparkBackend
 
 TASK_BYTES = 256 * 2**20

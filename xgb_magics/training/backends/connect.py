@@ -16,13 +16,13 @@ from ...cluster.queue import Queue
 from ...cluster.shipping import returned, ship
 from ...core.channel import Endpoint
 from ...data.request import DataRequest
-from ...worker.pack import PackSpec
-from ...worker.pieces import pack_pieces, serve_pieces
+from ...worker.ingest.chunks import pack_pieces, serve_pieces
+from ...worker.ingest.encode import PackSpec
 from ...worker.server import WorkerSpec
-from ..apart import Outcome, Remit, train_apart
-from ..layout import Layout
-from ..loading import no_rows
-from ..slots import slot_keys
+from ..dataset.loading import no_rows
+from ..workers.layout import Layout
+from .remote_driver import Outcome, Remit, train_apart
+from .slots import slot_keys
 from .spark import SparkBackend
 
 

@@ -22,13 +22,13 @@ from ...core.channel import Endpoint
 from ...core.columns import Schema
 from ...core.errors import WorkerLost
 from ...core.package import PACKAGE
-from ...worker.machine import cores
-from ...worker.pack import PackSpec, pack
+from ...worker.ingest.encode import PackSpec, pack
 from ...worker.probe import probe
 from ...worker.server import WorkerSpec
+from ...worker.system.memory import cores
 from ...worker.task import Task
-from ..deadlines import Deadlines
-from ..layout import Layout
+from ..workers.deadlines import Deadlines
+from ..workers.layout import Layout
 from .base import Backend
 
 HOST = "127.0.0.1"

@@ -8,7 +8,7 @@ from ...core.columns import Schema
 from ...data.request import DataRequest
 from ...data.selection import Selection, select
 from ...data.sources import is_in_memory
-from ..deadlines import Deadlines
+from ..workers.deadlines import Deadlines
 from .base import Backend
 
 

@@ -1,0 +1,1 @@
+"""Logging runs and their models to MLflow."""

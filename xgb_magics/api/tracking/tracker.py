@@ -1,0 +1,141 @@
+"""Logs a run or a search to MLflow when it has ended. A failure here costs a note, and never the model."""
+
+from __future__ import annotations
+
+import math
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ... import __version__
+from ...core.errors import ParameterError, shorten
+from ...model.model import Model
+from ...model.registry import import_mlflow
+from ...monitor import frames
+from ...monitor.search import SearchState
+from ...monitor.state import RunState
+from ...views.search import panel
+from .packaging import save_pyfunc
+
+TAG = "xgb_magics.version"
+_STATUS = {"finished": "FINISHED", "complete": "FINISHED", "failed": "FAILED"}
+# A metric's name, value, step, and seconds since the run began.
+Point = tuple[str, float, int, float]
+
+
+def start_tracking(wanted: bool | None, register: str | None, name: str) -> Tracker | None:
+    """Call it on the user's thread, where MLflow keeps its active run."""
+    if register is not None and (wanted is False or not isinstance(register, str) or not register.strip()):
+        raise ParameterError("--register takes a name, and needs MLflow. Give one, and leave --no-mlflow out.")
+    if wanted is False or not (wanted or register or "mlflow" in sys.modules):
+        return None
+    mlflow = import_mlflow()
+    if not (wanted or register or mlflow.active_run()):
+        return None
+    try:
+        return Tracker(mlflow, register, name)
+    except Exception as error:
+        raise ParameterError(
+            f"MLflow cannot start a run: {shorten(str(error), 300).rstrip('.')}. Correct that, or add --no-mlflow."
+        ) from error
+
+
+class Tracker:
+    """The user's active run takes the first training. Later ones get child runs, as parameters cannot be changed."""
+
+    def __init__(self, mlflow: Any, register: str | None, name: str) -> None:
+        self._mlflow, self._client, self._register = mlflow, mlflow.MlflowClient(), register
+        if register and self._client._registry_uri.startswith("databricks-uc") and register.count(".") != 2:
+            raise ValueError(f"Unity Catalog takes a name such as catalog.schema.model, and not {register!r}")
+        active = mlflow.active_run()
+        self._is_ours = active is None or TAG in self._client.get_run(active.info.run_id).data.tags
+        if self._is_ours:
+            with mlflow.start_run(run_name=name or None, nested=active is not None) as active:
+                pass
+            self._client.update_run(active.info.run_id, status="RUNNING")
+        self.run_id: str = active.info.run_id
+        self._experiment = active.info.experiment_id
+        self._client.set_tag(self.run_id, TAG, __version__)
+
+    def finish(self, state: RunState, params: Mapping[str, Any], model: Model | None) -> None:
+        steps: dict[str, Callable[[], object]] = {
+            "the parameters and metrics": lambda: self._log(
+                self.run_id, state, {**state.flags, **params}, _points(state)
+            ),
+            "the trials": lambda: self._log_trials(state),
+            "the model": lambda: self._log_model(state, model) if model else None,
+            "the report": lambda: self._log_report(state),
+            "the status": lambda: self._end(self.run_id, state.status) if self._is_ours else None,
+        }
+        state.reasons.append(f"MLflow run {self.run_id}.")
+        for what, step in steps.items():
+            try:
+                step()
+            except Exception as error:
+                state.notes.insert(0, f"MLflow did not take {what}: {shorten(str(error), 300)}")
+
+    def _log(self, run_id: str, state: RunState, params: Mapping[str, Any], points: Iterable[Point]) -> None:
+        entities, taken = self._mlflow.entities, self._client.get_run(run_id).data.params
+        named = {_legal(name.lstrip("-")): shorten(str(value), 500) for name, value in params.items()}
+        self._client.log_batch(
+            run_id,
+            [
+                entities.Metric(_legal(name), value, int((state.began_at + at) * 1000), step)
+                for name, value, step, at in points
+                if math.isfinite(value)
+            ],
+            # Those that the user has logged stand.
+            [entities.Param(name, value) for name, value in named.items() if name not in taken],
+            synchronous=True,
+        )
+
+    def _log_trials(self, state: RunState) -> None:
+        for trial in state.trials if isinstance(state, SearchState) else ():
+            if trial.start is None:
+                continue
+            assert isinstance(state, SearchState)
+            tags = {"mlflow.parentRunId": self.run_id, "state": trial.state, "error": trial.error}
+            began = state.began_at + trial.start
+            child = self._client.create_run(self._experiment, int(began * 1000), tags, f"trial {trial.number}")
+            points = [(f"valid-{state.metric}", value, number, trial.start) for number, value in trial.curve]
+            points += [] if trial.value is None else [("value", trial.value, 0, trial.start + trial.seconds)]
+            self._log(child.info.run_id, state, trial.params, points)
+            self._end(child.info.run_id, trial.state, began + trial.seconds)
+
+    def _log_model(self, state: RunState, model: Model) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            self._client.log_artifacts(self.run_id, save_pyfunc(self._mlflow, model, Path(scratch)), "model")
+        if self._register and state.status != "failed":
+            version = self._mlflow.register_model(f"runs:/{self.run_id}/model", self._register).version
+            state.notes.insert(0, f"Registered as models:/{self._register}/{version}.")
+
+    def _log_report(self, state: RunState) -> None:
+        from ...views.figures import report
+
+        page = panel.final_html(state, "") if isinstance(state, SearchState) else report(state)
+        self._client.log_text(self.run_id, page, "report.html")
+        self._client.log_text(self.run_id, frames.timings(state).to_csv(index=False), "timings.csv")
+
+    def _end(self, run_id: str, status: str, at: float | None = None) -> None:
+        self._client.set_terminated(run_id, _STATUS.get(status, "KILLED"), int((at or time.time()) * 1000))
+
+
+def _points(state: RunState) -> Iterator[Point]:
+    for entry in state.rounds:
+        for name, scores in entry.scores.items():
+            yield from ((f"{name}-{metric}", value, entry.number, entry.at) for metric, value in scores.items())
+    figures = {f"final-{name}-{metric}": v for name, scores in state.metrics.items() for metric, v in scores.items()}
+    figures |= {f"rows-{name}": count for name, count in state.rows.items()} | {"seconds": state.seconds}
+    for phase, spans in frames.timings(state).groupby("phase"):
+        by_place = spans.groupby("where")["seconds"].sum()
+        # Stages follow each other, and workers run at once.
+        figures[f"seconds-{phase}"] = by_place.sum() if by_place.index[0].startswith("stage") else by_place.max()
+    yield from ((name, float(value), 0, state.seconds) for name, value in figures.items())
+
+
+def _legal(name: str) -> str:
+    return re.sub(r"[^\w. -]", "_", name.replace("@", "_at_"))[:250]

@@ -1,0 +1,1 @@
+"""Planning, starting and auditing a Spark session."""

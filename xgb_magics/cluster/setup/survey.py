@@ -1,0 +1,147 @@
+"""Looks over a running Spark for the audit, and changes the few settings that it still takes."""
+
+from __future__ import annotations
+
+import contextlib
+import platform
+import re
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import xgboost
+from pyspark import SparkContext
+from pyspark.sql import SparkSession
+
+from ...core.errors import ClusterError
+from .. import detect
+from ..answers import Answer
+from ..errors import is_spark_error, spark_reason
+from ..facts import Cluster, mebibytes
+from ..host import databricks_runtime
+from ..jobs import ContextJobs
+from ..rapids.conf import ENABLED, in_use
+from .audit import BUSY, REBASE_MODES, Survey
+from .plan import YOURS, Setting
+from .request import Request
+
+PROBE_SECONDS = 60.0
+DELAY_SECONDS = 15.0
+_ARROW = "spark.sql.execution.arrow.pyspark.enabled"
+_READ_LIVE = (ENABLED, *REBASE_MODES)
+
+
+def runtime_changes(spark: SparkSession, request: Request) -> dict[str, Setting]:
+    """What a running Spark can take of the request, and does not have yet."""
+    wanted = {}
+    if spark.conf.get(_ARROW, None) is None:
+        wanted[_ARROW] = Setting("true", "Faster conversion to and from pandas.")
+    if request.rapids != "auto" and in_use({"spark.plugins": spark.conf.get("spark.plugins", "") or ""}):
+        wanted[ENABLED] = Setting(str(request.rapids == "on").lower(), f"--rapids {request.rapids}")
+    wanted |= asked_changes({key: value for key, value in request.conf.items() if _is_live(spark, key)})
+    return {key: setting for key, setting in wanted.items() if spark.conf.get(key, None) != setting.value}
+
+
+def asked_changes(conf: Mapping[str, str]) -> dict[str, Setting]:
+    return {key: Setting(value, YOURS) for key, value in conf.items()}
+
+
+def apply(spark: SparkSession, changes: Mapping[str, Setting]) -> None:
+    for key, setting in changes.items():
+        try:
+            spark.conf.set(key, setting.value)
+        except Exception as error:
+            raise ClusterError(f"Spark refuses {key}={setting.value}: {spark_reason(error)} Correct it.") from error
+
+
+def _is_live(spark: SparkSession, key: str) -> bool:
+    # Spark calls a key that it does not know unmodifiable, though these are read for each query or run.
+    ours = re.match(r"spark\.(xgb_magics|(rapids|cudf)\.sql)\.", key) and not re.search(r"\.(mode$|python\.)", key)
+    return bool(ours) or spark.conf.isModifiable(key)
+
+
+def survey(spark: SparkSession, request: Request, on_delay: Callable[[], None]) -> Survey:
+    """``on_delay`` is called once, if executors are slow to join."""
+    context, due = detect.context_of(spark), time.monotonic() + DELAY_SECONDS
+
+    def keep_waiting() -> None:
+        nonlocal due
+        if context._jsc.sc().isStopped():
+            raise ClusterError("Spark stopped before an executor had joined. See the cluster manager's log.")
+        if time.monotonic() > due:
+            due = float("inf")
+            on_delay()
+
+    cluster = detect.inspect_cluster(context, keep_waiting, lambda _: None)
+    answers = _probe(context, cluster)
+    live = {key: value for key in _READ_LIVE if (value := spark.conf.get(key, None)) is not None}
+    cluster = detect.read_cluster(context)
+    cluster = replace(cluster, conf={**cluster.conf, **live}, visible_gpus=min(answer.gpus for answer in answers))
+    unmet = {
+        key: value
+        for key, value in request.as_conf.items()
+        if not _is_live(spark, key) and not _holds(cluster, key, value)
+    }
+    plugin = plugin_version(spark) if in_use(cluster.conf) else None
+    jvm: Any = spark._jvm
+    scala = jvm.scala.util.Properties.versionNumberString().rpartition(".")[0]
+    return Survey(
+        cluster,
+        answers,
+        platform.python_version(),
+        xgboost.__version__,
+        scala,
+        databricks_runtime(),
+        plugin,
+        request,
+        unmet,
+    )
+
+
+def _holds(cluster: Cluster, key: str, value: str) -> bool:
+    held = cluster.conf.get(key)
+    if key == "spark.executor.instances" and value == str(len(cluster.executors)):
+        return True
+    if key == "spark.executor.cores" and {str(executor.cores) for executor in cluster.executors} == {value}:
+        return True
+    if key == "spark.executor.memory":
+        held = cluster.conf.get("spark.driver.memory" if cluster.is_local else key, "1g")
+        return mebibytes(held) == mebibytes(value)
+    # We and Spark add to lists and options, and turn paths into addresses.
+    return held == value or (
+        bool(re.search(r"jars|files|plugins|Path|Options|registrator|packages", key))
+        and all(part in (held or "") for part in value.split(","))
+    )
+
+
+def _probe(context: SparkContext, cluster: Cluster) -> tuple[Answer, ...]:
+    jobs = ContextJobs(context, "xgb_magics: check the executors")
+    deadline = time.monotonic() + PROBE_SECONDS
+
+    def keep_waiting() -> None:
+        if time.monotonic() > deadline:
+            raise ClusterError(BUSY)
+
+    try:
+        answers = jobs.run("check", lambda: detect.ask_executors(context, cluster, None), keep_waiting)
+        return tuple(Answer(**answer) for answer in answers)
+    except ClusterError as error:
+        return (Answer(str(error)),)
+    except Exception as error:
+        if not is_spark_error(error):
+            raise
+        return (Answer(spark_reason(error)),)
+    finally:
+        jobs.cancel()
+
+
+def plugin_version(spark: SparkSession) -> str | None:
+    jvm: Any = spark._jvm
+    with contextlib.suppress(Exception):
+        loader = jvm.java.lang.Thread.currentThread().getContextClassLoader()
+        properties = jvm.java.util.Properties()
+        with contextlib.closing(loader.getResourceAsStream("rapids4spark-version-info.properties")) as stream:
+            properties.load(stream)
+        return str(properties.getProperty("version"))
+    return None

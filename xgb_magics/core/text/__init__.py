@@ -1,0 +1,1 @@
+"""Names, quantities and secrets in what users type and read."""

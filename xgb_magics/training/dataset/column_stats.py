@@ -1,0 +1,91 @@
+"""Judges what the ETL counted in the rows. Each error names a column and a count."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+from ...core.columns import Feature, Schema, infinite_message, margin_message, width_message
+from ...core.errors import DataError, plural
+from ...core.text.units import size
+from ...core.vectors import stays_sparse
+
+# Vectors that are emptier than this are not made dense past that size.
+LEAST_FILLED, MOST_EMPTY_BYTES = 0.01, 2**30
+_SHARES = ("negative", "above 1")
+_REFUSED = {
+    "count:poisson": ("negative",),
+    "reg:tweedie": ("negative",),
+    "reg:gamma": ("negative", "0"),
+    "reg:squaredlogerror": ("-1 or less",),
+    "reg:logistic": _SHARES,
+    "survival:aft": ("negative", "below the first"),
+    "rank:ndcg": ("negative", "fractional", "above 31"),
+    "rank:map": (*_SHARES, "fractional"),
+    "rank:pairwise": ("negative",),
+}
+
+
+def check_rows(tally: Counter[str], schema: Schema) -> None:
+    for key, count in sorted(tally.items()):
+        kind, _, which = key.partition(":")
+        rows = plural(count, "row")
+        if kind == "infinite":
+            raise DataError(infinite_message(schema.features[int(which)].name, count))
+        if kind == "margin":
+            raise DataError(margin_message(schema.margins[int(which)], count))
+        if message := {
+            "weight": f"The weight {schema.weight!r} is negative, null or infinite in {rows}. Correct those.",
+            "group": f"The group {schema.group!r} is null in {rows}. Filter those out, or fill them.",
+            "flag": f"The --{which} column is neither 0 nor 1 in {rows}. Make it a flag, or give a condition.",
+        }.get(kind):
+            raise DataError(message)
+
+
+def check_labels(tally: Counter[str], schema: Schema, objective: str | None, linear_gain: bool = False) -> None:
+    refused = _REFUSED.get(objective or "", ())
+    if objective == "rank:ndcg" and linear_gain:
+        refused = ("negative",)
+    elif schema.more_labels and (objective or "").startswith("binary:"):
+        refused = _SHARES
+    for index, label in enumerate(schema.labels):
+        # The upper end of a survival time is open for whoever is still there.
+        is_open = objective == "survival:aft" and index == 1
+        if not is_open and (count := tally[f"label:{index}:null"]):
+            raise DataError(
+                f"The label {label!r} is null or NaN in {plural(count, 'row')}. Filter those out, or fill them."
+            )
+        if not is_open and (count := tally[f"label:{index}:infinite"]):
+            raise DataError(infinite_message(label, count))
+        for odd in refused:
+            if count := tally[f"label:{index}:{odd}"]:
+                remedy = "Set ndcg_exp_gain = False" if odd != "negative" and objective == "rank:ndcg" else None
+                raise DataError(
+                    f"The label {label!r} is {odd} in {plural(count, 'row')}, which {objective} cannot take. "
+                    f"{remedy or 'Use another objective'}, or correct those rows."
+                )
+
+
+def are_flags(tally: Counter[str], schema: Schema) -> bool:
+    """Whether every label is 0 or 1 in every row."""
+    odd = (*_SHARES, "fractional")
+    return not any(tally[f"label:{index}:{each}"] for index in range(len(schema.labels)) for each in odd)
+
+
+def with_widths(tally: Counter[str], schema: Schema, rows: int, missing: float | None) -> tuple[Feature, ...]:
+    features = list(schema.features)
+    for index in schema.vectors:
+        name, prefix = features[index].name, f"length:{index}:"
+        lengths = Counter({int(key[len(prefix) :]): count for key, count in tally.items() if key.startswith(prefix)})
+        if not (width := max(sorted(lengths), key=lengths.__getitem__, default=0)):
+            raise DataError(f"Column {name!r} is null or empty in most rows. Fill it, or leave it out with --exclude.")
+        features[index] = replace(features[index], width=width)
+        if wrong := lengths.total() - lengths[width]:
+            raise DataError(width_message(features[index], wrong))
+        filled, dense = tally[f"entries:{index}"] / (rows * width), 4 * rows * width
+        if filled < LEAST_FILLED and dense > MOST_EMPTY_BYTES and not stays_sparse(missing):
+            raise DataError(
+                f"Column {name!r} is {1 - filled:.2%} zeros, and its {rows:,} x {width:,} entries would take "
+                f"{size(dense)} with the zeros written out. Set missing = 0 to keep it sparse."
+            )
+    return tuple(features)

@@ -1,0 +1,324 @@
+"""Has the workers load, divide and quantise their rows, merging what each of them finds."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from ...core import protocol
+from ...core.columns import MAX_CATEGORIES, MAX_CLASSES, SETS, TEST, TRAIN, VALID, Feature, Schema, Value, max_bin_of
+from ...core.errors import DataError, listing, plural
+from ...core.requirements import cupy_requirement
+from ...core.vectors import stays_sparse
+from ...model.model import Model
+from ...model.storage import Metadata
+from ...monitor.state import RunState
+from ...worker.matrix.rebinning import MOST_REBINNED
+from ...worker.matrix.shard import too_many_categories
+from ...worker.system.transfer import HOST_ARRAYS, NO_CUPY, ROUTES
+from ..params.constraints import by_position
+from ..params.dry_run import rehearse
+from ..params.task import Goal, choose_goal
+from ..params.validation import Settings
+from ..recovery import init_model
+from ..workers.gpu_dry_run import command_for, dry_run_on_gpus
+from ..workers.pool import WorkerPool
+from . import memory, stratify
+from .column_stats import check_rows, with_widths
+
+TALL_ROWS, TALL_WIDTH = 1_000_000, 128
+# From this many on a worker, sorting rows saves more than it costs.
+SORTED_ROWS = 250_000
+
+
+@dataclass(frozen=True)
+class Holdouts:
+    """The held-out sets that were asked for, and the fractions of those that are drawn."""
+
+    names: tuple[str, ...] = ()
+    valid: float = 0.0
+    test: float = 0.0
+    folds: int = 0
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """What the workers now hold. Where it is ``shared``, each has all of it and works alone.
+
+    ``labels`` are the distinct ones, and ``fingerprint`` changes with any row, or the set or fold of one.
+    Where it ``is_tall``, a sample is much faster to score than the training rows are.
+    """
+
+    features: tuple[Feature, ...]
+    label: str
+    goal: Goal
+    schema: Schema
+    labels: list[Any] | None
+    fingerprint: int
+    shared: bool
+    tally: Counter[str]
+    is_tall: bool = False
+
+    def native(self, booster: Mapping[str, Any]) -> dict[str, Any]:
+        """The parameters as the workers take them."""
+        return by_position(self.goal.apply(booster), self.features)
+
+    def metadata(self, settings: Settings) -> Metadata:
+        goal, params = self.goal, settings.as_params(self.goal.apply(settings.booster))
+        facts = (goal.classes, goal.objective, settings.missing, params, goal.outputs, self.schema.margins)
+        return Metadata(self.features, self.label, *facts)
+
+    def model(self, blob: bytes, settings: Settings) -> Model:
+        return Model(blob, self.metadata(settings))
+
+
+# Given the numbers of rows, features and workers: whether each worker should get all the rows.
+Sharing = Callable[[int, int, int], bool]
+
+
+def no_rows() -> DataError:
+    return DataError("The data has no rows. Check the filters that made it.")
+
+
+def load(
+    pool: WorkerPool,
+    loads: Sequence[protocol.Load],
+    schema: Schema,
+    holdouts: Holdouts,
+    settings: Settings,
+    state: RunState,
+    sharing: Sharing | None = None,
+) -> Dataset:
+    if on_gpu := loads[0].gpu is not None:
+        state.step = "Checking the GPUs"
+        dry_run_on_gpus(
+            pool, [each.gpu for each in loads], command_for(schema, settings.booster), settings.side_by_side
+        )
+    state.step = "Loading"
+    loaded = pool.ask_each(loads, protocol.Loaded)
+    if not (rows := sum(reply.rows for reply in loaded)):
+        raise no_rows()
+    tally: Counter[str] = sum((Counter(reply.tally) for reply in loaded), Counter())
+    check_rows(tally, schema)
+    state.fingerprint = sum(reply.fingerprint for reply in loaded) % 2**64
+    labels = _merged_labels(loaded)
+    goal = choose_goal(schema, labels, tally, settings)
+    features = with_widths(tally, schema, rows, settings.missing)
+    rehearse(goal.apply(settings.booster), features)
+    state.task, state.classes = goal.description, goal.classes
+
+    widths, is_sparse = [feature.width for feature in features], schema.vectors and stays_sparse(settings.missing)
+    shape = _shape_of(loaded, tally, features, goal, settings, holdouts.folds)
+    shared = sharing is not None and sharing(rows, shape.row_size, pool.size)
+    shape = replace(shape, shared=shared)
+    # On the host and on a GPU, XGBoost sketches with different collective calls, so all take one route.
+    route = HOST_ARRAYS if is_sparse else min((reply.route for reply in loaded), key=ROUTES.index)
+    _explain_route(loaded, state)
+    external = memory.decide(loaded, shape, route, settings.external_memory, state, settings.ran_out_of_memory)
+    if shared and pool.size > 1:
+        state.step = "Copying the rows to every worker"
+        pool.join()
+        pool.ask(protocol.Share(), protocol.Loaded)
+    divided = _divide(pool, goal, holdouts, settings.seed)[: 1 if shared else None]
+    state.rows = _check_sets(divided, () if settings.start else goal.classes, holdouts, schema, state.notes)
+    _check_groups(divided, schema)
+    _check_folds(divided, holdouts.folds)
+    features = _with_categories(features, divided, state.rows["train"], state.notes)
+    if settings.start:
+        features = init_model.merge_features(features, settings.start, state.notes)
+    state.features, state.categorical = sum(widths), sum(feature.categorical for feature in features)
+
+    if on_gpu and route == HOST_ARRAYS:
+        _check_none_empty(divided, state.rows, bool(is_sparse))
+    state.step = "Building the matrix"
+    if not shared and pool.size > 1:
+        pool.join()
+    categories: list[list[Any]] = [list(feature.categories) for feature in features]
+    max_bin = max_bin_of(settings.booster)
+    known = [len(feature.categories) for feature in settings.start._metadata.features] if settings.start else []
+    usual_rows = state.rows["train"] // len(divided) if not (on_gpu or is_sparse) else 0
+    # With folds, every training row is scored in one of them.
+    scored = max(sum(reply.counts[TRAIN if holdouts.folds else VALID]) for reply in divided) * sum(widths)
+    build = protocol.Build(
+        categories,
+        list(state.rows),
+        max_bin,
+        route,
+        folds=holdouts.folds,
+        widths=widths,
+        missing=settings.missing,
+        bounds=goal.has_bounds,
+        external=external is not None,
+        known=known,
+        # A sketch of weighted rows is XGBoost's own.
+        usual_rows=0 if schema.weight else usual_rows,
+        bins_valid=external is not None or not (usual_rows and memory.can_spare(scored, loaded, shape, state)),
+        sorts=usual_rows >= SORTED_ROWS and sum(widths) <= TALL_WIDTH and not schema.group,
+        **asdict(external or memory.ExternalMemory()),
+    )
+    if pool.ask(build, protocol.Built)[0].is_slowed:
+        state.notes.append(_slowed(schema, sum(widths)))
+    fingerprint = sum(reply.fingerprint for reply in divided) % 2**64
+    is_tall = usual_rows >= TALL_ROWS and sum(widths) <= TALL_WIDTH
+    return Dataset(features, ", ".join(schema.labels), goal, schema, labels, fingerprint, shared, tally, is_tall)
+
+
+def _shape_of(
+    loaded: Sequence[protocol.Loaded],
+    tally: Counter[str],
+    features: Sequence[Feature],
+    goal: Goal,
+    settings: Settings,
+    folds: int,
+) -> memory.Shape:
+    rows, width = sum(reply.rows for reply in loaded), sum(feature.width for feature in features)
+    entries = [tally[f"entries:{index}"] for index, feature in enumerate(features) if feature.kind == "vector"]
+    is_sparse = entries and stays_sparse(settings.missing)
+    outputs = max(len(goal.classes) * (len(goal.classes) > 2), len(goal.outputs), 1)
+    values = [tally[f"entries:{index}"] if feature.kind == "vector" else rows for index, feature in enumerate(features)]
+    bins = memory.total_bins(features, values, loaded, max_bin_of(settings.booster))
+    return memory.Shape(
+        # A sparse entry takes a place beside its value.
+        row_size=len(features) + 2 * sum(entries) // rows if is_sparse else width,
+        has_gaps=bool(tally["gaps"] or (entries and settings.missing is not None)),
+        outputs=outputs,
+        folds=folds,
+        shared=False,
+        histograms=memory.histogram_bytes(settings.booster, bins, outputs),
+        padded_row=memory.padded_row_bytes(max(1, *(reply.longest_row for reply in loaded)), bins) if is_sparse else 0,
+    )
+
+
+def _explain_route(loaded: Sequence[protocol.Loaded], state: RunState) -> None:
+    """CuPy is optional, so only one that is there and fails gets a note."""
+    for worker, reply in zip(state.workers, loaded, strict=True):
+        if problem := reply.route_problem:
+            (state.reasons if problem == NO_CUPY else state.notes).append(
+                f"The matrix is built on CPUs, which is slower: on {worker.host}, {problem}. "
+                f'On the executors, pip install "{cupy_requirement()}".'
+            )
+            return
+
+
+def _slowed(schema: Schema, inputs: int) -> str:
+    cause = "--base-margin is given" if schema.margins else "the earlier trees do not fit the bins of these rows"
+    remedy = "Use XGBoost 3.4" if schema.margins or inputs > MOST_REBINNED else "Raise max_bin, or use XGBoost 3.4"
+    return f"Rounds will slow down as the model grows: {cause}, so this XGBoost walks all trees in each. {remedy}."
+
+
+def _check_groups(divided: Sequence[protocol.Divided], schema: Schema) -> None:
+    if cut := sum(reply.cut_groups for reply in divided):
+        raise DataError(
+            f"The split would cut {plural(cut, 'group')} of {schema.group!r}. Let --valid, --test and --split-by "
+            "depend on the group alone, or hold out a fraction."
+        )
+
+
+def _merged_labels(loaded: Sequence[protocol.Loaded]) -> list[Any] | None:
+    if any(reply.labels is None for reply in loaded):
+        return None
+    labels = {label for reply in loaded for label in reply.labels or ()}
+    return sorted(labels) if len(labels) <= MAX_CLASSES else None
+
+
+def _divide(pool: WorkerPool, goal: Goal, holdouts: Holdouts, seed: int) -> list[protocol.Divided]:
+    classes = list(goal.classes)
+    pins: list[list[int]] = []
+    folds: list[list[int]] = []
+    if holdouts.valid or holdouts.test or holdouts.folds:
+        size = stratify.sample_size(len(classes))
+        surveys = pool.ask(protocol.Survey(classes, seed, size), protocol.Surveyed)
+        samples = [sorted(set().union(*draws))[:size] for draws in zip(*(s.draws for s in surveys), strict=True)]
+        pins = stratify.choose_pins(samples, size, holdouts.valid, holdouts.test)
+        if holdouts.folds:
+            drawn = {draw for draws in samples for draw in draws if draw >= (1 - holdouts.test) * protocol.DRAW_RANGE}
+            folds = stratify.deal_folds(samples, drawn - set(pins[TRAIN]) | set(pins[TEST]), holdouts.folds)
+    return pool.ask(protocol.Split(classes, seed, holdouts.valid, holdouts.test, pins, folds), protocol.Divided)
+
+
+def _check_folds(divided: Sequence[protocol.Divided], folds: int) -> None:
+    if folds and not all(any(reply.fold_rows[fold] for reply in divided) for fold in range(folds)):
+        raise DataError(
+            f"--folds {folds} leaves a fold empty: the data has too few rows or --split-by keys. Use fewer."
+        )
+
+
+def _check_sets(
+    divided: Sequence[protocol.Divided], classes: Sequence[Value], holdouts: Holdouts, schema: Schema, notes: list[str]
+) -> dict[str, int]:
+    """The number of rows in each set."""
+    rows = {}
+    for role, name in enumerate(SETS):
+        if role != TRAIN and name not in holdouts.names:
+            continue
+        by_class = [sum(counts) for counts in zip(*(reply.counts[role] for reply in divided), strict=True)]
+        rows[name] = sum(by_class)
+        if not rows[name]:
+            if role == TRAIN:
+                raise DataError(
+                    "No row is left to train on. Check the data, and hold out less with --valid and --test."
+                )
+            few = (
+                "the data has too few rows, groups or --split-by keys"
+                if getattr(holdouts, name)
+                else "it is empty or matches none"
+            )
+            raise DataError(f"--{name} holds no rows: {few}. Change it, or leave it out.")
+        if not sum(reply.weights[role] for reply in divided):
+            raise DataError(f"The weight {schema.weight!r} is 0 in every {name} row. Give some rows a weight.")
+        absent = [value for value, count in zip(classes, by_class, strict=False) if not count]
+        if absent and role == TRAIN:
+            present = [value for value in classes if value not in absent]
+            raise DataError(
+                f"The held-out rows have labels that no training row has: {listing(absent)}; training has "
+                f"{listing(present)}. Spell them the same in {schema.label!r}, or filter those rows out."
+            )
+        if absent:
+            notes.append(f"The {name} set has no row of class {listing(absent)}, so its metrics cannot judge that.")
+    return rows
+
+
+def _check_none_empty(divided: Sequence[protocol.Divided], rows: dict[str, int], is_sparse: bool) -> None:
+    """XGBoost's copy of a matrix from the host to a GPU reads its first row without asking if there is one."""
+    for name, count in rows.items():
+        if not all(any(reply.counts[SETS.index(name)]) and all(reply.fold_rows) for reply in divided):
+            other = "use --device cpu" if is_sparse else "install CuPy on the executors"
+            raise DataError(
+                f"The {name} set's {plural(count, 'row')} do not reach all {len(divided)} GPUs. "
+                f"Use fewer --workers, or {other}."
+            )
+
+
+def _with_categories(
+    features: Sequence[Feature], divided: Sequence[protocol.Divided], rows: int, notes: list[str]
+) -> tuple[Feature, ...]:
+    merged = []
+    for index, feature in enumerate(features):
+        values = sorted(set().union(*(reply.categories[index] for reply in divided)))
+        if len(values) > MAX_CATEGORIES:
+            raise too_many_categories(feature.name)
+        if len(values) > max(rows / 2, 20):
+            notes.append(
+                f"{feature.name!r} looks like an identifier: {len(values):,} values in {plural(rows, 'row')}. "
+                "Leave it out with --exclude, or the model will memorise it."
+            )
+        elif twins := _spelt_twice(values):
+            notes.append(
+                f"{feature.name!r} has both {listing(twins)} as categories. If they are one, spell them alike."
+            )
+        merged.append(replace(feature, categories=tuple(values)))
+    return tuple(merged)
+
+
+def _spelt_twice(values: Sequence[Value]) -> list[str]:
+    """Two words that differ only in case, in Unicode form, or by spaces or a full stop at the ends."""
+    seen: dict[str, str] = {}
+    # Short codes, such as the grades a and A, often differ by case on purpose.
+    for value in (value for value in values if isinstance(value, str) and len(value) > 2):
+        first = seen.setdefault(unicodedata.normalize("NFKC", value).casefold().strip(" ."), value)
+        if first != value:
+            return [first, value]
+    return []

@@ -1,0 +1,207 @@
+"""Estimates what the workers will need for their matrices, and decides whether those go to external memory."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ...core.columns import Feature
+from ...core.errors import ParameterError
+from ...core.protocol import Loaded
+from ...core.requirements import cupy_requirement, xgboost_release
+from ...core.text.units import size
+from ...monitor.advice import NEARLY_FULL
+from ...monitor.state import RunState
+from ...worker.matrix.builder import HOST_RATIO_SINCE
+from ...worker.system.transfer import CUPY, HOST_ARRAYS
+
+# Bytes, measured on the CPU. A value is a bin's number twice over, and that number is wider where any is missing.
+DENSE_VALUE, GAPPED_VALUE, GPU_VALUE = 2.5, 6.0, 2.0
+# A row's label, place in the tree and final metrics, and its gradients and predictions for each output.
+ROW, ROW_OUTPUT = 70, 24
+# Batches in flight, the sketch, and a CPU's histograms.
+FIXED = 150 * 2**20
+# A value that is not binned, with the copies that it is built from; and the most that a worker spends on those.
+UNBINNED_VALUE, MOST_UNBINNED = 16, 256 * 2**20
+# A bin of a GPU's histogram is two 64-bit sums, and by default XGBoost keeps the histograms of up to this many nodes.
+HISTOGRAM_BIN, MOST_NODES = 16, 4096
+# The shares of a GPU's spare memory for its part of an external matrix, and for each of the few pages in flight.
+CACHED_SHARE, PAGE_SHARE = 1 / 2, 1 / 16
+LEAST_PAGE = 32 * 2**20
+# XGBoost keeps a matrix of one page on the GPU, whatever it is told. So a small one is cut into about this many.
+LEAST_PAGES = 16
+
+
+@dataclass(frozen=True)
+class Shape:
+    """``row_size`` is in values. Where the data is ``shared``, each worker gets all rows.
+
+    ``histograms`` are the bytes of a GPU's. ``padded_row`` is those of a row there, if the rows are sparse.
+    """
+
+    row_size: int
+    has_gaps: bool
+    outputs: int
+    folds: int
+    shared: bool
+    histograms: float = 0.0
+    padded_row: float = 0.0
+
+    def matrix(self, rows: int, on_gpu: bool) -> float:
+        on_host = self.row_size * (GAPPED_VALUE if self.has_gaps else DENSE_VALUE)
+        return rows * ((self.padded_row or self.row_size * GPU_VALUE) if on_gpu else on_host) * max(self.folds, 1)
+
+    def beside_matrix(self, rows: int, on_gpu: bool) -> float:
+        return FIXED + (rows * (ROW + ROW_OUTPUT * self.outputs) + self.histograms * on_gpu) * max(self.folds, 1)
+
+
+@dataclass(frozen=True)
+class ExternalMemory:
+    """A GPU's matrix has pages of ``page_bytes``, and the share ``host_ratio`` of each is in pinned host memory."""
+
+    host_ratio: float = 1.0
+    page_bytes: int | None = None
+    batch_rows: int | None = None
+
+
+@dataclass(frozen=True)
+class _Limit:
+    rank: int
+    need: float
+    room: float
+    remedy: str
+    on_gpu: bool = False
+
+    def __str__(self) -> str:
+        what = "GPU memory" if self.on_gpu else "memory"
+        return f"Worker {self.rank} needs about {size(self.need)} more {what}, and has {size(max(self.room, 0))}."
+
+
+def histogram_bytes(booster: Mapping[str, Any], bins: int, outputs: int) -> float:
+    """For one tree on a GPU. ``bins`` are those of all features."""
+    depth, leaves = int(booster.get("max_depth", 6)), int(booster.get("max_leaves", 0))
+    # XGBoost's buffer doubles as it grows, so it ends up with room for the leaves too.
+    by_shape = min(2 ** (min(depth, 30) + 1) if depth else math.inf, 2 * leaves or math.inf)
+    nodes = min(by_shape, int(booster.get("max_cached_hist_node", MOST_NODES)))
+    return float(
+        nodes * bins * HISTOGRAM_BIN * (outputs if booster.get("multi_strategy") == "multi_output_tree" else 1)
+    )
+
+
+def total_bins(features: Sequence[Feature], values: Sequence[int], loaded: Sequence[Loaded], max_bin: int) -> int:
+    """Of all features, which have those numbers of ``values``. Each category has a bin, whatever ``max_bin`` is."""
+    reported = [reply.distinct_values for reply in loaded if reply.distinct_values]
+    total = 0
+    for feature, most, *counts in zip(features, values, *reported, strict=True):
+        distinct = max((count or max_bin for count in counts), default=max_bin)
+        total += distinct if feature.categorical else min(feature.width * min(distinct, max_bin), feature.width + most)
+    return total
+
+
+def padded_row_bytes(longest_row: int, bins: int) -> float:
+    """A GPU pads every sparse row to the longest, and numbers the bins across all features."""
+    return longest_row * bins.bit_length() / 8
+
+
+def decide(
+    loaded: Sequence[Loaded], shape: Shape, route: str, wish: bool | None, state: RunState, ran_out: bool = False
+) -> ExternalMemory | None:
+    """None to train in memory. A tight limit gets a note in ``state``. ``ran_out`` says that an earlier try has."""
+    on_gpu = state.device == "cuda"
+    obstacle = _obstacle(shape, route) if on_gpu else ""
+    if wish and obstacle:
+        raise ParameterError(f"--external-memory on GPUs {obstacle}. Leave it out, or use --device cpu.")
+    limits = _limits(loaded, shape, route, state)
+    # A GPU's external memory is the host's, so it relieves only the GPU.
+    tight = _tightest(limit for limit in limits if limit.on_gpu == on_gpu)
+    if obstacle or not (bool(ran_out or tight) if wish is None else wish):
+        if tight:
+            other = f"External memory {obstacle}." if obstacle else "Or leave --no-external-memory out."
+            state.notes.append(f"{tight} It may be killed: {tight.remedy}. {other}")
+        elif elsewhere := _tightest(limits):
+            state.notes.append(f"{elsewhere} It may be killed: {elsewhere.remedy}.")
+        elif ran_out and wish is None:
+            state.notes.append(f"It trains in memory again, since external memory on GPUs {obstacle}.")
+        return None
+
+    # Where the estimate has proved wrong, or the user has asked for it, none of the matrix stays on the GPU.
+    external = _divide_cache(loaded, shape, all_on_host=ran_out or not tight) if on_gpu else ExternalMemory()
+    if still := _tightest(_limits(loaded, shape, route, state, external)):
+        state.notes.append(f"{still} It uses external memory, and may still be killed: {still.remedy}.")
+    elif tight:
+        state.notes.append(f"{tight} So it uses external memory, which is slower. To train in memory, {tight.remedy}.")
+    elif wish:
+        state.reasons.append("External memory, as requested.")
+    else:
+        state.notes.append("It uses external memory, which is slower, since a worker ran out of memory.")
+    return external
+
+
+def can_spare(values: int, loaded: Sequence[Loaded], shape: Shape, state: RunState) -> bool:
+    """Whether each worker on a CPU has room to leave that many values unbinned."""
+    more = values * UNBINNED_VALUE
+    limits = _limits(loaded, shape, HOST_ARRAYS, state)
+    return more <= MOST_UNBINNED and all(limit.need + more <= NEARLY_FULL * limit.room for limit in limits)
+
+
+def _obstacle(shape: Shape, route: str) -> str:
+    if shape.padded_row:
+        return "cannot take sparse vectors"
+    return "" if route == CUPY else f'needs CuPy on the executors (pip install "{cupy_requirement()}")'
+
+
+def _tightest(limits: Iterable[_Limit]) -> _Limit | None:
+    passed = [limit for limit in limits if limit.need > NEARLY_FULL * limit.room]
+    return max(passed, key=lambda limit: limit.need / max(limit.room, 1), default=None)
+
+
+def _rows_of(loaded: Sequence[Loaded], shape: Shape) -> list[int]:
+    rows = [reply.rows for reply in loaded]
+    return [sum(rows)] * len(rows) if shape.shared else rows
+
+
+def _divide_cache(loaded: Sequence[Loaded], shape: Shape, all_on_host: bool) -> ExternalMemory:
+    """By what is free on the fullest GPU. XGBoost would go by a GPU's size, part of which the ETL may hold."""
+    known = [(rows, reply.gpu_room) for rows, reply in zip(_rows_of(loaded, shape), loaded, strict=True)]
+    spare = min((room - shape.beside_matrix(rows, True) for rows, room in known if room is not None), default=None)
+    most_rows = max(rows for rows, _ in known)
+    matrix, spare = shape.matrix(most_rows, True), max(spare or 0, 0)
+    page = min(max(PAGE_SHARE * spare, LEAST_PAGE), matrix / max(shape.folds, 1) / LEAST_PAGES)
+    cached = 0 if all_on_host or xgboost_release() < HOST_RATIO_SINCE else CACHED_SHARE * spare / matrix
+    return ExternalMemory(max(1.0 - cached, 0.0), int(page), math.ceil(most_rows / LEAST_PAGES))
+
+
+def _limits(
+    loaded: Sequence[Loaded], shape: Shape, route: str, state: RunState, external: ExternalMemory | None = None
+) -> list[_Limit]:
+    """Each limit of each worker. Workers on one machine or executor share its room equally."""
+    on_host, on_executor = (Counter(getattr(worker, name) for worker in state.workers) for name in ("host", "executor"))
+    pinned = external.host_ratio if external and route == CUPY else 0.0
+    found = []
+    for worker, reply, rows in zip(state.workers, loaded, _rows_of(loaded, shape), strict=True):
+        sharing, on_gpu = on_executor[worker.executor], shape.matrix(rows, True)
+        # Rows that go straight to a GPU leave only their labels and predictions on the host.
+        matrix = pinned * on_gpu if external or route == CUPY else shape.matrix(rows, False)
+        need = shape.beside_matrix(rows, False) + matrix
+        wanted = math.ceil(1.3 * (need + reply.resident) * sharing / 2**30)
+        overhead = f"set spark.executor.memoryOverhead={wanted}g"
+        rooms = {
+            overhead: state.python_memory and state.python_memory / sharing - reply.resident,
+            "add machines, or lower Spark's heap": reply.machine_room and reply.machine_room / on_host[worker.host],
+            "raise spark.executor.pyspark.memory, or add workers": reply.own_room,
+        }
+        found += [_Limit(worker.rank, need, room, how) for how, room in rooms.items() if room is not None]
+        if reply.gpu_room is not None:
+            need = shape.beside_matrix(rows, True) + (1 - pinned) * on_gpu
+            found.append(_Limit(worker.rank, need, reply.gpu_room, _gpu_remedy(shape, need, state), True))
+    return found
+
+
+def _gpu_remedy(shape: Shape, need: float, state: RunState) -> str:
+    if state.uses_plugin and state.conf.get("spark.rapids.memory.gpu.pool", "").upper() != "NONE":
+        return "set spark.rapids.memory.gpu.pool=NONE"
+    # Every worker has all the histograms, so more GPUs would not shrink those.
+    return "lower max_depth or max_bin" if shape.histograms * max(shape.folds, 1) > need / 2 else "add GPUs"

@@ -1,0 +1,101 @@
+"""One fit on the matrix that the workers hold, and the handle that stops it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+
+from ..core import protocol
+from ..core.errors import ModelError, plural
+from ..model.model import Model
+from ..monitor.state import RunState
+from ..worker.matrix.curve_sample import SAMPLE_ROWS
+from .dataset.loading import Dataset
+from .params.validation import Settings
+from .recovery.snapshot import Keeper, Progress
+from .workers.pool import WorkerPool
+
+
+class Abandoned(Exception):
+    """The run was stopped where it had nothing more to keep."""
+
+
+class Control:
+    """Carries a wish to stop from any thread to the run's own."""
+
+    def __init__(self) -> None:
+        self.stop = threading.Event()
+        self.abandon = threading.Event()
+        # Set once there are trees to keep: from then on a stop is passed to the workers, once.
+        self.on_stop: Callable[[], None] | None = None
+
+    def keep_waiting(self) -> None:
+        if self.abandon.is_set() or (self.stop.is_set() and self.on_stop is None):
+            raise Abandoned
+        if self.stop.is_set() and self.on_stop is not None:
+            action, self.on_stop = self.on_stop, lambda: None
+            action()
+
+
+def fit(
+    pool: WorkerPool,
+    dataset: Dataset,
+    settings: Settings,
+    state: RunState,
+    control: Control,
+    keeper: Keeper | None = None,
+) -> tuple[Model, bool]:
+    """The model, and whether it was stopped short on request. It goes on from the progress that ``keeper`` has."""
+    keeper = keeper or Keeper()
+    state.params, params = settings.as_params(dataset.goal.apply(settings.booster)), dataset.native(settings.booster)
+    command = protocol.Train(params, settings.rounds, settings.patience, settings.maximize, snapshots=True)
+    # A sample could miss the few rows that an amount's or a weighted metric hangs on.
+    if (
+        dataset.is_tall
+        and dataset.goal.classes
+        and not (dataset.schema.weight or dataset.schema.group or settings.functions.metrics)
+    ):
+        command = replace(command, samples_curve=True)
+        state.reasons.append(f"The training curve is of about {SAMPLE_ROWS:,} rows a worker, and final metrics of all.")
+    if (earlier := keeper.continue_on(dataset.fingerprint, settings, state)) is not None:
+        command = replace(command, done=earlier.done, best=earlier.best, merit=earlier.merit)
+    metadata, merit = dataset.metadata(settings), command.merit
+
+    def watch(event: protocol.Message) -> None:
+        nonlocal merit
+        if isinstance(event, protocol.Round):
+            merit = event.merit
+        elif isinstance(event, protocol.Snapshot):
+            history = tuple(state.rounds)
+            keeper.take(Progress(event.blob, metadata, history, state.best_round, merit, dataset.fingerprint))
+
+    state.step = "Boosting"
+    control.on_stop = lambda: pool.tell(protocol.Stop())
+    trained = pool.ask(command, protocol.Trained, watch)[0]
+    model = Model(trained.blob, metadata)
+    describe(model, settings, state)
+    if settings.patience and state.best_round is None:
+        state.notes.append(
+            "The validation metric was never a number, so nothing stopped early. Try another eval_metric."
+        )
+    return model, trained.stopped
+
+
+def describe(model: Model, settings: Settings, state: RunState) -> None:
+    earlier = settings.start.rounds if settings.start else 0
+    state.rounds_kept = model.rounds - earlier
+    if earlier:
+        state.notes.append(f"Continued from a model of {plural(earlier, 'round')}. This one has {model.rounds:,}.")
+    try:
+        gains = model.importances()
+    except ModelError:
+        gains = model.importances("weight")
+    state.importances = list((gains[gains > 0] / gains.sum()).items())
+
+
+def evaluate(pool: WorkerPool, state: RunState) -> None:
+    state.step = "Final metrics"
+    evaluated = pool.ask(protocol.Evaluate(), protocol.Evaluated)[0]
+    state.metrics, state.diagnostics = evaluated.metrics, evaluated.diagnostics
+    state.notes.extend(evaluated.notes)

@@ -1,0 +1,86 @@
+"""Lets XGBoost judge the parameters' values, on a few made-up rows on the driver."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import xgboost
+
+from ...core.columns import Feature, booster_types
+from ...core.errors import ParameterError, xgboost_reason
+from ...core.functions import Functions
+from ...worker.boosting.dry_run import for_made_up_rows, made_up_rows
+from ...worker.boosting.loop import function_inputs
+from .constraints import CONSTRAINTS, by_position
+
+
+def default_metric(booster: Mapping[str, Any]) -> str:
+    """The one that XGBoost reports for the objective."""
+    return metric_name(rehearse({**booster, "disable_default_eval_metric": False}))
+
+
+def metric_name(scores: str) -> str:
+    """From XGBoost's line of one score."""
+    return scores.rpartition(":")[0].partition("-")[2]
+
+
+def function_metric(booster: Mapping[str, Any], functions: Functions) -> str:
+    """The name that the last metric function reports under."""
+    if not functions.metrics[-1].native:
+        return functions.metrics[-1].name
+    trial, matrix = _one_round(booster, None, False)
+    return list(functions.metrics[-1].scores(function_inputs(trial, matrix, functions), matrix))[-1]
+
+
+def rehearse(booster: Mapping[str, Any], features: Sequence[Feature] | None = None, on_cpu: bool = False) -> str:
+    """Boosts one round and, once the objective is known, scores it and returns XGBoost's line of scores.
+
+    ``features`` are given once they and their widths are known, and ``on_cpu`` says that the run will be.
+    """
+    trial, matrix = _one_round(booster, features, on_cpu)
+    with warnings.catch_warnings(), xgboost.config_context(verbosity=0):
+        warnings.simplefilter("ignore")
+        return _score(trial, matrix, booster) if "objective" in booster else ""
+
+
+def kinds_of(features: Sequence[Feature]) -> list[str]:
+    """The types of two made-up features that stand for these. Some parameters do not work with categories."""
+    return ["q", "c" if any(feature.categorical for feature in features) else "q"]
+
+
+def _one_round(
+    booster: Mapping[str, Any], features: Sequence[Feature] | None, on_cpu: bool
+) -> tuple[xgboost.Booster, xgboost.DMatrix]:
+    params = {**booster, "verbosity": 0}
+    if params.get("sampling_method") == "gradient_based" and not on_cpu:
+        # XGBoost 3.0 has it on GPUs only.
+        del params["sampling_method"]
+    types = kinds_of(features or ())
+    if features is None:
+        params = {name: value for name, value in params.items() if name not in CONSTRAINTS}
+    elif params.keys() & CONSTRAINTS:
+        params, types = by_position(params, features), booster_types(features)
+    rows, info = made_up_rows(params, types)
+    matrix = xgboost.DMatrix(rows, **info)
+    try:
+        with warnings.catch_warnings(), xgboost.config_context(verbosity=0):
+            warnings.simplefilter("ignore")
+            trial = xgboost.Booster(for_made_up_rows(params), [matrix])
+            trial.update(matrix, 0)
+            return trial, matrix
+    except (ValueError, TypeError) as error:
+        reason = re.sub(r"^Check failed: .*?: ", "", xgboost_reason(error))
+        raise ParameterError(f"XGBoost refuses the parameters: {reason.rstrip('.')}. Correct that value.") from error
+
+
+def _score(trial: xgboost.Booster, matrix: xgboost.DMatrix, booster: Mapping[str, Any]) -> str:
+    try:
+        return str(trial.eval(matrix))
+    except xgboost.core.XGBoostError as error:
+        raise ParameterError(
+            f"eval_metric {booster.get('eval_metric')!r} does not fit the objective {booster['objective']!r}. "
+            "Use logloss or auc for two classes, mlogloss for more, rmse or mae for regression, and ndcg for ranking."
+        ) from error

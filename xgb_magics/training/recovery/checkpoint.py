@@ -1,0 +1,202 @@
+"""A run's progress in a folder, and whether a later run may go on from it. The format is in docs/recovery.md."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import os
+import threading
+import time
+import zipfile
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from ... import __version__
+from ...core.columns import Schema
+from ...core.errors import DataError, ModelError, ParameterError, listing, plural
+from ...model.filesystem import place_of
+from ...model.storage import BOOSTER_FILE, metadata_of, why
+from ...monitor.state import RoundState
+from ..params.validation import Settings
+from .snapshot import Progress
+
+FORMAT = "xgb_magics.checkpoint"
+FORMAT_VERSION = 1
+FILES = ("checkpoint-0.zip", "checkpoint-1.zip")
+PROGRESS_FILE = "progress.json"
+DEFAULT_SECONDS = 60.0
+LAST_WRITE_SECONDS = 600.0
+# The others choose columns, and the columns themselves are compared.
+_FLAGS = ("--label", "--weight", "--group", "--base-margin", "--valid", "--test", "--split-by")
+_ELSEWHERE = "or give --checkpoint a new folder."
+
+
+class Checkpoint:
+    """Opening it refuses a folder that cannot be written, or holds another run. ``stored`` is what it holds."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        seconds: float | None,
+        settings: Settings,
+        flags: Mapping[str, str],
+        note: Callable[[str], None],
+    ) -> None:
+        self._seconds = DEFAULT_SECONDS if seconds is None else seconds
+        if not isinstance(self._seconds, int | float) or not 0 <= self._seconds <= 10**8:
+            raise ParameterError(f"--checkpoint-every takes a number of seconds, but got {seconds!r}.")
+        self._folder = place_of(path)
+        self._note = note
+        self._identity = _identity(settings, flags)
+        self._columns: dict[str, str] = {}
+        self._sequence = 0
+        self._pending: Progress | None = None
+        self._changed = threading.Condition()
+        self._closing = self._is_failing = False
+        self._writer: threading.Thread | None = None
+        self.stored: Progress | None = None
+        try:
+            self._folder.check_writable()
+            self._read(settings)
+        except OSError as error:
+            raise ModelError(f"--checkpoint cannot use {self._folder.name!r}: {why(error)}. Choose another.") from error
+
+    def approve(self, schema: Schema) -> None:
+        """Call when the columns are known, before the ETL runs."""
+        was = self._columns
+        now = {
+            f.name: "categories" if f.categorical and f.kind != "text" else f.zone or f.kind for f in schema.features
+        }
+        now |= {f"{schema.label} as classes": "label"} if schema.label_is_categorical else {}
+        changes = {
+            "lacks": [name for name in was if name not in now],
+            "adds": [name for name in now if name not in was],
+            "has another type or time zone for": [name for name in now if was.get(name, now[name]) != now[name]],
+        }
+        if self.stored is not None and list(was.items()) != list(now.items()):
+            found = "; ".join(f"{verb} {listing(names)}" for verb, names in changes.items() if names)
+            raise DataError(
+                f"The checkpoint in {self._folder.name!r} is of other columns: this data "
+                f"{found or 'has them in another order'}. Restore them, {_ELSEWHERE}"
+            )
+        self._columns = now
+
+    def offer(self, progress: Progress) -> None:
+        """Returns at once. Whatever is latest when a write is due gets written."""
+        with self._changed:
+            self._pending = progress
+            self._changed.notify()
+        if self._writer is None:
+            self._writer = threading.Thread(target=self._keep_writing, name="xgb-magics-checkpoint", daemon=True)
+            self._writer.start()
+
+    def close(self, keep_waiting: Callable[[], bool] = lambda: True) -> None:
+        """Writes what is pending."""
+        with self._changed:
+            self._closing = True
+            self._changed.notify()
+        deadline = time.monotonic() + LAST_WRITE_SECONDS
+        while self._writer is not None and self._writer.is_alive():
+            self._writer.join(0.1)
+            if self._writer.is_alive() and (time.monotonic() > deadline or not keep_waiting()):
+                self._note(f"The last checkpoint was still being written to {self._folder.name!r} when the run ended.")
+                return
+
+    def _keep_writing(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._pending or self._closing)
+                progress, self._pending = self._pending, None
+            if progress is None:
+                return
+            self._write(progress)
+            with self._changed:
+                self._changed.wait_for(lambda: self._closing, self._seconds)
+
+    def _write(self, progress: Progress) -> None:
+        document = {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            "written_by": __version__,
+            "sequence": self._sequence + 1,
+            "identity": self._identity,
+            "columns": self._columns,
+            "fingerprint": progress.fingerprint,
+            "best": progress.best,
+            "merit": progress.merit,
+            "history": [entry.scores for entry in progress.history],
+            "metadata": asdict(progress.metadata),
+        }
+        with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+            archive.writestr(PROGRESS_FILE, json.dumps(document))
+            archive.writestr(BOOSTER_FILE, progress.booster)
+        try:
+            self._folder.write({FILES[(self._sequence + 1) % 2]: content.getvalue()})
+        except OSError as error:
+            if not self._is_failing:
+                self._note(f"The checkpoint of round {progress.done:,} was not written: {why(error)}.")
+            self._is_failing = True
+        else:
+            self._sequence, self._is_failing = self._sequence + 1, False
+
+    def _read(self, settings: Settings) -> None:
+        found = {file: _unpack(self._folder.read(file)) for file in FILES if self._folder.has(file)}
+        torn = [file for file, content in found.items() if content is None]
+        whole = [content for content in found.values() if content is not None]
+        if newer := [document for document, _ in whole if document["format_version"] > FORMAT_VERSION]:
+            raise ModelError(
+                f"The checkpoint in {self._folder.name!r} has format version {newer[0]['format_version']}, and this "
+                f"xgb_magics reads up to {FORMAT_VERSION}. Upgrade xgb_magics."
+            )
+        if torn:
+            instead = "the other is used" if whole else "the run starts from its first round"
+            self._note(f"In {self._folder.name!r}, {' and '.join(torn)} cannot be read, so {instead}.")
+        if not whole:
+            return
+        document, booster = max(whole, key=lambda content: content[0]["sequence"])
+        history = tuple(RoundState(number, 0.0, scores) for number, scores in enumerate(document["history"], 1))
+        self._compare(document["identity"], len(history), settings)
+        self._sequence, self._columns = document["sequence"], document["columns"]
+        metadata = metadata_of(document["metadata"])
+        self.stored = Progress(booster, metadata, history, document["best"], document["merit"], document["fingerprint"])
+        self._note(f"Resumed after round {len(history):,}, from the checkpoint in {self._folder.name!r}.")
+
+    def _compare(self, was: Mapping[str, Any], done: int, settings: Settings) -> None:
+        now = self._identity
+
+        def shown(values: Mapping[str, Any], name: str) -> str:
+            return listing([values[name]]) if name in values else "not set"
+
+        if differing := [name for name in {**was, **now} if was.get(name) != now.get(name)]:
+            found = "; ".join(f"{name} was {shown(was, name)} and is {shown(now, name)}" for name in differing[:6])
+            raise ParameterError(
+                f"The checkpoint in {self._folder.name!r} is of another run: {found}. Change that back, {_ELSEWHERE}"
+            )
+        if done > settings.rounds:
+            raise ParameterError(
+                f"num_boost_round is {settings.rounds:,}, and the checkpoint in {self._folder.name!r} already has "
+                f"{plural(done, 'round')}. Ask for at least as many, {_ELSEWHERE}"
+            )
+
+
+def _identity(settings: Settings, flags: Mapping[str, str]) -> dict[str, Any]:
+    """What must not change. More rounds, another device and other workers are fine."""
+    params = {name: value for name, value in settings.as_params(settings.booster).items() if name != "num_boost_round"}
+    if settings.start is not None:
+        trees = "".join(settings.start.booster.get_dump()).encode()
+        params["--init-model"] = f"{plural(settings.start.rounds, 'round')}, {hashlib.sha256(trees).hexdigest()[:8]}"
+    return params | {name: flags[name] for name in _FLAGS if name in flags}
+
+
+def _unpack(content: bytes) -> tuple[dict[str, Any], bytes] | None:
+    """None if it is torn, which the archive's checksums show."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            document = json.loads(archive.read(PROGRESS_FILE))
+            if document["format"] != FORMAT:
+                return None
+            return document, archive.read(BOOSTER_FILE) if document["format_version"] <= FORMAT_VERSION else b""
+    except (zipfile.BadZipFile, ValueError, KeyError, EOFError, NotImplementedError, RuntimeError):
+        return None

@@ -1,0 +1,102 @@
+"""Going on from an earlier model: what the new run takes over from it, and what must not differ."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ...core.columns import Feature, Schema
+from ...core.errors import DataError, ParameterError, listing
+from ...core.spark_types import check_kind
+from ...data.request import DataRequest
+from ...model.model import Model
+from ..params.aliases import BOOSTER
+
+# The earlier trees already stand on these.
+_SETTLED = ("base_score", "boost_from_average")
+_SOFTMAX = ("multi:softprob", "multi:softmax")
+_MUST_MATCH = ("objective", "missing", "booster", "multi_strategy", "quantile_alpha", "expectile_alpha")
+
+
+def inherit(values: Mapping[str, Any], start: Model, has_function: bool) -> dict[str, Any]:
+    """The earlier model's parameters under the new ones, which have their native names."""
+    data = start._metadata
+    earlier = {name: value for name, value in data.params.items() if name in BOOSTER} | {"objective": data.objective}
+    earlier |= {} if data.missing is None else {"missing": data.missing}
+    if "obj" in data.params and not has_function:
+        raise ParameterError(f"The model to continue was trained on the function {data.params['obj']}. Give it again.")
+    for name in _MUST_MATCH:
+        was, now = earlier.get(name), values.get(name)
+        is_unset = now in (None, "gbtree", "one_output_per_tree") or now != now
+        if (was is not None or not is_unset) and now not in (None, was) and (was, now) != _SOFTMAX:
+            remedy = "Leave it out." + " If that is wrong, wrap it with Model.from_booster." * (name == "missing")
+            raise ParameterError(f"{name} is {now!r}, and was {was!r} in the model to continue. {remedy}")
+    return {name: value for name, value in {**earlier, **values}.items() if name not in _SETTLED}
+
+
+def adapt(request: DataRequest, start: Model) -> DataRequest:
+    """The request with the earlier model's columns, in its order."""
+    data = start._metadata
+    given = {part.strip().casefold() for name in request.features or () for part in (name, *name.split(","))}
+    if given and (lacking := [name for name in start.features if name.casefold() not in given]):
+        raise ParameterError(f"The model to continue also reads {listing(lacking)}. Leave --features out.")
+    if request.base_margin and not data.margins:
+        raise ParameterError("--base-margin would replace the intercept of the model to continue. Leave it out.")
+    return replace(
+        request,
+        features=tuple(start.features),
+        categorical=(*request.categorical, *start.categories),
+        base_margin=request.base_margin or data.margins,
+        zone=next((feature.zone for feature in data.features if feature.zone), ""),
+    )
+
+
+def check_schema(schema: Schema, start: Model) -> None:
+    if left_out := [name for name in start.features if name.casefold() not in _names(schema.features)]:
+        raise ParameterError(f"The model to continue reads {listing(left_out)}. Take it out of --exclude.")
+    for earlier, now, type_name in zip(start._metadata.features, schema.features, schema.types, strict=False):
+        check_kind(earlier, now.kind, type_name, "the data to continue on", exactly=True)
+        if now.categorical and not earlier.categorical:
+            raise DataError(f"Column {now.name!r} holds categories now, and amounts in the model to continue. Cast it.")
+
+
+def classes_of(labels: Sequence[Any] | None, schema: Schema, start: Model) -> Sequence[Any] | None:
+    """The earlier model's, of which the new rows may have only some."""
+    if start.classes is None or labels is None:
+        return labels
+    if new := [label for label in labels if label not in start.classes]:
+        raise DataError(
+            f"The label {schema.label!r} has {listing(new)}, and the model to continue knows only "
+            f"{listing(start.classes)}. Filter those rows out, or train a new model."
+        )
+    return start.classes
+
+
+def merge_features(features: Sequence[Feature], start: Model, notes: list[str]) -> tuple[Feature, ...]:
+    """Earlier categories keep their codes, and new ones follow them."""
+    merged = []
+    for earlier, now in zip(start._metadata.features, features, strict=True):
+        if earlier.width != now.width:
+            raise DataError(
+                f"Column {now.name!r} has {now.width:,} entries, and {earlier.width:,} in the model to continue. "
+                "Build it as before, or train a new model."
+            )
+        if new := sorted(set(now.categories) - set(earlier.categories)):
+            notes.append(f"{now.name!r} has new categories, which the earlier trees take as missing: {listing(new)}.")
+        merged.append(replace(earlier, categories=(*earlier.categories, *new)))
+    return tuple(merged)
+
+
+def bare_booster(start: Model | None) -> bytes:
+    """Without its names and its best round, as the workers need it."""
+    if start is None:
+        return b""
+    booster = start.booster.copy()
+    booster.feature_names = None
+    booster.set_attr(best_iteration=None, best_score=None)
+    return bytes(booster.save_raw("ubj"))
+
+
+def _names(features: Sequence[Feature]) -> set[str]:
+    return {feature.name.casefold() for feature in features}

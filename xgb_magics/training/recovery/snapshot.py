@@ -1,0 +1,84 @@
+"""The driver's latest copy of a run: all that it takes to go on from there, or to hand over its trees."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import xgboost
+
+from ...core.errors import DataError
+from ...model.model import Model
+from ...model.storage import Metadata
+from ...monitor.state import RoundState, RunState
+from ...worker.boosting.loop import cut, has_ended
+from ..params.validation import Settings
+
+
+@dataclass(frozen=True)
+class Progress:
+    """``booster`` has a round for each entry of ``history``, after those of the model that the run began with."""
+
+    booster: bytes = field(repr=False)
+    metadata: Metadata
+    history: tuple[RoundState, ...] = field(repr=False)
+    best: int | None
+    merit: float
+    fingerprint: int
+
+    @property
+    def done(self) -> int:
+        return len(self.history)
+
+    def model(self, patience: int | None = None) -> Model:
+        """Under early stopping, it is cut at the best round."""
+        if not (patience and self.best):
+            return Model(self.booster, self.metadata)
+        booster = xgboost.Booster(model_file=bytearray(self.booster))
+        kept = cut(booster, booster.num_boosted_rounds() - self.done + self.best)
+        return Model(bytes(kept.save_raw("ubj")), self.metadata)
+
+
+@dataclass
+class Keeper:
+    """``on_progress`` must return at once. ``is_stored`` says that ``latest`` is from an earlier run's checkpoint."""
+
+    latest: Progress | None = None
+    on_progress: Callable[[Progress], None] | None = None
+    is_stored: bool = False
+
+    def take(self, progress: Progress) -> None:
+        self.latest, self.is_stored = progress, False
+        if self.on_progress is not None:
+            self.on_progress(progress)
+
+    def resumed(self, settings: Settings) -> Settings:
+        """Those to load the workers with."""
+        return settings if self.latest is None else replace(settings, start=self.latest.model())
+
+    def rewind(self, state: RunState) -> None:
+        """Rounds after the latest copy will be run again."""
+        latest = self.latest
+        state.rounds, state.best_round = ([], None) if latest is None else (list(latest.history), latest.best)
+        state.resumed_at = len(state.rounds)
+
+    def continue_on(self, fingerprint: int, settings: Settings, state: RunState) -> Progress | None:
+        """Where to go on from, on the rows that the workers hold now."""
+        latest = self.latest
+        if latest is None or latest.fingerprint == fingerprint:
+            return latest
+        if has_ended(latest.done, latest.best, settings.rounds, settings.patience):
+            if self.is_stored:
+                raise DataError(
+                    "The checkpoint holds a finished run on other rows. To train on these, give --checkpoint a new "
+                    "folder, or remove that one."
+                )
+            state.notes.append("The rows came out different the second time. The final metrics are of those.")
+            return latest
+        state.notes.append(
+            f"The rows differ from those of the first {latest.done:,} rounds, so later scores are not compared with "
+            "theirs, and held-out rows may have been trained on. Save the data as Parquet to keep it the same."
+        )
+        self.latest, state.best_round = replace(latest, best=None, merit=-math.inf, fingerprint=fingerprint), None
+        return self.latest

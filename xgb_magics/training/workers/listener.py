@@ -1,0 +1,63 @@
+"""The driver's port. Each caller is greeted on a thread of its own, so a stray one stalls nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import secrets
+import socket
+import threading
+from collections.abc import Callable
+
+from ...core.channel import HOST_SETTING, Channel, ChannelError, Endpoint
+from ...core.errors import ClusterError
+
+
+class Listener:
+    """Calls ``serve`` with each channel that knows the secret, and closes the channel when that returns."""
+
+    def __init__(self, host: str, bind: str, serve: Callable[[Channel], None], secret: bytes | None = None) -> None:
+        try:
+            family, _, _, _, address = socket.getaddrinfo(bind, 0, type=socket.SOCK_STREAM)[0]
+            self._socket = socket.create_server(address, family=family, backlog=1024)
+            # A name such as localhost may resolve differently for an executor, so it gets the number.
+            advertised = address[0] if host == bind == "localhost" else host
+        except OSError as error:
+            raise ClusterError(
+                f"The driver cannot listen on {bind} ({error.strerror}). "
+                f"Set {HOST_SETTING} to an address of this machine that executors can reach."
+            ) from error
+        self._socket.settimeout(0.5)
+        self.endpoint = Endpoint(str(advertised), self._socket.getsockname()[1], secret or secrets.token_bytes(32))
+        self._serve = serve
+        self._closed = threading.Event()
+        self._callers: dict[threading.Thread, Channel] = {}
+        self._thread = threading.Thread(target=self._accept, name="xgb-magics-listener", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        # On Linux this wakes accept() at once; elsewhere its timeout does.
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._thread.join()
+        self._socket.close()
+        for thread, channel in list(self._callers.items()):
+            channel.close()
+            thread.join()
+
+    def _accept(self) -> None:
+        while not self._closed.is_set():
+            try:
+                channel = Channel(self._socket.accept()[0])
+            except OSError:
+                self._closed.wait(0.01)
+                continue
+            thread = threading.Thread(target=self._greet, args=(channel,), name="xgb-magics-channel", daemon=True)
+            self._callers[thread] = channel
+            thread.start()
+
+    def _greet(self, channel: Channel) -> None:
+        with contextlib.closing(channel), contextlib.suppress(ChannelError):
+            channel.authenticate(self.endpoint.secret, b"driver", b"worker")
+            self._serve(channel)
+        del self._callers[threading.current_thread()]

@@ -1,0 +1,82 @@
+"""Once Spark has placed the tasks: how many threads each worker runs, and on which GPU."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from ...cluster.facts import Cluster, Executor
+from ...core.errors import ClusterError, plural
+from ...core.protocol import Hello, Load
+from ...monitor.state import RunState
+from ...worker.system.gpus import ordinal_of
+from .layout import Layout
+
+_SPREAD = "Start Spark with spark.shuffle.reduceLocality.enabled=false"
+
+
+def place(hellos: Sequence[Hello], cluster: Cluster, layout: Layout) -> list[Load]:
+    known = {executor.id: executor for executor in cluster.executors}
+    # An executor that joined after we looked is like the others.
+    homes = [known.get(hello.executor, cluster.executors[0]) for hello in hellos]
+    sharing = Counter(hello.executor for hello in hellos)
+    threads = [
+        hello.task_cpus if layout.profile else max(home.cores // sharing[hello.executor], hello.task_cpus)
+        for hello, home in zip(hellos, homes, strict=True)
+    ]
+    gpus = _assign_gpus(hellos, homes) if layout.device == "cuda" else [None] * len(hellos)
+    return [Load(count, gpu) for count, gpu in zip(threads, gpus, strict=True)]
+
+
+def seat(hellos: Sequence[Hello], cluster: Cluster, layout: Layout, state: RunState) -> list[Load]:
+    """``place``, with its outcome put in ``state``."""
+    loads = place(hellos, cluster, layout)
+    for worker, assigned in zip(state.workers, loads, strict=True):
+        worker.threads, worker.gpu = assigned.threads, assigned.gpu
+    state.layout = describe(loads)
+    state.notes.extend(crowding(hellos, cluster))
+    return loads
+
+
+def crowding(hellos: Sequence[Hello], cluster: Cluster) -> list[str]:
+    """A note, if Spark put workers together and left executors idle."""
+    used = len({hello.executor for hello in hellos})
+    if used >= min(len(hellos), len(cluster.executors)):
+        return []
+    placed = f"{len(hellos)} workers on {plural(used, 'executor')}"
+    return [f"Spark put {placed}, near the ETL's output. {_SPREAD} to spread them."]
+
+
+def describe(loads: Sequence[Load]) -> str:
+    low, high = min(load.threads for load in loads), max(load.threads for load in loads)
+    threads = plural(high, "thread") if low == high else f"{low} to {high} threads"
+    device = "on the CPU" if loads[0].gpu is None else "with a GPU each" if len(loads) > 1 else "on a GPU"
+    return f"{plural(len(loads), 'worker')} × {threads} {device}"
+
+
+def _assign_gpus(hellos: Sequence[Hello], homes: Sequence[Executor]) -> list[int | None]:
+    """Spark's address comes first. But with fractional GPUs, it can give two tasks the same one."""
+    chosen: list[int | None] = [None] * len(hellos)
+    taken: set[str] = set()
+    for own_only in (True, False):
+        for index, (hello, home) in enumerate(zip(hellos, homes, strict=True)):
+            free = [o for o in _candidates(hello, home, own_only) if hello.gpu_uuids[o] not in taken]
+            if chosen[index] is None and free:
+                chosen[index] = free[0]
+                taken.add(hello.gpu_uuids[free[0]])
+    for hello, gpu in zip(hellos, chosen, strict=True):
+        if gpu is None:
+            cause = hello.no_gpu_reason or "other workers hold all that its executor has"
+            raise ClusterError(
+                f"Worker {hello.rank} on {hello.host} has no GPU of its own: {cause}. "
+                f"{_SPREAD} and spark.task.resource.gpu.amount=1, or use fewer --workers."
+            )
+    return chosen
+
+
+def _candidates(hello: Hello, home: Executor, own_only: bool) -> list[int]:
+    if not own_only and not home.gpus:
+        return list(range(len(hello.gpu_uuids)))
+    addresses = hello.gpu_addresses if own_only else home.gpus if home.id == hello.executor else ()
+    ordinals = (ordinal_of(address, hello.gpu_uuids, hello.cuda_visible_devices) for address in addresses)
+    return [ordinal for ordinal in ordinals if ordinal is not None]

@@ -1,0 +1,146 @@
+"""A search's figures, as plain data that ``figures`` draws."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import optuna
+import plotly.graph_objects as go
+
+from ...core.errors import ParameterError, suggestion
+from ...monitor.search import SearchState, TrialState
+from ...tuning.space import USUAL
+from ...tuning.study import quietly
+from .. import palette
+from ..charts import Chart, literal, trace
+from ..figures import draw
+from .panel import best_so_far
+from .text import score, value_text
+
+MOST_LINES = 200
+KINDS = ("history", "importances", "parallel")
+
+
+def search_figure(state: SearchState, study: optuna.Study | None, kinds: Sequence[str]) -> go.Figure:
+    if state.best is None or study is None:
+        raise ParameterError("This search has no complete trial to draw. Wait for one, or see its .trials.")
+    builders = {
+        "history": lambda: history(state),
+        "importances": lambda: importances(state, study),
+        "parallel": lambda: parallel(state),
+    }
+    for kind in kinds:
+        if kind not in KINDS:
+            raise ParameterError(
+                f"There is no figure {kind!r}.{suggestion(kind, KINDS) or ' Use ' + ', '.join(KINDS) + '.'}"
+            )
+    charts = [chart for kind in kinds or KINDS for chart in builders[kind]()]
+    if not charts:
+        raise ParameterError("Too few trials have ended to draw that. Run more.")
+    return draw(charts)
+
+
+def _hover(trial: TrialState, names: Sequence[str]) -> str:
+    lines = [
+        f"trial {trial.number}: {score(trial.value)}",
+        *(f"{n} = {value_text(trial.params.get(n))}" for n in names),
+    ]
+    return "<br>".join(literal(line, 60) for line in lines)
+
+
+def history(state: SearchState) -> list[Chart]:
+    names, traces = state.varied(state.trials), []
+    for kind, colour, symbol in (("pruned", palette.GREY, "x-thin-open"), ("complete", palette.ORANGE, "circle")):
+        if trials := [trial for trial in state.trials if trial.state == kind]:
+            more: dict[str, Any] = {
+                "mode": "markers",
+                "marker": {"color": colour, "symbol": symbol, "size": 8},
+                "hoverinfo": "text",
+            }
+            numbers, values = [trial.number for trial in trials], [trial.value for trial in trials]
+            traces.append(trace(kind, numbers, values, colour, text=[_hover(t, names) for t in trials], **more))
+    steps = best_so_far(state)
+    records = sorted((trial.number, best) for _, trial, best in steps if trial.value == best)
+    records.append((state.trials[-1].number, steps[-1][2]))
+    line = {"color": palette.BLUE, "shape": "hv", "width": 2}
+    traces.append(trace("best so far", [n for n, _ in records], [best for _, best in records], palette.BLUE, line=line))
+    return [Chart("History", traces, {"title": "trial"}, {"title": literal(state.metric)})]
+
+
+def importances(state: SearchState, study: optuna.Study) -> list[Chart]:
+    """By PED-ANOVA: how much the best trials' values differ from the others'.
+
+    It needs only their order, so pruned trials count too, behind those that got further.
+    """
+    known = {trial.number: trial for trial in study.get_trials(deepcopy=False)}
+    judged = [trial for trial in state.trials if trial.state in ("complete", "pruned")]
+    judged.sort(key=lambda trial: (-trial.rounds if trial.state == "pruned" else -math.inf, state.rank(trial)))
+    shares: dict[str, float] = {}
+    # It needs several trials that have parameters in common.
+    with contextlib.suppress(ValueError, RuntimeError, AssertionError, IndexError), quietly():
+        ranked = optuna.create_study()
+        for place, trial in enumerate(known[each.number] for each in judged):
+            ranked.add_trial(optuna.create_trial(params=trial.params, distributions=trial.distributions, value=place))
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator()
+        shares = optuna.importance.get_param_importances(ranked, evaluator=evaluator)
+    if not shares:
+        return []
+    bars = {"type": "bar", "orientation": "h", "showlegend": False, "marker": {"color": palette.BLUE}}
+    bars |= {"x": list(map(float, shares.values()))[::-1], "y": list(map(literal, shares))[::-1]}
+    return [
+        Chart(
+            "Importance of parameters",
+            [bars],
+            {"title": "share", "tickformat": ".0%"},
+            height=24 * len(shares) + 20,
+            wide=True,
+        )
+    ]
+
+
+def parallel(state: SearchState) -> list[Chart]:
+    """As lines and not ``parcoords``, which needs WebGL and shares no figure with other charts."""
+    trials = sorted((trial for trial in state.trials if trial.state in ("complete", "pruned")), key=state.rank)[
+        :MOST_LINES
+    ]
+    # A trial that was stopped has rounds of its own, which nobody chose.
+    lengths = {trial.params["num_boost_round"] for trial in trials}
+    names = [name for name in state.varied(trials) if name != "num_boost_round" or len(lengths) > len(trials) / 2]
+    if not names:
+        return []
+    axes = {name: _axis(name, [trial.params.get(name) for trial in trials]) for name in names}
+    axes[state.metric] = _axis(state.metric, [trial.value for trial in trials])
+    traces, positions = [], list(range(len(axes)))
+    groups = {"pruned": (palette.GREY, 0.3), "complete": (palette.SKY, 0.8), "best": (palette.RED, 1.0)}
+    for kind, (colour, opacity) in groups.items():
+        members = [index for index, t in enumerate(trials) if kind == ("best" if t is state.best else t.state)]
+        x = [place for _ in members for place in (*positions, None)]
+        y = [height for index in members for height in (*(heights[index] for heights, _ in axes.values()), None)]
+        hover = [text for index in members for text in [_hover(trials[index], names)] * (len(axes) + 1)]
+        if members:
+            traces.append(trace(kind, x, y, colour, opacity=opacity, text=hover, hoverinfo="text"))
+    marks = [(place, *mark) for place, (_, ends) in enumerate(axes.values()) for mark in ends]
+    labels = {"type": "scatter", "mode": "text", "showlegend": False, "hoverinfo": "skip"}
+    traces.append(labels | dict(zip(("x", "y", "text"), map(list, zip(*marks, strict=True)), strict=True)))
+    x_axis = {"tickvals": positions, "ticktext": list(map(literal, axes)), "range": [-0.4, len(axes) - 0.6]}
+    return [Chart("Parallel coordinates", traces, x_axis, {"visible": False}, height=300, wide=True)]
+
+
+def _axis(name: str, values: list[Any]) -> tuple[list[float], list[tuple[float, str]]]:
+    """Each value's height from 0 to 1, and the labels with theirs."""
+    if not all(isinstance(value, int | float) and math.isfinite(value) for value in values):
+        levels = sorted(set(map(value_text, values)))
+        heights = {level: index / max(len(levels) - 1, 1) for index, level in enumerate(levels)}
+        return [heights[value_text(v)] for v in values], [
+            (1.14 * h - 0.07, literal(text)) for text, h in heights.items()
+        ]
+    is_log = getattr(USUAL.get(name, (None,))[0], "log", False) and min(values) > 0
+    scaled = [math.log(value) if is_log else value for value in values]
+    low, span = min(scaled), max(scaled) - min(scaled) or 1
+    return [(value - low) / span for value in scaled], [
+        (-0.07, value_text(min(values))),
+        (1.07, value_text(max(values))),
+    ]

@@ -1,0 +1,91 @@
+"""A SearchState in words."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from ...core.errors import plural, shorten
+from ...core.text.units import duration, number
+from ...monitor.search import SearchState, TrialState
+from .. import text
+
+
+def value_text(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) and abs(value) < 1000 else "–" if value is None else str(value)
+
+
+def score(value: float | None) -> str:
+    """A digit more than elsewhere, since good trials differ in little."""
+    return "–" if value is None else f"{value:.5f}" if 0.001 <= abs(value) < 10 else number(value)
+
+
+def running(state: SearchState) -> list[TrialState]:
+    return [trial for trial in state.trials[-200:] if trial.state == "running"]
+
+
+def share(state: SearchState) -> float:
+    """Of the order in hand, by its trials or by its time, whichever is further on."""
+    flying = sum(trial.rounds / int(trial.params["num_boost_round"]) for trial in running(state))
+    by_time = (state.seconds - state.due[0]) / (state.due[1] - state.due[0]) if state.due else 0
+    return min(
+        max((state.finished + flying) / state.wanted if state.wanted else 0 if state.due else flying, by_time), 1
+    )
+
+
+def best_line(state: SearchState) -> str:
+    return f"best {state.metric} {score(state.best.value)} (trial {state.best.number})" if state.best else ""
+
+
+def headline(state: SearchState) -> str:
+    flying = running(state)
+    if not state.busy:
+        parts = [state.step, best_line(state)]
+    elif state.step != "Searching":
+        parts = [text.activity(state), best_line(state) or duration(state.seconds)]
+    else:
+        done = f"{state.finished:,} of {plural(state.wanted, 'trial')} done" if state.wanted else ""
+        left = f"{duration(max(state.due[1] - state.seconds, 0))} left" if state.due else ""
+        now = (
+            f"{len(flying)} running"
+            if len(flying) > 1
+            else "".join(f"trial {t.number} at round {t.rounds:,}" for t in flying)
+        )
+        parts = [done, now, best_line(state), left]
+    line = " · ".join(filter(None, parts)) or "Searching"
+    return line[0].upper() + line[1:]
+
+
+def progress_line(state: SearchState) -> str:
+    return " · ".join(filter(None, [headline(state), text.alert(state), "stopping" * state.stopping]))
+
+
+def outcome(state: SearchState) -> str:
+    if state.status in ("running", "failed"):
+        return headline(state) if state.status == "running" else text.outcome(state)
+    counts = Counter(trial.state for trial in state.trials)
+    kinds = ", ".join(f"{counts[kind]:,} {kind}" for kind in ("complete", "pruned", "failed") if counts[kind])
+    tried = f"{plural(len(state.trials), 'trial')}{f' ({kinds})' * bool(kinds)} in {duration(state.seconds)}"
+    return f"{tried}: {best_line(state) or 'no model to keep'}."
+
+
+def facts(state: SearchState) -> list[str]:
+    folds = f" Scores are means over {state.folds} folds." if state.folds and state.rows else ""
+    return [f"{text.data_line(state)}{folds} {state.task}", f"{state.layout}. {state.mode}" if state.layout else ""]
+
+
+def failures(state: SearchState) -> list[str]:
+    """The latest trial to fail in each way, latest first."""
+    latest = {trial.error: trial.number for trial in state.trials if trial.error}
+    return [f"Trial {n} failed: {error}" for error, n in sorted(latest.items(), key=lambda item: -item[1])[:3]]
+
+
+def summary(state: SearchState) -> str:
+    if state.status == "running":
+        return progress_line(state)
+    lines = [outcome(state), *(fact.strip() for fact in facts(state))]
+    lines += [f"Note: {shorten(note)}" for note in (*state.notes[: text.MOST_NOTES], *failures(state))]
+    if state.best:
+        lines.append("Best: " + ", ".join(f"{name}={value_text(value)}" for name, value in state.best.params.items()))
+    for name, scores in state.metrics.items():
+        lines.append(f"{name}: " + ", ".join(f"{metric} {number(value)}" for metric, value in scores.items()))
+    return "\n".join(filter(None, lines))

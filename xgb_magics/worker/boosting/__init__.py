@@ -1,0 +1,1 @@
+"""The boosting loop, and the metrics over all workers' rows."""

@@ -1,0 +1,155 @@
+"""The boosting loop. Every worker makes the same collective calls and ends on the same round."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xgboost
+from xgboost import collective
+
+from ...core.columns import Array
+from ...core.errors import ClusterError
+from ...core.functions import Functions
+from ...core.metrics import higher_is_better
+from ...core.protocol import TRIAL_STRIDE, Round, Train, Try
+from ..sharing import exchange
+
+
+def native_params(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Constraints arrive as JSON lists, a form that XGBoost does not take them in."""
+    monotone = params.get("monotone_constraints")
+    native = {**params, "monotone_constraints": tuple(monotone)} if isinstance(monotone, list) else dict(params)
+    if isinstance(interactions := params.get("interaction_constraints"), list):
+        native["interaction_constraints"] = json.dumps(interactions)
+    return native
+
+
+def score_sets(booster: xgboost.Booster, sets: Mapping[str, xgboost.DMatrix]) -> dict[str, dict[str, float]]:
+    scores: dict[str, dict[str, float]] = {name: {} for name in sets}
+    for entry in booster.eval_set([(matrix, name) for name, matrix in sets.items()]).split()[1:]:
+        key, value = entry.rsplit(":", 1)
+        name, metric = key.split("-", 1)
+        scores[name][metric] = float(value)
+    return scores
+
+
+def function_inputs(booster: xgboost.Booster, matrix: xgboost.DMatrix, functions: Functions) -> Array:
+    """As in XGBoost, a metric gets margins where the objective is a function too."""
+    return booster.predict(matrix, output_margin=functions.objective is not None)
+
+
+def function_scores(predictions: Array, matrix: xgboost.DMatrix, functions: Functions) -> dict[str, float]:
+    """The workers' mean, by their rows. One with no rows learns the metrics' names from another."""
+    own: dict[str, float] = {}
+    for metric in functions.metrics if len(predictions) else ():
+        own |= metric.scores(predictions, matrix)
+    said = [json.loads(part) for part in exchange(iter([json.dumps([len(predictions), own]).encode()]))]
+    rows = sum(count for count, _ in said)
+    names = dict.fromkeys(name for _, scores in said for name in scores)
+    return {name: sum(count * scores.get(name, 0) for count, scores in said) / rows for name in names}
+
+
+def boost(
+    command: Train,
+    folds: Sequence[Mapping[str, xgboost.DMatrix]],
+    watch: Sequence[str],
+    placement: Mapping[str, Any],
+    report: Callable[[Round, xgboost.Booster, bool], None],
+    stop_requested: Callable[[], bool],
+    functions: Functions,
+    start: bytes,
+) -> tuple[list[xgboost.Booster], bool]:
+    """A booster for each fold, and whether they were stopped on request. ``placement`` is the device and threads.
+
+    Folds advance in step and are judged by their mean. Under early stopping, all are cut at the best round.
+    ``start`` is a booster to go on from. ``report`` gets a round, the first booster, and whether that was the last.
+    """
+    watched = [{name: matrices[name] for name in watch if name in matrices} for matrices in folds]
+    if "curve" in folds[0]:
+        watched[0]["train"] = folds[0]["curve"]
+    params = {**native_params(command.params), **placement}
+    model = bytearray(start) or None
+    boosters = [xgboost.Booster(params, [m for name, m in sets.items() if name != "test"], model) for sets in folds]
+    check_device_is_used(boosters[0], placement["device"])
+    earlier = boosters[0].num_boosted_rounds() - command.done if start else 0
+    number, best, merit, stop = command.done, command.best, command.merit, False
+    averaged: dict[str, float] = {}
+
+    def scored(booster: xgboost.Booster, sets: Mapping[str, xgboost.DMatrix]) -> dict[str, dict[str, float]]:
+        scores = score_sets(booster, sets)
+        for name, matrix in sets.items() if functions.metrics else ():
+            averaged.update(function_scores(function_inputs(booster, matrix, functions), matrix, functions))
+            scores[name] = {metric: v for metric, v in scores[name].items() if metric not in averaged} | averaged
+        return scores
+
+    # Scoring unpacks every validation row, which costs the same for one new tree as for several.
+    every = TRIAL_STRIDE if isinstance(command, Try) and not command.patience else 1
+    is_over = has_ended(number, best, command.rounds, command.patience)
+    while not (is_over or stop):
+        for booster, matrices in zip(boosters, folds, strict=True):
+            _grow(booster, matrices["train"], earlier + number, functions)
+        number += 1
+        is_due = number % every == 0 or number == command.rounds
+        scores = _mean(list(map(scored, boosters, watched))) if is_due else {}
+        stop, score = _agree(stop_requested(), _merit(scores, command.maximize))
+        if score > merit:
+            best, merit = number, score
+        is_over = has_ended(number, best, command.rounds, command.patience)
+        if is_due or stop:
+            scores = scores or _mean(list(map(scored, boosters, watched)))
+            report(Round(number, scores, best, list(averaged), merit), boosters[0], is_over or stop)
+    if command.patience and best:
+        return [cut(booster, earlier + best) for booster in boosters], not is_over
+    return boosters, not is_over
+
+
+def has_ended(done: int, best: int | None, rounds: int, patience: int | None) -> bool:
+    return done >= rounds or bool(patience and best and done - best >= patience)
+
+
+def _grow(booster: xgboost.Booster, matrix: xgboost.DMatrix, iteration: int, functions: Functions) -> None:
+    if functions.objective is None:
+        booster.update(matrix, iteration)
+        return
+    margins = booster.predict(matrix, output_margin=True, training=True)
+    gradient, hessian = functions.objective.gradients(margins, matrix) if len(margins) else (margins, margins)
+    booster.boost(matrix, iteration, grad=gradient, hess=hessian)
+
+
+def cut(booster: xgboost.Booster, rounds: int) -> xgboost.Booster:
+    booster = booster[:rounds] if rounds < booster.num_boosted_rounds() else booster
+    booster.set_attr(best_iteration=str(rounds - 1))
+    return booster
+
+
+def _mean(folds: list[dict[str, dict[str, float]]]) -> dict[str, dict[str, float]]:
+    return {
+        name: {metric: sum(fold[name][metric] for fold in folds) / len(folds) for metric in scores}
+        for name, scores in folds[0].items()
+    }
+
+
+def _merit(scores: dict[str, dict[str, float]], maximize: bool | None) -> float:
+    """The last validation metric, as in XGBoost, signed so that higher is better."""
+    if not scores.get("valid"):
+        return math.nan
+    metric, value = list(scores["valid"].items())[-1]
+    return value if (higher_is_better(metric) if maximize is None else maximize) else -value
+
+
+def _agree(stop: bool, score: float) -> tuple[bool, float]:
+    """Whether any worker was asked to stop, and the first worker's score."""
+    ours = np.array([float(stop), score if collective.get_rank() == 0 else 0.0])
+    votes, agreed = collective.allreduce(ours, collective.Op.SUM)
+    return bool(votes), float(agreed)
+
+
+def check_device_is_used(booster: xgboost.Booster, device: str) -> None:
+    # XGBoost only warns when it falls back to the CPU, and would then wait for ever on its GPU peers.
+    used = json.loads(booster.save_config())["learner"]["generic_param"]["device"]
+    if used != device:
+        raise ClusterError(f"XGBoost cannot use {device} and chose {used}.")

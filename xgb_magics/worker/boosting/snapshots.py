@@ -1,0 +1,30 @@
+"""The first worker's reports from the boosting loop: every round's scores, and now and then the booster."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+
+import xgboost
+
+from ...core.protocol import Message, Round, Snapshot
+
+LEAST_SECONDS = 0.2
+# A copy costs more as the model grows, so copies grow rarer and keep to this share of the time.
+SHARE_OF_TIME = 0.005
+
+
+class Reporter:
+    def __init__(self, send: Callable[[Message], None], snapshots: bool) -> None:
+        self._send = send
+        self._snapshots = snapshots
+        self._due = -math.inf
+
+    def __call__(self, event: Round, booster: xgboost.Booster, is_last: bool) -> None:
+        self._send(event)
+        began = time.monotonic()
+        if self._snapshots and (is_last or began >= self._due):
+            spent = time.thread_time()
+            self._send(Snapshot(bytes(booster.save_raw("ubj"))))
+            self._due = began + max((time.thread_time() - spent) / SHARE_OF_TIME, LEAST_SECONDS)

@@ -1,0 +1,189 @@
+"""The last step of the ETL stage: Arrow batches become parcels, each addressed to one worker.
+
+All work that needs no global knowledge happens here, in the many small ETL tasks. A row's worker and
+its place there follow from its content, so neither depends on how Spark partitioned or ordered the data.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy.sparse import csr_matrix
+
+from ...core.columns import BAD_FLAG, SETS, Array, Schema, Value, factorize, feature_numbers, indices, numbers
+from ...core.errors import DataError
+from ...core.packed_columns import BUNDLE, unbundle
+from ...core.vectors import MAX_WIDTH, read_vectors
+from ..task import Task
+from ..threads import in_threads
+from .block import LABEL, Parcel, canonical_order
+from .hashing import absorb, absorb_vectors, scramble, value_hashes
+
+CHUNK_BYTES = 16 * 2**20
+# With this many rows for each of a dictionary's values, sending them all is cheaper than finding the unused ones.
+_ROWS_A_VALUE = 200
+# What some objective cannot take in a label.
+_ODD_LABELS: dict[str, Any] = {
+    "null": np.isnan,
+    "infinite": lambda label: np.abs(label) > np.finfo(np.float32).max,
+    "negative": lambda label: label < 0,
+    "0": lambda label: label == 0,
+    "-1 or less": lambda label: label <= -1,
+    "above 1": lambda label: label > 1,
+    "above 31": lambda label: label > 31,
+    "fractional": lambda label: np.floor(label) < label,
+}
+
+
+@dataclass(frozen=True)
+class PackSpec:
+    """``slots`` holds, for each worker, a shuffle key that leads to it."""
+
+    schema: Schema
+    missing: float | None
+    slots: tuple[int, ...]
+
+
+def pack(batches: Iterable[pa.RecordBatch], spec: PackSpec, _: Task) -> Iterator[pa.RecordBatch]:
+    """The body of ``mapInArrow``: rows of a ``slot`` and a ``parcel``."""
+    for table in _chunks(batches, spec.schema):
+        dealt = dict(_deal(_encode(table, spec), len(spec.slots)))
+        slots = pa.array([spec.slots[rank] for rank in dealt], pa.int32())
+        yield pa.RecordBatch.from_arrays([slots, pa.array(dealt.values(), pa.binary())], ["slot", "parcel"])
+
+
+def pack_alone(batches: Iterable[pa.RecordBatch], spec: PackSpec, threads: int) -> Iterator[bytes]:
+    """The parcels of the only worker."""
+
+    def parcel(table: pa.Table) -> bytes:
+        return next(_deal(_encode(table, spec), 1))[1]
+
+    return in_threads(parcel, _chunks(batches, spec.schema), threads)
+
+
+def deal_again(parcels: Iterable[bytes], workers: int, _: Task) -> Iterator[tuple[int, bytes]]:
+    """The same rows for another number of workers, each parcel with its worker's rank."""
+    for parcel in parcels:
+        yield from _deal(Parcel.from_bytes(parcel), workers)
+
+
+def _deal(whole: Parcel, workers: int) -> Iterator[tuple[int, bytes]]:
+    order, tally = canonical_order(whole.rows), whole.tally
+    ranks = whole.rows.get("group", whole.rows["hash"])[order] % np.uint64(workers)
+    for rank in range(workers):
+        chosen = order[ranks == rank]
+        if len(chosen):
+            yield rank, _take(whole, chosen, tally).to_bytes()
+            # The tally is of the whole, so only the first parcel carries it.
+            tally = {}
+
+
+def _chunks(batches: Iterable[pa.RecordBatch], schema: Schema) -> Iterator[pa.Table]:
+    """The same rows in tables of about CHUNK_BYTES, whatever size Spark's batches are."""
+    held: list[pa.RecordBatch] = []
+    rows = 0
+    for batch in batches:
+        row_bytes = batch.nbytes // max(len(batch), 1) if schema.vectors else 4 * (len(schema.features) + 2)
+        wanted = max(CHUNK_BYTES // (row_bytes + 24), 1)
+        for start in range(0, len(batch), wanted):
+            held.append(batch.slice(start, wanted))
+            rows += len(held[-1])
+            if rows >= wanted:
+                yield pa.Table.from_batches(held)
+                held, rows = [], 0
+    if held:
+        yield pa.Table.from_batches(held)
+
+
+def _encode(table: pa.Table, spec: PackSpec) -> Parcel:
+    hashes = np.zeros(len(table), dtype=np.uint64)
+    dictionaries: dict[str, list[Value]] = {}
+    tally: dict[str, Any] = {}
+
+    def coded(name: str, column: pa.ChunkedArray) -> Array:
+        positions, dictionaries[name] = factorize(column)
+        absorb(hashes, value_hashes(dictionaries[name])[positions])
+        return np.where(positions < 0, np.nan, positions)
+
+    matrix, vectors = np.empty((len(spec.schema.features), len(table)), dtype=np.float32), {}
+    columns = unbundle(table.columns, spec.schema.features) if BUNDLE in table.column_names else table.columns
+    for index, (feature, column) in enumerate(zip(spec.schema.features, columns, strict=False)):
+        if feature.categorical:
+            matrix[index] = coded(str(index), column)
+        elif feature.kind == "vector":
+            matrix[index], vectors[index] = read_vectors(column)
+            tally |= _tally_vectors(index, feature.name, matrix[index], vectors[index])
+            absorb_vectors(hashes, matrix[index], vectors[index], spec.missing)
+        else:
+            matrix[index] = feature_numbers(column, spec.missing)
+            tally[f"infinite:{index}"] = np.count_nonzero(np.isinf(matrix[index]))
+            absorb(hashes, matrix[index].view(np.uint32))
+
+    rows = {}
+    for index, name in enumerate(spec.schema.label_columns):
+        if spec.schema.label_type == "text":
+            rows[name] = coded(name, table[name])
+        else:
+            rows[name] = numbers(table[name])
+            absorb(hashes, rows[name].view(np.uint64))
+        tally |= {f"label:{index}:{odd}": np.count_nonzero(test(rows[name])) for odd, test in _ODD_LABELS.items()}
+    if spec.schema.more_labels:
+        tally["label:1:below the first"] = np.count_nonzero(rows["label1"] < rows[LABEL])
+    tally["gaps"] = np.count_nonzero(np.isnan(matrix))
+    _add_roles(table, spec.schema, rows, hashes, tally)
+
+    rows["hash"] = scramble(hashes)
+    found = {name: int(count) for name, count in tally.items() if count}
+    return Parcel(np.ascontiguousarray(matrix.T), rows, dictionaries, found, vectors)
+
+
+def _tally_vectors(index: int, name: str, lengths: Array, entries: csr_matrix) -> dict[str, Any]:
+    if entries.shape[1] > MAX_WIDTH:
+        raise DataError(f"Column {name!r} has {entries.shape[1]:,} entries, and the limit is {MAX_WIDTH:,}. Use fewer.")
+    found = zip(*np.unique(lengths[~np.isnan(lengths)], return_counts=True), strict=True)
+    return {f"length:{index}:{length:.0f}": rows for length, rows in found} | {
+        f"entries:{index}": entries.nnz,
+        f"infinite:{index}": np.count_nonzero(np.isinf(entries.data)),
+    }
+
+
+def _add_roles(table: pa.Table, schema: Schema, rows: dict[str, Array], hashes: Array, tally: dict[str, Any]) -> None:
+    """The columns that are neither features nor labels."""
+    if "weight" in table.column_names:
+        weight = rows["weight"] = feature_numbers(table["weight"], None)
+        tally["weight"] = np.count_nonzero(~np.isfinite(weight) | (weight < 0))
+        absorb(hashes, weight.view(np.uint32))
+    for index, name in enumerate(schema.margin_columns):
+        rows[name] = feature_numbers(table[name], None)
+        tally[f"margin:{index}"] = np.count_nonzero(~np.isfinite(rows[name]))
+        absorb(hashes, rows[name].view(np.uint32))
+    if "group" in table.column_names:
+        tally["group"] = table["group"].null_count
+        rows["key"] = rows["group"] = scramble(table["group"].fill_null(0).to_numpy().view(np.uint64))
+        absorb(hashes, rows["group"])
+    if "key" in table.column_names:
+        rows["key"] = table["key"].to_numpy().view(np.uint64)
+        absorb(hashes, rows["key"])
+    if "role" in table.column_names:
+        rows["role"] = table["role"].to_numpy().astype(np.int8)
+        for role, bad in BAD_FLAG.items():
+            tally[f"flag:{SETS[role]}"] = np.count_nonzero(rows["role"] == bad)
+
+
+def _take(whole: Parcel, chosen: Array, tally: dict[str, int]) -> Parcel:
+    """Some rows, with only those entries of a long dictionary that they use."""
+    rows = {name: vector[chosen] for name, vector in whole.rows.items()}
+    vectors = {index: entries[chosen] for index, entries in whole.vectors.items()}
+    part = Parcel(whole.features.take(chosen, axis=0), rows, dict(whole.dictionaries), tally, vectors)
+    for column, values in whole.dictionaries.items():
+        if len(values) * _ROWS_A_VALUE <= len(chosen):
+            continue
+        positions = indices(part.codes(column))
+        used = np.bincount(positions + 1, minlength=len(values) + 1)[1:] > 0
+        part.dictionaries[column] = [values[index] for index in np.flatnonzero(used)]
+        part.codes(column)[:] = np.append(np.cumsum(used) - 1, np.nan)[positions]
+    return part

@@ -1,0 +1,1 @@
+"""From a worker's blocks to XGBoost's matrices."""

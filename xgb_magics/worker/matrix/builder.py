@@ -1,0 +1,201 @@
+"""From batches in a replayable store to XGBoost's QuantileDMatrix, as often as folds and ``max_bin`` ask."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from ...core.columns import Array, Feature, booster_types
+from ...core.requirements import xgboost_release
+from ..system.scratch import Scratch
+from ..system.transfer import Route
+from . import rebinning
+from .curve_sample import sample
+from .shard import BATCH_BYTES, Batch
+from .split import firsts
+from .store import Store
+from .summary import stride_for, summarise
+from .unbinned import unbinned
+
+Matrices = dict[str, xgboost.DMatrix]
+# Before this release of XGBoost, all of a GPU's external matrix is in the host's memory.
+HOST_RATIO_SINCE = (3, 1)
+
+
+@dataclass(frozen=True)
+class _Stored:
+    index: int
+    info: dict[str, Array]
+    fold: Array | None
+
+
+class Holding:
+    """A worker's final rows by set, and the matrices last built from them. ``start`` is a booster to go on from."""
+
+    def __init__(self, features: Sequence[Feature]) -> None:
+        self.features = features
+        self.store = Store()
+        self.start = b""
+        self.usual_rows = 0
+        self.bins_valid = True
+        self.page_bytes: int | None = None
+        self._host_ratio = 1.0
+        self._scratch: Scratch | None = None
+        self._replays: list[tuple[xgboost.DMatrix, Replay]] = []
+        self._sets: dict[str, list[_Stored]] = {}
+        self._built_for: tuple[int, int] | None = None
+        self._built: list[Matrices] = []
+        self.is_corrected = False
+
+    def use_external_memory(self, host_ratio: float, page_bytes: int | None) -> None:
+        """Call before ``add``. The rows then rest on the executor's disk, and so do a CPU's matrices.
+
+        A GPU's are in pages of ``page_bytes``, with the share ``host_ratio`` of each in the host's memory.
+        """
+        self.store, self._scratch = Store(0), Scratch()
+        self._host_ratio, self.page_bytes = host_ratio, page_bytes
+
+    def add(self, name: str, batches: Iterable[Batch]) -> None:
+        self._sets[name] = [_Stored(self.store.append(b.features), b.info, b.fold) for b in batches]
+
+    def has(self, max_bin: int, folds: int) -> bool:
+        return self._built_for == (max_bin, folds)
+
+    def matrices(self, max_bin: int, folds: int, route: Route, threads: int) -> list[Matrices]:
+        """With ``folds``, a training and a validation matrix for each. Without, one matrix for each set."""
+        if not self.has(max_bin, folds):
+            self._built_for, self._built, self._replays, self.is_corrected = None, [], [], False
+            train = self._sets["train"]
+            plans = [
+                {name: Replay(self, train, route, (fold, name == "valid")) for name in ("train", "valid")}
+                for fold in range(folds)
+            ] or [{name: Replay(self, batches, route) for name, batches in self._sets.items()}]
+            self._built = [self._build(parts, max_bin, route, threads) for parts in plans]
+            self._built_for = (max_bin, folds)
+            if self.is_corrected:
+                self._fit_to(self.start, route.device, threads)
+            route.release()
+        return self._built
+
+    def _build(self, parts: dict[str, Replay], max_bin: int, route: Route, threads: int) -> Matrices:
+        options: dict[str, Any] = {"max_bin": max_bin, "nthread": threads, "enable_categorical": True}
+        types, summary = booster_types(self.features), None
+        splits_pages = route.gpu is not None and xgboost_release() >= HOST_RATIO_SINCE
+        ratio: dict[str, Any] = {"cache_host_ratio": self._host_ratio} if splits_pages else {}
+
+        def binned(part: Replay, bins: xgboost.DMatrix | None) -> xgboost.DMatrix:
+            if part.cache_prefix is None:
+                return xgboost.QuantileDMatrix(part, ref=bins, **options)
+            return xgboost.ExtMemQuantileDMatrix(part, ref=bins, **options, **ratio)
+
+        def binned_like(rows: Array | None) -> xgboost.DMatrix:
+            bins = None if rows is None else xgboost.QuantileDMatrix(rows, feature_types=types, **options)
+            return binned(parts["train"], bins)
+
+        if stride := stride_for(self.usual_rows, max(BATCH_BYTES // (4 * len(types)), 1), max_bin):
+            summary = summarise((data for data, _ in parts["train"].contents()), stride, max_bin, threads)
+        train = binned_like(summary)
+        if self.start:
+            thresholds = rebinning.thresholds_of(self.start, self.features, train, max_bin)
+            misjudges = rebinning.misjudge(thresholds, train)
+            if misjudges and (rows := rebinning.rows_for_bins(thresholds, train, types, max_bin)) is not None:
+                del train
+                train = binned_like(rows)
+                misjudges = rebinning.misjudge(thresholds, train)
+            self.is_corrected |= misjudges
+
+        def held_out(name: str, part: Replay) -> xgboost.DMatrix:
+            if name == "valid" and not self.bins_valid:
+                return unbinned(part.contents(), types, threads)
+            return binned(part, train)
+
+        built = {name: train if name == "train" else held_out(name, part) for name, part in parts.items()}
+        self._replays += zip(built.values(), parts.values(), strict=True)
+        return built
+
+    def curve_sample(self, counts: list[int], threads: int) -> xgboost.DMatrix:
+        batches = ((self.store.read(batch.index), batch.info) for batch in self._sets["train"])
+        return sample(batches, counts, booster_types(self.features), threads)
+
+    def refit(self, booster: xgboost.Booster, is_dart: bool, device: str, threads: int) -> None:
+        """Fits the margins to ``booster``, if early stopping has cut the earlier trees or dart has reweighed them."""
+        if not self.is_corrected:
+            return
+        earlier = xgboost.Booster(model_file=bytearray(self.start)).num_boosted_rounds()
+        if is_dart or booster.num_boosted_rounds() < earlier:
+            self._fit_to(bytes(booster.save_raw("ubj")), device, threads)
+
+    def _fit_to(self, booster: bytes, device: str, threads: int) -> None:
+        for matrix, replay in self._replays:
+            rebinning.correct_margins(matrix, replay.contents(), booster, device, threads)
+
+    def cache_prefix(self) -> str | None:
+        return None if self._scratch is None else self._scratch.prefix()
+
+    def clear_disk(self) -> None:
+        """Safe from any thread."""
+        if self._scratch is not None:
+            self._scratch.close()
+
+    def close(self) -> None:
+        self._built, self._replays = [], []
+        self._sets.clear()
+        self.store.close()
+        self.clear_disk()
+
+
+class Replay(xgboost.DataIter):
+    """Batches that XGBoost reads several times: to count, to sketch and to fill its matrix.
+
+    ``part`` is a fold, and whether the rows inside it or outside it are wanted.
+    """
+
+    def __init__(
+        self, holding: Holding, batches: Sequence[_Stored], route: Route, part: tuple[int, bool] | None = None
+    ) -> None:
+        self._store = holding.store
+        self._route = route
+        self._part = part
+        self._types = booster_types(holding.features)
+        filled = [batch for batch in batches if len(batch.info["label"][self._chosen(batch)])]
+        # There is always a batch, but no empty one beside others.
+        self._batches = filled or batches[:1]
+        # For a GPU, external memory is the host's, and XGBoost aborts on one with no rows. For a CPU it is the disk.
+        on_gpu = route.gpu is not None
+        prefix = holding.cache_prefix() if filled or not on_gpu else None
+        super().__init__(cache_prefix=prefix, on_host=on_gpu, min_cache_page_bytes=holding.page_bytes)
+        self.reset()
+
+    def contents(self) -> Iterator[tuple[Any, dict[str, Array]]]:
+        for batch in self._batches:
+            chosen = self._chosen(batch)
+            data = self._store.read(batch.index)
+            info = {name: values[chosen] for name, values in batch.info.items()}
+            yield data if self._part is None else data[chosen], _by_group(info) if "qid" in info else info
+
+    def next(self, input_data: Callable[..., Any]) -> bool:
+        if (content := next(self._remaining, None)) is None:
+            return False
+        input_data(data=self._route.send(content[0]), feature_types=self._types, **content[1])
+        return True
+
+    def reset(self) -> None:
+        self._remaining = self.contents()
+
+    def _chosen(self, batch: _Stored) -> Any:
+        return slice(None) if self._part is None else (batch.fold == self._part[0]) == self._part[1]
+
+
+def _by_group(info: dict[str, Array]) -> dict[str, Array]:
+    """XGBoost weighs a group, not its rows, so it gets their mean."""
+    starts = np.flatnonzero(firsts(info.pop("qid")))
+    if not len(starts):
+        return info
+    info["group"] = np.diff(starts, append=len(info["label"]))
+    if "weight" in info:
+        info["weight"] = np.add.reduceat(info["weight"].astype(np.float64), starts) / info["group"]
+    return info

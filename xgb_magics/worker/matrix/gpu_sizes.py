@@ -1,0 +1,44 @@
+"""What the size of a GPU's matrix and histograms depends on, beyond the numbers of rows and features."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...core.columns import Array
+from ..ingest.block import Parcel
+
+SAMPLE_ROWS = 1024
+
+
+class GpuSizes:
+    """``longest_row`` is the most values in a row that has vectors."""
+
+    def __init__(self) -> None:
+        self.longest_row = 0
+        self._rows: list[Array] = []
+        self._entries: dict[int, list[Array]] = {}
+        self._room = SAMPLE_ROWS
+
+    def add(self, parcel: Parcel) -> None:
+        if parcel.vectors:
+            lengths = np.sum([np.diff(entries.indptr) for entries in parcel.vectors.values()], axis=0)
+            others = parcel.features.shape[1] - len(parcel.vectors)
+            self.longest_row = max(self.longest_row, int(lengths.max()) + others)
+        if self._room:
+            self._rows.append(parcel.features[: self._room].copy())
+            for index, entries in parcel.vectors.items():
+                self._entries.setdefault(index, []).append(entries[: self._room].data)
+            self._room -= len(self._rows[-1])
+
+    def distinct_values(self) -> list[int | None]:
+        """For each feature, those in the first rows, or None where the other rows may well have many more."""
+        if not self._rows:
+            return []
+        ordered = np.sort(np.concatenate(self._rows), axis=0)
+        counts = np.count_nonzero(ordered[1:] > ordered[:-1], axis=0) + 1
+        seen = np.count_nonzero(~np.isnan(ordered), axis=0)
+        for index, parts in self._entries.items():
+            # A vector's entries are taken to be alike, and each may also be zero.
+            values = np.concatenate(parts)
+            counts[index], seen[index] = len(np.unique(values)) + 1, len(values)
+        return [int(count) if 4 * count <= rows else None for count, rows in zip(counts, seen, strict=True)]

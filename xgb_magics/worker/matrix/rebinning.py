@@ -1,0 +1,141 @@
+"""Earlier trees may split inside a new matrix's bins, and so misjudge some rows. Other bins or a margin mend that.
+
+Every worker must make the same calls here.
+"""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import xgboost
+from xgboost import collective
+
+from ...core.columns import Array, Feature
+from ...core.requirements import xgboost_release
+
+# From 3.5 on, XGBoost caches no predictions for a matrix with a base margin: each round then walks all trees again.
+MARGINS_ARE_SLOW = xgboost_release() >= (3, 5)
+MOST_REBINNED = 20_000
+# The share of a feature's own edges, in a row, that may give way to the trees'.
+MOST_DISPLACED = 1 / 32
+_FLOATS = np.finfo(np.float32)
+
+Thresholds = dict[int, Array]
+
+
+def thresholds_of(trees: bytes, features: Sequence[Feature], matrix: xgboost.DMatrix, max_bin: int) -> Thresholds:
+    """The edges that each input's bins need: where the trees split it or, for categories, the last code.
+
+    Those beyond the training rows count too, since held-out rows are cut at the same edges.
+    """
+    booster = _opened(trees, 1)
+    if not (edges := _edges(matrix)):
+        return {}
+    places, values = [np.empty(0, int)], [np.empty(0, np.float32)]
+
+    def collect(tree: dict[str, Any]) -> None:
+        if "split_conditions" in tree:
+            at = np.array(tree["split_conditions"], np.float32)
+            counts = (np.array(tree["left_children"]) >= 0) & (np.array(tree["split_type"]) == 0) & (at > _FLOATS.min)
+            places.append(np.array(tree["split_indices"])[counts])
+            values.append(at[counts])
+
+    json.loads(booster.save_raw("json"), object_hook=collect)
+    order = np.argsort(owners := np.concatenate(places))
+    used, starts = np.unique(owners[order], return_index=True)
+    by_feature = zip(used.tolist(), np.split(np.concatenate(values)[order], starts[1:]), strict=False)
+    needed = {place: _but_last_edge(np.unique(at), edges[place][-1], max_bin) for place, at in by_feature}
+    inputs = zip(itertools.accumulate((feature.width for feature in features), initial=0), features, strict=False)
+    return needed | {place: np.array([len(f.categories) - 1], np.float32) for place, f in inputs if f.categories}
+
+
+def misjudge(thresholds: Thresholds, matrix: xgboost.DMatrix) -> bool:
+    """False when a run goes on with the same rows on as many workers."""
+    edges = _edges(matrix)
+    return _anywhere(not all(np.isin(at, edges[place]).all() for place, at in thresholds.items()))
+
+
+def rows_for_bins(thresholds: Thresholds, matrix: xgboost.DMatrix, types: Sequence[str], max_bin: int) -> Array | None:
+    """Rows whose bins are the matrix's with an edge at each threshold, if there is room."""
+    if len(types) > MOST_REBINNED:
+        return None
+    rows, fits = np.full((4 * max_bin, len(types)), np.nan, np.float32), True
+    for place, own in enumerate(_edges(matrix)):
+        needed = thresholds.get(place, own[:0])
+        if types[place] == "c":
+            column = np.append(own[-1], needed)
+        elif (edges := _merged(needed, own[1:-1], max_bin - 1)) is None:
+            fits = False
+            break
+        else:
+            # Each quantile falls among the four copies of an edge. The matrix's last edge lies above its values.
+            below = np.nextafter(edges[:1], _FLOATS.min)
+            above = np.nextafter(edges.max(initial=own[-1]), _FLOATS.max)
+            column = np.concatenate([below.repeat(2), edges.repeat(4), [above, above]])
+        rows[: len(column), place] = column
+    return None if _anywhere(not fits) else rows
+
+
+def _but_last_edge(thresholds: Array, last_edge: float, max_bin: int) -> Array:
+    """A last edge is twice the greatest value, so a split there only parts values from gaps.
+
+    It is the matrix's own or, if every edge was split at, the top one.
+    """
+    if len(thresholds) == max_bin and thresholds[-1] > last_edge / 2:
+        return thresholds[:-1]
+    kept: Array = thresholds[thresholds != last_edge]
+    return kept
+
+
+def _opened(trees: bytes, threads: int, device: str = "cpu") -> xgboost.Booster:
+    booster = xgboost.Booster({"nthread": threads, "device": device}, model_file=bytearray(trees))
+    # A booster's first use is a collective call, which a worker with no rows must make too.
+    booster.save_config()
+    return booster
+
+
+def _edges(matrix: xgboost.DMatrix) -> list[Array]:
+    if not matrix.num_row():
+        return []
+    starts, edges = matrix.get_quantile_cut()
+    return np.split(edges, starts[1:-1].astype(int))
+
+
+def _merged(needed: Array, own: Array, most: int) -> Array | None:
+    """All of ``needed`` and, where those leave gaps, as many of ``own`` as there is room for."""
+    if len(both := np.union1d(needed, own)) <= most:
+        return both
+    covered = np.isin(np.arange(len(own)), np.searchsorted(own, needed))
+    gaps, room = np.flatnonzero(~covered), most - len(needed)
+    if room < 0:
+        return None
+    filled = gaps[np.linspace(0, len(gaps), min(room, len(gaps)), endpoint=False).astype(int)]
+    covered[filled] = True
+    longest = np.diff([-1, *np.flatnonzero(covered), len(own)]).max() - 1
+    return np.union1d(needed, own[filled]) if longest <= round(MOST_DISPLACED * len(own)) else None
+
+
+def _anywhere(holds: bool) -> bool:
+    return bool(collective.allreduce(np.array([float(holds)]), collective.Op.MAX)[0])
+
+
+def correct_margins(
+    matrix: xgboost.DMatrix, batches: Iterable[tuple[Any, dict[str, Array]]], trees: bytes, device: str, threads: int
+) -> None:
+    """Makes ``trees`` judge the matrix as they do the ``batches`` that it was built from."""
+    # The batches are on the host. A GPU's external matrix cannot be read from there, and its other one is copied.
+    on_host, on_device = _opened(trees, threads), _opened(trees, threads, device)
+    if not matrix.num_row():
+        return
+    exact = np.concatenate(
+        [
+            on_host.inplace_predict(data, predict_type="margin", base_margin=info.get("base_margin"))
+            for data, info in batches
+        ]
+    )
+    matrix.set_base_margin(np.zeros_like(exact))
+    matrix.set_base_margin(exact - on_device.predict(matrix, output_margin=True))

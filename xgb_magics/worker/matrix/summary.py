@@ -1,0 +1,67 @@
+"""A few thousand rows that have a large set's quantiles. Sorting for them is several times faster than sketching."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from ...core.columns import Array
+from ..threads import in_threads
+
+# A summary of a smaller share of the rows would save too little.
+LEAST_STRIDE = 8
+_COLUMN_BYTES = 4 * 2**20
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+def stride_for(rows: int, batch_rows: int, max_bin: int) -> int:
+    """How many rows each of the summary's stands for, or 0 if they are too few to summarise."""
+    stride = rows // int(max(16, 2 * math.sqrt(rows / batch_rows)) * max(max_bin, 256))
+    return stride if stride >= LEAST_STRIDE else 0
+
+
+def summarise(batches: Iterable[Array], stride: int, max_bin: int, threads: int) -> Array:
+    """Every ``stride``-th value of each sorted column, its least and greatest, and its rare ones. NaN pads it."""
+
+    def digest(numbered: tuple[int, Array]) -> tuple[Array, list[Array]]:
+        number, batch = numbered
+        # Another offset for each batch, so that their errors cancel.
+        offset, width = int((0.5 + number * _GOLDEN) % 1 * stride), max(_COLUMN_BYTES // (4 * len(batch) or 1), 1)
+        spaced, distinct = [], []
+        for start in range(0, batch.shape[1], width):
+            ordered = batch[:, start : start + width].T.copy()
+            ordered.sort(axis=1)
+            spaced.append(ordered[:, offset::stride].copy())
+            distinct += _landmarks(ordered, max_bin)
+        return np.concatenate(spaced).T, distinct
+
+    parts, marks = [], None
+    for spaced, distinct in in_threads(digest, enumerate(batches), threads):
+        parts.append(spaced)
+        marks = distinct if marks is None else [_merged(*pair, max_bin) for pair in zip(marks, distinct, strict=True)]
+    assert marks is not None
+    rare = np.full((max(map(len, marks)), len(marks)), np.nan, np.float32)
+    for column, values in enumerate(marks):
+        rare[: len(values), column] = values
+    return np.concatenate([*parts, rare])
+
+
+def _landmarks(ordered: Array, most: int) -> list[Array]:
+    """For each row of ``ordered``, its ends; and where it has many ties or gaps, its distinct values."""
+    firsts = np.concatenate([~np.isnan(ordered[:, :1]), ordered[:, 1:] > ordered[:, :-1]], axis=1)
+    counts = np.count_nonzero(firsts, axis=1)
+    return [
+        _thinned(values[marks], most) if 2 * count <= len(values) else np.array([values[0], np.fmax.reduce(values)])
+        for values, marks, count in zip(ordered, firsts, counts, strict=True)
+    ]
+
+
+def _merged(one: Array, other: Array, most: int) -> Array:
+    both = np.concatenate([one, other])
+    return _thinned(np.unique(both), most)
+
+
+def _thinned(values: Array, most: int) -> Array:
+    return values if len(values) <= most else values[np.linspace(0, len(values) - 1, most).round().astype(int)]
