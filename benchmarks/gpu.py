@@ -1,6 +1,6 @@
 """The worker pool on a GPU, beside plain XGBoost fed the same host data by CuPy: ``python benchmarks/gpu.py``.
 
-It needs neither Spark nor IPython. The pool starts from the parcels that the ETL would deliver, and its process's start
+It needs neither Spark nor IPython. The pool starts from the blocks that the ETL would deliver, and its process's start
 is left out, while its dry run and its final metrics are left in. So that it pays no more for opening the GPU than
 plain XGBoost does, each has boosted a few rows before its clock starts.
 
@@ -44,7 +44,7 @@ FLOOR_BATCH_ROWS = 5_000_000
 
 
 def prepare(rows: int, folder: str) -> tuple[Any, Any]:
-    """The rows as host arrays. They are also left in ``folder``, as parcels."""
+    """The rows as host arrays. They are also left in ``folder``, as blocks."""
     x, y = np.empty((rows, 27), np.float32), np.empty(rows, np.float32)
 
     def batches() -> Iterator[pa.RecordBatch]:
@@ -54,8 +54,8 @@ def prepare(rows: int, folder: str) -> tuple[Any, Any]:
             x[own], y[own] = columns.T, margin > 0
             yield pa.RecordBatch.from_pydict({f"f{i}": column for i, column in enumerate(columns)} | {"label": y[own]})
 
-    for number, parcel in enumerate(pack_alone(batches(), PackSpec(SCHEMA, None, (0,)), THREADS)):
-        Path(folder, str(number)).write_bytes(parcel)
+    for number, block in enumerate(pack_alone(batches(), PackSpec(SCHEMA, None, (0,)), THREADS)):
+        Path(folder, str(number)).write_bytes(block)
     return x, y
 
 
@@ -67,7 +67,7 @@ def work(folder: str, spec: WorkerSpec) -> None:
 def loaded(folder: str, gpu: int | None, holdouts: Holdouts) -> Iterator[tuple[WorkerPool, Dataset, RunState]]:
     """The state's clock starts when the worker is there."""
     state = RunState("y", 1, workers=[WorkerState(0)], device="cpu" if gpu is None else "cuda")
-    with contextlib.closing(WorkerPool("127.0.0.1", "127.0.0.1", state.fold, lambda: None)) as pool:
+    with contextlib.closing(WorkerPool("127.0.0.1", "127.0.0.1", state.apply, lambda: None)) as pool:
         pool.expect(1)
         spec = WorkerSpec(pool.endpoint, SCHEMA)
         process = multiprocessing.get_context("spawn").Process(target=work, args=(folder, spec), daemon=True)
@@ -120,7 +120,8 @@ def search(folder: str, gpu: int | None, rounds: int, depths: list[int]) -> floa
     with loaded(folder, gpu, Holdouts(("valid",), 0.2)) as (pool, dataset, state):
         for depth in depths:
             pool.ask(
-                protocol.Try(dataset.native({"max_depth": depth}), rounds, None, None, "logloss", 0), protocol.Tried
+                protocol.RunTrial(dataset.native({"max_depth": depth}), rounds, None, None, "logloss", 0),
+                protocol.TrialResult,
             )
         return state.seconds
 

@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 
 from xgb_magics import DataError
 from xgb_magics.core.columns import Feature, feature_numbers
-from xgb_magics.core.packed_columns import bundle_sql, unbundle
+from xgb_magics.core.packed_columns import packed_sql, unpack_columns
 from xgb_magics.data.scans import SETTING, plain_scan
 from xgb_magics.data.selection import DataRequest, select
 
@@ -95,8 +95,8 @@ def test_numbers_round_alike_in_a_bundle(spark):
         }
     )
     rows = spark.createDataFrame([tuple(row.values()) for row in table.to_pylist()], table.column_names)
-    bundle = pa.array([row[0] for row in rows.selectExpr(bundle_sql(rows.columns)).collect()], pa.list_(pa.float32()))
-    found = unbundle([bundle], [Feature(name, "number") for name in rows.columns])
+    bundle = pa.array([row[0] for row in rows.selectExpr(packed_sql(rows.columns)).collect()], pa.list_(pa.float32()))
+    found = unpack_columns([bundle], [Feature(name, "number") for name in rows.columns])
     np.testing.assert_array_equal(found, [feature_numbers(column, None) for column in table.columns])
 
 

@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 import xgb_magics
 from xgb_magics import randint, uniform
 from xgb_magics.data.selection import DataRequest
-from xgb_magics.data.source_fingerprint import Unverifiable, stamp
+from xgb_magics.data.source_fingerprint import Unverifiable, fingerprint_of
 
 from support.clusters import eventually
 from support.quick import quick
@@ -89,14 +89,14 @@ def test_a_running_fit_names_the_job_that_it_holds_up(spark, frame):
     assert (run.wait().status, job.get()) == ("stopped", 1)
 
 
-def test_a_stamp_changes_with_the_data_and_only_then(spark, table, tmp_path):
+def test_a_sources_fingerprint_changes_with_the_data_and_only_then(spark, table, tmp_path):
     def stamps():
         frame = spark.read.schema("a double").parquet(str(tmp_path))
         nested = spark.sql("SELECT id, (SELECT max(a) FROM {frame}) FROM range(3)", frame=frame)
         sources = [frame.where("a > 0"), nested, str(tmp_path), f"{tmp_path}/*/*.parquet", "stamped", "parted"]
         frame.createOrReplaceTempView("stamped")
-        return [stamp(spark, DataRequest(data, "y")) for data in sources] + [
-            stamp(spark, DataRequest(table, "y", valid=str(tmp_path)))
+        return [fingerprint_of(spark, DataRequest(data, "y")) for data in sources] + [
+            fingerprint_of(spark, DataRequest(table, "y", valid=str(tmp_path)))
         ]
 
     def rewrite():
@@ -118,13 +118,13 @@ def test_a_stamp_changes_with_the_data_and_only_then(spark, table, tmp_path):
     text.write_text("1\n")
     old, by_path = (
         spark.read.csv(str(text), "a int"),
-        stamp(spark, DataRequest(str(text), "y", valid="current_upb > 0")),
+        fingerprint_of(spark, DataRequest(str(text), "y", valid="current_upb > 0")),
     )
     text.write_text("1\n2\n")
-    assert not by_path.matches(stamp(spark, DataRequest(str(text), "y", valid="current_upb > 0")))
+    assert not by_path.matches(fingerprint_of(spark, DataRequest(str(text), "y", valid="current_upb > 0")))
 
     def matches(one, other):
-        return stamp(spark, DataRequest(one, "y")).matches(stamp(spark, DataRequest(other, "y")))
+        return fingerprint_of(spark, DataRequest(one, "y")).matches(fingerprint_of(spark, DataRequest(other, "y")))
 
     assert not matches(old, spark.read.csv(str(text), "a int"))
     assert matches(table, table.copy())
@@ -133,4 +133,4 @@ def test_a_stamp_changes_with_the_data_and_only_then(spark, table, tmp_path):
     lines = spark.sparkContext.textFile(str(file)).map(lambda line: (line,)).toDF("line string")
     for data in (spark.range(5).withColumn("today", F.current_date()), lines):
         with pytest.raises(Unverifiable):
-            stamp(spark, DataRequest(data, "y"))
+            fingerprint_of(spark, DataRequest(data, "y"))

@@ -48,23 +48,23 @@ def arrow_input(table, label, features=FEATURES, **columns):
 
 
 def deal(arrow, schema, workers, missing=None, partitions=3):
-    """Each worker's parcels, from that many ETL tasks."""
+    """Each worker's blocks, from that many ETL tasks."""
     size = max(-(-len(arrow) // partitions), 1)
     tasks = [local_processes.deal(arrow.slice(at, size), schema, workers, missing) for at in range(0, len(arrow), size)]
-    return [[parcel for task in tasks for parcel in task[rank]] for rank in range(workers)]
+    return [[block for task in tasks for block in task[rank]] for rank in range(workers)]
 
 
-def work(prepare, parcels, spec, rank):
+def work(prepare, blocks, spec, rank):
     if prepare:
         prepare(rank)
-    serve(parcels, spec, Task(rank))
+    serve(blocks, spec, Task(rank))
 
 
 def forking(prepare=None):
     """A quicker way for the local backend to start its workers. ``prepare(rank)`` runs in each first."""
 
-    def start(parcels, spec, task):
-        process = PROCESSES.Process(target=work, args=(prepare, parcels, spec, task.partition), daemon=True)
+    def start(blocks, spec, task):
+        process = PROCESSES.Process(target=work, args=(prepare, blocks, spec, task.partition), daemon=True)
         process.start()
         lock = threading.Lock()
 
@@ -79,13 +79,15 @@ def forking(prepare=None):
 
 
 @contextlib.contextmanager
-def started(parcels, schema, on_event, keep_waiting, prepare=None, host=HOST, settings=None, deadlines=None):
+def started(blocks, schema, on_event, keep_waiting, prepare=None, host=HOST, settings=None, deadlines=None):
     """A pool whose workers have all said hello. On the way out, checks that every process ends."""
     pool = WorkerPool(host, host, on_event, keep_waiting, deadlines)
-    pool.expect(len(parcels))
-    spec = WorkerSpec(pool.endpoint, schema, *((settings.functions, bare_booster(settings.start)) if settings else ()))
+    pool.expect(len(blocks))
+    spec = WorkerSpec(
+        pool.endpoint, schema, *((settings.functions, bare_booster(settings.init_model)) if settings else ())
+    )
     processes = [
-        PROCESSES.Process(target=work, args=(prepare, own, spec, rank), daemon=True) for rank, own in enumerate(parcels)
+        PROCESSES.Process(target=work, args=(prepare, own, spec, rank), daemon=True) for rank, own in enumerate(blocks)
     ]
     try:
         for process in processes:
@@ -128,12 +130,12 @@ def train_on_processes(
     state.device, control = "cuda" if gpus else "cpu", Control()
 
     def fold(rank, event):
-        state.fold(rank, event)
+        state.apply(rank, event)
         if on_event:
             on_event(rank, event, state, control)
 
-    parcels = deal(arrow, schema, workers, settings.missing, partitions)
-    with started(parcels, schema, fold, control.keep_waiting, prepare, host, settings) as pool:
+    blocks = deal(arrow, schema, workers, settings.missing, partitions)
+    with started(blocks, schema, fold, control.keep_waiting, prepare, host, settings) as pool:
         loads = [Load(threads, gpu) for gpu in gpus or [None] * workers]
         dataset = load(pool, loads, schema, Holdouts(names, valid, test), settings, state)
         model, stopped = fit(pool, dataset, settings, state, control)
@@ -142,8 +144,8 @@ def train_on_processes(
     return Result(model, state, stopped, dataset)
 
 
-class ProcessCrew:
-    """What a run or a search asks of ``Crew``, on plain processes. ``job`` stands for a Spark job that is waiting."""
+class ProcessGroup:
+    """What a run or a search asks of ``WorkerGroup``, on plain processes. ``job`` stands for a Spark job that is waiting."""
 
     has_successor, idle_seconds, deadlines = False, 900, None
     on_event = staticmethod(lambda event, state: None)
@@ -164,11 +166,11 @@ class ProcessCrew:
     def is_clear(self):
         return not self.job
 
-    def serve(self, patron):
-        self._state, self.keep_waiting, self._approve = patron.state, patron.keep_waiting, patron.approve
+    def serve(self, context):
+        self._state, self.keep_waiting, self._approve = context.state, context.keep_waiting, context.approve
 
-    def fold(self, rank, event):
-        self._state.fold(rank, event)
+    def apply(self, rank, event):
+        self._state.apply(rank, event)
         self.on_event(event, self._state)
 
     def open(self, settings, sharing=None):
@@ -177,9 +179,9 @@ class ProcessCrew:
         self.loads += 1
         state.workers = [WorkerState(rank) for rank in range(self._workers)]
         state.device, state.layout = "cuda" if self._gpus else "cpu", f"{self._workers} workers"
-        parcels = deal(arrow, schema, self._workers, settings.missing)
+        blocks = deal(arrow, schema, self._workers, settings.missing)
         self.pool = self._held.enter_context(
-            started(parcels, schema, self.fold, self.keep_waiting, self._prepare, HOST, settings, self.deadlines)
+            started(blocks, schema, self.fold, self.keep_waiting, self._prepare, HOST, settings, self.deadlines)
         )
         loads = [Load(1, gpu) for gpu in self._gpus or [None] * self._workers]
         return load(self.pool, loads, schema, self._holdouts, settings, state, sharing)

@@ -10,11 +10,11 @@ def quick(data, label, params=None, **options):
 
 def at_round(monkeypatch, number, action):
     """Calls ``action(state)`` when a run first gets that far."""
-    fold, pending = RunState.fold, [action]
+    fold, pending = RunState.apply, [action]
 
     def watching(state, rank, event):
         fold(state, rank, event)
         if isinstance(event, Round) and event.number == number and pending:
             pending.pop()(state)
 
-    monkeypatch.setattr(RunState, "fold", watching)
+    monkeypatch.setattr(RunState, "apply", watching)

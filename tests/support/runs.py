@@ -8,12 +8,12 @@ import time
 from xgb_magics.api.run import Run
 from xgb_magics.core import protocol
 from xgb_magics.monitor.state import RunState
-from xgb_magics.training.controller import Runner
+from xgb_magics.training.controller import Controller
 from xgb_magics.training.dataset.loading import Holdouts
 from xgb_magics.training.params.validation import check_params, with_safeguards
 from xgb_magics.training.recovery.checkpoint import Checkpoint
 
-from .processes import ProcessCrew
+from .processes import ProcessGroup
 
 PARAMS = {"num_boost_round": 30, "eta": 0.1, "max_depth": 3}
 
@@ -24,14 +24,14 @@ def start_run(
 ):  # fmt: skip
     settings = with_safeguards(check_params(PARAMS | (params or {}), has_valid=True, start=start), None, retries)
     prepare = prepare or functools.partial(slowly, pauses=getattr(on_event, "rounds", ()))
-    crew = ProcessCrew(table, label, Holdouts(("valid",), 0.25), workers, prepare=prepare, **columns)
-    crew.deadlines, crew.on_event = deadlines, on_event or crew.on_event
+    worker_group = ProcessGroup(table, label, Holdouts(("valid",), 0.25), workers, prepare=prepare, **columns)
+    worker_group.deadlines, worker_group.on_event = deadlines, on_event or worker_group.on_event
     state = RunState(label, settings.rounds)
     checkpoint = folder and Checkpoint(folder, every, settings, flags or {}, state.notes.append)
-    runner = Runner(crew, settings, state, None, checkpoint)
-    runner.start()
-    run = Run(runner)
-    run.crew = crew
+    controller = Controller(worker_group, settings, state, None, checkpoint)
+    controller.start()
+    run = Run(controller)
+    run.worker_group = worker_group
     return run
 
 

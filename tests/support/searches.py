@@ -7,27 +7,29 @@ from xgb_magics.api.cells import Recipe, Variable
 from xgb_magics.api.search import Search
 from xgb_magics.monitor.search import SearchState
 from xgb_magics.training.dataset.loading import Holdouts
-from xgb_magics.tuning.requests import Order
+from xgb_magics.tuning.requests import TrialRequest
 from xgb_magics.tuning.space import check_space
 from xgb_magics.tuning.study import open_storage
 from xgb_magics.tuning.tuner import Options, Tuner
 
-from .processes import ProcessCrew
+from .processes import ProcessGroup
 
 
 def start_search(
     table, label, space, trials=None, *, timeout=None, candidates=(), workers=2, folds=0, test=0.0, seed=0,
-    storage=None, crew=None, **options
+    storage=None, worker_group=None, **options
 ):  # fmt: skip
-    """The search and its crew. ``crew`` holds more arguments for the latter."""
+    """The search and its worker group. ``worker_group`` holds more arguments for the latter."""
     checked, settings = check_space(space, {"num_boost_round": 10}, bool(candidates), seed=seed)
     names = (*([] if folds else ["valid"]), *(["test"] if test else []))
-    workers = ProcessCrew(table, label, Holdouts(names, 0 if folds else 0.25, test, folds), workers, **(crew or {}))
+    workers = ProcessGroup(
+        table, label, Holdouts(names, 0 if folds else 0.25, test, folds), workers, **(worker_group or {})
+    )
     open_ended = trials is None and timeout is None
     options = Options(storage=open_storage(storage), open_ended=open_ended, **{"yields": open_ended, **options})
     tuner = Tuner(workers, settings, options, SearchState(label, 1, folds=folds))
     if not open_ended:
-        tuner.order(Order(checked, trials, timeout, candidates))
+        tuner.request(TrialRequest(checked, trials, timeout, candidates))
     tuner.start()
     return Search(tuner, checked, Recipe(Variable("shop"), {"label": label}, False), open_ended), workers
 

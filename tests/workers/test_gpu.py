@@ -100,11 +100,11 @@ def test_a_search_with_folds_and_a_changing_max_bin():
     def values(gpu):
         arrow, schema = arrow_input(make_table(), "bought")
         state = RunState("bought", 1, workers=[WorkerState(0)])
-        with started(deal(arrow, schema, 1), schema, state.fold, lambda: None) as pool:
+        with started(deal(arrow, schema, 1), schema, state.apply, lambda: None) as pool:
             dataset = load(pool, [protocol.Load(1, gpu)], schema, Holdouts(folds=3), check_params({}), state)
             trials = [
-                protocol.Try(dataset.goal.apply({"max_bin": bins}), 10, None, None, "auc", 3) for bins in (16, 64)
+                protocol.RunTrial(dataset.task.apply({"max_bin": bins}), 10, None, None, "auc", 3) for bins in (16, 64)
             ]
-            return [pool.ask(trial, protocol.Tried)[0].value for trial in trials]
+            return [pool.ask(trial, protocol.TrialResult)[0].value for trial in trials]
 
     assert values(0) == pytest.approx(values(None), abs=0.01)

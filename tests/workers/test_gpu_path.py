@@ -14,11 +14,11 @@ from xgb_magics import ClusterError, ParameterError, TrainingError
 from xgb_magics.core.requirements import xgboost_release
 from xgb_magics.monitor.state import RunState
 from xgb_magics.training.backends.local_processes import LocalBackend
-from xgb_magics.training.controller import Runner
+from xgb_magics.training.controller import Controller
 from xgb_magics.training.dataset.loading import Holdouts
 from xgb_magics.training.params.validation import check_params, with_safeguards
 from xgb_magics.training.workers.deadlines import Deadlines
-from xgb_magics.training.workers.group import Crew, Patron
+from xgb_magics.training.workers.group import RunContext, WorkerGroup
 from xgb_magics.worker.system import nccl
 from xgb_magics.worker.system.transfer import NO_CUPY, Route
 
@@ -34,12 +34,12 @@ def train(fake_gpu, table):
         start_worker = forking(functools.partial(in_worker, fake_gpu.folder))
         backend = LocalBackend(*arrow_input(rows, label, **columns), slots=2, start=start_worker)
         backend.deadlines = deadlines or backend.deadlines
-        crew = Crew(backend, Holdouts(("valid",), 0.2), monitor=False)
-        runner = Runner(crew, with_safeguards(settings, external), RunState(label, settings.rounds))
-        runner.start()
-        runner.done.wait()
-        runner.said = " ".join([*runner.state.reasons, *runner.state.notes])
-        return runner
+        worker_group = WorkerGroup(backend, Holdouts(("valid",), 0.2), monitor=False)
+        controller = Controller(worker_group, with_safeguards(settings, external), RunState(label, settings.rounds))
+        controller.start()
+        controller.done.wait()
+        controller.said = " ".join([*controller.state.reasons, *controller.state.notes])
+        return controller
 
     return train
 
@@ -140,9 +140,11 @@ def test_trials_that_run_side_by_side_need_no_nccl(fake_gpu, table):
 
     def opened(side_by_side):
         start = forking(functools.partial(in_worker, fake_gpu.folder))
-        with contextlib.closing(Crew(LocalBackend(*arrow_input(table, "bought"), 2, start), Holdouts(), False)) as crew:
-            crew.serve(Patron(RunState("bought", 1), lambda: None))
-            return crew.open(replace(check_params({}), side_by_side=side_by_side), lambda *_: True)
+        with contextlib.closing(
+            WorkerGroup(LocalBackend(*arrow_input(table, "bought"), 2, start), Holdouts(), False)
+        ) as worker_group:
+            worker_group.serve(RunContext(RunState("bought", 1), lambda: None))
+            return worker_group.open(replace(check_params({}), side_by_side=side_by_side), lambda *_: True)
 
     assert opened("on").shared
     with pytest.raises(ClusterError, match="try --side-by-side on, or use --device cpu"):

@@ -27,7 +27,7 @@ from support.tables import trees
 GB = 2**30
 
 
-SHAPE = memory.Shape(100, False, 1, 0, False)
+SHAPE = memory.MatrixShape(100, False, 1, 0, False)
 ON_GPU = {"state": {"device": "cuda"}, "machine_room": 100 * GB, "gpu_room": 2 * GB}
 
 
@@ -88,10 +88,10 @@ def test_a_gpus_histograms_and_padding_count():
     assert histograms == pytest.approx(2.7e9, rel=0.02)
     assert memory.histogram_bytes({"max_depth": 0, "max_leaves": 16}, 1000, 3) == 32 * 1000 * 16
     assert memory.histogram_bytes({"max_depth": 0, "multi_strategy": "multi_output_tree"}, 1, 3) == 4096 * 16 * 3
-    wide = memory.Shape(1300, False, 1, 0, False, histograms)
+    wide = memory.MatrixShape(1300, False, 1, 0, False, histograms)
     assert "lower max_depth or max_bin" in decided(10**5, route="CuPy", shape=wide, **ON_GPU)[1]
     # Rows of 10 entries, but for one of 5,000.
-    sparse = memory.Shape(21, True, 1, 0, False, 0, memory.padded_row_bytes(5000, 2**20 - 1))
+    sparse = memory.MatrixShape(21, True, 1, 0, False, 0, memory.padded_row_bytes(5000, 2**20 - 1))
     assert sparse.matrix(10**6, on_gpu=True) == 10**6 * 5000 * 20 / 8
     assert "External memory cannot take sparse vectors" in decided(10**6, shape=sparse, **ON_GPU)[1]
 
@@ -113,7 +113,7 @@ def test_bins_and_the_longest_sparse_row_are_measured(table, fake_gpu, monkeypat
 def test_validation_rows_stay_unbinned_only_where_there_is_room():
     def spares(values, **rooms):
         loaded, state = [protocol.Loaded(1000, None, {}, 0, **rooms)], RunState("y", 1, workers=[WorkerState(0)])
-        return memory.can_spare(values, loaded, memory.Shape(100, False, 1, 0, False), state)
+        return memory.can_spare(values, loaded, memory.MatrixShape(100, False, 1, 0, False), state)
 
     assert spares(10**7, machine_room=GB)
     assert not spares(10**7, machine_room=GB // 4)
@@ -198,7 +198,7 @@ class Generated:
             values = np.random.default_rng(seed).integers(0, 16, (COLUMNS, CHUNK)).astype(np.float32)
             columns = {f"f{index}": column for index, column in enumerate(values)} | {"label": values[0] + values[1]}
             for batch in pack([pa.RecordBatch.from_pydict(columns)], PackSpec(SCHEMA, None, (0,)), None):
-                yield from batch["parcel"].to_pylist()
+                yield from batch["block"].to_pylist()
 
 
 def limited(folder, _rank):
@@ -210,7 +210,9 @@ def limited(folder, _rank):
 def test_a_worker_trains_on_three_times_the_memory_it_is_allowed(tmp_path):
     state, control = RunState("y", 3, workers=[WorkerState(0)]), Control()
     settings = check_params({"num_boost_round": 3, "eta": 1, "max_depth": 4})
-    with started([Generated()], SCHEMA, state.fold, control.keep_waiting, functools.partial(limited, tmp_path)) as pool:
+    with started(
+        [Generated()], SCHEMA, state.apply, control.keep_waiting, functools.partial(limited, tmp_path)
+    ) as pool:
         dataset = load(pool, [protocol.Load(1, None)], SCHEMA, Holdouts(), settings, state)
         fit(pool, dataset, settings, state, control)
         evaluate(pool, state)

@@ -17,7 +17,7 @@ from xgb_magics.training.workers.deadlines import Deadlines
 from xgb_magics.training.workers.pool import WorkerPool
 from xgb_magics.views import text
 from xgb_magics.worker.failures import failure_of
-from xgb_magics.worker.ingest.block import Parcel
+from xgb_magics.worker.ingest.block import EncodedBlock
 from xgb_magics.worker.ingest.encode import deal_again
 
 from support.clusters import eventually
@@ -49,7 +49,9 @@ def test_killed_workers_cost_only_the_rounds_since_the_latest_copy(table, calm, 
 
 def test_a_frozen_worker_is_shown_and_then_replaced(table, calm):
     run = start_run(table, on_event=signal_at(10, sent=signal.SIGSTOP), deadlines=Deadlines(silence=4))
-    assert re.match(r"Worker 1 on \S+ has not answered", eventually(lambda: run.crew.pool and run.crew.pool.quiet()))
+    assert re.match(
+        r"Worker 1 on \S+ has not answered", eventually(lambda: run.worker_group.pool and run.worker_group.pool.quiet())
+    )
     assert_like(run.wait(), calm)
     assert re.search(r"Worker 1 on \S+ froze.*silenceSeconds", said(run))
 
@@ -130,7 +132,7 @@ def test_the_users_error_is_not_retried_and_the_trees_are_handed_over(table, cal
     run = start_run(table, {"custom_metric": brittle})
     with pytest.raises(TrainingError, match=r"brittle failed with ZeroDivisionError.* 12 rounds is kept") as caught:
         run.wait()
-    assert (run.crew.loads, run.status, caught.value.run, len(run.history)) == (1, "failed", run, 12)
+    assert (run.worker_group.loads, run.status, caught.value.run, len(run.history)) == (1, "failed", run, 12)
     assert run.model.booster.get_dump() == calm.model.booster[:12].get_dump()
 
 
@@ -168,7 +170,7 @@ EARLY = {"num_boost_round": 500, "eta": 0.4, "max_depth": 5, "early_stopping_rou
 def test_early_stopping_remembers_its_best_round(table):
     calm = start_run(table, EARLY).wait()
     run = start_run(table, EARLY, on_event=signal_at(calm.best_round + 7)).wait()
-    assert (run.crew.loads, run.best_round) == (2, calm.best_round)
+    assert (run.worker_group.loads, run.best_round) == (2, calm.best_round)
     assert_like(run, calm)
 
 
@@ -194,14 +196,14 @@ def test_a_loss_after_the_last_round_repeats_none(table, calm, tmp_path):
 
 def test_a_continued_model_gets_exactly_its_new_rounds(table, calm):
     run = start_run(table, start=calm.model, on_event=signal_at(10)).wait()
-    assert (run.crew.loads, run.model.rounds, len(run.history)) == (2, 60, 30)
+    assert (run.worker_group.loads, run.model.rounds, len(run.history)) == (2, 60, 30)
 
 
 def test_other_rows_after_a_loss_are_not_compared_with_the_first(table):
     kill = signal_at(20)
 
     def change(event, state):
-        run.crew.table = make_table(seed=1)
+        run.worker_group.table = make_table(seed=1)
         kill(event, state)
 
     change.rounds = kill.rounds
@@ -211,18 +213,18 @@ def test_other_rows_after_a_loss_are_not_compared_with_the_first(table):
 
 
 @pytest.mark.parametrize("workers", [1, 2, 5])
-def test_parcels_dealt_again_are_those_of_the_new_number(table, workers):
-    def contents(parcels):
-        opened = list(map(Parcel.from_bytes, parcels))
+def test_blocks_dealt_again_are_those_of_the_new_number(table, workers):
+    def contents(blocks):
+        opened = list(map(EncodedBlock.from_bytes, blocks))
         cities = [[*p.dictionaries["3"], ""][int(np.nan_to_num(c, nan=-1))] for p in opened for c in p.codes("3")]
         return sorted(zip(np.concatenate([p.rows["hash"] for p in opened]).tolist(), cities, strict=True))
 
     arrow, schema = arrow_input(table, "size")
     again = [pair for own in deal(arrow, schema, 3) for pair in deal_again(own, workers, None)]
     for rank, direct in enumerate(deal(arrow, schema, workers)):
-        assert contents([parcel for to, parcel in again if to == rank]) == contents(direct)
+        assert contents([block for to, block in again if to == rank]) == contents(direct)
     gaps = table[FEATURES].isna().sum().sum()
-    assert sum(Parcel.from_bytes(parcel).tally.get("gaps", 0) for _, parcel in again) == gaps > 0
+    assert sum(EncodedBlock.from_bytes(block).tally.get("gaps", 0) for _, block in again) == gaps > 0
 
 
 def never_joins(rank):
@@ -243,7 +245,7 @@ def test_a_deadline_is_a_number():
 
 
 def test_a_search_survives_a_loss_while_it_loads(table, monkeypatch):
-    from support.processes import ProcessCrew
+    from support.processes import ProcessGroup
 
     victims = []
 
@@ -251,6 +253,6 @@ def test_a_search_survives_a_loss_while_it_loads(table, monkeypatch):
         if event == protocol.Phase("loading") and not victims:
             victims.append(os.kill(state.workers[0].pid, signal.SIGKILL))
 
-    monkeypatch.setattr(ProcessCrew, "on_event", staticmethod(kill))
-    search, crew = start_search(table, "bought", {}, 2, prune=False)
-    assert (list(search.wait().trials["state"]), crew.loads) == (["complete"] * 2, 2)
+    monkeypatch.setattr(ProcessGroup, "on_event", staticmethod(kill))
+    search, worker_group = start_search(table, "bought", {}, 2, prune=False)
+    assert (list(search.wait().trials["state"]), worker_group.loads) == (["complete"] * 2, 2)

@@ -76,7 +76,7 @@ def test_null_vectors_are_missing_and_odd_ones_are_counted(table):
 
 def test_a_search_shares_and_folds_sparse_vectors(table):
     data = table.assign(v=list(map(sparse, table[NUMERIC].to_numpy())))
-    space, crew = {"max_depth": randint(2, 4), "missing": 0}, {"features": ["v", "city"]}
-    options = {"folds": 2, "crew": crew, "prune": False}
+    space, worker_group = {"max_depth": randint(2, 4), "missing": 0}, {"features": ["v", "city"]}
+    options = {"folds": 2, "worker_group": worker_group, "prune": False}
     apart, together = (run_search(data, "bought", space, 2, side_by_side=s, **options) for s in ("on", "off"))
     assert apart.best_value == pytest.approx(together.best_value, abs=1e-4)

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from ..core.errors import ParameterError
-from ..model.filesystem import is_remote, place_of
+from ..model.filesystem import folder_at, is_remote
 from ..model.model import Model
 from ..monitor import frames
 from ..monitor.advice import advise
 from ..monitor.state import Status
-from ..training.controller import Runner
+from ..training.controller import Controller
 from ..views import panel, text
 from .handle import Handle
 
@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 class Run(Handle):
     """What ``train`` returns."""
 
-    def __init__(self, runner: Runner) -> None:
-        super().__init__(runner)
-        self._runner = runner
+    def __init__(self, controller: Controller) -> None:
+        super().__init__(controller)
+        self._controller = controller
 
     @property
     def status(self) -> Status:
@@ -37,12 +37,12 @@ class Run(Handle):
     @property
     def model(self) -> Model | None:
         """None until boosting has ended. A run that was stopped or failed has the trees that it had got to, if any."""
-        return self._runner.model
+        return self._controller.model
 
     @property
     def params(self) -> dict[str, Any]:
         """The parameters as used, under XGBoost's native names."""
-        return self._state.params | self._runner.settings.functions.as_params()
+        return self._state.params | self._controller.settings.functions.as_params()
 
     @property
     def best_round(self) -> int | None:
@@ -88,7 +88,7 @@ class Run(Handle):
         try:
             if is_remote(path):
                 folder, _, name = os.fspath(path).rpartition("/")
-                place_of(f"{folder}/").write({name: page.encode()})
+                folder_at(f"{folder}/").write({name: page.encode()})
             else:
                 Path(path).expanduser().write_text(page, encoding="utf-8")
         except OSError as error:
@@ -101,7 +101,7 @@ class Run(Handle):
 
         An interrupt stops the run and keeps the trees. A second one forces the stop.
         """
-        self._wait(self._runner.done, timeout=timeout)
+        self._wait(self._controller.done, timeout=timeout)
         return self
 
     def __repr__(self) -> str:

@@ -11,7 +11,7 @@ from ..core.errors import ParameterError
 from ..model.model import Model
 from ..monitor import frames
 from ..monitor.search import SearchState, TrialState
-from ..tuning.requests import Order
+from ..tuning.requests import TrialRequest
 from ..tuning.space import Space, check_space, check_values
 from ..tuning.tuner import Tuner
 from ..tuning.winner import final_params
@@ -100,7 +100,7 @@ class Search(Handle):
 
     def train(self, params: Mapping[str, Any]) -> Search:
         """The panel's "Train this": queues one trial. A parameter with a range that it leaves out is drawn."""
-        return self._order(Order(self._space, 1, None, [check_values(params)], by_hand=True))
+        return self._request(TrialRequest(self._space, 1, None, [check_values(params)], by_hand=True))
 
     def search(
         self, trials: int | None = None, *, timeout: float | None = None, space: Mapping[str, Any] | None = None
@@ -110,7 +110,7 @@ class Search(Handle):
         if space:
             check_values(dict.fromkeys(space, 0))
             changed, _ = check_space(space, {**changed.fixed, **changed.ranges}, has_candidates=True)
-        return self._order(Order(changed, trials, timeout))
+        return self._request(TrialRequest(changed, trials, timeout))
 
     def release(self) -> None:
         """Stops, scores the test set, lets the workers go, and turns the panel into its summary."""
@@ -125,11 +125,11 @@ class Search(Handle):
     def _params_of(self, trial: TrialState) -> dict[str, Any]:
         return final_params(trial, self._state.folds) | self._tuner.settings.functions.as_params()
 
-    def _order(self, order: Order) -> Search:
+    def _request(self, request: TrialRequest) -> Search:
         if not self._open_ended or self._tuner.done.is_set():
             raise ParameterError("This search takes no more trials. Run %%xgb_tune again; with --storage it continues.")
         self._interrupts.forget()
-        self._tuner.order(order)
+        self._tuner.request(request)
         return self
 
     def __repr__(self) -> str:

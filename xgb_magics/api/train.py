@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import ParameterError
-from ..data.source_fingerprint import stamp
+from ..data.source_fingerprint import fingerprint_of
 from ..monitor.state import RunState
-from ..training.controller import Runner
+from ..training.controller import Controller
 from ..training.params.validation import check_params, with_safeguards
 from ..training.recovery.checkpoint import Checkpoint
 from ..training.recovery.init_model import adapt
-from ..training.workers.group import Crew
+from ..training.workers.group import WorkerGroup
 from ..training.workers.keeping import Keep
 from ..views.live import open_view
 from .inputs import Columns, Data, ReadOptions, backend_for, check_data, described, is_shown, session_for
@@ -99,14 +99,16 @@ def train(
     )
     split = settings.seed if holdouts.valid or holdouts.test else None
     placed = (settings.workers, settings.device, settings.external_memory, monitor)
-    key = (holdouts, split, settings.missing, settings.functions, settings.start, *placed)
-    wish = Keep(lambda: stamp(spark, request), key) if keep else None
-    runner = Runner(Crew(backend_for(spark, request, "train"), holdouts, monitor), settings, state, wish, stored)
-    run = Run(runner)
+    key = (holdouts, split, settings.missing, settings.functions, settings.init_model, *placed)
+    wish = Keep(lambda: fingerprint_of(spark, request), key) if keep else None
+    controller = Controller(
+        WorkerGroup(backend_for(spark, request, "train"), holdouts, monitor), settings, state, wish, stored
+    )
+    run = Run(controller)
     if tracker := start_tracking(mlflow, register, name):
-        runner.epilogue = lambda: tracker.finish(state, state.params, runner.model)
+        controller.epilogue = lambda: tracker.finish(state, state.params, controller.model)
         run.mlflow_run_id = tracker.run_id
     remember(run)
-    painter = Painter(runner, open_view(progress == "text", run.stop, background)) if shown else None
+    painter = Painter(controller, open_view(progress == "text", run.stop, background)) if shown else None
     run._start(painter, background)
     return run

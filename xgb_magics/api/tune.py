@@ -12,9 +12,9 @@ from ..model.filesystem import is_remote
 from ..monitor.search import SearchState
 from ..training.params.validation import with_safeguards
 from ..training.workers import cache
-from ..training.workers.group import Crew
+from ..training.workers.group import WorkerGroup
 from ..tuning.metric import check_metric
-from ..tuning.requests import Order
+from ..tuning.requests import TrialRequest
 from ..tuning.space import check_space, check_values
 from ..tuning.study import open_storage
 from ..tuning.tuner import Options, Tuner
@@ -80,13 +80,13 @@ def tune(
     fixed. With no range, a usual space is searched. ``candidates`` are dicts of parameters to try first. Each other
     keyword is the flag of ``%%xgb_tune`` with the same name, and ``%xgb_tune?`` explains them.
 
-    With none of ``trials``, ``timeout`` and ``candidates``, it returns at once and waits for orders: from its
+    With none of ``trials``, ``timeout`` and ``candidates``, it returns at once and waits for requests: from its
     panel in a notebook, and from ``Search.train`` and ``Search.search``.
     """
     picks = [check_values(candidate) for candidate in candidates or ()]
     checked, settings = check_space(space, params, bool(picks), workers=workers, device=device, seed=seed)
     trials = len(picks) if picks and trials is None and timeout is None else trials
-    order = None if trials is None and timeout is None else Order(checked, trials, timeout, picks)
+    first_request = None if trials is None and timeout is None else TrialRequest(checked, trials, timeout, picks)
     check_metric(None if settings.functions.metrics else metric)
     settings, storage = with_safeguards(settings, external_memory), _storage_of(storage, checkpoint)
     if study is not None and storage is None:
@@ -113,15 +113,15 @@ def tune(
     )
     if sharing not in ("auto", "on", "off"):
         raise ParameterError(f"--side-by-side must be auto, on or off, but is {side_by_side!r}.")
-    shown, shell, open_ended = is_shown(progress), notebook_shell(), order is None
+    shown, shell, open_ended = is_shown(progress), notebook_shell(), first_request is None
     if open_ended and shown and (shell is None or progress == "text"):
         raise ParameterError("The tuning panel needs a notebook with widgets. Add --trials 40, or --timeout 10m.")
     options = Options(metric, prune, str(sharing), open_storage(storage), study, open_ended, background or open_ended)
-    crew = Crew(backend_for(session_for([data, valid, test], shown), request, "tune"), holdouts, monitor)
+    worker_group = WorkerGroup(backend_for(session_for([data, valid, test], shown), request, "tune"), holdouts, monitor)
     state = SearchState(
         request.title, 1, name=name, flags=described(request), notes=list(settings.notes), folds=folds or 0
     )
-    tuner = Tuner(crew, replace(settings, side_by_side=options.side_by_side), options, state)
+    tuner = Tuner(worker_group, replace(settings, side_by_side=options.side_by_side), options, state)
     search = Search(tuner, checked, recipe_of(request, settings.device, shell.user_ns if shell else {}), open_ended)
     if tracker := start_tracking(mlflow, register, name):
         tuner.epilogue = lambda: tracker.finish(state, search.best_params, tuner.model)
@@ -133,8 +133,8 @@ def tune(
         view = Console(search, checked, panel.look(search._best_cell))
     elif shown:
         view = open_view(progress == "text", search.stop, background, panel.look(search._best_cell))
-    if order is not None:
-        tuner.order(order)
+    if first_request is not None:
+        tuner.request(first_request)
     # Running a cell again takes its panel away, and with it the only way to stop that search.
     _end_searches(lambda earlier: (open_ended and earlier._open_ended) or bool(name and earlier._state.name == name))
     _searches.append(search)

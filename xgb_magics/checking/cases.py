@@ -27,7 +27,7 @@ from ..worker.system.gpus import usable_gpus
 from ..worker.system.transfer import CUPY, NO_CUPY
 from . import reference
 from .data import NUMBERS, VALID, Job, make_table, one_above_the_label
-from .results import Failed, Outcome, Skipped
+from .results import CaseFailed, CaseSkipped, Outcome
 from .target import Target
 
 SAMPLING_SECONDS = 15.0
@@ -50,7 +50,7 @@ class Case:
         began = time.monotonic()
         try:
             outcome = Outcome(self.name, "passed", self.test(target))
-        except Skipped as skip:
+        except CaseSkipped as skip:
             outcome = Outcome(self.name, "skipped", cause=str(skip), remedy=skip.remedy)
         except Exception as error:
             _log.debug("The case %r has failed.", self.name, exc_info=True)
@@ -60,7 +60,7 @@ class Case:
 
 
 def _cause_of(error: Exception) -> str:
-    if isinstance(error, Failed | XGBMagicsError):
+    if isinstance(error, CaseFailed | XGBMagicsError):
         return shorten(str(error), 1200)
     return spark_reason(error) if is_spark_error(error) else f"{type(error).__name__}: {xgboost_reason(error)}"
 
@@ -76,19 +76,19 @@ def _has_cupy(target: Target) -> bool:
 
 def _needs_cupy(target: Target) -> None:
     if target.on_gpu and not _has_cupy(target):
-        raise Skipped("On GPUs it needs CuPy.")
+        raise CaseSkipped("On GPUs it needs CuPy.")
 
 
 def _needs_live_view(target: Target) -> None:
     if target.cluster.is_connect and not target.plain_run.state.is_live:
         remedy = f"Set {HOST_SETTING} to an address that they can reach."
-        raise Skipped("The executors cannot connect to this Spark Connect client.", remedy)
+        raise CaseSkipped("The executors cannot connect to this Spark Connect client.", remedy)
 
 
 def libraries(target: Target) -> str:
     for answer in target.answers:
         if answer.problem:
-            raise Failed(answer.problem)
+            raise CaseFailed(answer.problem)
         check_xgboost(answer.xgboost)
     first = target.answers[0]
     return f"Python {first.python}, XGBoost {first.xgboost} and the other packages import."
@@ -96,32 +96,32 @@ def libraries(target: Target) -> str:
 
 def gpus(target: Target) -> str:
     if target.device == "cpu":
-        raise Skipped("--device cpu was given.")
+        raise CaseSkipped("--device cpu was given.")
     if not (answers := [answer for answer in target.answers if not answer.problem]):
-        raise Skipped("No executor has answered.")
+        raise CaseSkipped("No executor has answered.")
     if lacking := sorted((answer for answer in answers if not answer.gpus), key=lambda each: not each.is_unusable):
         reason = lacking[0].no_gpu_reason or ""
         cause = f"No GPU can be used on {lacking[0].host}: {reason}."
         if XGBOOST_FOR_CUDA_12 in reason:
-            raise Failed(
+            raise CaseFailed(
                 cause, "Do so on every node, and where the notebook runs. %xgb_spark gives the lines to paste."
             )
         if lacking[0].is_unusable or len(lacking) < len(answers) or target.device == "cuda":
-            raise Failed(cause)
+            raise CaseFailed(cause)
         has_addresses = target.cluster.schedules_gpus
-        raise Skipped(cause, "Spark assigns GPUs there, so see what nvidia-smi says." if has_addresses else "")
+        raise CaseSkipped(cause, "Spark assigns GPUs there, so see what nvidia-smi says." if has_addresses else "")
     if not target.on_gpu:
-        raise Failed(" ".join(target.layout.notes), "%xgb_spark gives the settings.")
+        raise CaseFailed(" ".join(target.layout.notes), "%xgb_spark gives the settings.")
     if runs_queries(target.cluster.conf) and (held := next((each for each in answers if each.exclusive), None)):
         cause = f"The GPU on {held.host} is in EXCLUSIVE_PROCESS mode, and the RAPIDS plugin holds it."
-        raise Failed(cause, "On every node: sudo nvidia-smi -c DEFAULT")
+        raise CaseFailed(cause, "On every node: sudo nvidia-smi -c DEFAULT")
     models = sorted({name for answer in answers for name in answer.gpu_names})
     return f"{', '.join(models)}, with a driver for CUDA up to {min(answer.cuda for answer in answers)}."
 
 
 def collective(target: Target) -> str:
     if (workers := target.layout.workers) == 1:
-        raise Skipped("There is one worker.")
+        raise CaseSkipped("There is one worker.")
     try:
         state = target.plain_run.state
         reference.compare(Job(target.table), target.plain_run.model, state)
@@ -134,29 +134,31 @@ def collective(target: Target) -> str:
 
 def cupy(target: Target) -> str:
     if not target.on_gpu:
-        raise Skipped("It is for GPUs.")
+        raise CaseSkipped("It is for GPUs.")
     remedy = f'On the executors: pip install "{cupy_requirement()}"'
     workers = [worker for worker in target.plain_run.state.workers if worker.route_problem]
     if worker := next((worker for worker in workers if worker.route_problem != NO_CUPY), None):
-        raise Failed(f"On {worker.host}, {worker.route_problem}.", remedy)
+        raise CaseFailed(f"On {worker.host}, {worker.route_problem}.", remedy)
     if workers:
-        raise Skipped(f"{NO_CUPY} on {workers[0].host}, so the matrix is built on CPUs, which is slower.", remedy)
+        raise CaseSkipped(f"{NO_CUPY} on {workers[0].host}, so the matrix is built on CPUs, which is slower.", remedy)
     return "The matrix is built on the GPU."
 
 
 def stage_level_scheduling(target: Target) -> str:
     if target.cluster.version is None:
-        raise Skipped("It needs Spark.")
+        raise CaseSkipped("It needs Spark.")
     if (profile := target.layout.profile) is None:
-        raise Skipped(f"There is none here: {profile_obstacle(target.cluster)}. Training works without it.")
+        raise CaseSkipped(f"There is none here: {profile_obstacle(target.cluster)}. Training works without it.")
     workers = target.plain_run.state.workers
     if short := next((worker for worker in workers if worker.threads != profile.cpus), None):
         asked = plural(profile.cpus, "core")
-        raise Failed(f"The task of worker {short.rank} asked for {asked}, and Spark gave it {short.threads}.")
+        raise CaseFailed(f"The task of worker {short.rank} asked for {asked}, and Spark gave it {short.threads}.")
     known = {executor.id: executor for executor in target.cluster.executors}
     for name, count in Counter(worker.executor for worker in workers).items():
         if profile.gpus and name in known and count > len(known[name].gpus):
-            raise Failed(f"Spark put {count} workers on executor {name}, with {plural(len(known[name].gpus), 'GPU')}.")
+            raise CaseFailed(
+                f"Spark put {count} workers on executor {name}, with {plural(len(known[name].gpus), 'GPU')}."
+            )
     return f"Each training task held {plural(profile.cpus, 'core')}{' and a whole GPU' * bool(profile.gpus)}."
 
 
@@ -170,7 +172,7 @@ def _validating_one_row(target: Target) -> pd.DataFrame:
 
 def no_validation_rows(target: Target) -> str:
     if target.layout.workers == 1:
-        raise Skipped("There is one worker.")
+        raise CaseSkipped("There is one worker.")
     _needs_cupy(target)
     return _trains(target, Job(_validating_one_row(target), features=_WITH_CITY))
 
@@ -224,9 +226,9 @@ def _scored(target: Target, shap: bool) -> tuple[pd.DataFrame, Array]:
 
 def _agree(what: str, found: Array, expected: Array, tolerance: float) -> str:
     if found.shape != expected.shape:
-        raise Failed(f"{what} came back for {plural(len(found), 'row')}, of {len(expected):,}.")
+        raise CaseFailed(f"{what} came back for {plural(len(found), 'row')}, of {len(expected):,}.")
     if not (worst := np.abs(found - expected).max()) <= tolerance:
-        raise Failed(f"{what} differ from those of plain XGBoost on a CPU by up to {worst:.2g}.")
+        raise CaseFailed(f"{what} differ from those of plain XGBoost on a CPU by up to {worst:.2g}.")
     return f"{what} are those of plain XGBoost on a CPU, within {tolerance:g}."
 
 
@@ -242,9 +244,9 @@ def shap(target: Target) -> str:
 
 def cudf_frames(target: Target) -> str:
     if not (target.on_gpu and usable_gpus().uuids):
-        raise Skipped("It needs a GPU beside this process.")
+        raise CaseSkipped("It needs a GPU beside this process.")
     if importlib.util.find_spec("cudf") is None:
-        raise Skipped("cuDF is not installed here. Only data in cuDF's frames needs it.")
+        raise CaseSkipped("cuDF is not installed here. Only data in cuDF's frames needs it.")
     job = Job(target.table, features=_WITH_CITY)
     model, rows = reference.model_of(job), target.table[["id", *job.features]].head(SCORED_ROWS)
     scored = model.transform(importlib.import_module("cudf").from_pandas(rows), device="cuda").to_pandas()
@@ -266,7 +268,7 @@ def samples(target: Target) -> str:
     state = target.train(Job(target.table, changes={"num_boost_round": 100_000, "eta": 0.001}), is_enough).state
     if silent := unmeasured(state):
         what = "GPU" if target.on_gpu else "load"
-        raise Failed(f"The {what} of {silent[0]} was not measured: {state.gpu_problem or 'no sample came'}.")
+        raise CaseFailed(f"The {what} of {silent[0]} was not measured: {state.gpu_problem or 'no sample came'}.")
     usage = state.usage[state.workers[0].name]
     if not target.on_gpu:
         return "Every worker sent its CPU load and memory."

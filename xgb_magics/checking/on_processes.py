@@ -17,10 +17,10 @@ from ..data.in_memory import arrow_input
 from ..model.model import Model
 from ..monitor.state import RunState
 from ..training.backends.local_processes import LocalBackend, this_machine
-from ..training.controller import Runner
+from ..training.controller import Controller
 from ..training.dataset.loading import Holdouts
 from ..training.params.validation import Settings, check_params, with_safeguards
-from ..training.workers.group import Crew, Patron
+from ..training.workers.group import RunContext, WorkerGroup
 from ..worker.probe import probe
 from ..worker.task import Task
 from .data import VALID, Job
@@ -36,22 +36,22 @@ class ProcessTarget(Target):
         cluster = replace(this_machine(self._slots), visible_gpus=answer.gpus, no_gpu_reason=answer.no_gpu_reason)
         super().__init__(cluster, [answer], device, workers)
 
-    def start(self, job: Job) -> Runner:
+    def start(self, job: Job) -> Controller:
         settings = self._settings(job)
-        runner = Runner(self._crew(job), settings, RunState(job.label, settings.rounds))
-        runner.start()
-        return runner
+        controller = Controller(self._worker_group(job), settings, RunState(job.label, settings.rounds))
+        controller.start()
+        return controller
 
     def search(self, job: Job, candidates: Sequence[Mapping[str, Any]]) -> list[float]:
         """The workers' side of one, side by side. Its driver's side needs Optuna."""
         settings = replace(self._settings(job), side_by_side="on")
-        with contextlib.closing(self._crew(job)) as crew:
-            crew.serve(Patron(RunState(job.label, settings.rounds), lambda: None))
-            dataset, metric = crew.open(settings, lambda *_: True), job.params["eval_metric"]
-            assert crew.pool is not None
+        with contextlib.closing(self._worker_group(job)) as worker_group:
+            worker_group.serve(RunContext(RunState(job.label, settings.rounds), lambda: None))
+            dataset, metric = worker_group.open(settings, lambda *_: True), job.params["eval_metric"]
+            assert worker_group.pool is not None
             trials = [dataset.native({**settings.booster, **candidate}) for candidate in candidates]
-            commands = [protocol.Try(params, settings.rounds, None, None, metric, 0) for params in trials]
-            return [crew.pool.ask(command, protocol.Tried)[-1].value for command in commands]
+            commands = [protocol.RunTrial(params, settings.rounds, None, None, metric, 0) for params in trials]
+            return [worker_group.pool.ask(command, protocol.TrialResult)[-1].value for command in commands]
 
     def transform(self, model: Model, rows: pd.DataFrame, shap: bool) -> pd.DataFrame:
         return model.transform(rows, device=self.scoring_device, shap=shap)
@@ -65,6 +65,6 @@ class ProcessTarget(Target):
         )
         return with_safeguards(settings, job.external_memory, retries=0)
 
-    def _crew(self, job: Job) -> Crew:
+    def _worker_group(self, job: Job) -> WorkerGroup:
         rows = arrow_input(job.table, job.label, job.features, role=job.table[VALID].to_numpy(), group=job.group)
-        return Crew(LocalBackend(*rows, self._slots), Holdouts(("valid",)), monitor=True)
+        return WorkerGroup(LocalBackend(*rows, self._slots), Holdouts(("valid",)), monitor=True)

@@ -29,10 +29,10 @@ from ..data.request import DataRequest
 from ..data.sources import open_source
 from ..model.model import Model
 from ..training.backends.classic import ClassicBackend
-from ..training.controller import Runner
+from ..training.controller import Controller
 from . import reference
 from .data import VALID, Job
-from .results import Failed, Skipped
+from .results import CaseFailed, CaseSkipped
 from .target import RUN_SECONDS, Target
 
 
@@ -57,7 +57,7 @@ class SparkTarget(Target):
         kind = "Spark Connect" if cluster.is_connect else platform_of(cluster.master) or "another cluster manager"
         return f"On Spark ({kind}) with {plural(len(cluster.executors), 'executor')}"
 
-    def start(self, job: Job) -> Runner:
+    def start(self, job: Job) -> Controller:
         # The first is a Spark DataFrame, so that its GPUs are also tried before an ETL. The others save that time.
         data = job.columns if self._has_run else open_source(self._spark, job.columns).frame
         self._has_run = True
@@ -71,7 +71,7 @@ class SparkTarget(Target):
         try:
             search.wait(RUN_SECONDS)
             if search.status == "running":
-                raise Failed(f"The search had not ended after {duration(RUN_SECONDS)}.")
+                raise CaseFailed(f"The search had not ended after {duration(RUN_SECONDS)}.")
         finally:
             if search.status == "running":
                 search.stop(force=True)
@@ -79,7 +79,7 @@ class SparkTarget(Target):
             raise KeyboardInterrupt
         trials = search.trials.sort_values("number")
         if errors := [error for error in trials["error"] if isinstance(error, str) and error]:
-            raise Failed(errors[0])
+            raise CaseFailed(errors[0])
         return list(trials["value"])
 
     def transform(self, model: Model, rows: pd.DataFrame, shap: bool) -> pd.DataFrame:
@@ -90,22 +90,22 @@ class SparkTarget(Target):
         conf = self.cluster.conf
         if not in_use(conf):
             remedy = "For an ETL on GPUs, start Spark with %xgb_spark --rapids on." if self.on_gpu else ""
-            raise Skipped("The plugin is not loaded. Training does not need it.", remedy)
+            raise CaseSkipped("The plugin is not loaded. Training does not need it.", remedy)
         if self.cluster.is_connect:
-            raise Skipped("Spark Connect does not show where a query runs.")
+            raise CaseSkipped("Spark Connect does not show where a query runs.")
         if not sees_queries(self._spark):
-            raise Skipped("The plugin is switched off.", f'spark.conf.set("{ENABLED}", "true")')
+            raise CaseSkipped("The plugin is switched off.", f'spark.conf.set("{ENABLED}", "true")')
         query = _query(self._spark, len(self.table))
         found, expected = (sorted(map(tuple, each.collect())) for each in (query, wholly_on_cpu(query)))
         if found != expected:
-            raise Failed("A query gives other rows with the plugin than without it.")
+            raise CaseFailed("A query gives other rows with the plugin than without it.")
         job = Job(pd.DataFrame(expected, columns=query.columns), features=("a", "b", "most"))
         backend = ClassicBackend(self._spark, DataRequest(query, job.label, job.features, valid=VALID), "")
         backend.select()
         if cause := next((cause for cause in backend.fallbacks() if not cause.partial), None):
-            raise Failed(f"{', '.join(cause.operators)} left the GPU. {cause.text}.", cause.paste or cause.remedy)
+            raise CaseFailed(f"{', '.join(cause.operators)} left the GPU. {cause.text}.", cause.paste or cause.remedy)
         if not only_explains(conf) and "Gpu" not in query._jdf.queryExecution().executedPlan().toString():
-            raise Failed("The plugin is loaded, and ran no operator of a query on the GPU.")
+            raise CaseFailed("The plugin is loaded, and ran no operator of a query on the GPU.")
         self._train_and_score(job, query)
         verb = "would run on the GPU, as the plugin only explains" if only_explains(conf) else "ran on the GPU"
         return f"A window and a join {verb}. Training and scoring on their rows agree with the CPU."
@@ -117,12 +117,14 @@ class SparkTarget(Target):
             trained.model.transform(query, device=self.scoring_device).agg(F.avg(F.col("probability")[1])).collect()[0]
         )
         if not math.isclose(mean, expected := trained.model.predict_proba(job.table)[:, 1].mean(), abs_tol=1e-4):
-            raise Failed(f"Scoring under the plugin gives a mean of {mean:.5f}, and on the driver {expected:.5f}.")
+            raise CaseFailed(f"Scoring under the plugin gives a mean of {mean:.5f}, and on the driver {expected:.5f}.")
 
-    def _start(self, job: Job, data: Any) -> Runner:
+    def _start(self, job: Job, data: Any) -> Controller:
         params = {**job.params, "obj": job.objective and _by_value(job.objective)}
         with unlisted():
-            return train(data, job.label, params, init_model=job.init_model, retries=0, **self._options(job))._runner
+            return train(
+                data, job.label, params, init_model=job.init_model, retries=0, **self._options(job)
+            )._controller
 
     def _options(self, job: Job) -> dict[str, Any]:
         return {

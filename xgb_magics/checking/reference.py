@@ -12,7 +12,7 @@ import xgboost
 from ..model.model import Model
 from ..monitor.state import RunState
 from .data import CITIES, VALID, Job
-from .results import Failed
+from .results import CaseFailed
 
 # The same trees give the same score on any device. Other bins, or sums in fixed point, give other trees.
 SAME_MODEL, SAME_QUALITY = 0.002, 0.05
@@ -66,10 +66,10 @@ def compare(job: Job, model: Model, state: RunState) -> str:
     metric, ours, plain, found = job.params["eval_metric"], _nameless(model), train(job), ""
     for name, matrix in sets_of(job).items():
         if state.rows[name] != matrix.num_row():
-            raise Failed(f"The workers had {state.rows[name]:,} {name} rows, of {matrix.num_row():,}.")
+            raise CaseFailed(f"The workers had {state.rows[name]:,} {name} rows, of {matrix.num_row():,}.")
         reported, true = state.metrics[name][metric], score(job, ours, matrix)
         if not math.isclose(reported, true, rel_tol=SAME_RANKING if job.group else SAME_MODEL, abs_tol=1e-5):
-            raise Failed(f"The workers gave a {name} {metric} of {reported:.4f}, and their model has {true:.4f}.")
+            raise CaseFailed(f"The workers gave a {name} {metric} of {reported:.4f}, and their model has {true:.4f}.")
         if matrix.num_row() >= LEAST_ROWS:
             found = compare_quality(f"{name} {metric}", true, score(job, plain, matrix))
     return found
@@ -78,7 +78,7 @@ def compare(job: Job, model: Model, state: RunState) -> str:
 def compare_quality(what: str, ours: float, plain: float) -> str:
     found = f"The {what} is {ours:.4f}, and {plain:.4f} in plain XGBoost on a CPU."
     if not math.isclose(ours, plain, rel_tol=SAME_QUALITY):
-        raise Failed(found)
+        raise CaseFailed(found)
     return found
 
 

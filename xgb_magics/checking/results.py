@@ -16,7 +16,7 @@ from ..core.text.units import duration
 _TEXT_WIDTH = 120
 
 
-class Failed(Exception):
+class CaseFailed(Exception):
     """Ends a case. Without a ``remedy``, the case's usual one is shown."""
 
     def __init__(self, cause: str, remedy: str = "") -> None:
@@ -24,7 +24,7 @@ class Failed(Exception):
         self.remedy = remedy
 
 
-class Skipped(Exception):
+class CaseSkipped(Exception):
     """Ends a case that cannot run here. The ``remedy`` would let it."""
 
     def __init__(self, cause: str, remedy: str = "") -> None:

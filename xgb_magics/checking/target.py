@@ -19,10 +19,10 @@ from ..core.errors import ClusterError
 from ..core.text.units import duration
 from ..model.model import Model
 from ..monitor.state import RunState
-from ..training.controller import Runner
+from ..training.controller import Controller
 from ..training.workers.layout import Layout, plan_layout
 from .data import Job, make_table
-from .results import Failed, Skipped
+from .results import CaseFailed, CaseSkipped
 
 RUN_SECONDS = 300.0
 STOP_SECONDS = 45.0
@@ -31,7 +31,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Trained:
+class FinishedRun:
     model: Model
     state: RunState
 
@@ -54,7 +54,7 @@ class Target(abc.ABC):
     def place(self) -> str: ...
 
     @abc.abstractmethod
-    def start(self, job: Job) -> Runner:
+    def start(self, job: Job) -> Controller:
         """A run that is under way."""
 
     @abc.abstractmethod
@@ -66,7 +66,7 @@ class Target(abc.ABC):
         """The scored rows, in any order."""
 
     def run_plugin_query(self) -> str:
-        raise Skipped("It needs Spark.")
+        raise CaseSkipped("It needs Spark.")
 
     @property
     def on_gpu(self) -> bool:
@@ -82,7 +82,7 @@ class Target(abc.ABC):
         return self.layout.device
 
     @functools.cached_property
-    def plain_run(self) -> Trained:
+    def plain_run(self) -> FinishedRun:
         """Several cases look at this one."""
         return self.train(Job(self.table))
 
@@ -91,24 +91,24 @@ class Target(abc.ABC):
         self.layout = plan_layout(self.cluster, 1, self._wish)
         vars(self).pop("plain_run", None)
 
-    def train(self, job: Job, until: Callable[[RunState], bool] | None = None) -> Trained:
+    def train(self, job: Job, until: Callable[[RunState], bool] | None = None) -> FinishedRun:
         """With ``until``, the run is stopped when that first holds."""
         return self.finish(self.start(job), until)
 
-    def finish(self, runner: Runner, until: Callable[[RunState], bool] | None = None) -> Trained:
+    def finish(self, controller: Controller, until: Callable[[RunState], bool] | None = None) -> FinishedRun:
         deadline, is_stopped = time.monotonic() + RUN_SECONDS, False
-        with _ended(runner):
-            while not runner.done.wait(0.05):
-                if until and not is_stopped and (is_stopped := until(runner.state)):
-                    runner.stop()
+        with _ended(controller):
+            while not controller.done.wait(0.05):
+                if until and not is_stopped and (is_stopped := until(controller.state)):
+                    controller.stop()
                 if time.monotonic() > deadline:
-                    raise Failed(f"The run was still at {runner.state.step!r} after {duration(RUN_SECONDS)}.")
-        if runner.error is not None:
-            raise runner.error
-        if runner.model is None or (runner.state.status == "stopped" and not is_stopped):
+                    raise CaseFailed(f"The run was still at {controller.state.step!r} after {duration(RUN_SECONDS)}.")
+        if controller.error is not None:
+            raise controller.error
+        if controller.model is None or (controller.state.status == "stopped" and not is_stopped):
             # A run that is starting takes an interrupt as a wish to stop.
             raise KeyboardInterrupt
-        return Trained(runner.model, runner.state)
+        return FinishedRun(controller.model, controller.state)
 
     def _plan(self, workers: int | None) -> Layout:
         layout = plan_layout(self.cluster, workers, self._wish)
@@ -121,9 +121,9 @@ class Target(abc.ABC):
 
 
 @contextlib.contextmanager
-def _ended(runner: Runner) -> Iterator[None]:
+def _ended(controller: Controller) -> Iterator[None]:
     try:
         yield
     finally:
-        runner.stop(force=True)
-        runner.done.wait(STOP_SECONDS)
+        controller.stop(force=True)
+        controller.done.wait(STOP_SECONDS)

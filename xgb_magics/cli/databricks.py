@@ -44,13 +44,13 @@ def run(words: list[str]) -> int:
     arguments = databricks_parser().read(words)
 
     from ..cluster.databricks.bundle import write_bundle
-    from ..cluster.databricks.spec import Order
+    from ..cluster.databricks.spec import ClusterOptions
 
     folder = Path(arguments.output).expanduser()
-    order = Order(**flags.keywords(arguments, tuple(Order.__dataclass_fields__)))
-    write_bundle(order, folder, lambda line: print(line, file=sys.stderr))
+    options = ClusterOptions(**flags.keywords(arguments, tuple(ClusterOptions.__dataclass_fields__)))
+    write_bundle(options, folder, lambda line: print(line, file=sys.stderr))
     print(f"Wrote {folder}. Upload its files, then create the cluster:\n")
-    upload = ["databricks", "fs", "cp", "--recursive", "--overwrite", str(folder / "upload"), f"dbfs:{order.volume}"]
+    upload = ["databricks", "fs", "cp", "--recursive", "--overwrite", str(folder / "upload"), f"dbfs:{options.volume}"]
     print(f"  {shlex.join(upload)}")
     print(f"  {shlex.join(['databricks', 'clusters', 'create', '--json', f'@{folder}/cluster.json'])}")
     return 0

@@ -26,7 +26,7 @@ warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", F
 
 
 @functools.cache
-def _bundle(whole: bool) -> tuple[str, bytes]:
+def _compressed_copy(whole: bool) -> tuple[str, bytes]:
     name, files = copy_of(None if whole else WORKER_PACKAGES, "")
     return name, zlib.compress(json.dumps(files).encode())
 
@@ -34,7 +34,7 @@ def _bundle(whole: bool) -> tuple[str, bytes]:
 def ship(function: Callable[[Iterable[Any], Spec, Task], Iterable[Any]], spec: Spec) -> bootstrap.Shipped:
     """A function from outside ``core/`` and ``worker/`` takes the whole package along."""
     whole = function.__module__.split(".")[1] not in WORKER_PACKAGES
-    return bootstrap.Shipped(*_bundle(whole), pickle.dumps((function, spec, Task)))
+    return bootstrap.Shipped(*_compressed_copy(whole), pickle.dumps((function, spec, Task)))
 
 
 class _Returning(pickle.Unpickler):

@@ -50,7 +50,7 @@ class Schema:
     """What the columns of a run's input stand for.
 
     They are ``f0, f1, ...``, ``label[, label1, ...]`` and ``role``, and where the run has them ``weight``,
-    ``margin0, ...``, ``group`` and ``key``. Some features may come first, as one bundle. ``types`` are those of the
+    ``margin0, ...``, ``group`` and ``key``. Some features may come first, packed into one array. ``types`` are those of the
     features and margins in Spark.
     """
 

@@ -9,30 +9,30 @@ import pyarrow as pa
 
 from .columns import Feature
 
-BUNDLE = "numbers"
-# Spark builds a bundle in one method. With more features, that grows too long for the JVM to compile.
+PACKED = "numbers"
+# Spark builds the array in one method. With more features, that grows too long for the JVM to compile.
 MOST_FEATURES = 60
 
 
-def bundled(features: Sequence[Feature]) -> list[int]:
-    """The places of the features that a bundle holds."""
+def packed_places(features: Sequence[Feature]) -> list[int]:
+    """The places of the features that the array holds."""
     if len(features) > MOST_FEATURES:
         return []
     return [place for place, feature in enumerate(features) if feature.kind == "number" and not feature.categorical]
 
 
-def bundle_sql(columns: Sequence[str]) -> str:
+def packed_sql(columns: Sequence[str]) -> str:
     # By way of double, so that each value is rounded as ``feature_numbers`` would.
     return f"array({', '.join(f'CAST(CAST({column} AS double) AS float)' for column in columns)})"
 
 
-def unbundle(columns: Sequence[pa.Array | pa.ChunkedArray], features: Sequence[Feature]) -> list[pa.Array]:
-    """From a bundle followed by the other columns, all of them in their places. Its nulls become NaN."""
-    bundle, *others = columns
-    places = bundled(features)
-    chunks = bundle.chunks if isinstance(bundle, pa.ChunkedArray) else [bundle]
+def unpack_columns(columns: Sequence[pa.Array | pa.ChunkedArray], features: Sequence[Feature]) -> list[pa.Array]:
+    """From the array followed by the other columns, all of them in their places. Its nulls become NaN."""
+    packed, *others = columns
+    places = packed_places(features)
+    chunks = packed.chunks if isinstance(packed, pa.ChunkedArray) else [packed]
     blocks = [chunk.flatten().to_numpy(zero_copy_only=False).reshape(-1, len(places)).T for chunk in chunks]
-    matrix = np.concatenate(blocks, axis=1, out=np.empty((len(places), len(bundle)), np.float32))
+    matrix = np.concatenate(blocks, axis=1, out=np.empty((len(places), len(packed)), np.float32))
     for place, values in zip(places, matrix, strict=True):
         others.insert(place, pa.array(values))
     return others

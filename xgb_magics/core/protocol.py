@@ -132,7 +132,7 @@ class Load(Message):
 
 @dataclass(frozen=True)
 class Loaded(Message):
-    """``labels`` are the distinct ones, or None when there are too many to be classes. ``tally`` is a Parcel's.
+    """``labels`` are the distinct ones, or None when there are too many to be classes. ``stats`` are a block's.
 
     The rooms are the bytes that are free on its machine, under its own limits and on its GPU, where those are known.
     ``route_problem`` says why the route is not the best. Only a worker on a GPU gives ``longest_row``, the most values
@@ -141,7 +141,7 @@ class Loaded(Message):
 
     rows: int
     labels: list[Any] | None
-    tally: dict[str, int]
+    stats: dict[str, int]
     fingerprint: int
     route: str = ""
     resident: int = 0
@@ -159,7 +159,7 @@ class Share(Message):
 
 
 @dataclass(frozen=True)
-class Survey(Message):
+class SampleDraws(Message):
     """Asks for the ``size`` lowest draws of each class (of all rows, with no classes)."""
 
     classes: list[Any]
@@ -168,7 +168,7 @@ class Survey(Message):
 
 
 @dataclass(frozen=True)
-class Surveyed(Message):
+class LowestDraws(Message):
     draws: list[list[int]]
 
 
@@ -290,7 +290,7 @@ class Trained(Message):
 
 
 @dataclass(frozen=True)
-class Try(Train):
+class RunTrial(Train):
     """A trial: it watches only the validation rows, of every fold in step, and is scored on ``metric``."""
 
     metric: str
@@ -298,7 +298,7 @@ class Try(Train):
 
 
 @dataclass(frozen=True)
-class Tried(Message):
+class TrialResult(Message):
     """``blob`` is the booster, from the first worker and where there are no folds."""
 
     value: float

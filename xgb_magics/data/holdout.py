@@ -20,7 +20,7 @@ from .sources import Source, check_is_data, is_table
 
 
 @dataclass(frozen=True)
-class Holdout:
+class HeldOutRows:
     """Exactly one of ``fraction``, ``data`` and ``marks`` is set. ``marks`` gives a role, or null."""
 
     fraction: float = 0.0
@@ -46,37 +46,37 @@ def looks_like_data(spark: SparkSession, text: str) -> bool:
     return looks_like_path or files.format_by_name(text) is not None or is_table(spark, text)
 
 
-def interpret(value: object, role: int, source: Source) -> Holdout:
+def interpret(value: object, role: int, source: Source) -> HeldOutRows:
     flag = f"--{SETS[role]}"
     if fraction := fraction_of(value, role):
-        return Holdout(fraction=fraction)
+        return HeldOutRows(fraction=fraction)
     if isinstance(value, Column):
         return _condition(value, flag, role, source)
     check_is_data(value, f"{flag}, unless it is a fraction, a flag column or a condition,")
     if not isinstance(value, str):
-        return Holdout(data=value)
+        return HeldOutRows(data=value)
     names = source.names("the data")
     if value in names:
         return _flag_column(names.find(value, flag), flag, role, source)
     if looks_like_data(source.frame.sparkSession, value):
-        return Holdout(data=value)
+        return HeldOutRows(data=value)
     if re.fullmatch(r"[\w.-]+", value):
         if not is_connect(source.frame.sparkSession) and files.exists(source.frame.sparkSession, value):
-            return Holdout(data=value)
+            return HeldOutRows(data=value)
         raise DataError(f"{flag} {value} names no column, DataFrame, table or path.{suggestion(value, names.columns)}")
     with explained(f"{flag} {value!r} is not a condition that Spark can evaluate"):
         return _condition(F.expr(value), f"{flag} {value!r}", role, source)
 
 
-def _condition(condition: Column, what: str, role: int, source: Source) -> Holdout:
+def _condition(condition: Column, what: str, role: int, source: Source) -> HeldOutRows:
     with explained(f"{what} is not a condition that Spark can evaluate"):
         types = [type_name for _, type_name in source.frame.select(condition).dtypes]
     if types != ["boolean"]:
         raise DataError(f"{what} gives {types[0]}, not true or false. Compare it with something.")
-    return Holdout(marks=F.when(condition, role))
+    return HeldOutRows(marks=F.when(condition, role))
 
 
-def _flag_column(index: int, flag: str, role: int, source: Source) -> Holdout:
+def _flag_column(index: int, flag: str, role: int, source: Source) -> HeldOutRows:
     name, type_name = source.frame.dtypes[index]
     if spark_kind(type_name) != "number":
         raise DataError(
@@ -85,4 +85,4 @@ def _flag_column(index: int, flag: str, role: int, source: Source) -> Holdout:
         )
     value = F.col(quoted(name)).cast("double")
     marks = F.when(value == 1, role).when((value != 0) & ~F.isnan(value), BAD_FLAG[role])
-    return Holdout(marks=marks, flag=index)
+    return HeldOutRows(marks=marks, flag=index)

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from ..cluster.rapids.conf import sees_queries
 from ..core.columns import TRAIN, Schema
-from ..core.packed_columns import BUNDLE, bundle_sql, bundled
+from ..core.packed_columns import PACKED, packed_places, packed_sql
 from .conversions import converted
 
 _PLAIN_TYPES = {"number": "int", "text": "string", "date": "date"}
@@ -43,8 +43,10 @@ def project(frame: DataFrame, positions: Positions, schema: Schema, role: str, k
     pairs = list(zip(positions.features, schema.features, strict=True))
     values = {place: value(index, feature.kind) for place, (index, feature) in enumerate(pairs)}
     # The RAPIDS plugin turns its columns into rows on the GPU, unless one of them is an array.
-    numbers = [] if sees_queries(frame.sparkSession) else [values.pop(place) for place in bundled(schema.features)]
-    columns = [f"{bundle_sql(numbers)} AS {BUNDLE}"] if numbers else []
+    numbers = (
+        [] if sees_queries(frame.sparkSession) else [values.pop(place) for place in packed_places(schema.features)]
+    )
+    columns = [f"{packed_sql(numbers)} AS {PACKED}"] if numbers else []
     columns += [f"{sql} AS f{place}" for place, sql in values.items()]
     label_kind = "text" if schema.label_type == "text" else "number"
     columns += [

@@ -15,7 +15,7 @@ from ..core.errors import DataError, ParameterError, listing, shorten
 from ..core.spark_types import INTEGERS, check_kind, spark_kind
 from ..worker.ingest.parquet import Scan
 from .conversions import entry_names
-from .holdout import Holdout, interpret
+from .holdout import HeldOutRows, interpret
 from .projection import Positions, locate, project
 from .request import DataRequest
 from .scans import keeps_order, plain_scan
@@ -170,7 +170,13 @@ def _label_type(name: str, type_name: str) -> Literal["text", "boolean", "intege
 
 
 def _held_rows(
-    spark: SparkSession, held: Holdout, role: int, request: DataRequest, schema: Schema, keyed: bool, notes: list[str]
+    spark: SparkSession,
+    held: HeldOutRows,
+    role: int,
+    request: DataRequest,
+    schema: Schema,
+    keyed: bool,
+    notes: list[str],
 ) -> DataFrame:
     where = f"the --{SETS[role]} data"
     label = Feature(schema.label, "text" if schema.label_type == "text" else "number")

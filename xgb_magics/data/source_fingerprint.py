@@ -28,15 +28,15 @@ _FROZEN_RDDS = ("ParallelCollectionRDD", "ReliableCheckpointRDD", "LocalCheckpoi
 
 
 @dataclass(frozen=True)
-class Stamp:
+class SourceFingerprint:
     facts: tuple[object, ...]
     frames: tuple[DataFrame, ...] = field(compare=False)
 
-    def matches(self, other: Stamp) -> bool:
+    def matches(self, other: SourceFingerprint) -> bool:
         return self == other and all(a.sameSemantics(b) for a, b in zip(self.frames, other.frames, strict=True))
 
 
-def stamp(spark: SparkSession, request: DataRequest) -> Stamp:
+def fingerprint_of(spark: SparkSession, request: DataRequest) -> SourceFingerprint:
     """Take it before the data is read, so that a change in between counts as one."""
     if is_connect(spark):
         raise Unverifiable("Spark Connect does not show its plan")
@@ -51,7 +51,7 @@ def stamp(spark: SparkSession, request: DataRequest) -> Stamp:
             raise
         raise Unverifiable(f"its version cannot be read: {spark_reason(error)}") from error
     flags = replace(request, data=None, valid=None, test=None)
-    return Stamp((spark._jsparkSession.hashCode(), flags, *sources), tuple(frames))
+    return SourceFingerprint((spark._jsparkSession.hashCode(), flags, *sources), tuple(frames))
 
 
 def _held_out(spark: SparkSession, value: Any, frames: list[DataFrame]) -> object:

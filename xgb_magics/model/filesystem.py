@@ -21,7 +21,7 @@ def draft_of(file: str) -> str:
     return f".{file}.new"
 
 
-class Place(abc.ABC):
+class Folder(abc.ABC):
     """Its methods raise OSError."""
 
     name: str
@@ -65,7 +65,7 @@ def is_remote(path: str | os.PathLike[str]) -> bool:
     return bool(re.match(r"\w[\w+.-]+:/", os.fspath(path)))
 
 
-def place_of(path: str | os.PathLike[str]) -> Place:
+def folder_at(path: str | os.PathLike[str]) -> Folder:
     """An address goes to the running Spark, which has the user's credentials, if that knows its scheme."""
     if not is_remote(path):
         return LocalFolder(Path(path).expanduser())
@@ -80,7 +80,7 @@ def place_of(path: str | os.PathLike[str]) -> Place:
     return ArrowFolder(name)
 
 
-class LocalFolder(Place):
+class LocalFolder(Folder):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self.name = str(folder)
@@ -109,7 +109,7 @@ class LocalFolder(Place):
         (self._folder / file).unlink()
 
 
-class ArrowFolder(Place):
+class ArrowFolder(Folder):
     def __init__(self, address: str) -> None:
         from pyarrow import fs
 
@@ -154,7 +154,7 @@ class ArrowFolder(Place):
         return f"{self._folder.rstrip('/')}/{file}"
 
 
-class HadoopFolder(Place):
+class HadoopFolder(Folder):
     def __init__(self, name: str, spark: Any) -> None:
         self.name = name
         self._hadoop = spark._jvm.org.apache.hadoop.fs

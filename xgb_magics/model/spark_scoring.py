@@ -17,7 +17,7 @@ from ..cluster.errors import explained
 from ..cluster.rapids.conf import sees_queries
 from ..cluster.shipping import ship
 from ..core.columns import Feature
-from ..core.packed_columns import bundle_sql, bundled
+from ..core.packed_columns import packed_places, packed_sql
 from ..core.spark_types import check_kind, spark_kind
 from ..core.text.names import Names, quoted
 from ..data.conversions import converted
@@ -37,9 +37,9 @@ def score_frame(
     names, types = Names(frame.columns), frame.dtypes
     # The RAPIDS plugin takes a UDF's operator over, and is not known to tell an arrow_udf from a pandas_udf.
     on_arrow = hasattr(F, "arrow_udf") and not sees_queries(frame.sparkSession)
-    # pandas would make an object of each row's bundle, and Spark replaces ${...} in SQL, even within a quoted name.
-    may_bundle = on_arrow and not any("${" in feature.name for feature in spec.features)
-    places = set(bundled(spec.features) if may_bundle else ())
+    # pandas would make an object of each row's packed numbers, and Spark replaces ${...} in SQL, even within a quoted name.
+    may_pack = on_arrow and not any("${" in feature.name for feature in spec.features)
+    places = set(packed_places(spec.features) if may_pack else ())
     numbers: list[str] = []
     inputs: list[Any] = []
     for place, (feature, purpose) in enumerate(wanted):
@@ -57,7 +57,7 @@ def score_frame(
         else:
             inputs.append(quoted(name))
     if numbers:
-        inputs, spec = [F.expr(bundle_sql(numbers)), *inputs], replace(spec, is_bundled=True)
+        inputs, spec = [F.expr(packed_sql(numbers)), *inputs], replace(spec, is_packed=True)
     if spec.device == "cuda":
         _require_gpus(frame)
     result = f"_xgb_magics_{uuid.uuid4().hex[:8]}"

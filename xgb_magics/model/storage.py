@@ -12,7 +12,7 @@ from typing import Any
 from .. import __version__
 from ..core.columns import Feature, Value
 from ..core.errors import ModelError, shorten
-from .filesystem import Place, draft_of, place_of
+from .filesystem import Folder, draft_of, folder_at
 
 FORMAT = "xgb_magics.model"
 FORMAT_VERSION = 2
@@ -37,9 +37,9 @@ class Metadata:
     margins: tuple[str, ...] = ()
 
 
-def check_target(path: str | os.PathLike[str]) -> Place:
+def check_target(path: str | os.PathLike[str]) -> Folder:
     """The folder to save to. Only a model of ours is ever replaced."""
-    folder = place_of(path)
+    folder = folder_at(path)
     try:
         folder.check_writable()
         # Or the next save's drafts would replace all there is of the last one.
@@ -78,7 +78,7 @@ def why(error: OSError) -> str:
     return shorten(error.strerror or str(error), 200).rstrip(".")
 
 
-def _interrupted(folder: Place) -> tuple[str, ...] | None:
+def _interrupted(folder: Folder) -> tuple[str, ...] | None:
     """The files that are still drafts, if a save was cut short after it had written them all."""
     if not folder.has(draft_of(METADATA_FILE)):
         return None
@@ -91,12 +91,12 @@ def _interrupted(folder: Place) -> tuple[str, ...] | None:
     return drafted if hashlib.sha256(booster).hexdigest() == digest else None
 
 
-def _unsaved(folder: Place, error: OSError) -> ModelError:
+def _unsaved(folder: Folder, error: OSError) -> ModelError:
     return ModelError(f"The model cannot be saved to {folder.name!r}: {why(error)}. Choose another path.")
 
 
 def read(path: str | os.PathLike[str]) -> tuple[bytes, Metadata]:
-    folder = place_of(path)
+    folder = folder_at(path)
     files = {file: file for file in (BOOSTER_FILE, METADATA_FILE)}
     with contextlib.suppress(OSError):
         files |= {file: draft_of(file) for file in _interrupted(folder) or ()}
@@ -129,7 +129,7 @@ def _frozen(entry: dict[str, Any], kind: type) -> dict[str, Any]:
     return {name: tuple(value) if isinstance(value, list) else value for name, value in known.items()}
 
 
-def _document(folder: Place, file: str = METADATA_FILE) -> dict[str, Any]:
+def _document(folder: Folder, file: str = METADATA_FILE) -> dict[str, Any]:
     remedy = "Give the folder that Model.save wrote."
     try:
         document = json.loads(folder.read(file))

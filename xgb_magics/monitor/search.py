@@ -34,7 +34,7 @@ class TrialState:
 
 @dataclass
 class SearchState(RunState):
-    """Its ``rounds`` stay empty. ``wanted`` and ``due`` bound the order in hand, of which ``finished`` are done."""
+    """Its ``rounds`` stay empty. ``wanted`` and ``due`` bound the request in hand, of which ``finished`` are done."""
 
     metric: str = ""
     maximize: bool = False
@@ -47,10 +47,10 @@ class SearchState(RunState):
     finished: int = 0
     due: tuple[float, float] | None = None
 
-    def fold(self, rank: int, event: protocol.Message) -> None:
+    def apply(self, rank: int, event: protocol.Message) -> None:
         # Thousands of trials would each add their phases.
         if not isinstance(event, protocol.Round) and not (isinstance(event, protocol.Phase) and self.mode):
-            super().fold(rank, event)
+            super().apply(rank, event)
 
     def rank(self, trial: TrialState) -> tuple[bool, float]:
         """A sort key that puts the best first, and complete trials before others."""

@@ -139,7 +139,7 @@ class StageWatcher:
             end=ended and self._since_start(_epoch(ended)),
             cores=resources.get("cpus"),
             gpus=resources.get("gpu"),
-            # The training stage's records are our parcels. Its workers count the rows.
+            # The training stage's records are our blocks. Its workers count the rows.
             rows=None if stage.purpose == "training" else data["inputRecords"] + data["shuffleReadRecords"],
             shuffle_read=data["shuffleReadBytes"],
             shuffle_write=data["shuffleWriteBytes"],

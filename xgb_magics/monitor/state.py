@@ -1,4 +1,4 @@
-"""All that is known about a run, as plain data. Events fold into it, and views only draw it."""
+"""All that is known about a run, as plain data. Events are applied to it, and views only draw it."""
 
 from __future__ import annotations
 
@@ -141,7 +141,7 @@ class RunState:
     def uses_plugin(self) -> bool:
         return runs_queries(self.conf)
 
-    def fold(self, rank: int, event: protocol.Message) -> None:
+    def apply(self, rank: int, event: protocol.Message) -> None:
         """Times are the driver's, at arrival, so the executors' clocks do not matter."""
         now = self.seconds
         if isinstance(event, protocol.Sample):

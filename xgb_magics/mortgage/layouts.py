@@ -11,7 +11,7 @@ from .columns import CATEGORIES, STATUS
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class FileLayout:
     """``positions`` count from 1, as in Fannie Mae's glossary. ``period`` is the pattern of the month's text."""
 
     widths: range
@@ -34,7 +34,7 @@ def _positions(text: str) -> dict[str, int]:
     return {name: int(position) for position, name in re.findall(r"(\d+) (\w+)", text)}
 
 
-CURRENT = Layout(
+CURRENT = FileLayout(
     range(108, 200),
     _positions(
         """2 loan_id 3 period 4 orig_channel 5 seller_name 8 orig_interest_rate 9 interest_rate 10 orig_upb
@@ -45,7 +45,7 @@ CURRENT = Layout(
     ),
     "MMyyyy",
 )
-ACQUISITION = Layout(
+ACQUISITION = FileLayout(
     range(23, 26),
     _positions(
         """1 loan_id 2 orig_channel 3 seller_name 4 orig_interest_rate 5 orig_upb 6 orig_loan_term 9 orig_ltv
@@ -54,7 +54,7 @@ ACQUISITION = Layout(
         22 product_type 25 relocation_mortgage_indicator"""
     ),
 )
-PERFORMANCE = Layout(
+PERFORMANCE = FileLayout(
     range(27, 32),
     _positions(
         """1 loan_id 2 period 4 interest_rate 5 current_actual_upb 6 loan_age 10 msa
@@ -76,7 +76,7 @@ _LOOKS = {
 
 @dataclass(frozen=True)
 class Shape:
-    layout: Layout
+    layout: FileLayout
     width: int
     has_header: bool
     has_quotes: bool = False
@@ -107,7 +107,7 @@ def recognise(name: str, start: bytes, is_whole: bool) -> Shape | None:
     return Shape(layout, width, has_header, b'"' in start)
 
 
-def _check_row(name: str, layout: Layout, width: int, row: list[str]) -> None:
+def _check_row(name: str, layout: FileLayout, width: int, row: list[str]) -> None:
     remedy = "Use the file as it was downloaded."
     if len(row) != width:
         raise DataError(

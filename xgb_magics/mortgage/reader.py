@@ -16,7 +16,7 @@ from ..cluster.rapids.conf import runs_queries
 from ..core.errors import DataError, listing
 from ..data import files
 from .columns import CATEGORIES, FEATURES
-from .layouts import ACQUISITION, CURRENT, PERFORMANCE, Layout, Shape, recognise
+from .layouts import ACQUISITION, CURRENT, PERFORMANCE, FileLayout, Shape, recognise
 
 PEEK_BYTES = 16_384
 # By default, Spark's tasks read up to this much each.
@@ -78,7 +78,7 @@ def trimmed(name: str, text: str) -> str:
     return f"""trim(BOTH ' "' FROM {text})""" if name == "seller_name" else f"trim({text})"
 
 
-def month_of(period: str, layout: Layout) -> str:
+def month_of(period: str, layout: FileLayout) -> str:
     # A spreadsheet drops the zero of 082009.
     return f"""to_date({f"lpad({period}, 6, '0')" if layout is CURRENT else period}, '{layout.period}')"""
 
@@ -91,7 +91,7 @@ def _check_together(name: str, groups: dict[Shape, list[str]]) -> None:
     if twice := next((path for path in paths if path.endswith(".gz") and path[:-3] in paths), None):
         raise DataError(f"{name!r} holds {twice.rpartition('/')[2]!r} both zipped and unzipped. Remove one.")
 
-    def quarters(layout: Layout) -> set[str]:
+    def quarters(layout: FileLayout) -> set[str]:
         names = (path.rpartition("/")[2] for shape, some in groups.items() if shape.layout is layout for path in some)
         return {quarter for file in names for quarter in re.findall(r"\d{4}Q\d", file)}
 
@@ -110,7 +110,7 @@ def _need_no_splitting(spark: SparkSession, name: str) -> bool:
 
 
 def _rows(
-    spark: SparkSession, layout: Layout, groups: dict[Shape, list[str]], may_stream: bool = False
+    spark: SparkSession, layout: FileLayout, groups: dict[Shape, list[str]], may_stream: bool = False
 ) -> DataFrame | None:
     """A stream may leave a byte-order mark in the first field and a CR in the last. Today's layout uses neither."""
 

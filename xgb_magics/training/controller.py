@@ -15,16 +15,16 @@ from ..monitor.state import RunState, Status
 from .fit import Abandoned, Control, describe, evaluate, fit
 from .params.validation import Settings
 from .recovery.checkpoint import Checkpoint
-from .recovery.retries import persevere
-from .recovery.snapshot import Keeper
-from .workers.group import Crew, OutOfReach, Patron
+from .recovery.retries import run_with_retries
+from .recovery.snapshot import SnapshotStore
+from .workers.group import OutOfReach, RunContext, WorkerGroup
 from .workers.keeping import Keep, Keeping
 
 
-class Runner:
+class Controller:
     def __init__(
         self,
-        crew: Crew,
+        worker_group: WorkerGroup,
         settings: Settings,
         state: RunState,
         keep: Keep | None = None,
@@ -32,10 +32,12 @@ class Runner:
     ) -> None:
         self.settings = settings
         # Dropped at the end, since a Run outlives its data.
-        self._work: tuple[Crew, Keep | None] | None = (crew, keep)
+        self._work: tuple[WorkerGroup, Keep | None] | None = (worker_group, keep)
         self._checkpoint = checkpoint
-        self._keeper = Keeper(checkpoint.stored, checkpoint.offer, is_stored=True) if checkpoint else Keeper()
-        self._keeper.rewind(state)
+        self._snapshots = (
+            SnapshotStore(checkpoint.stored, checkpoint.offer, is_stored=True) if checkpoint else SnapshotStore()
+        )
+        self._snapshots.rewind(state)
         self.state = state
         state.params = settings.as_params(settings.booster)
         self.control = Control()
@@ -68,7 +70,7 @@ class Runner:
                 self._salvage()
             if self._checkpoint is not None:
                 self._checkpoint.close(lambda: not self.control.abandon.is_set())
-            self._work, self._checkpoint, self._keeper = None, None, Keeper()
+            self._work, self._checkpoint, self._snapshots = None, None, SnapshotStore()
             self.state.notes[:] = dict.fromkeys(self.state.notes)
             self.state.end(status, None if self.error is None else shorten(str(self.error), 1000))
             self.checked.set()
@@ -77,53 +79,53 @@ class Runner:
 
     def _salvage(self) -> None:
         """A run that was cut short hands over the trees of its latest copy."""
-        latest = self._keeper.latest
-        is_refused = self._keeper.is_stored and isinstance(self.error, DataError | ParameterError)
+        latest = self._snapshots.latest
+        is_refused = self._snapshots.is_stored and isinstance(self.error, DataError | ParameterError)
         if latest is None or is_refused:
             return
         if self.model is None:
-            self._keeper.rewind(self.state)
+            self._snapshots.rewind(self.state)
             self.model = latest.model(self.settings.patience)
             describe(self.model, self.settings, self.state)
         if isinstance(self.error, XGBMagicsError):
             kept = plural(self.state.rounds_kept, "round")
             self.error.args = (f"{self.error} A model of {kept} is {KEPT_IN}.",)
 
-    def _train(self, crew: Crew, keep: Keep | None) -> bool:
-        state, settings, keeper = self.state, self.settings, self._keeper
+    def _train(self, worker_group: WorkerGroup, keep: Keep | None) -> bool:
+        state, settings, snapshots = self.state, self.settings, self._snapshots
         approve = self._checkpoint.approve if self._checkpoint else lambda _: None
 
         def attempt(resumed: Settings) -> bool:
             try:
                 dataset = keeping.load(resumed)
             except OutOfReach:
-                return self._train_apart(crew, resumed)
+                return self._train_remotely(worker_group, resumed)
             approve(dataset.schema)
             if settings.nthread is not None:
                 state.notes.append(f"nthread = {settings.nthread} is set aside: the layout decides ({state.layout}).")
-            assert crew.pool is not None
+            assert worker_group.pool is not None
             self.model = None
-            self.model, stopped = fit(crew.pool, dataset, settings, state, self.control, keeper)
-            evaluate(crew.pool, state)
+            self.model, stopped = fit(worker_group.pool, dataset, settings, state, self.control, snapshots)
+            evaluate(worker_group.pool, state)
             return stopped
 
-        with contextlib.closing(Keeping(crew, keep, settings, state, keeper.latest is not None)) as keeping:
-            crew = keeping.crew
+        with contextlib.closing(Keeping(worker_group, keep, settings, state, snapshots.latest is not None)) as keeping:
+            worker_group = keeping.worker_group
             if keeping.held is not None:
                 self.checked.set()
-            crew.serve(Patron(state, self.control.keep_waiting, self.checked, approve))
-            stopped = persevere(attempt, crew.close, settings, keeper, state, self.control)
+            worker_group.serve(RunContext(state, self.control.keep_waiting, self.checked, approve))
+            stopped = run_with_retries(attempt, worker_group.close, settings, snapshots, state, self.control)
             keeping.park()
             return stopped
 
-    def _train_apart(self, crew: Crew, resumed: Settings) -> bool:
+    def _train_remotely(self, worker_group: WorkerGroup, resumed: Settings) -> bool:
         self.state.notes.append(
             "No live view: the executors cannot connect to this Spark Connect client. So a stop or a lost worker costs "
             f"this run's trees, and a checkpoint is written only at the end. To mend that, set {HOST_SETTING}."
         )
-        outcome = crew.train_apart(self.settings, resumed, self._keeper)
+        outcome = worker_group.train_remotely(self.settings, resumed, self._snapshots)
         self.state.adopt(outcome.state)
         self.model = outcome.model
-        if outcome.progress is not None:
-            self._keeper.take(outcome.progress)
+        if outcome.snapshot is not None:
+            self._snapshots.take(outcome.snapshot)
         return False

@@ -13,7 +13,7 @@ from ..monitor.state import RunState
 from ..worker.matrix.curve_sample import SAMPLE_ROWS
 from .dataset.loading import Dataset
 from .params.validation import Settings
-from .recovery.snapshot import Keeper, Progress
+from .recovery.snapshot import SnapshotStore, TrainingSnapshot
 from .workers.pool import WorkerPool
 
 
@@ -44,21 +44,21 @@ def fit(
     settings: Settings,
     state: RunState,
     control: Control,
-    keeper: Keeper | None = None,
+    snapshots: SnapshotStore | None = None,
 ) -> tuple[Model, bool]:
-    """The model, and whether it was stopped short on request. It goes on from the progress that ``keeper`` has."""
-    keeper = keeper or Keeper()
-    state.params, params = settings.as_params(dataset.goal.apply(settings.booster)), dataset.native(settings.booster)
+    """The model, and whether it was stopped short on request. It goes on from the snapshot that ``snapshots`` has."""
+    snapshots = snapshots or SnapshotStore()
+    state.params, params = settings.as_params(dataset.task.apply(settings.booster)), dataset.native(settings.booster)
     command = protocol.Train(params, settings.rounds, settings.patience, settings.maximize, snapshots=True)
     # A sample could miss the few rows that an amount's or a weighted metric hangs on.
     if (
         dataset.is_tall
-        and dataset.goal.classes
+        and dataset.task.classes
         and not (dataset.schema.weight or dataset.schema.group or settings.functions.metrics)
     ):
         command = replace(command, samples_curve=True)
         state.reasons.append(f"The training curve is of about {SAMPLE_ROWS:,} rows a worker, and final metrics of all.")
-    if (earlier := keeper.continue_on(dataset.fingerprint, settings, state)) is not None:
+    if (earlier := snapshots.continue_on(dataset.fingerprint, settings, state)) is not None:
         command = replace(command, done=earlier.done, best=earlier.best, merit=earlier.merit)
     metadata, merit = dataset.metadata(settings), command.merit
 
@@ -68,7 +68,9 @@ def fit(
             merit = event.merit
         elif isinstance(event, protocol.Snapshot):
             history = tuple(state.rounds)
-            keeper.take(Progress(event.blob, metadata, history, state.best_round, merit, dataset.fingerprint))
+            snapshots.take(
+                TrainingSnapshot(event.blob, metadata, history, state.best_round, merit, dataset.fingerprint)
+            )
 
     state.step = "Boosting"
     control.on_stop = lambda: pool.tell(protocol.Stop())
@@ -83,7 +85,7 @@ def fit(
 
 
 def describe(model: Model, settings: Settings, state: RunState) -> None:
-    earlier = settings.start.rounds if settings.start else 0
+    earlier = settings.init_model.rounds if settings.init_model else 0
     state.rounds_kept = model.rounds - earlier
     if earlier:
         state.notes.append(f"Continued from a model of {plural(earlier, 'round')}. This one has {model.rounds:,}.")

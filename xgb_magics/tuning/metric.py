@@ -11,8 +11,8 @@ from ..core.errors import ParameterError, suggestion
 from ..core.functions import Functions
 from ..core.metrics import METRIC_PARAMS, higher_is_better
 from ..training.dataset.loading import Dataset
-from ..training.params.dry_run import default_metric, function_metric, metric_name, rehearse
-from ..training.params.task import Goal
+from ..training.params.dry_run import default_metric, dry_run, function_metric, metric_name
+from ..training.params.task import TaskSpec
 from ..training.params.validation import MULTICLASS
 
 _METRICS = (
@@ -23,7 +23,7 @@ _METRICS = (
 
 
 @dataclass(frozen=True)
-class Target:
+class TuningMetric:
     """``eval_metric`` ends with the metric that is reported each round, which early stopping follows."""
 
     metric: str
@@ -43,38 +43,38 @@ def check_metric(metric: object) -> None:
         raise ParameterError(f"Unknown metric {metric!r}.{remedy}")
 
 
-def choose_target(
-    metric: str | None, booster: Mapping[str, Any], maximize: bool | None, goal: Goal, functions: Functions
-) -> Target:
+def choose_metric(
+    metric: str | None, booster: Mapping[str, Any], maximize: bool | None, task: TaskSpec, functions: Functions
+) -> TuningMetric:
     """The last metric that is a function. Else by default the last ``eval_metric``, else the objective's own."""
     given = booster.get("eval_metric", [])
     listed = [given] if isinstance(given, str) else list(given)
     if functions.metrics:
-        name = function_metric(goal.apply(booster), functions)
+        name = function_metric(task.apply(booster), functions)
         if metric not in (None, name):
             raise ParameterError(f"A search follows its last metric function, {name}. Remove that, or --metric.")
-        built_in = tuple(listed) or (default_metric(goal.apply(booster)),)
-        return Target(name, higher_is_better(name) if maximize is None else maximize, built_in)
-    metric = metric or (listed[-1] if listed else default_metric(goal.apply(booster)))
-    if metric == "accuracy" and not goal.classes:
+        built_in = tuple(listed) or (default_metric(task.apply(booster)),)
+        return TuningMetric(name, higher_is_better(name) if maximize is None else maximize, built_in)
+    metric = metric or (listed[-1] if listed else default_metric(task.apply(booster)))
+    if metric == "accuracy" and not task.classes:
         raise ParameterError("--metric accuracy needs classes, and this is a regression. Use rmse or mae.")
-    live = ("merror" if goal.objective in MULTICLASS else "error") if metric == "accuracy" else metric
+    live = ("merror" if task.objective in MULTICLASS else "error") if metric == "accuracy" else metric
     eval_metric = (*(name for name in listed if name != live), live)
     # As XGBoost spells it in its reports: error@0.5 is error.
-    spelt = metric_name(rehearse({**goal.apply(booster), "eval_metric": [live]}))
-    rehearse({**goal.apply(booster), "eval_metric": list(eval_metric)})
-    return Target(
+    spelt = metric_name(dry_run({**task.apply(booster), "eval_metric": [live]}))
+    dry_run({**task.apply(booster), "eval_metric": list(eval_metric)})
+    return TuningMetric(
         metric if live != metric else spelt,
         higher_is_better(metric) if maximize is None or live != metric else maximize,
         eval_metric,
     )
 
 
-def identity_of(dataset: Dataset, target: Target, booster: Mapping[str, Any], functions: Functions) -> str:
+def identity_of(dataset: Dataset, target: TuningMetric, booster: Mapping[str, Any], functions: Functions) -> str:
     """A digest of all that makes two scores comparable. Stored studies are found by it, so it must not change."""
-    facts = [dataset.fingerprint, dataset.goal.classes, target.metric, target.maximize]
-    if dataset.goal.objective not in ("binary:logistic", "multi:softprob", "reg:squarederror"):
-        facts.append(dataset.goal.objective)
+    facts = [dataset.fingerprint, dataset.task.classes, target.metric, target.maximize]
+    if dataset.task.objective not in ("binary:logistic", "multi:softprob", "reg:squarederror"):
+        facts.append(dataset.task.objective)
     facts += [(name, booster[name]) for name in METRIC_PARAMS if name in booster]
     # By name: the bytes of a function differ from one Python to the next.
     facts += functions.as_params().items()

@@ -16,7 +16,7 @@ MOST_TRIALS = 10_000
 
 
 @dataclass(frozen=True)
-class Order:
+class TrialRequest:
     """``candidates`` are tried first, and count among the ``trials``. One ``by_hand`` is never pruned."""
 
     space: Space
@@ -39,13 +39,13 @@ class Order:
             )
 
 
-class Orders:
+class TrialRequests:
     """One search at a time, with hand-picked trials going ahead of it."""
 
     def __init__(self, state: SearchState) -> None:
         self._state = state
-        self._picks: deque[Order] = deque()
-        self._search: Order | None = None
+        self._picks: deque[TrialRequest] = deque()
+        self._search: TrialRequest | None = None
         self._started = 0
 
     def __bool__(self) -> bool:
@@ -55,26 +55,26 @@ class Orders:
     def are_overdue(self) -> bool:
         return self._state.due is not None and self._state.seconds > self._state.due[1]
 
-    def add(self, order: Order) -> None:
-        if order.by_hand:
-            self._picks.append(order)
+    def add(self, request: TrialRequest) -> None:
+        if request.by_hand:
+            self._picks.append(request)
         else:
-            self._search, self._started = order, 0
-            self._state.wanted, self._state.finished, self._state.due = order.trials, 0, None
+            self._search, self._started = request, 0
+            self._state.wanted, self._state.finished, self._state.due = request.trials, 0, None
 
-    def take(self) -> tuple[Order, Mapping[str, Any]]:
-        """The order that the next trial is for, and the values that it must have."""
+    def take(self) -> tuple[TrialRequest, Mapping[str, Any]]:
+        """The request that the next trial is for, and the values that it must have."""
         if self._picks:
             return self._picks[0], self._picks.popleft().candidates[0]
-        order, index, now = self._search, self._started, self._state.seconds
-        assert order is not None
+        request, index, now = self._search, self._started, self._state.seconds
+        assert request is not None
         # From the first trial, so that slow loading cannot leave a search with none.
-        if index == 0 and order.timeout is not None:
-            self._state.due = (now, now + order.timeout)
+        if index == 0 and request.timeout is not None:
+            self._state.due = (now, now + request.timeout)
         self._started += 1
-        if self._started == (order.trials or MOST_TRIALS):
+        if self._started == (request.trials or MOST_TRIALS):
             self._search = None
-        return order, order.candidates[index] if index < len(order.candidates) else {}
+        return request, request.candidates[index] if index < len(request.candidates) else {}
 
     def clear(self) -> None:
         self._picks.clear()

@@ -27,7 +27,7 @@ from ..core.errors import ParameterError, shorten
 from ..core.protocol import TRIAL_STRIDE
 from ..core.ranges import Choice, Range
 from ..monitor.search import TrialState
-from .metric import Target
+from .metric import TuningMetric
 from .space import Dimension
 
 KEY = "xgb_magics"
@@ -85,7 +85,7 @@ class Study:
         storage: optuna.storages.BaseStorage | None,
         name: str | None,
         identity: str,
-        target: Target,
+        target: TuningMetric,
         seed: int,
         prune: bool,
         rounds: int,

@@ -13,10 +13,10 @@ from ..core import protocol
 from ..core.errors import ParameterError, WorkerLost, XGBMagicsError, shorten
 from ..monitor.search import SearchState, TrialState, thin
 from ..training.dataset.loading import Dataset
-from ..training.params.dry_run import rehearse
+from ..training.params.dry_run import dry_run
 from ..training.params.validation import DEFAULT_ROUNDS, check_params
 from ..training.workers.pool import WorkerPool
-from .metric import Target
+from .metric import TuningMetric
 from .space import Space
 from .study import Study
 
@@ -26,12 +26,12 @@ class PoolLost(Exception):
 
 
 @dataclass
-class _Flight:
+class RunningTrial:
     trial: optuna.Trial
     state: TrialState
-    command: protocol.Try
+    command: protocol.RunTrial
     ranks: range = range(0)
-    replies: dict[int, protocol.Tried] = field(default_factory=dict)
+    replies: dict[int, protocol.TrialResult] = field(default_factory=dict)
     pruned: bool = False
     # A trial that starts again reports no round twice.
     judged: int = 0
@@ -40,35 +40,35 @@ class _Flight:
 class Trials:
     """``best_blob`` is the booster of the best trial, if it was trained in this process and on one split."""
 
-    def __init__(self, study: Study, dataset: Dataset, target: Target, state: SearchState) -> None:
+    def __init__(self, study: Study, dataset: Dataset, target: TuningMetric, state: SearchState) -> None:
         self._study = study
         self._dataset = dataset
         self._target = target
         self._state = state
-        self._flying: list[_Flight] = []
+        self._running: list[RunningTrial] = []
         # Trials that lost their workers through no fault of their own.
-        self._grounded: list[_Flight] = []
+        self._interrupted: list[RunningTrial] = []
         self.best_blob = b""
         self.failures_in_a_row = 0
 
     @property
-    def are_flying(self) -> bool:
-        return bool(self._flying)
+    def are_running(self) -> bool:
+        return bool(self._running)
 
     @property
-    def are_grounded(self) -> bool:
-        return bool(self._grounded)
+    def are_interrupted(self) -> bool:
+        return bool(self._interrupted)
 
     def free_team(self, pool: WorkerPool) -> range | None:
         teams = [range(rank, rank + 1) for rank in range(pool.size)] if self._dataset.shared else [range(pool.size)]
-        return next((team for team in teams if all(team != flight.ranks for flight in self._flying)), None)
+        return next((team for team in teams if all(team != running.ranks for running in self._running)), None)
 
-    def command(self, params: Mapping[str, Any]) -> protocol.Try:
+    def command(self, params: Mapping[str, Any]) -> protocol.RunTrial:
         settings = check_params(params, has_valid=True)
         booster = self._dataset.native(settings.booster)
-        rehearse(booster, self._dataset.features, on_cpu=self._state.device == "cpu")
+        dry_run(booster, self._dataset.features, on_cpu=self._state.device == "cpu")
         target = self._target
-        return protocol.Try(
+        return protocol.RunTrial(
             booster, settings.rounds, settings.patience, settings.maximize, target.metric, self._state.folds
         )
 
@@ -81,81 +81,81 @@ class Trials:
         self._state.trials.append(state)
         self._study.record(trial, state)
         try:
-            self._launch(pool, team, _Flight(trial, state, self.command(params)))
+            self._launch(pool, team, RunningTrial(trial, state, self.command(params)))
         except ParameterError as error:
             self._end(trial, state, error=str(error))
 
     def restart(self, pool: WorkerPool, team: range) -> None:
-        self._launch(pool, team, self._grounded.pop())
+        self._launch(pool, team, self._interrupted.pop())
 
     def stop(self, pool: WorkerPool | None) -> None:
         """Trials end after their round, and count as they then are."""
-        self.drop("It was stopped.", only_grounded=True)
-        if pool is not None and self._flying:
+        self.drop("It was stopped.", only_interrupted=True)
+        if pool is not None and self._running:
             pool.tell(protocol.Stop())
 
-    def drop(self, why: str, only_grounded: bool = False) -> None:
-        for flights in (self._grounded,) if only_grounded else (self._grounded, self._flying):
-            while flights:
-                flight = flights.pop()
-                self._end(flight.trial, flight.state, error=why)
+    def drop(self, why: str, only_interrupted: bool = False) -> None:
+        for trials in (self._interrupted,) if only_interrupted else (self._interrupted, self._running):
+            while trials:
+                running = trials.pop()
+                self._end(running.trial, running.state, error=why)
 
     def advance(self, pool: WorkerPool) -> None:
         """Takes the next event, if one comes soon."""
         if (event := pool.poll()) is None:
             return
         rank, message = event
-        flight = next((each for each in self._flying if rank in each.ranks), None)
+        running = next((each for each in self._running if rank in each.ranks), None)
         if message is None or isinstance(message, protocol.Failed):
-            self._fail(pool, flight, rank, message)
-        elif flight is not None and isinstance(message, protocol.Round):
-            self._take_round(pool, flight, message)
-        elif flight is not None and isinstance(message, protocol.Tried):
-            flight.replies[rank] = message
-            if len(flight.replies) == len(flight.ranks):
-                self._flying.remove(flight)
-                self._land(flight, flight.replies[flight.ranks[0]])
-        if not self._flying:
+            self._fail(pool, running, rank, message)
+        elif running is not None and isinstance(message, protocol.Round):
+            self._take_round(pool, running, message)
+        elif running is not None and isinstance(message, protocol.TrialResult):
+            running.replies[rank] = message
+            if len(running.replies) == len(running.ranks):
+                self._running.remove(running)
+                self._complete(running, running.replies[running.ranks[0]])
+        if not self._running:
             pool.rest()
 
-    def ground(self) -> None:
-        while self._flying:
-            flight = self._flying.pop()
-            if flight.pruned:
-                flight.state.state = "pruned"
-                self._end(flight.trial, flight.state)
+    def interrupt(self) -> None:
+        while self._running:
+            running = self._running.pop()
+            if running.pruned:
+                running.state.state = "pruned"
+                self._end(running.trial, running.state)
             else:
-                self._grounded.append(flight)
+                self._interrupted.append(running)
 
-    def _launch(self, pool: WorkerPool, team: range, flight: _Flight) -> None:
-        flight.ranks, flight.replies, flight.state.curve = team, {}, []
-        self._flying.append(flight)
-        pool.start(team, flight.command)
+    def _launch(self, pool: WorkerPool, team: range, running: RunningTrial) -> None:
+        running.ranks, running.replies, running.state.curve = team, {}, []
+        self._running.append(running)
+        pool.start(team, running.command)
 
-    def _take_round(self, pool: WorkerPool, flight: _Flight, event: protocol.Round) -> None:
-        state = flight.state
+    def _take_round(self, pool: WorkerPool, running: RunningTrial, event: protocol.Round) -> None:
+        state = running.state
         # The rounds that a pruned trial runs before it hears so vary, and must not steer the search.
-        if flight.pruned:
+        if running.pruned:
             return
         state.value = self._target.live_value(event.scores["valid"])
         state.curve.append((event.number, state.value))
-        if event.number <= flight.judged:
+        if event.number <= running.judged:
             return
-        flight.judged = event.number
+        running.judged = event.number
         if (
-            self._study.should_prune(flight.trial, event.number, state.value, flight.command.rounds)
+            self._study.should_prune(running.trial, event.number, state.value, running.command.rounds)
             and not state.by_hand
         ):
-            flight.pruned = True
-            pool.start(flight.ranks, protocol.Stop())
+            running.pruned = True
+            pool.start(running.ranks, protocol.Stop())
 
-    def _land(self, flight: _Flight, reply: protocol.Tried) -> None:
-        state = flight.state
-        if flight.pruned:
+    def _complete(self, running: RunningTrial, reply: protocol.TrialResult) -> None:
+        state = running.state
+        if running.pruned:
             state.state = "pruned"
         elif not math.isfinite(reply.value):
             self._end(
-                flight.trial,
+                running.trial,
                 state,
                 error=f"Its {self._target.metric} is {reply.value}. Try another --metric, or fewer --folds.",
             )
@@ -164,16 +164,16 @@ class Trials:
             state.state, state.value, state.rounds_kept = "complete", reply.value, reply.rounds_kept
             if reply.stopped:
                 state.params = {**state.params, "num_boost_round": state.rounds}
-        self._end(flight.trial, state)
+        self._end(running.trial, state)
         if self._state.consider(state):
             self.best_blob = reply.blob
 
-    def _fail(self, pool: WorkerPool, flight: _Flight | None, rank: int, failure: protocol.Failed | None) -> None:
-        alone = failure is not None and flight is not None and len(flight.ranks) == 1
+    def _fail(self, pool: WorkerPool, running: RunningTrial | None, rank: int, failure: protocol.Failed | None) -> None:
+        alone = failure is not None and running is not None and len(running.ranks) == 1
         error: XGBMagicsError | str = failure.reason if failure and alone else pool.blame(rank, failure)
-        if flight is not None:
-            self._flying.remove(flight)
-            self._end(flight.trial, flight.state, error=str(error))
+        if running is not None:
+            self._running.remove(running)
+            self._end(running.trial, running.state, error=str(error))
         if not alone:
             # A peer's failure may come before word of the death that caused it.
             raise PoolLost(error, isinstance(error, WorkerLost) and not error.reason)

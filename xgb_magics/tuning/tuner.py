@@ -1,4 +1,4 @@
-"""A whole search, on a thread of its own: it takes orders, keeps the workers busy, and gives way when it must."""
+"""A whole search, on a thread of its own: it takes requests, keeps the workers busy, and gives way when it must."""
 
 from __future__ import annotations
 
@@ -23,10 +23,10 @@ from ..training.fit import Abandoned
 from ..training.params.validation import Settings
 from ..training.recovery.retries import after_loss
 from ..training.workers import cache
-from ..training.workers.group import Crew, Patron
+from ..training.workers.group import RunContext, WorkerGroup
 from ..training.workers.pool import WorkerPool
-from .metric import choose_target, identity_of
-from .requests import Order, Orders
+from .metric import choose_metric, identity_of
+from .requests import TrialRequest, TrialRequests
 from .sharing import decide_sharing
 from .study import Study
 from .trials import PoolLost, Trials
@@ -39,7 +39,7 @@ IDLE_POLL_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Options:
-    """An ``open_ended`` search waits for orders until it is released. One that ``yields`` lets other jobs by."""
+    """An ``open_ended`` search waits for requests until it is released. One that ``yields`` lets other jobs by."""
 
     metric: str | None = None
     prune: bool = True
@@ -51,14 +51,14 @@ class Options:
 
 
 class Tuner:
-    """``order``, ``stop`` and ``release`` may be called from any thread, and return at once."""
+    """``request``, ``stop`` and ``release`` may be called from any thread, and return at once."""
 
-    def __init__(self, crew: Crew, settings: Settings, options: Options, state: SearchState) -> None:
-        self._crew = crew
+    def __init__(self, worker_group: WorkerGroup, settings: Settings, options: Options, state: SearchState) -> None:
+        self._worker_group = worker_group
         self.settings = settings
         self._options = options
-        self._inbox: queue.SimpleQueue[Order | Literal["stop", "release"]] = queue.SimpleQueue()
-        self._orders = Orders(state)
+        self._inbox: queue.SimpleQueue[TrialRequest | Literal["stop", "release"]] = queue.SimpleQueue()
+        self._requests = TrialRequests(state)
         self.dataset: Dataset | None = None
         self._trials: Trials | None = None
         self._winner: Winner | None = None
@@ -83,8 +83,8 @@ class Tuner:
     def start(self) -> None:
         start_thread(self._run, "xgb-magics-search")
 
-    def order(self, order: Order) -> None:
-        self._send(order)
+    def request(self, request: TrialRequest) -> None:
+        self._send(request)
 
     def stop(self, force: bool = False) -> None:
         if force:
@@ -94,7 +94,7 @@ class Tuner:
     def release(self) -> None:
         self._send("release")
 
-    def _send(self, message: Order | Literal["stop", "release"]) -> None:
+    def _send(self, message: TrialRequest | Literal["stop", "release"]) -> None:
         with self._resting:
             if not self.done.is_set():
                 self._inbox.put(message)
@@ -104,7 +104,7 @@ class Tuner:
         status: Status = "stopped"
         try:
             cache.release()
-            self._crew.serve(Patron(self.state, self._keep_waiting, self.checked))
+            self._worker_group.serve(RunContext(self.state, self._keep_waiting, self.checked))
             self._search()
             status = "stopped" if self._stopped and not self._options.open_ended else "finished"
         except Abandoned:
@@ -116,14 +116,14 @@ class Tuner:
             else:
                 status, self.error = "failed", as_ours(error)
         finally:
-            self._crew.close()
+            self._worker_group.close()
             with contextlib.suppress(Exception):
                 if self._trials is not None:
                     self._trials.drop("The search ended.")
             self.state.busy = False
             self.state.end(status, None if self.error is None else shorten(str(self.error), 1000))
             # A Search outlives its data.
-            del self._crew
+            del self._worker_group
             self.epilogue()
             with self._resting:
                 for event in (self.checked, self.done, self.rested):
@@ -133,7 +133,7 @@ class Tuner:
         self._read_inbox()
         self._load()
         while True:
-            while self._orders or (self._trials and (self._trials.are_flying or self._trials.are_grounded)):
+            while self._requests or (self._trials and (self._trials.are_running or self._trials.are_interrupted)):
                 self._step()
             self._settle()
             if self._closing:
@@ -150,9 +150,9 @@ class Tuner:
         assert self._trials is not None
         self._closing = True
         with contextlib.suppress(Exception):
-            if self._trials.are_flying:
-                self._crew.close()
-            self._orders.clear()
+            if self._trials.are_running:
+                self._worker_group.close()
+            self._requests.clear()
             self._trials.drop("The search ended.")
             self._settle()
             self._score()
@@ -163,11 +163,11 @@ class Tuner:
         """Outside any trial, a lost worker gets one more try."""
         for is_last in (False, True):
             try:
-                if needed and not self._crew.is_warm:
+                if needed and not self._worker_group.is_warm:
                     self._load(stoppable=False)
-                action(self._crew.pool if self._crew.is_warm else None)
+                action(self._worker_group.pool if self._worker_group.is_warm else None)
             except TrainingError:
-                self._crew.close()
+                self._worker_group.close()
                 if is_last:
                     raise
             else:
@@ -175,8 +175,8 @@ class Tuner:
 
     def _load(self, stoppable: bool = True) -> None:
         """Brings the workers. If a stop comes first, they stay away."""
-        state, crew, options = self.state, self._crew, self._options
-        crew.close()
+        state, worker_group, options = self.state, self._worker_group, self._options
+        worker_group.close()
         mode, state.mode, self._loading, self._tried_since_load = state.mode, "", stoppable, 0
         wanted = None if options.open_ended else state.wanted
 
@@ -190,14 +190,14 @@ class Tuner:
         try:
             dataset = self._open(sharing)
         except _Interrupted:
-            crew.close()
+            worker_group.close()
             return
         finally:
             state.mode, state.notes, self._loading = mode, list(dict.fromkeys(state.notes)), False
         if self.dataset is None:
             self._begin(dataset)
         elif dataset.fingerprint != self.dataset.fingerprint:
-            crew.close()
+            worker_group.close()
             raise DataError(
                 "Spark computed the data again, and it came out different, so new scores could not be compared with "
                 "the old. Save the data as Parquet, and tune on that."
@@ -206,16 +206,16 @@ class Tuner:
     def _open(self, sharing: Sharing) -> Dataset:
         for _ in range(MOST_LOSSES_IN_A_ROW - 1):
             try:
-                return self._crew.open(self.settings, sharing)
+                return self._worker_group.open(self.settings, sharing)
             except WorkerLost as loss:
-                self._crew.close()
+                self._worker_group.close()
                 self.state.notes.append(f"Loaded again. {loss}")
                 self.settings = after_loss(self.settings, loss)
-        return self._crew.open(self.settings, sharing)
+        return self._worker_group.open(self.settings, sharing)
 
     def _begin(self, dataset: Dataset) -> None:
         state, options, settings = self.state, self._options, self.settings
-        target = choose_target(options.metric, settings.booster, settings.maximize, dataset.goal, settings.functions)
+        target = choose_metric(options.metric, settings.booster, settings.maximize, dataset.task, settings.functions)
         state.metric, state.maximize = target.metric, target.maximize
         identity = identity_of(dataset, target, settings.booster, settings.functions)
         self.study = Study(
@@ -234,19 +234,19 @@ class Tuner:
         self._winner = Winner(dataset, settings, self._trials, state)
 
     def _step(self) -> None:
-        crew, trials = self._crew, self._trials
-        if trials is None or crew.pool is None or not (trials.are_flying or crew.is_warm):
+        worker_group, trials = self._worker_group, self._trials
+        if trials is None or worker_group.pool is None or not (trials.are_running or worker_group.is_warm):
             self._wait_for_turn()
             return
         try:
-            crew.keep_waiting()
+            worker_group.keep_waiting()
             self._dispatch(trials)
-            if trials.are_flying and crew.pool is not None:
-                trials.advance(crew.pool)
+            if trials.are_running and worker_group.pool is not None:
+                trials.advance(worker_group.pool)
         except (Abandoned, ParameterError):
             raise
         except Exception as error:
-            if not isinstance(error, PoolLost) and crew.is_warm:
+            if not isinstance(error, PoolLost) and worker_group.is_warm:
                 raise
             self._recover(trials, error)
         if self._winner is not None:
@@ -255,36 +255,36 @@ class Tuner:
             self._give_up(trials)
 
     def _dispatch(self, trials: Trials) -> None:
-        crew, state = self._crew, self.state
-        assert crew.pool is not None
-        if self._orders.are_overdue:
+        worker_group, state = self._worker_group, self.state
+        assert worker_group.pool is not None
+        if self._requests.are_overdue:
             self._halt()
         state.step = "Searching"
         # One trial for each loading at least, or a busy cluster would see none.
-        if self._options.yields and self._tried_since_load and (job := crew.queue.waiting()):
-            if not trials.are_flying:
+        if self._options.yields and self._tried_since_load and (job := worker_group.queue.waiting()):
+            if not trials.are_running:
                 state.step, state.holding_up = f"Giving way to {job}", ""
-                crew.close()
-        elif (team := trials.free_team(crew.pool)) is not None and (trials.are_grounded or self._orders):
+                worker_group.close()
+        elif (team := trials.free_team(worker_group.pool)) is not None and (trials.are_interrupted or self._requests):
             self._tried_since_load += 1
-            if trials.are_grounded:
-                trials.restart(crew.pool, team)
+            if trials.are_interrupted:
+                trials.restart(worker_group.pool, team)
             else:
-                order, given = self._orders.take()
-                trials.start(crew.pool, team, order.space, given, order.by_hand)
+                request, given = self._requests.take()
+                trials.start(worker_group.pool, team, request.space, given, request.by_hand)
 
     def _wait_for_turn(self) -> None:
         self._keep_waiting()
-        if self._orders.are_overdue:
+        if self._requests.are_overdue:
             self._halt()
-        elif self._options.yields and not self._crew.queue.is_clear():
+        elif self._options.yields and not self._worker_group.queue.is_clear():
             time.sleep(IDLE_POLL_SECONDS)
-        elif self._orders or (self._trials and self._trials.are_grounded):
+        elif self._requests or (self._trials and self._trials.are_interrupted):
             self._load()
 
     def _recover(self, trials: Trials, error: Exception) -> None:
-        trials.ground()
-        self._crew.close()
+        trials.interrupt()
+        self._worker_group.close()
         cause, died = error.args if isinstance(error, PoolLost) else (as_ours(error), True)
         recent = self.state.trials[len(self.state.trials) - self._tried_since_load :]
         self._losses = died + (0 if any(trial.state in ("complete", "pruned") for trial in recent) else self._losses)
@@ -309,10 +309,13 @@ class Tuner:
             self._with_workers(winner.train)
 
     def _rest(self) -> None:
-        state, crew, since = self.state, self._crew, time.monotonic()
+        state, worker_group, since = self.state, self._worker_group, time.monotonic()
         state.wanted = state.due = None
-        state.holding_up, state.step = "", "The workers are warm" if crew.is_warm else "The next trial loads the data"
-        while not (self._orders or self._closing):
+        state.holding_up, state.step = (
+            "",
+            "The workers are warm" if worker_group.is_warm else "The next trial loads the data",
+        )
+        while not (self._requests or self._closing):
             with self._resting:
                 if self._inbox.empty():
                     state.busy = state.stopping = False
@@ -321,18 +324,18 @@ class Tuner:
             if self.abandoned.is_set():
                 raise Abandoned
             if (
-                crew.pool is not None
-                and not (self._orders or self._closing)
-                and (why := cache.reason_to_leave(crew, since))
+                worker_group.pool is not None
+                and not (self._requests or self._closing)
+                and (why := cache.reason_to_leave(worker_group, since))
             ):
-                crew.close()
+                worker_group.close()
                 state.step = f"The workers left because {why}. The next trial brings them back"
         state.busy = True
 
     def _keep_waiting(self) -> None:
         if self.abandoned.is_set():
             raise Abandoned
-        if self._read_inbox() and self._loading and not self._orders:
+        if self._read_inbox() and self._loading and not self._requests:
             raise _Interrupted
 
     def _read_inbox(self, seconds: float = 0.0) -> bool:
@@ -341,8 +344,8 @@ class Tuner:
         with contextlib.suppress(queue.Empty):
             while message := self._inbox.get(timeout=seconds) if seconds else self._inbox.get_nowait():
                 seconds = 0.0
-                if isinstance(message, Order):
-                    self._orders.add(message)
+                if isinstance(message, TrialRequest):
+                    self._requests.add(message)
                     self.state.stopping = False
                 else:
                     stopped = self._stopped = True
@@ -351,11 +354,11 @@ class Tuner:
         return stopped
 
     def _halt(self) -> None:
-        self._orders.clear()
+        self._requests.clear()
         if self._trials is not None:
-            self._trials.stop(self._crew.pool)
-        if self._winner is not None and self._crew.pool is not None:
-            self._winner.stop(self._crew.pool)
+            self._trials.stop(self._worker_group.pool)
+        if self._winner is not None and self._worker_group.pool is not None:
+            self._winner.stop(self._worker_group.pool)
 
 
 class _Interrupted(Exception):

@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from ..core.columns import Array, Encoder, Feature, Value, as_lists, booster_types, feature_numbers, margin_message
 from ..core.errors import ClusterError, DataError
-from ..core.packed_columns import unbundle
+from ..core.packed_columns import unpack_columns
 from ..core.vectors import VECTOR
 from .system.gpus import claim_gpu, ordinal_of, usable_gpus
 from .system.reuse import end_process_after_task
@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ScoringSpec:
-    """Its input is a column for each feature, then for each of ``margins``; or those with a bundle first.
+    """Its input is a column for each feature, then for each of ``margins``; or those with packed numbers first.
 
     ``outputs`` is 0 for a single one.
     """
@@ -44,7 +44,7 @@ class ScoringSpec:
     outputs: int = 0
     threshold: float | None = None
     shap: bool = False
-    is_bundled: bool = False
+    is_packed: bool = False
 
     @property
     def margin_width(self) -> int:
@@ -176,7 +176,7 @@ def score_arrow(structs: Iterable[pa.StructArray], spec: ScoringSpec, task: Task
     with threadpool_limits(task.cpus, "openmp"), contextlib.closing(scorer):
         classes = pa.array(spec.classes)
         for struct in structs:
-            columns = unbundle(struct.flatten(), spec.features) if spec.is_bundled else struct.flatten()
+            columns = unpack_columns(struct.flatten(), spec.features) if spec.is_packed else struct.flatten()
             output = scorer.score(columns)
             if spec.classes:
                 results = {"prediction": classes.take(spec.choose(output)), "probability": as_lists(output)}

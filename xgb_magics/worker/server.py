@@ -31,7 +31,7 @@ from .boosting.loop import boost
 from .boosting.snapshots import Reporter
 from .failures import failure_of
 from .heartbeat import beating
-from .matrix.builder import Holding, Matrices
+from .matrix.builder import Matrices, MatrixCache
 from .matrix.new_categories import admit
 from .matrix.pilot import alike_together
 from .matrix.rebinning import MARGINS_ARE_SLOW
@@ -60,7 +60,7 @@ class WorkerSpec:
     linger: float = 0.0
 
 
-def serve(parcels: Iterable[bytes], spec: WorkerSpec, task: Task) -> list[int]:
+def serve(blocks: Iterable[bytes], spec: WorkerSpec, task: Task) -> list[int]:
     """The body of a training task. It returns its rank, and only when the driver lets it go."""
     with contextlib.ExitStack() as held:
         channel = held.enter_context(contextlib.closing(Channel.connect(spec.endpoint)))
@@ -71,7 +71,7 @@ def serve(parcels: Iterable[bytes], spec: WorkerSpec, task: Task) -> list[int]:
         warnings.filterwarnings("ignore", ".*Empty dataset at worker")
         channel.send(_greeting(task))
         held.enter_context(beating(channel))
-        Worker(channel, parcels, spec, task, held).run()
+        Worker(channel, blocks, spec, task, held).run()
     return [task.partition]
 
 
@@ -95,17 +95,17 @@ class Worker:
     """XGBoost's collective and OpenMP's limit belong to a thread, so every command runs on the caller's."""
 
     def __init__(
-        self, channel: Channel, parcels: Iterable[bytes], spec: WorkerSpec, task: Task, held: contextlib.ExitStack
+        self, channel: Channel, blocks: Iterable[bytes], spec: WorkerSpec, task: Task, held: contextlib.ExitStack
     ) -> None:
         self._channel = channel
-        self._parcels = parcels
+        self._blocks = blocks
         self._spec = spec
         self._rank = task.partition
         self._held = held
         self._commands: queue.SimpleQueue[protocol.Message] = queue.SimpleQueue()
         self._stop = threading.Event()
         self._shard = held.enter_context(contextlib.closing(Shard(spec.schema)))
-        self._holding = held.enter_context(contextlib.closing(Holding(spec.schema.features)))
+        self._cache = held.enter_context(contextlib.closing(MatrixCache(spec.schema.features)))
         self._joined = contextlib.ExitStack()
         self._route = Route()
         self._threads = 1
@@ -119,13 +119,13 @@ class Worker:
             protocol.DryRun: self._dry_run,
             protocol.Load: self._load,
             protocol.Share: self._share,
-            protocol.Survey: lambda command: self._shard.survey(command),
+            protocol.SampleDraws: lambda command: self._shard.sample_draws(command),
             protocol.Split: self._split,
             protocol.Track: self._track,
             protocol.Join: self._join,
             protocol.Build: self._build,
             protocol.Train: self._train,
-            protocol.Try: self._try,
+            protocol.RunTrial: self._run_trial,
             protocol.Evaluate: self._evaluate,
         }
         threading.Thread(target=self._listen, name="xgb-magics-commands", daemon=True).start()
@@ -136,7 +136,7 @@ class Worker:
                 # Stay in the collective: were we to leave, our peers' socket errors would hide the cause.
                 self._channel.send(failure_of(error))
         # On a CPU, Spark keeps this process for other tasks.
-        self._holding.close()
+        self._cache.close()
         self._booster = None
         self._route.release()
         give_back()
@@ -148,7 +148,7 @@ class Worker:
             except ChannelError:
                 # The driver is gone or has given up. Nothing else ends a call blocked in the collective.
                 time.sleep(self._spec.linger)
-                self._holding.clear_disk()
+                self._cache.clear_disk()
                 os._exit(1)
             if isinstance(command, protocol.Stop):
                 self._stop.set()
@@ -180,8 +180,8 @@ class Worker:
             self._held.callback(sampler.close)
         self._open_device(command.gpu)
         reported = 0.0
-        for parcel in self._parcels:
-            self._shard.add(parcel)
+        for block in self._blocks:
+            self._shard.add(block)
             if time.monotonic() - reported > REPORT_SECONDS:
                 self._channel.send(protocol.Rows(len(self._shard)))
                 reported = time.monotonic()
@@ -225,8 +225,8 @@ class Worker:
     def _share(self, _: protocol.Share) -> protocol.Loaded:
         self._channel.send(protocol.Phase("loading"))
         whole = self._held.enter_context(contextlib.closing(Shard(self._spec.schema)))
-        for parcel in exchange(self._shard.parcels()):
-            whole.add(parcel)
+        for block in exchange(self._shard.blocks()):
+            whole.add(block)
         # Left only on success, as in ``run``.
         self._joined.close()
         self._shard.close()
@@ -236,29 +236,29 @@ class Worker:
     def _build(self, command: protocol.Build) -> protocol.Built:
         self._channel.send(protocol.Phase("building"))
         self._route = self._route.limited_to(command.route)
-        self._holding.start, self._holding.usual_rows = admit(self._spec.start, command), command.usual_rows
-        self._holding.bins_valid = command.bins_valid
+        self._cache.start, self._cache.usual_rows = admit(self._spec.start, command), command.usual_rows
+        self._cache.bins_valid = command.bins_valid
         if command.external:
-            self._holding.use_external_memory(command.host_ratio, command.page_bytes)
+            self._cache.use_external_memory(command.host_ratio, command.page_bytes)
             self._route.use_async_pool()
         facts = zip(self._spec.schema.features, command.widths, command.categories, strict=True)
-        self._holding.features = [replace(f, width=width, categories=tuple(values)) for f, width, values in facts]
+        self._cache.features = [replace(f, width=width, categories=tuple(values)) for f, width, values in facts]
         for name in command.sets:
             batches = self._shard.batches(SETS.index(name), command)
             is_sorted = command.sorts and name == "train"
-            self._holding.add(name, alike_together(batches, self._threads) if is_sorted else batches)
+            self._cache.add(name, alike_together(batches, self._threads) if is_sorted else batches)
         self._shard.close()
         give_back()
-        self._holding.matrices(command.max_bin, command.folds, self._route, self._threads)
+        self._cache.matrices(command.max_bin, command.folds, self._route, self._threads)
         give_back()
-        has_margins = self._holding.is_corrected or bool(self._spec.schema.margins)
+        has_margins = self._cache.is_corrected or bool(self._spec.schema.margins)
         return protocol.Built(self._route.name, has_margins and MARGINS_ARE_SLOW)
 
     def _matrices(self, folds: int = 0) -> list[Matrices]:
         max_bin = max_bin_of(self._params)
-        if not self._holding.has(max_bin, folds):
+        if not self._cache.has(max_bin, folds):
             self._channel.send(protocol.Phase("building"))
-        return self._holding.matrices(max_bin, folds, self._route, self._threads)
+        return self._cache.matrices(max_bin, folds, self._route, self._threads)
 
     @property
     def _placement(self) -> dict[str, Any]:
@@ -273,10 +273,10 @@ class Worker:
         self._params, self._booster = command.params, None
         matrices = self._matrices(folds)
         if command.samples_curve:
-            matrices = [matrices[0] | {"curve": self._holding.curve_sample(self._counts, self._threads)}]
+            matrices = [matrices[0] | {"curve": self._cache.curve_sample(self._counts, self._threads)}]
         self._channel.send(protocol.Phase("boosting"))
         report = Reporter(self._channel.send, command.snapshots) if self._leads else lambda *_: None
-        functions, start = self._spec.functions, self._holding.start
+        functions, start = self._spec.functions, self._cache.start
         return boost(command, matrices, watch, self._placement, report, self._stop.is_set, functions, start)
 
     def _judge(self, booster: xgboost.Booster, matrix: xgboost.DMatrix, diagnose: bool = False) -> Evaluation:
@@ -285,17 +285,17 @@ class Worker:
     def _train(self, command: protocol.Train) -> protocol.Trained:
         (self._booster,), stopped = self._boost(command, 0, "train", "valid")
         is_dart = command.params.get("booster") == "dart" or bool(command.params.get("rate_drop"))
-        self._holding.refit(self._booster, is_dart, self._route.device, self._threads)
+        self._cache.refit(self._booster, is_dart, self._route.device, self._threads)
         return protocol.Trained(stopped, bytes(self._booster.save_raw("ubj")) if self._leads else b"")
 
-    def _try(self, command: protocol.Try) -> protocol.Tried:
+    def _run_trial(self, command: protocol.RunTrial) -> protocol.TrialResult:
         boosters, stopped = self._boost(command, command.folds, "valid")
         values = [
             self._judge(booster, matrices["valid"]).metrics[command.metric]
             for booster, matrices in zip(boosters, self._matrices(command.folds), strict=True)
         ]
         blob = bytes(boosters[0].save_raw("ubj")) if self._leads and not command.folds else b""
-        return protocol.Tried(sum(values) / len(values), boosters[0].num_boosted_rounds(), stopped, blob)
+        return protocol.TrialResult(sum(values) / len(values), boosters[0].num_boosted_rounds(), stopped, blob)
 
     def _evaluate(self, command: protocol.Evaluate) -> protocol.Evaluated:
         if command.blob:

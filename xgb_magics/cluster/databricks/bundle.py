@@ -14,31 +14,33 @@ from ..host import installed_spark, spark_home
 from ..rapids import jar
 from ..setup.java import ensure_java
 from . import wheel
-from .spec import Order, choose_artifact, cluster_spec
+from .spec import ClusterOptions, choose_artifact, cluster_spec
 
 
-def write_bundle(order: Order, folder: Path, say: Callable[[str], None]) -> None:
+def write_bundle(options: ClusterOptions, folder: Path, say: Callable[[str], None]) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise ParameterError(f"{str(folder)!r} already exists. Remove it, or choose another folder with -o.")
-    source = None if order.rapids_jar is None else Path(order.rapids_jar).expanduser()
-    artifact, notes = choose_artifact(order, jar.read_jar(source)[0] if source else order.rapids_version)
-    if artifact is not None and order.stages:
+    source = None if options.rapids_jar is None else Path(options.rapids_jar).expanduser()
+    artifact, notes = choose_artifact(options, jar.read_jar(source)[0] if source else options.rapids_version)
+    if artifact is not None and options.stages:
         if source is None:
             ensure_java(installed_spark()[0], say)
-            source = jar.fetch(artifact, order.repository, spark_home(), say)
-        if not any(build.endswith("db" + order.runtime.replace(".", "")) for build in jar.read_jar(source)[1]):
-            raise ClusterError(f"{source.name} has no code for Databricks {order.runtime}. Use {artifact.coordinates}.")
-    if float(order.runtime) < 17:
+            source = jar.fetch(artifact, options.repository, spark_home(), say)
+        if not any(build.endswith("db" + options.runtime.replace(".", "")) for build in jar.read_jar(source)[1]):
+            raise ClusterError(
+                f"{source.name} has no code for Databricks {options.runtime}. Use {artifact.coordinates}."
+            )
+    if float(options.runtime) < 17:
         notes.append(
             'This runtime\'s XGBoost is too old. In the notebook: %pip install "xgboost>=3.0,<3.1" "pyarrow>=15"'
         )
-    if order.node_type and order.workers:
+    if options.node_type and options.workers:
         notes.append(
             "Set spark.executor.memory in cluster.json to under half a node's memory: training needs the rest."
         )
-    if not order.user:
+    if not options.user:
         notes.append("If Databricks asks for single_user_name, write the folder again with --user YOUR_LOGIN.")
-    spec, upload = cluster_spec(order, wheel.NAME, artifact), folder / "upload"
+    spec, upload = cluster_spec(options, wheel.NAME, artifact), folder / "upload"
     try:
         upload.mkdir(parents=True)
         for script in spec["init_scripts"]:

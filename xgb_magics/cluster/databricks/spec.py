@@ -36,7 +36,7 @@ CLOUDS = {
 
 
 @dataclass(frozen=True)
-class Order:
+class ClusterOptions:
     """``workers=0`` is a single node."""
 
     cloud: str
@@ -83,23 +83,23 @@ class Order:
         return "2.13" if float(self.runtime) >= 17 else "2.12"
 
 
-def choose_artifact(order: Order, version: str | None) -> tuple[Artifact | None, list[str]]:
+def choose_artifact(options: ClusterOptions, version: str | None) -> tuple[Artifact | None, list[str]]:
     """The plugin's jar, or a note on why there is none."""
-    if order.rapids == "off":
+    if options.rapids == "off":
         return None, []
     try:
-        return Artifact(order.scala, support.choose_for_runtime(order.runtime, version)), []
+        return Artifact(options.scala, support.choose_for_runtime(options.runtime, version)), []
     except ClusterError as error:
-        if order.demands_plugin:
+        if options.demands_plugin:
             raise
         return None, [f"This cluster has no plugin. {error}"]
 
 
-def cluster_spec(order: Order, wheel: str, artifact: Artifact | None) -> dict[str, Any]:
-    nodes, volume = CLOUDS[order.cloud], order.volume.rstrip("/")
-    worker = order.node_type or nodes.worker
-    variables = {"XGB_MAGICS_PACKAGE": f"{volume}/{wheel}"} | ({"XGB_MAGICS_CUDF": "true"} if order.cudf else {})
-    if not order.workers:
+def cluster_spec(options: ClusterOptions, wheel: str, artifact: Artifact | None) -> dict[str, Any]:
+    nodes, volume = CLOUDS[options.cloud], options.volume.rstrip("/")
+    worker = options.node_type or nodes.worker
+    variables = {"XGB_MAGICS_PACKAGE": f"{volume}/{wheel}"} | ({"XGB_MAGICS_CUDF": "true"} if options.cudf else {})
+    if not options.workers:
         conf = {"spark.databricks.cluster.profile": "singleNode", "spark.master": "local[*]"}
     elif worker == nodes.worker:
         # Databricks would give the heap most of a node's memory, and training lives outside it.
@@ -112,16 +112,16 @@ def cluster_spec(order: Order, wheel: str, artifact: Artifact | None) -> dict[st
         conf["spark.plugins"] = support.PLUGIN
         conf |= {key: value for key, (value, _) in support.memory_settings(artifact.version).items()}
         variables["XGB_MAGICS_RAPIDS_VERSION"] = artifact.version
-        if order.stages:
+        if options.stages:
             variables["XGB_MAGICS_RAPIDS_JAR"] = f"{volume}/{artifact.file_name}"
-        elif order.repository:
-            variables["XGB_MAGICS_MAVEN_REPOSITORY"] = order.repository
+        elif options.repository:
+            variables["XGB_MAGICS_MAVEN_REPOSITORY"] = options.repository
     spec: dict[str, Any] = {
         "cluster_name": "xgb-magics",
-        "spark_version": f"{order.runtime}.x-gpu-ml-scala{order.scala}",
+        "spark_version": f"{options.runtime}.x-gpu-ml-scala{options.scala}",
         "node_type_id": worker,
-        "driver_node_type_id": nodes.cpu_driver if order.cpu_driver else worker,
-        "num_workers": order.workers,
+        "driver_node_type_id": nodes.cpu_driver if options.cpu_driver else worker,
+        "num_workers": options.workers,
         "autotermination_minutes": 60,
         "data_security_mode": "SINGLE_USER",
         "runtime_engine": "STANDARD",
@@ -129,12 +129,12 @@ def cluster_spec(order: Order, wheel: str, artifact: Artifact | None) -> dict[st
         "spark_env_vars": variables,
         "init_scripts": [{"volumes": {"destination": f"{volume}/{script}"}} for script in scripts],
         # A barrier stage fails when any one node is taken back.
-        f"{order.cloud}_attributes": {
-            "availability": "ON_DEMAND" + {"aws": ""}.get(order.cloud, f"_{order.cloud.upper()}")
+        f"{options.cloud}_attributes": {
+            "availability": "ON_DEMAND" + {"aws": ""}.get(options.cloud, f"_{options.cloud.upper()}")
         },
     }
-    if not order.workers:
+    if not options.workers:
         spec["custom_tags"] = {"ResourceClass": "SingleNode"}
-    if order.user:
-        spec["single_user_name"] = order.user
+    if options.user:
+        spec["single_user_name"] = options.user
     return spec

@@ -24,7 +24,7 @@ _JAR_KEYS = (
 
 
 @dataclass(frozen=True)
-class Choice:
+class PluginChoice:
     """``supplied`` means that the site or the user's settings already bring a jar: two would clash."""
 
     artifact: Artifact
@@ -32,7 +32,7 @@ class Choice:
     supplied: bool
 
 
-def choose_plugin(plan: Plan, jar_version: str | None = None) -> Choice | None:
+def choose_plugin(plan: Plan, jar_version: str | None = None) -> PluginChoice | None:
     """``jar_version`` is that of the jar given by flag. Left to itself, it goes without and says why."""
     request, host, given = plan.request, plan.host, plan.given
     demanded = request.demands_plugin or in_use(given)
@@ -55,7 +55,7 @@ def choose_plugin(plan: Plan, jar_version: str | None = None) -> Choice | None:
         plan.notes.append(f"The ETL runs on CPUs, and training on GPUs. {error}")
         return None
     supplied = bool(brought) or (in_use(host.site) and not request.rapids_jar)
-    return Choice(Artifact(host.scala, version, classifier(host.processor)), explain_only, supplied)
+    return PluginChoice(Artifact(host.scala, version, classifier(host.processor)), explain_only, supplied)
 
 
 def _check_fit(plan: Plan, version: str, explain_only: bool) -> None:
@@ -86,7 +86,7 @@ def switch_off(plan: Plan) -> None:
         plan.set("spark.plugins", ",".join(others), "The site's plugins, without RAPIDS.")
 
 
-def add_plugin(plan: Plan, choice: Choice, jar: str | None) -> None:
+def add_plugin(plan: Plan, choice: PluginChoice, jar: str | None) -> None:
     """With no ``jar``, Spark resolves the coordinates when the job is submitted."""
     plan.add(
         "spark.plugins", support.PLUGIN, f"The RAPIDS plugin {choice.artifact.version}, for Spark {plan.host.spark}."

@@ -1,4 +1,4 @@
-"""What a group of workers asks of whatever runs it: the user's ETL ending in parcels, and workers that receive them."""
+"""What a group of workers asks of whatever runs it: the user's ETL ending in blocks, and workers that receive them."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ..workers.layout import Layout
 
 if TYPE_CHECKING:
     from ...monitor.stages import StageWatcher
-    from .remote_driver import Outcome, Remit
+    from .remote_driver import RemoteJobSpec, RemoteResult
 
 
 class Backend(abc.ABC):
@@ -57,7 +57,7 @@ class Backend(abc.ABC):
     def run(self, layout: Layout, spec: WorkerSpec, with_rows: bool = True) -> None:
         """Returns when the workers have exited. Those without rows need no ``pack``."""
 
-    def run_apart(self, remit: Remit) -> Outcome:
+    def run_remotely(self, job: RemoteJobSpec) -> RemoteResult:
         """The whole run inside the workers' stage, where ``probe`` has found that they cannot reach this process."""
         raise NotImplementedError
 

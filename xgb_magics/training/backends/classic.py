@@ -25,7 +25,7 @@ from ...data.request import DataRequest
 from ...monitor.stages import StageWatcher
 from ...monitor.state import RunState
 from ...worker.ingest.encode import PackSpec, deal_again, pack
-from ...worker.ingest.parquet import pack_files, pack_picks, read_parcels
+from ...worker.ingest.parquet import pack_files, pack_picks, read_blocks
 from ...worker.server import WorkerSpec, serve
 from ..dataset.loading import no_rows
 from ..workers.layout import Layout
@@ -33,7 +33,7 @@ from .slots import slot_keys
 from .spark import SparkBackend
 
 TASK_BYTES = 256 * 2**20
-_PARCELS = "slot int, parcel binary"
+_BLOCKS = "slot int, block binary"
 
 
 class ClassicBackend(SparkBackend):
@@ -43,7 +43,7 @@ class ClassicBackend(SparkBackend):
         self._context = detect.context_of(spark)
         super().__init__(spark, request)
         self._description = description
-        self._parcels: dict[int, RDD[bytes]] = {}
+        self._blocks: dict[int, RDD[bytes]] = {}
         self.queue = JobQueue(self._context, lambda: self.jobs.groups.values())
         self.begin()
 
@@ -87,7 +87,7 @@ class ClassicBackend(SparkBackend):
 
     def fallbacks(self) -> list[Cause]:
         """Why operators of the ETL would leave the GPU, other than the last, which is our Python step."""
-        query = self._selection.frame.mapInArrow(ship(pack, self._spec(1, None)), _PARCELS)
+        query = self._selection.frame.mapInArrow(ship(pack, self._spec(1, None)), _BLOCKS)
         return causes_of(read_report(report_on(query))[1:])
 
     def pack(self, cluster: Cluster, workers: int, missing: float | None) -> None:
@@ -102,19 +102,19 @@ class ClassicBackend(SparkBackend):
             source, packer = self._spark.range(0, tasks, 1, tasks), ship(pack_files, (scan, spec, tasks))
         else:
             # Spark runs this in the worker's own process, with no shuffle between.
-            own = self._context.parallelize([0], 1).mapPartitions(ship(read_parcels, (scan, spec, min(cores))))
-            self._parcels, self.is_packed = {1: own}, True
+            own = self._context.parallelize([0], 1).mapPartitions(ship(read_blocks, (scan, spec, min(cores))))
+            self._blocks, self.is_packed = {1: own}, True
             return
-        parcels = source.mapInArrow(packer, _PARCELS)
+        blocks = source.mapInArrow(packer, _BLOCKS)
         if sees_queries(self._spark):
-            # Or the plugin would take each parcel to the GPU and back, in the training task, to drop its slot.
-            parcels = on_cpu_after(parcels) if scan is None else wholly_on_cpu(parcels)
+            # Or the plugin would take each block to the GPU and back, in the training task, to drop its slot.
+            blocks = on_cpu_after(blocks) if scan is None else wholly_on_cpu(blocks)
         # The shuffle also cuts the user's lineage off from the barrier stage, which Spark refuses on many.
-        rdd = _raw_bytes(parcels.repartition(workers, "slot").select("parcel"))
+        rdd = _raw_bytes(blocks.repartition(workers, "slot").select("block"))
         if rdd.getNumPartitions() != workers:
             # Spark drops a shuffle that it has found to be empty.
             raise no_rows()
-        self._parcels, self.is_packed = {workers: rdd}, True
+        self._blocks, self.is_packed = {workers: rdd}, True
 
     def run(self, layout: Layout, spec: WorkerSpec, with_rows: bool = True) -> None:
         rdd: RDD[bytes] = self._dealt(layout.workers) if with_rows else self._context.parallelize([], layout.workers)
@@ -127,10 +127,10 @@ class ClassicBackend(SparkBackend):
         stage.collect()
 
     def _dealt(self, workers: int) -> RDD[bytes]:
-        if workers not in self._parcels:
-            dealt = next(iter(self._parcels.values())).mapPartitions(ship(deal_again, workers))
-            self._parcels[workers] = dealt.partitionBy(workers, int).values()
-        return self._parcels[workers]
+        if workers not in self._blocks:
+            dealt = next(iter(self._blocks.values())).mapPartitions(ship(deal_again, workers))
+            self._blocks[workers] = dealt.partitionBy(workers, int).values()
+        return self._blocks[workers]
 
     def _spec(self, workers: int, missing: float | None) -> PackSpec:
         return PackSpec(self._selection.schema, missing, slot_keys(workers))

@@ -16,12 +16,12 @@ from ...cluster.queue import Queue
 from ...cluster.shipping import returned, ship
 from ...core.channel import Endpoint
 from ...data.request import DataRequest
-from ...worker.ingest.chunks import pack_pieces, serve_pieces
+from ...worker.ingest.chunks import pack_chunks, serve_chunks
 from ...worker.ingest.encode import PackSpec
 from ...worker.server import WorkerSpec
 from ..dataset.loading import no_rows
 from ..workers.layout import Layout
-from .remote_driver import Outcome, Remit, train_apart
+from .remote_driver import RemoteJobSpec, RemoteResult, train_remotely
 from .slots import slot_keys
 from .spark import SparkBackend
 
@@ -52,28 +52,28 @@ class ConnectBackend(SparkBackend):
         self._missing, self.is_packed = missing, True
 
     def run(self, layout: Layout, spec: WorkerSpec, with_rows: bool = True) -> None:
-        pieces = self._pieces(layout.workers) if with_rows else self._spark.range(0, layout.workers, 1, layout.workers)
-        _collect(pieces, layout, ship(serve_pieces, spec))
+        chunks = self._chunks(layout.workers) if with_rows else self._spark.range(0, layout.workers, 1, layout.workers)
+        _collect(chunks, layout, ship(serve_chunks, spec))
 
-    def run_apart(self, remit: Remit) -> Outcome:
-        remit = replace(remit, deadlines=self.deadlines, secret=secrets.token_bytes(32), seconds=remit.state.seconds)
+    def run_remotely(self, job: RemoteJobSpec) -> RemoteResult:
+        job = replace(job, deadlines=self.deadlines, secret=secrets.token_bytes(32), seconds=job.state.seconds)
         try:
-            results = _collect(self._pieces(remit.layout.workers), remit.layout, ship(train_apart, remit))
-            outcome: Outcome = returned(max(results, key=len))
+            results = _collect(self._chunks(job.layout.workers), job.layout, ship(train_remotely, job))
+            outcome: RemoteResult = returned(max(results, key=len))
         except Exception as error:
             if (known := raised_in_task(error) or loss_in(error)) is None:
                 raise
             raise known from error
         return outcome
 
-    def _pieces(self, workers: int) -> DataFrame:
-        """Their slots stay: to drop them, the RAPIDS plugin would take each piece to the GPU and back."""
-        packer = ship(pack_pieces, PackSpec(self._selection.schema, self._missing, slot_keys(workers)))
-        return self._selection.frame.mapInArrow(packer, "slot int, piece binary").repartition(workers, "slot")
+    def _chunks(self, workers: int) -> DataFrame:
+        """Their slots stay: to drop them, the RAPIDS plugin would take each chunk to the GPU and back."""
+        packer = ship(pack_chunks, PackSpec(self._selection.schema, self._missing, slot_keys(workers)))
+        return self._selection.frame.mapInArrow(packer, "slot int, chunk binary").repartition(workers, "slot")
 
 
-def _collect(pieces: DataFrame, layout: Layout, worker: Any) -> list[bytes]:
-    rows = pieces.mapInArrow(worker, "result binary", barrier=layout.barrier).collect()
+def _collect(chunks: DataFrame, layout: Layout, worker: Any) -> list[bytes]:
+    rows = chunks.mapInArrow(worker, "result binary", barrier=layout.barrier).collect()
     if not rows:
         # Spark drops a shuffle that it has found to be empty.
         raise no_rows()

@@ -45,11 +45,11 @@ class Process(Protocol):
     def kill(self) -> None: ...
 
 
-def start_interpreter(parcels: list[bytes], spec: WorkerSpec, task: Task) -> Process:
+def start_interpreter(blocks: list[bytes], spec: WorkerSpec, task: Task) -> Process:
     """A new Python, since CUDA does not survive a fork, and multiprocessing would run the user's script again."""
     path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(PACKAGE.parent)]))
     with tempfile.TemporaryFile() as arguments:
-        pickle.dump((parcels, spec, task), arguments)
+        pickle.dump((blocks, spec, task), arguments)
         arguments.seek(0)
         # In a session of its own, so that Ctrl-C reaches only the driver, which then stops it in good order.
         return subprocess.Popen(
@@ -101,8 +101,8 @@ class LocalBackend(Backend):
 
     def run(self, layout: Layout, spec: WorkerSpec, with_rows: bool = True) -> None:
         processes = self._processes
-        parcels = deal(self._rows, self._schema, layout.workers, self._missing) if with_rows else [[]] * layout.workers
-        for rank, own in enumerate(parcels):
+        blocks = deal(self._rows, self._schema, layout.workers, self._missing) if with_rows else [[]] * layout.workers
+        for rank, own in enumerate(blocks):
             processes.append(self._start(own, spec, Task(rank)))
         while (statuses := {process.poll() for process in processes}) != {0}:
             if failed := statuses - {0, None}:
@@ -127,12 +127,12 @@ def this_machine(slots: int) -> Cluster:
 
 
 def deal(rows: pa.Table, schema: Schema, workers: int, missing: float | None) -> list[list[bytes]]:
-    """Each worker's parcels."""
-    parcels: list[list[bytes]] = [[] for _ in range(workers)]
+    """Each worker's blocks."""
+    blocks: list[list[bytes]] = [[] for _ in range(workers)]
     for batch in pack(rows.to_batches(), PackSpec(schema, missing, tuple(range(workers))), Task(0)):
-        for slot, parcel in zip(batch["slot"].to_pylist(), batch["parcel"].to_pylist(), strict=True):
-            parcels[slot].append(parcel)
-    return parcels
+        for slot, block in zip(batch["slot"].to_pylist(), batch["block"].to_pylist(), strict=True):
+            blocks[slot].append(block)
+    return blocks
 
 
 class _Threads(Jobs):

@@ -16,14 +16,14 @@ from ...core.channel import Endpoint
 from ...core.columns import Schema
 from ...model.model import Model
 from ...monitor.state import RunState
-from ...worker.ingest.chunks import parcels_of, result_row
+from ...worker.ingest.chunks import blocks_of, result_row
 from ...worker.server import WorkerSpec, serve
 from ...worker.task import Task
 from ..dataset.loading import Holdouts, load
 from ..fit import Control, evaluate, fit
 from ..params.validation import Settings
 from ..recovery import init_model
-from ..recovery.snapshot import Keeper, Progress
+from ..recovery.snapshot import SnapshotStore, TrainingSnapshot
 from ..workers import placement
 from ..workers.deadlines import Deadlines
 from ..workers.layout import Layout
@@ -34,7 +34,7 @@ LINGER_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
-class Remit:
+class RemoteJobSpec:
     """``resumed`` are the settings to load with, and ``seconds`` how long the run has lasted."""
 
     cluster: Cluster
@@ -43,7 +43,7 @@ class Remit:
     holdouts: Holdouts
     settings: Settings
     resumed: Settings
-    keeper: Keeper
+    snapshots: SnapshotStore
     state: RunState
     deadlines: Deadlines = field(default_factory=Deadlines)
     secret: bytes = field(repr=False, default=b"")
@@ -51,45 +51,45 @@ class Remit:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RemoteResult:
     state: RunState
     model: Model
-    progress: Progress | None
+    snapshot: TrainingSnapshot | None
 
 
-def train_apart(batches: Iterable[pa.RecordBatch], remit: Remit, task: Task) -> Iterator[pa.RecordBatch]:
-    """The body of ``mapInArrow``. The first task's row is the pickled Outcome."""
+def train_remotely(batches: Iterable[pa.RecordBatch], job: RemoteJobSpec, task: Task) -> Iterator[pa.RecordBatch]:
+    """The body of ``mapInArrow``. The first task's row is the pickled RemoteResult."""
     from pyspark import BarrierTaskContext
 
-    barrier = BarrierTaskContext.get() if remit.layout.workers > 1 else None
+    barrier = BarrierTaskContext.get() if job.layout.workers > 1 else None
     host = barrier.getTaskInfos()[0].address.rpartition(":")[0].strip("[]") if barrier else "127.0.0.1"
     pool = None
     if task.partition == 0:
-        remit.state.began = time.monotonic() - remit.seconds
-        pool = WorkerPool(host, host, remit.state.fold, lambda: None, remit.deadlines, remit.secret)
-        pool.expect(remit.layout.workers)
+        job.state.began = time.monotonic() - job.seconds
+        pool = WorkerPool(host, host, job.state.apply, lambda: None, job.deadlines, job.secret)
+        pool.expect(job.layout.workers)
     said = json.dumps(pool and [pool.endpoint.host, pool.endpoint.port])
     host, port = json.loads(barrier.allGather(said)[0] if barrier else said)
-    start = init_model.bare_booster(remit.resumed.start)
-    spec = WorkerSpec(Endpoint(host, port, remit.secret), remit.schema, remit.settings.functions, start, LINGER_SECONDS)
+    start = init_model.bare_booster(job.resumed.init_model)
+    spec = WorkerSpec(Endpoint(host, port, job.secret), job.schema, job.settings.functions, start, LINGER_SECONDS)
     if pool is None:
-        serve(parcels_of(batches), spec, task)
+        serve(blocks_of(batches), spec, task)
         yield result_row(b"")
         return
     # The worker gets the other thread, as only this one can end the task while that is stuck in the collective.
-    worker = threading.Thread(target=serve, args=(parcels_of(batches), spec, task), daemon=True)
+    worker = threading.Thread(target=serve, args=(blocks_of(batches), spec, task), daemon=True)
     worker.start()
-    outcome = _direct(pool, remit)
+    outcome = _direct(pool, job)
     pool.dismiss()
     worker.join()
     pool.close()
     yield result_row(pickle.dumps(outcome))
 
 
-def _direct(pool: WorkerPool, remit: Remit) -> Outcome:
-    state = remit.state
-    loads = placement.seat(pool.greet(), remit.cluster, remit.layout, state)
-    dataset = load(pool, loads, remit.schema, remit.holdouts, remit.resumed, state)
-    model, _ = fit(pool, dataset, remit.settings, state, Control(), remit.keeper)
+def _direct(pool: WorkerPool, job: RemoteJobSpec) -> RemoteResult:
+    state = job.state
+    loads = placement.seat(pool.greet(), job.cluster, job.layout, state)
+    dataset = load(pool, loads, job.schema, job.holdouts, job.resumed, state)
+    model, _ = fit(pool, dataset, job.settings, state, Control(), job.snapshots)
     evaluate(pool, state)
-    return Outcome(state, model, remit.keeper.latest)
+    return RemoteResult(state, model, job.snapshots.latest)

@@ -1,4 +1,4 @@
-"""Keys that make Spark's shuffle send a parcel to the worker that it is meant for."""
+"""Keys that make Spark's shuffle send a block to the worker that it is meant for."""
 
 from __future__ import annotations
 

@@ -26,8 +26,8 @@ _REFUSED = {
 }
 
 
-def check_rows(tally: Counter[str], schema: Schema) -> None:
-    for key, count in sorted(tally.items()):
+def check_rows(stats: Counter[str], schema: Schema) -> None:
+    for key, count in sorted(stats.items()):
         kind, _, which = key.partition(":")
         rows = plural(count, "row")
         if kind == "infinite":
@@ -42,7 +42,7 @@ def check_rows(tally: Counter[str], schema: Schema) -> None:
             raise DataError(message)
 
 
-def check_labels(tally: Counter[str], schema: Schema, objective: str | None, linear_gain: bool = False) -> None:
+def check_labels(stats: Counter[str], schema: Schema, objective: str | None, linear_gain: bool = False) -> None:
     refused = _REFUSED.get(objective or "", ())
     if objective == "rank:ndcg" and linear_gain:
         refused = ("negative",)
@@ -51,14 +51,14 @@ def check_labels(tally: Counter[str], schema: Schema, objective: str | None, lin
     for index, label in enumerate(schema.labels):
         # The upper end of a survival time is open for whoever is still there.
         is_open = objective == "survival:aft" and index == 1
-        if not is_open and (count := tally[f"label:{index}:null"]):
+        if not is_open and (count := stats[f"label:{index}:null"]):
             raise DataError(
                 f"The label {label!r} is null or NaN in {plural(count, 'row')}. Filter those out, or fill them."
             )
-        if not is_open and (count := tally[f"label:{index}:infinite"]):
+        if not is_open and (count := stats[f"label:{index}:infinite"]):
             raise DataError(infinite_message(label, count))
         for odd in refused:
-            if count := tally[f"label:{index}:{odd}"]:
+            if count := stats[f"label:{index}:{odd}"]:
                 remedy = "Set ndcg_exp_gain = False" if odd != "negative" and objective == "rank:ndcg" else None
                 raise DataError(
                     f"The label {label!r} is {odd} in {plural(count, 'row')}, which {objective} cannot take. "
@@ -66,23 +66,23 @@ def check_labels(tally: Counter[str], schema: Schema, objective: str | None, lin
                 )
 
 
-def are_flags(tally: Counter[str], schema: Schema) -> bool:
+def are_flags(stats: Counter[str], schema: Schema) -> bool:
     """Whether every label is 0 or 1 in every row."""
     odd = (*_SHARES, "fractional")
-    return not any(tally[f"label:{index}:{each}"] for index in range(len(schema.labels)) for each in odd)
+    return not any(stats[f"label:{index}:{each}"] for index in range(len(schema.labels)) for each in odd)
 
 
-def with_widths(tally: Counter[str], schema: Schema, rows: int, missing: float | None) -> tuple[Feature, ...]:
+def with_widths(stats: Counter[str], schema: Schema, rows: int, missing: float | None) -> tuple[Feature, ...]:
     features = list(schema.features)
     for index in schema.vectors:
         name, prefix = features[index].name, f"length:{index}:"
-        lengths = Counter({int(key[len(prefix) :]): count for key, count in tally.items() if key.startswith(prefix)})
+        lengths = Counter({int(key[len(prefix) :]): count for key, count in stats.items() if key.startswith(prefix)})
         if not (width := max(sorted(lengths), key=lengths.__getitem__, default=0)):
             raise DataError(f"Column {name!r} is null or empty in most rows. Fill it, or leave it out with --exclude.")
         features[index] = replace(features[index], width=width)
         if wrong := lengths.total() - lengths[width]:
             raise DataError(width_message(features[index], wrong))
-        filled, dense = tally[f"entries:{index}"] / (rows * width), 4 * rows * width
+        filled, dense = stats[f"entries:{index}"] / (rows * width), 4 * rows * width
         if filled < LEAST_FILLED and dense > MOST_EMPTY_BYTES and not stays_sparse(missing):
             raise DataError(
                 f"Column {name!r} is {1 - filled:.2%} zeros, and its {rows:,} x {width:,} entries would take "

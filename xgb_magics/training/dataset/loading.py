@@ -20,8 +20,8 @@ from ...worker.matrix.rebinning import MOST_REBINNED
 from ...worker.matrix.shard import too_many_categories
 from ...worker.system.transfer import HOST_ARRAYS, NO_CUPY, ROUTES
 from ..params.constraints import by_position
-from ..params.dry_run import rehearse
-from ..params.task import Goal, choose_goal
+from ..params.dry_run import dry_run
+from ..params.task import TaskSpec, choose_task
 from ..params.validation import Settings
 from ..recovery import init_model
 from ..workers.gpu_dry_run import command_for, dry_run_on_gpus
@@ -54,21 +54,21 @@ class Dataset:
 
     features: tuple[Feature, ...]
     label: str
-    goal: Goal
+    task: TaskSpec
     schema: Schema
     labels: list[Any] | None
     fingerprint: int
     shared: bool
-    tally: Counter[str]
+    stats: Counter[str]
     is_tall: bool = False
 
     def native(self, booster: Mapping[str, Any]) -> dict[str, Any]:
         """The parameters as the workers take them."""
-        return by_position(self.goal.apply(booster), self.features)
+        return by_position(self.task.apply(booster), self.features)
 
     def metadata(self, settings: Settings) -> Metadata:
-        goal, params = self.goal, settings.as_params(self.goal.apply(settings.booster))
-        facts = (goal.classes, goal.objective, settings.missing, params, goal.outputs, self.schema.margins)
+        task, params = self.task, settings.as_params(self.task.apply(settings.booster))
+        facts = (task.classes, task.objective, settings.missing, params, task.outputs, self.schema.margins)
         return Metadata(self.features, self.label, *facts)
 
     def model(self, blob: bytes, settings: Settings) -> Model:
@@ -101,17 +101,17 @@ def load(
     loaded = pool.ask_each(loads, protocol.Loaded)
     if not (rows := sum(reply.rows for reply in loaded)):
         raise no_rows()
-    tally: Counter[str] = sum((Counter(reply.tally) for reply in loaded), Counter())
-    check_rows(tally, schema)
+    stats: Counter[str] = sum((Counter(reply.stats) for reply in loaded), Counter())
+    check_rows(stats, schema)
     state.fingerprint = sum(reply.fingerprint for reply in loaded) % 2**64
     labels = _merged_labels(loaded)
-    goal = choose_goal(schema, labels, tally, settings)
-    features = with_widths(tally, schema, rows, settings.missing)
-    rehearse(goal.apply(settings.booster), features)
-    state.task, state.classes = goal.description, goal.classes
+    task = choose_task(schema, labels, stats, settings)
+    features = with_widths(stats, schema, rows, settings.missing)
+    dry_run(task.apply(settings.booster), features)
+    state.task, state.classes = task.description, task.classes
 
     widths, is_sparse = [feature.width for feature in features], schema.vectors and stays_sparse(settings.missing)
-    shape = _shape_of(loaded, tally, features, goal, settings, holdouts.folds)
+    shape = _shape_of(loaded, stats, features, task, settings, holdouts.folds)
     shared = sharing is not None and sharing(rows, shape.row_size, pool.size)
     shape = replace(shape, shared=shared)
     # On the host and on a GPU, XGBoost sketches with different collective calls, so all take one route.
@@ -122,13 +122,13 @@ def load(
         state.step = "Copying the rows to every worker"
         pool.join()
         pool.ask(protocol.Share(), protocol.Loaded)
-    divided = _divide(pool, goal, holdouts, settings.seed)[: 1 if shared else None]
-    state.rows = _check_sets(divided, () if settings.start else goal.classes, holdouts, schema, state.notes)
+    divided = _divide(pool, task, holdouts, settings.seed)[: 1 if shared else None]
+    state.rows = _check_sets(divided, () if settings.init_model else task.classes, holdouts, schema, state.notes)
     _check_groups(divided, schema)
     _check_folds(divided, holdouts.folds)
     features = _with_categories(features, divided, state.rows["train"], state.notes)
-    if settings.start:
-        features = init_model.merge_features(features, settings.start, state.notes)
+    if settings.init_model:
+        features = init_model.merge_features(features, settings.init_model, state.notes)
     state.features, state.categorical = sum(widths), sum(feature.categorical for feature in features)
 
     if on_gpu and route == HOST_ARRAYS:
@@ -138,7 +138,9 @@ def load(
         pool.join()
     categories: list[list[Any]] = [list(feature.categories) for feature in features]
     max_bin = max_bin_of(settings.booster)
-    known = [len(feature.categories) for feature in settings.start._metadata.features] if settings.start else []
+    known = (
+        [len(feature.categories) for feature in settings.init_model._metadata.features] if settings.init_model else []
+    )
     usual_rows = state.rows["train"] // len(divided) if not (on_gpu or is_sparse) else 0
     # With folds, every training row is scored in one of them.
     scored = max(sum(reply.counts[TRAIN if holdouts.folds else VALID]) for reply in divided) * sum(widths)
@@ -150,7 +152,7 @@ def load(
         folds=holdouts.folds,
         widths=widths,
         missing=settings.missing,
-        bounds=goal.has_bounds,
+        bounds=task.has_bounds,
         external=external is not None,
         known=known,
         # A sketch of weighted rows is XGBoost's own.
@@ -163,27 +165,27 @@ def load(
         state.notes.append(_slowed(schema, sum(widths)))
     fingerprint = sum(reply.fingerprint for reply in divided) % 2**64
     is_tall = usual_rows >= TALL_ROWS and sum(widths) <= TALL_WIDTH
-    return Dataset(features, ", ".join(schema.labels), goal, schema, labels, fingerprint, shared, tally, is_tall)
+    return Dataset(features, ", ".join(schema.labels), task, schema, labels, fingerprint, shared, stats, is_tall)
 
 
 def _shape_of(
     loaded: Sequence[protocol.Loaded],
-    tally: Counter[str],
+    stats: Counter[str],
     features: Sequence[Feature],
-    goal: Goal,
+    task: TaskSpec,
     settings: Settings,
     folds: int,
-) -> memory.Shape:
+) -> memory.MatrixShape:
     rows, width = sum(reply.rows for reply in loaded), sum(feature.width for feature in features)
-    entries = [tally[f"entries:{index}"] for index, feature in enumerate(features) if feature.kind == "vector"]
+    entries = [stats[f"entries:{index}"] for index, feature in enumerate(features) if feature.kind == "vector"]
     is_sparse = entries and stays_sparse(settings.missing)
-    outputs = max(len(goal.classes) * (len(goal.classes) > 2), len(goal.outputs), 1)
-    values = [tally[f"entries:{index}"] if feature.kind == "vector" else rows for index, feature in enumerate(features)]
+    outputs = max(len(task.classes) * (len(task.classes) > 2), len(task.outputs), 1)
+    values = [stats[f"entries:{index}"] if feature.kind == "vector" else rows for index, feature in enumerate(features)]
     bins = memory.total_bins(features, values, loaded, max_bin_of(settings.booster))
-    return memory.Shape(
+    return memory.MatrixShape(
         # A sparse entry takes a place beside its value.
         row_size=len(features) + 2 * sum(entries) // rows if is_sparse else width,
-        has_gaps=bool(tally["gaps"] or (entries and settings.missing is not None)),
+        has_missing=bool(stats["missing"] or (entries and settings.missing is not None)),
         outputs=outputs,
         folds=folds,
         shared=False,
@@ -224,13 +226,13 @@ def _merged_labels(loaded: Sequence[protocol.Loaded]) -> list[Any] | None:
     return sorted(labels) if len(labels) <= MAX_CLASSES else None
 
 
-def _divide(pool: WorkerPool, goal: Goal, holdouts: Holdouts, seed: int) -> list[protocol.Divided]:
-    classes = list(goal.classes)
+def _divide(pool: WorkerPool, task: TaskSpec, holdouts: Holdouts, seed: int) -> list[protocol.Divided]:
+    classes = list(task.classes)
     pins: list[list[int]] = []
     folds: list[list[int]] = []
     if holdouts.valid or holdouts.test or holdouts.folds:
         size = stratify.sample_size(len(classes))
-        surveys = pool.ask(protocol.Survey(classes, seed, size), protocol.Surveyed)
+        surveys = pool.ask(protocol.SampleDraws(classes, seed, size), protocol.LowestDraws)
         samples = [sorted(set().union(*draws))[:size] for draws in zip(*(s.draws for s in surveys), strict=True)]
         pins = stratify.choose_pins(samples, size, holdouts.valid, holdouts.test)
         if holdouts.folds:

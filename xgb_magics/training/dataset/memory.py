@@ -19,7 +19,7 @@ from ...worker.matrix.builder import HOST_RATIO_SINCE
 from ...worker.system.transfer import CUPY, HOST_ARRAYS
 
 # Bytes, measured on the CPU. A value is a bin's number twice over, and that number is wider where any is missing.
-DENSE_VALUE, GAPPED_VALUE, GPU_VALUE = 2.5, 6.0, 2.0
+DENSE_VALUE, MISSING_VALUE, GPU_VALUE = 2.5, 6.0, 2.0
 # A row's label, place in the tree and final metrics, and its gradients and predictions for each output.
 ROW, ROW_OUTPUT = 70, 24
 # Batches in flight, the sketch, and a CPU's histograms.
@@ -36,14 +36,14 @@ LEAST_PAGES = 16
 
 
 @dataclass(frozen=True)
-class Shape:
+class MatrixShape:
     """``row_size`` is in values. Where the data is ``shared``, each worker gets all rows.
 
     ``histograms`` are the bytes of a GPU's. ``padded_row`` is those of a row there, if the rows are sparse.
     """
 
     row_size: int
-    has_gaps: bool
+    has_missing: bool
     outputs: int
     folds: int
     shared: bool
@@ -51,7 +51,7 @@ class Shape:
     padded_row: float = 0.0
 
     def matrix(self, rows: int, on_gpu: bool) -> float:
-        on_host = self.row_size * (GAPPED_VALUE if self.has_gaps else DENSE_VALUE)
+        on_host = self.row_size * (MISSING_VALUE if self.has_missing else DENSE_VALUE)
         return rows * ((self.padded_row or self.row_size * GPU_VALUE) if on_gpu else on_host) * max(self.folds, 1)
 
     def beside_matrix(self, rows: int, on_gpu: bool) -> float:
@@ -107,7 +107,7 @@ def padded_row_bytes(longest_row: int, bins: int) -> float:
 
 
 def decide(
-    loaded: Sequence[Loaded], shape: Shape, route: str, wish: bool | None, state: RunState, ran_out: bool = False
+    loaded: Sequence[Loaded], shape: MatrixShape, route: str, wish: bool | None, state: RunState, ran_out: bool = False
 ) -> ExternalMemory | None:
     """None to train in memory. A tight limit gets a note in ``state``. ``ran_out`` says that an earlier try has."""
     on_gpu = state.device == "cuda"
@@ -140,14 +140,14 @@ def decide(
     return external
 
 
-def can_spare(values: int, loaded: Sequence[Loaded], shape: Shape, state: RunState) -> bool:
+def can_spare(values: int, loaded: Sequence[Loaded], shape: MatrixShape, state: RunState) -> bool:
     """Whether each worker on a CPU has room to leave that many values unbinned."""
     more = values * UNBINNED_VALUE
     limits = _limits(loaded, shape, HOST_ARRAYS, state)
     return more <= MOST_UNBINNED and all(limit.need + more <= NEARLY_FULL * limit.room for limit in limits)
 
 
-def _obstacle(shape: Shape, route: str) -> str:
+def _obstacle(shape: MatrixShape, route: str) -> str:
     if shape.padded_row:
         return "cannot take sparse vectors"
     return "" if route == CUPY else f'needs CuPy on the executors (pip install "{cupy_requirement()}")'
@@ -158,12 +158,12 @@ def _tightest(limits: Iterable[_Limit]) -> _Limit | None:
     return max(passed, key=lambda limit: limit.need / max(limit.room, 1), default=None)
 
 
-def _rows_of(loaded: Sequence[Loaded], shape: Shape) -> list[int]:
+def _rows_of(loaded: Sequence[Loaded], shape: MatrixShape) -> list[int]:
     rows = [reply.rows for reply in loaded]
     return [sum(rows)] * len(rows) if shape.shared else rows
 
 
-def _divide_cache(loaded: Sequence[Loaded], shape: Shape, all_on_host: bool) -> ExternalMemory:
+def _divide_cache(loaded: Sequence[Loaded], shape: MatrixShape, all_on_host: bool) -> ExternalMemory:
     """By what is free on the fullest GPU. XGBoost would go by a GPU's size, part of which the ETL may hold."""
     known = [(rows, reply.gpu_room) for rows, reply in zip(_rows_of(loaded, shape), loaded, strict=True)]
     spare = min((room - shape.beside_matrix(rows, True) for rows, room in known if room is not None), default=None)
@@ -175,7 +175,7 @@ def _divide_cache(loaded: Sequence[Loaded], shape: Shape, all_on_host: bool) -> 
 
 
 def _limits(
-    loaded: Sequence[Loaded], shape: Shape, route: str, state: RunState, external: ExternalMemory | None = None
+    loaded: Sequence[Loaded], shape: MatrixShape, route: str, state: RunState, external: ExternalMemory | None = None
 ) -> list[_Limit]:
     """Each limit of each worker. Workers on one machine or executor share its room equally."""
     on_host, on_executor = (Counter(getattr(worker, name) for worker in state.workers) for name in ("host", "executor"))
@@ -200,7 +200,7 @@ def _limits(
     return found
 
 
-def _gpu_remedy(shape: Shape, need: float, state: RunState) -> str:
+def _gpu_remedy(shape: MatrixShape, need: float, state: RunState) -> str:
     if state.uses_plugin and state.conf.get("spark.rapids.memory.gpu.pool", "").upper() != "NONE":
         return "set spark.rapids.memory.gpu.pool=NONE"
     # Every worker has all the histograms, so more GPUs would not shrink those.

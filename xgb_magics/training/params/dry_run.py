@@ -19,7 +19,7 @@ from .constraints import CONSTRAINTS, by_position
 
 def default_metric(booster: Mapping[str, Any]) -> str:
     """The one that XGBoost reports for the objective."""
-    return metric_name(rehearse({**booster, "disable_default_eval_metric": False}))
+    return metric_name(dry_run({**booster, "disable_default_eval_metric": False}))
 
 
 def metric_name(scores: str) -> str:
@@ -35,7 +35,7 @@ def function_metric(booster: Mapping[str, Any], functions: Functions) -> str:
     return list(functions.metrics[-1].scores(function_inputs(trial, matrix, functions), matrix))[-1]
 
 
-def rehearse(booster: Mapping[str, Any], features: Sequence[Feature] | None = None, on_cpu: bool = False) -> str:
+def dry_run(booster: Mapping[str, Any], features: Sequence[Feature] | None = None, on_cpu: bool = False) -> str:
     """Boosts one round and, once the objective is known, scores it and returns XGBoost's line of scores.
 
     ``features`` are given once they and their widths are known, and ``on_cpu`` says that the run will be.

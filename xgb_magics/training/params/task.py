@@ -18,7 +18,7 @@ MOST_GUESSED_CLASSES = 20
 
 
 @dataclass(frozen=True)
-class Goal:
+class TaskSpec:
     """``classes`` is sorted, and of two the second is the positive one. ``outputs`` are quantiles or targets."""
 
     objective: str
@@ -60,26 +60,28 @@ def check_roles(schema: Schema, booster: Mapping[str, Any]) -> None:
         raise ParameterError(f"{objective} takes one label here, but --label has {labels}. Train a model for each.")
 
 
-def choose_goal(schema: Schema, labels: Sequence[Any] | None, tally: Counter[str], settings: Settings) -> Goal:
+def choose_task(schema: Schema, labels: Sequence[Any] | None, stats: Counter[str], settings: Settings) -> TaskSpec:
     """``labels`` are the label's distinct values, or None when there are too many to be classes."""
     booster = settings.booster
     objective = _asked(schema, booster)
-    check_labels(tally, schema, objective, linear_gain=str(booster.get("ndcg_exp_gain")).lower() in ("false", "0"))
+    check_labels(stats, schema, objective, linear_gain=str(booster.get("ndcg_exp_gain")).lower() in ("false", "0"))
     if objective in (*RANKING, *SURVIVAL, *REGRESSION) or schema.more_labels:
-        goal = _without_classes(schema, objective, tally, booster)
+        task = _without_classes(schema, objective, stats, booster)
     else:
-        goal = _by_label(schema, classes_of(labels, schema, settings.start) if settings.start else labels, booster)
-    wanted = len(goal.classes if goal.objective in MULTICLASS else goal.outputs) or 1
+        task = _by_label(
+            schema, classes_of(labels, schema, settings.init_model) if settings.init_model else labels, booster
+        )
+    wanted = len(task.classes if task.objective in MULTICLASS else task.outputs) or 1
     if schema.margins and len(schema.margins) != wanted:
         raise ParameterError(
             f"--base-margin has {plural(len(schema.margins), 'column')}, and this model needs {wanted}: "
             "one for each output or, of more than two classes, each class."
         )
-    if settings.start and len(settings.start.outputs or ()) != len(goal.outputs):
+    if settings.init_model and len(settings.init_model.outputs or ()) != len(task.outputs):
         raise ParameterError("The model to continue has another number of outputs. Give the same labels as then.")
     if function := settings.functions.objective:
-        return replace(goal, description=f"{goal.description} The gradients come from {function.name}.")
-    return goal
+        return replace(task, description=f"{task.description} The gradients come from {function.name}.")
+    return task
 
 
 def _asked(schema: Schema, booster: Mapping[str, Any]) -> str | None:
@@ -87,30 +89,34 @@ def _asked(schema: Schema, booster: Mapping[str, Any]) -> str | None:
     return objective
 
 
-def _without_classes(schema: Schema, objective: str | None, tally: Counter[str], booster: Mapping[str, Any]) -> Goal:
+def _without_classes(
+    schema: Schema, objective: str | None, stats: Counter[str], booster: Mapping[str, Any]
+) -> TaskSpec:
     named = listing(schema.labels)
     if objective in RANKING:
-        return Goal(objective, (), f"Ranking by {named} within {schema.group!r} ({objective}).")
+        return TaskSpec(objective, (), f"Ranking by {named} within {schema.group!r} ({objective}).")
     if objective in SURVIVAL:
         gives = "a time" if objective == "survival:aft" else "a hazard ratio"
-        return Goal(objective, (), f"Survival of {named} ({objective}). The prediction is {gives}.")
+        return TaskSpec(objective, (), f"Survival of {named} ({objective}). The prediction is {gives}.")
     if not schema.more_labels:
         outputs = levels(booster) if len(levels(booster)) > 1 else ()
         at = f" at {', '.join(outputs)}" if outputs else ""
-        return Goal(str(objective), (), f"Regression on {named} ({objective}){at}.", outputs)
-    chosen = objective or ("binary:logistic" if are_flags(tally, schema) else "reg:squarederror")
+        return TaskSpec(str(objective), (), f"Regression on {named} ({objective}){at}.", outputs)
+    chosen = objective or ("binary:logistic" if are_flags(stats, schema) else "reg:squarederror")
     task = "The chance of each of" if chosen in BINARY else "Regression on"
-    return Goal(chosen, (), f"{task} {named} ({chosen}).", schema.labels, len(schema.labels))
+    return TaskSpec(chosen, (), f"{task} {named} ({chosen}).", schema.labels, len(schema.labels))
 
 
-def _by_label(schema: Schema, labels: Sequence[Any] | None, booster: Mapping[str, Any]) -> Goal:
+def _by_label(schema: Schema, labels: Sequence[Any] | None, booster: Mapping[str, Any]) -> TaskSpec:
     objective = booster.get("objective")
     numeric = schema.label_type in ("integer", "float")
     guessed = numeric and not (objective or schema.label_is_categorical or booster.get("num_class", 0) > 1)
     if guessed and (labels is None or len(labels) > MOST_GUESSED_CLASSES or any(value % 1 for value in labels)):
         why = f"it has more than {MOST_GUESSED_CLASSES} values, or fractions"
         change = "Set objective = 'multi:softprob' to classify."
-        return Goal("reg:squarederror", (), f"Regression on {schema.label!r} (reg:squarederror), as {why}. {change}")
+        return TaskSpec(
+            "reg:squarederror", (), f"Regression on {schema.label!r} (reg:squarederror), as {why}. {change}"
+        )
 
     classes = _classes(schema, labels)
     if objective in BINARY and len(classes) > 2:
@@ -131,7 +137,7 @@ def _by_label(schema: Schema, labels: Sequence[Any] | None, booster: Mapping[str
         text = f"Binary classification of {schema.label!r} ({chosen}): {classes[1]!r} against {classes[0]!r}."
     else:
         text = f"Classification of {schema.label!r} ({chosen}) into {len(classes):,} classes: {listing(classes)}."
-    return Goal(chosen, classes, text + (" Set objective = 'reg:squarederror' for regression." if guessed else ""))
+    return TaskSpec(chosen, classes, text + (" Set objective = 'reg:squarederror' for regression." if guessed else ""))
 
 
 def _classes(schema: Schema, labels: Sequence[Any] | None) -> tuple[Value, ...]:

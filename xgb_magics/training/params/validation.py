@@ -18,7 +18,7 @@ from ...worker.system.gpus import check_device
 from ..recovery.init_model import inherit
 from .aliases import BOOSTER, IGNORED, native_name
 from .constraints import check_constraints
-from .dry_run import rehearse
+from .dry_run import dry_run
 from .functions import split_functions
 
 DEFAULT_ROUNDS = 100
@@ -46,7 +46,7 @@ SURVIVAL = ("survival:aft", "survival:cox")
 class Settings:
     """``wants_gpu`` is a pasted ``gpu_hist``: a wish, where ``device="cuda"`` is a demand.
 
-    ``start`` is a model to go on from. Where ``external_memory`` is None, the estimate decides, or that an
+    ``init_model`` is one to go on from. Where ``external_memory`` is None, the estimate decides, or that an
     earlier try ``ran_out_of_memory``. Only a search may run ``side_by_side``.
     """
 
@@ -62,7 +62,7 @@ class Settings:
     nthread: int | None
     notes: tuple[str, ...]
     functions: Functions = field(default_factory=Functions)
-    start: Model | None = None
+    init_model: Model | None = None
     external_memory: bool | None = None
     retries: int = DEFAULT_RETRIES
     ran_out_of_memory: bool = False
@@ -125,9 +125,9 @@ def check_params(
         nthread=_whole(values["nthread"], "nthread", -1, 10_000) if "nthread" in values else None,
         notes=tuple(notes),
         functions=functions,
-        start=start,
+        init_model=start,
     )
-    rehearse(booster)
+    dry_run(booster)
     return settings
 
 

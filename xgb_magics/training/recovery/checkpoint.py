@@ -1,4 +1,4 @@
-"""A run's progress in a folder, and whether a later run may go on from it. The format is in docs/recovery.md."""
+"""A run's latest snapshot in a folder, and whether a later run may go on from it. The format is in docs/recovery.md."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from typing import Any
 from ... import __version__
 from ...core.columns import Schema
 from ...core.errors import DataError, ModelError, ParameterError, listing, plural
-from ...model.filesystem import place_of
+from ...model.filesystem import folder_at
 from ...model.storage import BOOSTER_FILE, metadata_of, why
 from ...monitor.state import RoundState
 from ..params.validation import Settings
-from .snapshot import Progress
+from .snapshot import TrainingSnapshot
 
 FORMAT = "xgb_magics.checkpoint"
 FORMAT_VERSION = 1
@@ -47,16 +47,16 @@ class Checkpoint:
         self._seconds = DEFAULT_SECONDS if seconds is None else seconds
         if not isinstance(self._seconds, int | float) or not 0 <= self._seconds <= 10**8:
             raise ParameterError(f"--checkpoint-every takes a number of seconds, but got {seconds!r}.")
-        self._folder = place_of(path)
+        self._folder = folder_at(path)
         self._note = note
         self._identity = _identity(settings, flags)
         self._columns: dict[str, str] = {}
         self._sequence = 0
-        self._pending: Progress | None = None
+        self._pending: TrainingSnapshot | None = None
         self._changed = threading.Condition()
         self._closing = self._is_failing = False
         self._writer: threading.Thread | None = None
-        self.stored: Progress | None = None
+        self.stored: TrainingSnapshot | None = None
         try:
             self._folder.check_writable()
             self._read(settings)
@@ -83,10 +83,10 @@ class Checkpoint:
             )
         self._columns = now
 
-    def offer(self, progress: Progress) -> None:
+    def offer(self, snapshot: TrainingSnapshot) -> None:
         """Returns at once. Whatever is latest when a write is due gets written."""
         with self._changed:
-            self._pending = progress
+            self._pending = snapshot
             self._changed.notify()
         if self._writer is None:
             self._writer = threading.Thread(target=self._keep_writing, name="xgb-magics-checkpoint", daemon=True)
@@ -108,14 +108,14 @@ class Checkpoint:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._pending or self._closing)
-                progress, self._pending = self._pending, None
-            if progress is None:
+                snapshot, self._pending = self._pending, None
+            if snapshot is None:
                 return
-            self._write(progress)
+            self._write(snapshot)
             with self._changed:
                 self._changed.wait_for(lambda: self._closing, self._seconds)
 
-    def _write(self, progress: Progress) -> None:
+    def _write(self, snapshot: TrainingSnapshot) -> None:
         document = {
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
@@ -123,20 +123,20 @@ class Checkpoint:
             "sequence": self._sequence + 1,
             "identity": self._identity,
             "columns": self._columns,
-            "fingerprint": progress.fingerprint,
-            "best": progress.best,
-            "merit": progress.merit,
-            "history": [entry.scores for entry in progress.history],
-            "metadata": asdict(progress.metadata),
+            "fingerprint": snapshot.fingerprint,
+            "best": snapshot.best,
+            "merit": snapshot.merit,
+            "history": [entry.scores for entry in snapshot.history],
+            "metadata": asdict(snapshot.metadata),
         }
         with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
             archive.writestr(PROGRESS_FILE, json.dumps(document))
-            archive.writestr(BOOSTER_FILE, progress.booster)
+            archive.writestr(BOOSTER_FILE, snapshot.booster)
         try:
             self._folder.write({FILES[(self._sequence + 1) % 2]: content.getvalue()})
         except OSError as error:
             if not self._is_failing:
-                self._note(f"The checkpoint of round {progress.done:,} was not written: {why(error)}.")
+                self._note(f"The checkpoint of round {snapshot.done:,} was not written: {why(error)}.")
             self._is_failing = True
         else:
             self._sequence, self._is_failing = self._sequence + 1, False
@@ -160,7 +160,9 @@ class Checkpoint:
         self._compare(document["identity"], len(history), settings)
         self._sequence, self._columns = document["sequence"], document["columns"]
         metadata = metadata_of(document["metadata"])
-        self.stored = Progress(booster, metadata, history, document["best"], document["merit"], document["fingerprint"])
+        self.stored = TrainingSnapshot(
+            booster, metadata, history, document["best"], document["merit"], document["fingerprint"]
+        )
         self._note(f"Resumed after round {len(history):,}, from the checkpoint in {self._folder.name!r}.")
 
     def _compare(self, was: Mapping[str, Any], done: int, settings: Settings) -> None:
@@ -184,9 +186,11 @@ class Checkpoint:
 def _identity(settings: Settings, flags: Mapping[str, str]) -> dict[str, Any]:
     """What must not change. More rounds, another device and other workers are fine."""
     params = {name: value for name, value in settings.as_params(settings.booster).items() if name != "num_boost_round"}
-    if settings.start is not None:
-        trees = "".join(settings.start.booster.get_dump()).encode()
-        params["--init-model"] = f"{plural(settings.start.rounds, 'round')}, {hashlib.sha256(trees).hexdigest()[:8]}"
+    if settings.init_model is not None:
+        trees = "".join(settings.init_model.booster.get_dump()).encode()
+        params["--init-model"] = (
+            f"{plural(settings.init_model.rounds, 'round')}, {hashlib.sha256(trees).hexdigest()[:8]}"
+        )
     return params | {name: flags[name] for name in _FLAGS if name in flags}
 
 

@@ -10,16 +10,16 @@ from ...core.errors import TrainingError, WorkerLost, plural
 from ...monitor.state import RunState
 from ..fit import Control
 from ..params.validation import Settings
-from .snapshot import Keeper
+from .snapshot import SnapshotStore
 
 Result = TypeVar("Result")
 
 
-def persevere(
+def run_with_retries(
     attempt: Callable[[Settings], Result],
     disband: Callable[[], None],
     settings: Settings,
-    keeper: Keeper,
+    snapshots: SnapshotStore,
     state: RunState,
     control: Control,
 ) -> Result:
@@ -27,7 +27,7 @@ def persevere(
     losses: list[WorkerLost] = []
     while True:
         try:
-            return attempt(keeper.resumed(settings))
+            return attempt(snapshots.resumed(settings))
         except WorkerLost as loss:
             # Until the next round there is nobody to pass a stop to.
             control.on_stop = None
@@ -39,7 +39,7 @@ def persevere(
                 tried = f" The run was restarted {plural(len(losses), 'time')}; --retries sets how often."
                 raise TrainingError(_sentence(loss) + tried * bool(losses)) from loss.__cause__
             losses.append(loss)
-            keeper.rewind(state)
+            snapshots.rewind(state)
             where = f"after round {len(state.rounds):,}" if state.rounds else "from the start"
             state.step, state.quiet = "Recovering", ""
             state.notes.append(f"Restarted {where} ({len(losses)} of {settings.retries}). {_sentence(loss)}")

@@ -17,7 +17,7 @@ from ..params.validation import Settings
 
 
 @dataclass(frozen=True)
-class Progress:
+class TrainingSnapshot:
     """``booster`` has a round for each entry of ``history``, after those of the model that the run began with."""
 
     booster: bytes = field(repr=False)
@@ -41,21 +41,21 @@ class Progress:
 
 
 @dataclass
-class Keeper:
-    """``on_progress`` must return at once. ``is_stored`` says that ``latest`` is from an earlier run's checkpoint."""
+class SnapshotStore:
+    """``on_snapshot`` must return at once. ``is_stored`` says that ``latest`` is from an earlier run's checkpoint."""
 
-    latest: Progress | None = None
-    on_progress: Callable[[Progress], None] | None = None
+    latest: TrainingSnapshot | None = None
+    on_snapshot: Callable[[TrainingSnapshot], None] | None = None
     is_stored: bool = False
 
-    def take(self, progress: Progress) -> None:
-        self.latest, self.is_stored = progress, False
-        if self.on_progress is not None:
-            self.on_progress(progress)
+    def take(self, snapshot: TrainingSnapshot) -> None:
+        self.latest, self.is_stored = snapshot, False
+        if self.on_snapshot is not None:
+            self.on_snapshot(snapshot)
 
     def resumed(self, settings: Settings) -> Settings:
         """Those to load the workers with."""
-        return settings if self.latest is None else replace(settings, start=self.latest.model())
+        return settings if self.latest is None else replace(settings, init_model=self.latest.model())
 
     def rewind(self, state: RunState) -> None:
         """Rounds after the latest copy will be run again."""
@@ -63,7 +63,7 @@ class Keeper:
         state.rounds, state.best_round = ([], None) if latest is None else (list(latest.history), latest.best)
         state.resumed_at = len(state.rounds)
 
-    def continue_on(self, fingerprint: int, settings: Settings, state: RunState) -> Progress | None:
+    def continue_on(self, fingerprint: int, settings: Settings, state: RunState) -> TrainingSnapshot | None:
         """Where to go on from, on the rows that the workers hold now."""
         latest = self.latest
         if latest is None or latest.fingerprint == fingerprint:

@@ -22,13 +22,13 @@ from ...core.text.units import duration
 from ...monitor.state import RunState, WorkerState
 from ...worker.server import WorkerSpec
 from ..backends.base import Backend
-from ..backends.remote_driver import Outcome, Remit
+from ..backends.remote_driver import RemoteJobSpec, RemoteResult
 from ..dataset.loading import Dataset, Holdouts, Sharing, load
-from ..params.dry_run import rehearse
+from ..params.dry_run import dry_run
 from ..params.task import check_roles
 from ..params.validation import Settings
 from ..recovery import init_model
-from ..recovery.snapshot import Keeper
+from ..recovery.snapshot import SnapshotStore
 from . import placement
 from .deadlines import setting
 from .gpu_dry_run import command_for, dry_run_on_gpus
@@ -51,7 +51,7 @@ class OutOfReach(ClusterError):
 
 
 @dataclass(frozen=True)
-class Patron:
+class RunContext:
     """Whoever the workers serve now. ``keep_waiting`` is called often. It and ``approve`` raise to give up."""
 
     state: RunState
@@ -60,7 +60,7 @@ class Patron:
     approve: Callable[[Schema], None] = lambda _: None
 
 
-class Crew:
+class WorkerGroup:
     """Used from one thread at a time. ``pool`` is None while the workers are away."""
 
     _openings = itertools.count(1)
@@ -79,7 +79,7 @@ class Crew:
         self._plan: tuple[Cluster, Layout] | None = None
         # The workers to come back with, where there is room.
         self._strength = 0
-        self._patron: Patron | None = None
+        self._context: RunContext | None = None
         self._opening = 0
         self._looked = self._fed = 0.0
         self.pool: WorkerPool | None = None
@@ -89,22 +89,22 @@ class Crew:
     @property
     def has_successor(self) -> bool:
         """In local mode a later run waits for no slot, but it does need the memory and the GPU."""
-        return self._opening != Crew._latest_opening
+        return self._opening != WorkerGroup._latest_opening
 
     @property
     def is_warm(self) -> bool:
         return self.pool is not None and self._stage is not None and not self._stage.done() and self.pool.is_whole
 
-    def serve(self, patron: Patron | None) -> None:
-        self._patron = patron
+    def serve(self, context: RunContext | None) -> None:
+        self._context = context
         self._stop_watching()
 
     def open(self, settings: Settings, sharing: Sharing | None = None) -> Dataset:
-        """After an error, call ``close``; or after OutOfReach, ``train_apart``."""
-        assert self._patron is not None
-        state, backend = self._patron.state, self._backend
+        """After an error, call ``close``; or after OutOfReach, ``train_remotely``."""
+        assert self._context is not None
+        state, backend = self._context.state, self._backend
         backend.begin()
-        self._opening = Crew._latest_opening = next(Crew._openings)
+        self._opening = WorkerGroup._latest_opening = next(WorkerGroup._openings)
         self._looked = self._fed = time.monotonic()
         self._watcher = backend.watch_stages(state) if self._monitor else None
         pool = self._listen()
@@ -112,15 +112,15 @@ class Crew:
             state.step = "Reading the data"
             self._selection = backend.jobs.run("reading", backend.select, self.keep_waiting)
         schema, notes = self._selection
-        self._patron.approve(schema)
+        self._context.approve(schema)
         check_roles(schema, settings.booster)
-        if settings.start:
-            init_model.check_schema(schema, settings.start)
+        if settings.init_model:
+            init_model.check_schema(schema, settings.init_model)
         if not schema.vectors:
-            rehearse(settings.booster, schema.features)
+            dry_run(settings.booster, schema.features)
         state.notes.extend(notes)
         cluster, layout = self._lay_out(pool, settings, state)
-        self._patron.checked.set()
+        self._context.checked.set()
         if not backend.is_packed:
             if layout.device == "cuda" and cluster.reaches_us and backend.has_etl(layout.workers):
                 pool = self._dry_run_on_gpus(pool, schema, cluster, layout, settings, state)
@@ -132,21 +132,21 @@ class Crew:
                 f"needs. Set {HOST_SETTING} to an address that they can reach, or run the notebook on the cluster."
             )
         state.step = "Bringing the workers back" if state.fingerprint is not None else "Computing the data"
-        spec = WorkerSpec(pool.endpoint, schema, settings.functions, init_model.bare_booster(settings.start))
+        spec = WorkerSpec(pool.endpoint, schema, settings.functions, init_model.bare_booster(settings.init_model))
         hellos = self._launch(pool, layout, settings, state, "training", lambda: backend.run(layout, spec))
         loads = [replace(load, sample=self._monitor) for load in placement.seat(hellos, cluster, layout, state)]
         return load(pool, loads, schema, self._holdouts, settings, state, sharing)
 
-    def train_apart(self, settings: Settings, resumed: Settings, keeper: Keeper) -> Outcome:
+    def train_remotely(self, settings: Settings, resumed: Settings, snapshots: SnapshotStore) -> RemoteResult:
         """The whole run inside the workers' stage. ``resumed`` are the settings that ``open`` was given."""
         backend = self._backend
-        assert self._patron is not None
+        assert self._context is not None
         assert self._plan is not None
         assert self._selection is not None
-        state, alone = self._patron.state, replace(keeper, on_progress=None)
-        remit = Remit(*self._plan, self._selection[0], self._holdouts, settings, resumed, alone, state)
+        state, alone = self._context.state, replace(snapshots, on_snapshot=None)
+        job = RemoteJobSpec(*self._plan, self._selection[0], self._holdouts, settings, resumed, alone, state)
         state.step = "Training, with no live view"
-        return backend.jobs.run("training", lambda: backend.run_apart(remit), self.keep_waiting)
+        return backend.jobs.run("training", lambda: backend.run_remotely(job), self.keep_waiting)
 
     def close(self) -> None:
         self._dismiss()
@@ -154,7 +154,7 @@ class Crew:
         self._stage = None
 
     def _listen(self) -> WorkerPool:
-        self.pool = WorkerPool(*self._backend.addresses(), self._fold, self.keep_waiting, self._deadlines)
+        self.pool = WorkerPool(*self._backend.addresses(), self._apply, self.keep_waiting, self._deadlines)
         return self.pool
 
     def _dismiss(self) -> None:
@@ -169,10 +169,10 @@ class Crew:
             self._backend.end()
 
     def keep_waiting(self) -> None:
-        if self._patron is not None:
-            self._patron.keep_waiting()
+        if self._context is not None:
+            self._context.keep_waiting()
             if self.pool is not None and self.pool.is_whole:
-                self._patron.state.holding_up, self._patron.state.quiet = self.queue.waiting(), self.pool.quiet()
+                self._context.state.holding_up, self._context.state.quiet = self.queue.waiting(), self.pool.quiet()
                 self._fed = time.monotonic()
             # A pool that has lost a worker is about to name it, which Spark cannot.
             elif time.monotonic() - self._looked > LOOK_SECONDS and not (self.pool and self.pool.has_lost):
@@ -204,9 +204,9 @@ class Crew:
         if watcher is not None:
             watcher.close(wait=self._stage is not None)
 
-    def _fold(self, rank: int, event: protocol.Message) -> None:
-        if (patron := self._patron) is not None:
-            patron.state.fold(rank, event)
+    def _apply(self, rank: int, event: protocol.Message) -> None:
+        if (context := self._context) is not None:
+            context.state.apply(rank, event)
 
     def _lay_out(self, pool: WorkerPool, settings: Settings, state: RunState) -> tuple[Cluster, Layout]:
         backend, demand = self._backend, None if self._strength else settings.workers
@@ -234,7 +234,7 @@ class Crew:
                 f"The cluster has shrunk, so {plural(layout.workers, 'worker')} of {self._plan[1].workers} went on."
             )
         if layout.device == "cpu":
-            rehearse(settings.booster, on_cpu=True)
+            dry_run(settings.booster, on_cpu=True)
         self._plan, self._strength = (cluster, layout), self._strength or layout.workers
         state.reasons = list(layout.reasons)
         state.workers = [WorkerState(rank) for rank in range(layout.workers)]
@@ -269,13 +269,13 @@ class Crew:
         kinds = {name: value for name, value in command.params.items() if not isinstance(value, int | float)}
         where = (cluster.conf.get("spark.app.id"), cluster.executors, layout.workers, settings.side_by_side == "on")
         key = repr((where, command.types, kinds))
-        if key in Crew._passed_on_gpus:
+        if key in WorkerGroup._passed_on_gpus:
             return pool
         state.step, spec = "Checking the GPUs", WorkerSpec(pool.endpoint, schema)
         hellos = self._launch(pool, layout, settings, state, "check", lambda: self._backend.run(layout, spec, False))
         gpus = [load.gpu for load in placement.place(hellos, cluster, layout)]
         dry_run_on_gpus(pool, gpus, command, settings.side_by_side)
-        Crew._passed_on_gpus.add(key)
+        WorkerGroup._passed_on_gpus.add(key)
         self._dismiss()
         self._stage, state.workers = None, [WorkerState(worker.rank) for worker in state.workers]
         return self._listen()

@@ -9,28 +9,30 @@ from typing import TYPE_CHECKING
 from ...core.errors import Unverifiable
 from ...monitor.state import RunState
 from ..dataset.loading import Dataset
-from ..params.dry_run import rehearse
-from ..params.task import check_roles, choose_goal
+from ..params.dry_run import dry_run
+from ..params.task import check_roles, choose_task
 from ..params.validation import Settings
 from . import cache
-from .group import Crew
+from .group import WorkerGroup
 
 if TYPE_CHECKING:
-    from ...data.source_fingerprint import Stamp
+    from ...data.source_fingerprint import SourceFingerprint
 
 
 @dataclass(frozen=True)
 class Keep:
     """A wish for warm workers. ``key`` holds the settings that shape their rows."""
 
-    stamp: Callable[[], Stamp]
+    stamp: Callable[[], SourceFingerprint]
     key: tuple[object, ...]
 
 
 class Keeping:
-    """``crew`` is the one given, or a kept one with the same rows. ``held`` is what that still has loaded."""
+    """``worker_group`` is the one given, or a kept one with the same rows. ``held`` is what that still has loaded."""
 
-    def __init__(self, crew: Crew, wish: Keep | None, settings: Settings, state: RunState, is_resuming: bool) -> None:
+    def __init__(
+        self, worker_group: WorkerGroup, wish: Keep | None, settings: Settings, state: RunState, is_resuming: bool
+    ) -> None:
         self._wish = wish
         self._settings = settings
         self._state = state
@@ -43,7 +45,7 @@ class Keeping:
             if kept is not None:
                 cache.park(kept)
             raise
-        self.crew = kept.crew if kept else crew
+        self.worker_group = kept.worker_group if kept else worker_group
         self._notes = kept.notes if kept and self.held else []
         state.notes.extend(self._notes)
         self._to_park: cache.Kept | None = None
@@ -54,13 +56,13 @@ class Keeping:
         dataset, self.held, self._to_park, state = self.held, None, None, self._state
         if dataset is None:
             earlier = len(state.notes)
-            self.crew.close()
-            dataset = self.crew.open(resumed)
+            self.worker_group.close()
+            dataset = self.worker_group.open(resumed)
             self._notes = state.notes[earlier:]
         # Workers that were started with this run's trees are of no use to the next run.
-        if self._wish and self._now is not None and resumed.start is self._settings.start:
+        if self._wish and self._now is not None and resumed.init_model is self._settings.init_model:
             told = (self._notes, list(state.reasons))
-            self._to_park = cache.Kept(self.crew, self._now, self._wish.key, dataset, state, *told)
+            self._to_park = cache.Kept(self.worker_group, self._now, self._wish.key, dataset, state, *told)
         return dataset
 
     def park(self) -> None:
@@ -74,9 +76,9 @@ class Keeping:
 
     def close(self) -> None:
         if not self._is_parked:
-            self.crew.close()
+            self.worker_group.close()
 
-    def _stamp(self, keep: Keep) -> Stamp | None:
+    def _stamp(self, keep: Keep) -> SourceFingerprint | None:
         try:
             return keep.stamp()
         except Unverifiable as why:
@@ -85,7 +87,7 @@ class Keeping:
             )
             return None
 
-    def _claim(self, now: Stamp | None, key: tuple[object, ...]) -> cache.Kept | None:
+    def _claim(self, now: SourceFingerprint | None, key: tuple[object, ...]) -> cache.Kept | None:
         """The kept workers, if they are of use. Any others go, as they hold what this run needs."""
         kept = cache.take()
         if kept is None:
@@ -95,7 +97,7 @@ class Keeping:
             usable = now is not None and kept.key == key and now.matches(kept.stamp)
         finally:
             if not usable:
-                kept.crew.close()
+                kept.worker_group.close()
         if now is not None and not usable:
             self._state.notes.append(
                 "Loaded afresh: the data, its files, the flags or a function differ from the kept run's."
@@ -106,18 +108,21 @@ class Keeping:
         """What the workers hold, unless they must load again. Even then the ETL's output is still there."""
         state, booster, held = self._state, self._settings.booster, kept.dataset
         check_roles(held.schema, booster)
-        goal = choose_goal(held.schema, held.labels, held.tally, self._settings)
-        if not kept.crew.is_warm or (goal.classes, goal.has_bounds) != (held.goal.classes, held.goal.has_bounds):
+        task = choose_task(held.schema, held.labels, held.stats, self._settings)
+        if not kept.worker_group.is_warm or (task.classes, task.has_bounds) != (
+            held.task.classes,
+            held.task.has_bounds,
+        ):
             why = (
                 f"the workers had left because {kept.released_for or 'one was lost'}"
-                if not kept.crew.is_warm
+                if not kept.worker_group.is_warm
                 else "the task changed"
             )
             state.notes.append(f"Loaded again from the ETL's output, without computing it: {why}.")
             return None
-        rehearse(goal.apply(booster), held.features, on_cpu=kept.state.device == "cpu")
+        dry_run(task.apply(booster), held.features, on_cpu=kept.state.device == "cpu")
         state.take_over(kept.state)
         state.reasons = list(kept.reasons)
-        state.task, state.classes = goal.description, goal.classes
+        state.task, state.classes = task.description, task.classes
         state.notes.append(f"Reused the data that the workers kept from {kept.state.title}.")
-        return replace(held, goal=goal)
+        return replace(held, task=task)

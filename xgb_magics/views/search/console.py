@@ -1,4 +1,4 @@
-"""The tuning panel: a search's dashboard, with controls under it. A handler only queues an order."""
+"""The tuning panel: a search's dashboard, with controls under it. A handler only queues a request."""
 
 from __future__ import annotations
 

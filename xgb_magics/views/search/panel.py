@@ -92,13 +92,13 @@ def _row(trial: TrialState, columns: list[str]) -> list[str]:
 
 
 def _curves(state: SearchState, ranked: list[TrialState]) -> Plot:
-    flying, best = search_text.running(state)[:8], state.best
+    running, best = search_text.running(state)[:8], state.best
     half = EARLIER_CURVES // 2
     latest = sorted(ranked, key=lambda trial: trial.number)[-half:]
     earlier = {trial.number: trial for trial in (*ranked[:half], *latest) if trial is not best}
     curves = [Curve("earlier", palette.GREY, trial.curve, "faint") for trial in earlier.values()]
     curves += [Curve("best", palette.BLUE, best.curve)] if best else []
-    curves += [Curve("running", palette.ORANGE, thin(trial.curve[:])) for trial in flying]
+    curves += [Curve("running", palette.ORANGE, thin(trial.curve[:])) for trial in running]
     last = max((curve.points[-1][0] for curve in curves if curve.points), default=0)
     # The first rounds are far from where trials differ, and would flatten the rest.
     late = [

@@ -24,7 +24,7 @@ def running(state: SearchState) -> list[TrialState]:
 
 
 def share(state: SearchState) -> float:
-    """Of the order in hand, by its trials or by its time, whichever is further on."""
+    """Of the request in hand, by its trials or by its time, whichever is further on."""
     flying = sum(trial.rounds / int(trial.params["num_boost_round"]) for trial in running(state))
     by_time = (state.seconds - state.due[0]) / (state.due[1] - state.due[0]) if state.due else 0
     return min(

@@ -17,7 +17,7 @@ BLOCK_ROWS = 2**18
 
 
 @dataclass(frozen=True)
-class Curve:
+class RocCounts:
     """The weight of true and of false positives as the threshold falls, from 0 to the totals."""
 
     true: Array
@@ -62,7 +62,7 @@ def bin_of(values: Array, low: float, high: float, count: int) -> Array:
     return bins
 
 
-def curve_of(scores: Array, positive: Array, weight: Array) -> Curve:
+def curve_of(scores: Array, positive: Array, weight: Array) -> RocCounts:
     """``positive`` is each row's share of being so, which mostly is 0 or 1."""
     ends, sides = span(scores), np.zeros((SCORE_BINS, 2))
     for own, share, weights in blocks(scores, positive, weight):
@@ -70,4 +70,4 @@ def curve_of(scores: Array, positive: Array, weight: Array) -> Curve:
         sides += np.column_stack([np.bincount(bins, weights * part, SCORE_BINS) for part in (1.0 - share, share)])
     counts = total(sides)[::-1]
     false, true = np.vstack([[0, 0], counts[counts.sum(axis=1) > 0]]).cumsum(axis=0).T
-    return Curve(true, false)
+    return RocCounts(true, false)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...core.columns import Array
-from .aggregates import Curve, bin_of, blocks, span, total
+from .aggregates import RocCounts, bin_of, blocks, span, total
 
 CURVE_POINTS = 200
 MOST_CURVES = 8
@@ -15,7 +15,7 @@ MOST_CONFUSED = 20
 RESIDUAL_BINS = 40
 
 
-def curve_points(curve: Curve, positive: int) -> dict[str, Any]:
+def curve_points(curve: RocCounts, positive: int) -> dict[str, Any]:
     """Points spread evenly along both the ROC and the precision-recall curve of one class."""
     recall, fall_out = curve.true / (curve.true[-1] or 1), curve.false / (curve.false[-1] or 1)
     kept = np.unique(np.searchsorted(recall + fall_out, np.linspace(0, recall[-1] + fall_out[-1], CURVE_POINTS)))

@@ -15,7 +15,7 @@ from ...core.columns import Array
 from ...core.errors import ClusterError
 from ...core.functions import Functions
 from ...core.metrics import higher_is_better
-from ...core.protocol import TRIAL_STRIDE, Round, Train, Try
+from ...core.protocol import TRIAL_STRIDE, Round, RunTrial, Train
 from ..sharing import exchange
 
 
@@ -87,7 +87,7 @@ def boost(
         return scores
 
     # Scoring unpacks every validation row, which costs the same for one new tree as for several.
-    every = TRIAL_STRIDE if isinstance(command, Try) and not command.patience else 1
+    every = TRIAL_STRIDE if isinstance(command, RunTrial) and not command.patience else 1
     is_over = has_ended(number, best, command.rounds, command.patience)
     while not (is_over or stop):
         for booster, matrices in zip(boosters, folds, strict=True):

@@ -18,18 +18,18 @@ LABEL = "label"
 
 
 @dataclass(frozen=True)
-class Parcel:
+class EncodedBlock:
     """Rows in their canonical order.
 
     ``rows`` holds ``hash``, and the Schema's columns other than the features. A categorical feature or a text label
     is an index into its entry of ``dictionaries``. A vector's entries are in ``vectors``, and its column of
-    ``features`` holds its length. ``tally`` counts oddities, for the driver to judge.
+    ``features`` holds its length. ``stats`` counts oddities, for the driver to judge.
     """
 
     features: Array
     rows: dict[str, Array]
     dictionaries: dict[str, list[Value]]
-    tally: dict[str, int]
+    stats: dict[str, int]
     vectors: dict[int, csr_matrix] = field(default_factory=dict)
 
     def to_bytes(self) -> bytes:
@@ -38,7 +38,7 @@ class Parcel:
         for index, entries in self.vectors.items():
             columns[f"places{index}"] = pa.LargeListArray.from_arrays(entries.indptr, entries.indices)
             columns[f"values{index}"] = pa.LargeListArray.from_arrays(entries.indptr, entries.data)
-        notes = json.dumps([self.dictionaries, self.tally, list(self.rows), list(self.vectors)])
+        notes = json.dumps([self.dictionaries, self.stats, list(self.rows), list(self.vectors)])
         batch = pa.RecordBatch.from_pydict(columns, metadata={"notes": notes})
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, batch.schema) as writer:
@@ -47,9 +47,9 @@ class Parcel:
         return data
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> Parcel:
+    def from_bytes(cls, data: bytes) -> EncodedBlock:
         batch = pa.ipc.open_stream(data).read_next_batch()
-        dictionaries, tally, names, indices = json.loads(batch.schema.metadata[b"notes"])
+        dictionaries, stats, names, indices = json.loads(batch.schema.metadata[b"notes"])
         # Copies: they are recoded in place, and must not keep the whole message alive.
         features = batch["features"].values.to_numpy().reshape(len(batch), -1).copy()
         rows = {name: batch[name].to_numpy().copy() for name in names}
@@ -58,7 +58,7 @@ class Parcel:
             values, places = batch[f"values{index}"], batch[f"places{index}"]
             parts = tuple(part.to_numpy() for part in (values.values, places.values, places.offsets))
             vectors[index] = csr_matrix(parts, shape=(len(batch), MAX_WIDTH), copy=True)
-        return cls(features, rows, dictionaries, tally, vectors)
+        return cls(features, rows, dictionaries, stats, vectors)
 
     def codes(self, column: str) -> Array:
         """A writable view of the column that a key of ``dictionaries`` names."""

@@ -13,37 +13,37 @@ from ..server import WorkerSpec, serve
 from ..task import Task
 from .encode import PackSpec, pack
 
-PIECE_BYTES = 4096
-# The parcel's name, the piece's place in it, and the number of its pieces.
+CHUNK_BYTES = 4096
+# The block's name, the chunk's place in it, and the number of its chunks.
 _HEADER = struct.Struct("!16sII")
 
 
-def pack_pieces(batches: Iterable[pa.RecordBatch], spec: PackSpec, task: Task) -> Iterator[pa.RecordBatch]:
+def pack_chunks(batches: Iterable[pa.RecordBatch], spec: PackSpec, task: Task) -> Iterator[pa.RecordBatch]:
     for batch in pack(batches, spec, task):
-        for slot, parcel in zip(batch["slot"].to_pylist(), batch["parcel"].to_pylist(), strict=True):
-            name, starts = secrets.token_bytes(16), range(0, len(parcel), PIECE_BYTES)
-            pieces = [
-                _HEADER.pack(name, place, len(starts)) + parcel[start : start + PIECE_BYTES]
+        for slot, block in zip(batch["slot"].to_pylist(), batch["block"].to_pylist(), strict=True):
+            name, starts = secrets.token_bytes(16), range(0, len(block), CHUNK_BYTES)
+            chunks = [
+                _HEADER.pack(name, place, len(starts)) + block[start : start + CHUNK_BYTES]
                 for place, start in enumerate(starts)
             ]
             yield pa.RecordBatch.from_arrays(
-                [pa.array([slot] * len(pieces), pa.int32()), pa.array(pieces, pa.binary())], ["slot", "piece"]
+                [pa.array([slot] * len(chunks), pa.int32()), pa.array(chunks, pa.binary())], ["slot", "chunk"]
             )
 
 
-def parcels_of(batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
+def blocks_of(batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
     """Pieces may come in any order."""
     unfinished: dict[bytes, dict[int, bytes]] = defaultdict(dict)
     for batch in batches:
-        for piece in batch["piece"].to_pylist():
-            name, place, count = _HEADER.unpack_from(piece)
-            unfinished[name][place] = piece[_HEADER.size :]
+        for chunk in batch["chunk"].to_pylist():
+            name, place, count = _HEADER.unpack_from(chunk)
+            unfinished[name][place] = chunk[_HEADER.size :]
             if len(unfinished[name]) == count:
                 yield b"".join(content for _, content in sorted(unfinished.pop(name).items()))
 
 
-def serve_pieces(batches: Iterable[pa.RecordBatch], spec: WorkerSpec, task: Task) -> Iterator[pa.RecordBatch]:
-    serve(parcels_of(batches), spec, task)
+def serve_chunks(batches: Iterable[pa.RecordBatch], spec: WorkerSpec, task: Task) -> Iterator[pa.RecordBatch]:
+    serve(blocks_of(batches), spec, task)
     yield result_row(b"")
 
 

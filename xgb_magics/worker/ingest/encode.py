@@ -1,4 +1,4 @@
-"""The last step of the ETL stage: Arrow batches become parcels, each addressed to one worker.
+"""The last step of the ETL stage: Arrow batches become blocks, each addressed to one worker.
 
 All work that needs no global knowledge happens here, in the many small ETL tasks. A row's worker and
 its place there follow from its content, so neither depends on how Spark partitioned or ordered the data.
@@ -16,11 +16,11 @@ from scipy.sparse import csr_matrix
 
 from ...core.columns import BAD_FLAG, SETS, Array, Schema, Value, factorize, feature_numbers, indices, numbers
 from ...core.errors import DataError
-from ...core.packed_columns import BUNDLE, unbundle
+from ...core.packed_columns import PACKED, unpack_columns
 from ...core.vectors import MAX_WIDTH, read_vectors
 from ..task import Task
 from ..threads import in_threads
-from .block import LABEL, Parcel, canonical_order
+from .block import LABEL, EncodedBlock, canonical_order
 from .hashing import absorb, absorb_vectors, scramble, value_hashes
 
 CHUNK_BYTES = 16 * 2**20
@@ -49,37 +49,37 @@ class PackSpec:
 
 
 def pack(batches: Iterable[pa.RecordBatch], spec: PackSpec, _: Task) -> Iterator[pa.RecordBatch]:
-    """The body of ``mapInArrow``: rows of a ``slot`` and a ``parcel``."""
+    """The body of ``mapInArrow``: rows of a ``slot`` and a ``block``."""
     for table in _chunks(batches, spec.schema):
         dealt = dict(_deal(_encode(table, spec), len(spec.slots)))
         slots = pa.array([spec.slots[rank] for rank in dealt], pa.int32())
-        yield pa.RecordBatch.from_arrays([slots, pa.array(dealt.values(), pa.binary())], ["slot", "parcel"])
+        yield pa.RecordBatch.from_arrays([slots, pa.array(dealt.values(), pa.binary())], ["slot", "block"])
 
 
 def pack_alone(batches: Iterable[pa.RecordBatch], spec: PackSpec, threads: int) -> Iterator[bytes]:
-    """The parcels of the only worker."""
+    """The blocks of the only worker."""
 
-    def parcel(table: pa.Table) -> bytes:
+    def block(table: pa.Table) -> bytes:
         return next(_deal(_encode(table, spec), 1))[1]
 
-    return in_threads(parcel, _chunks(batches, spec.schema), threads)
+    return in_threads(block, _chunks(batches, spec.schema), threads)
 
 
-def deal_again(parcels: Iterable[bytes], workers: int, _: Task) -> Iterator[tuple[int, bytes]]:
-    """The same rows for another number of workers, each parcel with its worker's rank."""
-    for parcel in parcels:
-        yield from _deal(Parcel.from_bytes(parcel), workers)
+def deal_again(blocks: Iterable[bytes], workers: int, _: Task) -> Iterator[tuple[int, bytes]]:
+    """The same rows for another number of workers, each block with its worker's rank."""
+    for block in blocks:
+        yield from _deal(EncodedBlock.from_bytes(block), workers)
 
 
-def _deal(whole: Parcel, workers: int) -> Iterator[tuple[int, bytes]]:
-    order, tally = canonical_order(whole.rows), whole.tally
+def _deal(whole: EncodedBlock, workers: int) -> Iterator[tuple[int, bytes]]:
+    order, stats = canonical_order(whole.rows), whole.stats
     ranks = whole.rows.get("group", whole.rows["hash"])[order] % np.uint64(workers)
     for rank in range(workers):
         chosen = order[ranks == rank]
         if len(chosen):
-            yield rank, _take(whole, chosen, tally).to_bytes()
-            # The tally is of the whole, so only the first parcel carries it.
-            tally = {}
+            yield rank, _take(whole, chosen, stats).to_bytes()
+            # The column statistics is of the whole, so only the first block carries it.
+            stats = {}
 
 
 def _chunks(batches: Iterable[pa.RecordBatch], schema: Schema) -> Iterator[pa.Table]:
@@ -99,10 +99,10 @@ def _chunks(batches: Iterable[pa.RecordBatch], schema: Schema) -> Iterator[pa.Ta
         yield pa.Table.from_batches(held)
 
 
-def _encode(table: pa.Table, spec: PackSpec) -> Parcel:
+def _encode(table: pa.Table, spec: PackSpec) -> EncodedBlock:
     hashes = np.zeros(len(table), dtype=np.uint64)
     dictionaries: dict[str, list[Value]] = {}
-    tally: dict[str, Any] = {}
+    stats: dict[str, Any] = {}
 
     def coded(name: str, column: pa.ChunkedArray) -> Array:
         positions, dictionaries[name] = factorize(column)
@@ -110,17 +110,17 @@ def _encode(table: pa.Table, spec: PackSpec) -> Parcel:
         return np.where(positions < 0, np.nan, positions)
 
     matrix, vectors = np.empty((len(spec.schema.features), len(table)), dtype=np.float32), {}
-    columns = unbundle(table.columns, spec.schema.features) if BUNDLE in table.column_names else table.columns
+    columns = unpack_columns(table.columns, spec.schema.features) if PACKED in table.column_names else table.columns
     for index, (feature, column) in enumerate(zip(spec.schema.features, columns, strict=False)):
         if feature.categorical:
             matrix[index] = coded(str(index), column)
         elif feature.kind == "vector":
             matrix[index], vectors[index] = read_vectors(column)
-            tally |= _tally_vectors(index, feature.name, matrix[index], vectors[index])
+            stats |= _vector_stats(index, feature.name, matrix[index], vectors[index])
             absorb_vectors(hashes, matrix[index], vectors[index], spec.missing)
         else:
             matrix[index] = feature_numbers(column, spec.missing)
-            tally[f"infinite:{index}"] = np.count_nonzero(np.isinf(matrix[index]))
+            stats[f"infinite:{index}"] = np.count_nonzero(np.isinf(matrix[index]))
             absorb(hashes, matrix[index].view(np.uint32))
 
     rows = {}
@@ -130,18 +130,18 @@ def _encode(table: pa.Table, spec: PackSpec) -> Parcel:
         else:
             rows[name] = numbers(table[name])
             absorb(hashes, rows[name].view(np.uint64))
-        tally |= {f"label:{index}:{odd}": np.count_nonzero(test(rows[name])) for odd, test in _ODD_LABELS.items()}
+        stats |= {f"label:{index}:{odd}": np.count_nonzero(test(rows[name])) for odd, test in _ODD_LABELS.items()}
     if spec.schema.more_labels:
-        tally["label:1:below the first"] = np.count_nonzero(rows["label1"] < rows[LABEL])
-    tally["gaps"] = np.count_nonzero(np.isnan(matrix))
-    _add_roles(table, spec.schema, rows, hashes, tally)
+        stats["label:1:below the first"] = np.count_nonzero(rows["label1"] < rows[LABEL])
+    stats["missing"] = np.count_nonzero(np.isnan(matrix))
+    _add_roles(table, spec.schema, rows, hashes, stats)
 
     rows["hash"] = scramble(hashes)
-    found = {name: int(count) for name, count in tally.items() if count}
-    return Parcel(np.ascontiguousarray(matrix.T), rows, dictionaries, found, vectors)
+    found = {name: int(count) for name, count in stats.items() if count}
+    return EncodedBlock(np.ascontiguousarray(matrix.T), rows, dictionaries, found, vectors)
 
 
-def _tally_vectors(index: int, name: str, lengths: Array, entries: csr_matrix) -> dict[str, Any]:
+def _vector_stats(index: int, name: str, lengths: Array, entries: csr_matrix) -> dict[str, Any]:
     if entries.shape[1] > MAX_WIDTH:
         raise DataError(f"Column {name!r} has {entries.shape[1]:,} entries, and the limit is {MAX_WIDTH:,}. Use fewer.")
     found = zip(*np.unique(lengths[~np.isnan(lengths)], return_counts=True), strict=True)
@@ -151,18 +151,18 @@ def _tally_vectors(index: int, name: str, lengths: Array, entries: csr_matrix) -
     }
 
 
-def _add_roles(table: pa.Table, schema: Schema, rows: dict[str, Array], hashes: Array, tally: dict[str, Any]) -> None:
+def _add_roles(table: pa.Table, schema: Schema, rows: dict[str, Array], hashes: Array, stats: dict[str, Any]) -> None:
     """The columns that are neither features nor labels."""
     if "weight" in table.column_names:
         weight = rows["weight"] = feature_numbers(table["weight"], None)
-        tally["weight"] = np.count_nonzero(~np.isfinite(weight) | (weight < 0))
+        stats["weight"] = np.count_nonzero(~np.isfinite(weight) | (weight < 0))
         absorb(hashes, weight.view(np.uint32))
     for index, name in enumerate(schema.margin_columns):
         rows[name] = feature_numbers(table[name], None)
-        tally[f"margin:{index}"] = np.count_nonzero(~np.isfinite(rows[name]))
+        stats[f"margin:{index}"] = np.count_nonzero(~np.isfinite(rows[name]))
         absorb(hashes, rows[name].view(np.uint32))
     if "group" in table.column_names:
-        tally["group"] = table["group"].null_count
+        stats["group"] = table["group"].null_count
         rows["key"] = rows["group"] = scramble(table["group"].fill_null(0).to_numpy().view(np.uint64))
         absorb(hashes, rows["group"])
     if "key" in table.column_names:
@@ -171,14 +171,14 @@ def _add_roles(table: pa.Table, schema: Schema, rows: dict[str, Array], hashes: 
     if "role" in table.column_names:
         rows["role"] = table["role"].to_numpy().astype(np.int8)
         for role, bad in BAD_FLAG.items():
-            tally[f"flag:{SETS[role]}"] = np.count_nonzero(rows["role"] == bad)
+            stats[f"flag:{SETS[role]}"] = np.count_nonzero(rows["role"] == bad)
 
 
-def _take(whole: Parcel, chosen: Array, tally: dict[str, int]) -> Parcel:
+def _take(whole: EncodedBlock, chosen: Array, stats: dict[str, int]) -> EncodedBlock:
     """Some rows, with only those entries of a long dictionary that they use."""
     rows = {name: vector[chosen] for name, vector in whole.rows.items()}
     vectors = {index: entries[chosen] for index, entries in whole.vectors.items()}
-    part = Parcel(whole.features.take(chosen, axis=0), rows, dict(whole.dictionaries), tally, vectors)
+    part = EncodedBlock(whole.features.take(chosen, axis=0), rows, dict(whole.dictionaries), stats, vectors)
     for column, values in whole.dictionaries.items():
         if len(values) * _ROWS_A_VALUE <= len(chosen):
             continue

@@ -47,7 +47,7 @@ def pack_files(
     return pack(_read(scan.splits[task.partition :: tasks], scan.columns), spec, task)
 
 
-def read_parcels(rows: Iterable[object], job: tuple[Scan, PackSpec, int], _: Task) -> Iterator[bytes]:
+def read_blocks(rows: Iterable[object], job: tuple[Scan, PackSpec, int], _: Task) -> Iterator[bytes]:
     """All of the files, for the only worker, on that many threads."""
     list(rows)
     scan, spec, threads = job

@@ -33,7 +33,7 @@ class _Stored:
     fold: Array | None
 
 
-class Holding:
+class MatrixCache:
     """A worker's final rows by set, and the matrices last built from them. ``start`` is a booster to go on from."""
 
     def __init__(self, features: Sequence[Feature]) -> None:
@@ -45,7 +45,7 @@ class Holding:
         self.page_bytes: int | None = None
         self._host_ratio = 1.0
         self._scratch: Scratch | None = None
-        self._replays: list[tuple[xgboost.DMatrix, Replay]] = []
+        self._replays: list[tuple[xgboost.DMatrix, BatchIter]] = []
         self._sets: dict[str, list[_Stored]] = {}
         self._built_for: tuple[int, int] | None = None
         self._built: list[Matrices] = []
@@ -71,9 +71,9 @@ class Holding:
             self._built_for, self._built, self._replays, self.is_corrected = None, [], [], False
             train = self._sets["train"]
             plans = [
-                {name: Replay(self, train, route, (fold, name == "valid")) for name in ("train", "valid")}
+                {name: BatchIter(self, train, route, (fold, name == "valid")) for name in ("train", "valid")}
                 for fold in range(folds)
-            ] or [{name: Replay(self, batches, route) for name, batches in self._sets.items()}]
+            ] or [{name: BatchIter(self, batches, route) for name, batches in self._sets.items()}]
             self._built = [self._build(parts, max_bin, route, threads) for parts in plans]
             self._built_for = (max_bin, folds)
             if self.is_corrected:
@@ -81,13 +81,13 @@ class Holding:
             route.release()
         return self._built
 
-    def _build(self, parts: dict[str, Replay], max_bin: int, route: Route, threads: int) -> Matrices:
+    def _build(self, parts: dict[str, BatchIter], max_bin: int, route: Route, threads: int) -> Matrices:
         options: dict[str, Any] = {"max_bin": max_bin, "nthread": threads, "enable_categorical": True}
         types, summary = booster_types(self.features), None
         splits_pages = route.gpu is not None and xgboost_release() >= HOST_RATIO_SINCE
         ratio: dict[str, Any] = {"cache_host_ratio": self._host_ratio} if splits_pages else {}
 
-        def binned(part: Replay, bins: xgboost.DMatrix | None) -> xgboost.DMatrix:
+        def binned(part: BatchIter, bins: xgboost.DMatrix | None) -> xgboost.DMatrix:
             if part.cache_prefix is None:
                 return xgboost.QuantileDMatrix(part, ref=bins, **options)
             return xgboost.ExtMemQuantileDMatrix(part, ref=bins, **options, **ratio)
@@ -108,7 +108,7 @@ class Holding:
                 misjudges = rebinning.misjudge(thresholds, train)
             self.is_corrected |= misjudges
 
-        def held_out(name: str, part: Replay) -> xgboost.DMatrix:
+        def held_out(name: str, part: BatchIter) -> xgboost.DMatrix:
             if name == "valid" and not self.bins_valid:
                 return unbinned(part.contents(), types, threads)
             return binned(part, train)
@@ -148,26 +148,26 @@ class Holding:
         self.clear_disk()
 
 
-class Replay(xgboost.DataIter):
+class BatchIter(xgboost.DataIter):
     """Batches that XGBoost reads several times: to count, to sketch and to fill its matrix.
 
     ``part`` is a fold, and whether the rows inside it or outside it are wanted.
     """
 
     def __init__(
-        self, holding: Holding, batches: Sequence[_Stored], route: Route, part: tuple[int, bool] | None = None
+        self, cache: MatrixCache, batches: Sequence[_Stored], route: Route, part: tuple[int, bool] | None = None
     ) -> None:
-        self._store = holding.store
+        self._store = cache.store
         self._route = route
         self._part = part
-        self._types = booster_types(holding.features)
+        self._types = booster_types(cache.features)
         filled = [batch for batch in batches if len(batch.info["label"][self._chosen(batch)])]
         # There is always a batch, but no empty one beside others.
         self._batches = filled or batches[:1]
         # For a GPU, external memory is the host's, and XGBoost aborts on one with no rows. For a CPU it is the disk.
         on_gpu = route.gpu is not None
-        prefix = holding.cache_prefix() if filled or not on_gpu else None
-        super().__init__(cache_prefix=prefix, on_host=on_gpu, min_cache_page_bytes=holding.page_bytes)
+        prefix = cache.cache_prefix() if filled or not on_gpu else None
+        super().__init__(cache_prefix=prefix, on_host=on_gpu, min_cache_page_bytes=cache.page_bytes)
         self.reset()
 
     def contents(self) -> Iterator[tuple[Any, dict[str, Array]]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ...core.columns import Array
-from ..ingest.block import Parcel
+from ..ingest.block import EncodedBlock
 
 SAMPLE_ROWS = 1024
 
@@ -19,14 +19,14 @@ class GpuSizes:
         self._entries: dict[int, list[Array]] = {}
         self._room = SAMPLE_ROWS
 
-    def add(self, parcel: Parcel) -> None:
-        if parcel.vectors:
-            lengths = np.sum([np.diff(entries.indptr) for entries in parcel.vectors.values()], axis=0)
-            others = parcel.features.shape[1] - len(parcel.vectors)
+    def add(self, block: EncodedBlock) -> None:
+        if block.vectors:
+            lengths = np.sum([np.diff(entries.indptr) for entries in block.vectors.values()], axis=0)
+            others = block.features.shape[1] - len(block.vectors)
             self.longest_row = max(self.longest_row, int(lengths.max()) + others)
         if self._room:
-            self._rows.append(parcel.features[: self._room].copy())
-            for index, entries in parcel.vectors.items():
+            self._rows.append(block.features[: self._room].copy())
+            for index, entries in block.vectors.items():
                 self._entries.setdefault(index, []).append(entries[: self._room].data)
             self._room -= len(self._rows[-1])
 

@@ -81,7 +81,7 @@ def rows_for_bins(thresholds: Thresholds, matrix: xgboost.DMatrix, types: Sequen
 
 
 def _but_last_edge(thresholds: Array, last_edge: float, max_bin: int) -> Array:
-    """A last edge is twice the greatest value, so a split there only parts values from gaps.
+    """A last edge is twice the greatest value, so a split there only parts values from missing ones.
 
     It is the matrix's own or, if every edge was split at, the top one.
     """

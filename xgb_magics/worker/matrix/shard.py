@@ -12,9 +12,9 @@ from scipy.sparse import csr_matrix, vstack
 
 from ...core.columns import MAX_CATEGORIES, MAX_CLASSES, SETS, TRAIN, Array, Schema, Value, code_table, indices
 from ...core.errors import DataError
-from ...core.protocol import Build, Divided, Loaded, Split, Survey, Surveyed
+from ...core.protocol import Build, Divided, Loaded, LowestDraws, SampleDraws, Split
 from ...core.vectors import MAX_WIDTH, stays_sparse, widen
-from ..ingest.block import LABEL, Parcel, canonical_order
+from ..ingest.block import LABEL, EncodedBlock, canonical_order
 from . import split
 from .gpu_sizes import GpuSizes
 from .store import Store
@@ -40,19 +40,19 @@ def too_many_categories(name: str) -> DataError:
 
 
 class Shard:
-    """Call ``add`` for each parcel, then ``seal``, ``survey`` (for fractions), ``split`` and ``batches``."""
+    """Call ``add`` for each block, then ``seal``, ``sample_draws`` (for fractions), ``split`` and ``batches``."""
 
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
         self._width = len(schema.features)
         self._store = Store()
-        # For each parcel, where the store has its features, and where each of its vectors.
+        # For each block, where the store has its features, and where each of its vectors.
         self._places: list[tuple[int, dict[int, int]]] = []
         self._entries = 0
         self._gpu_sizes = GpuSizes()
         self._starts = [0]
         self._parts: list[dict[str, Array]] = []
-        self._tally: Counter[str] = Counter()
+        self._stats: Counter[str] = Counter()
         # Until the driver sends the merged dictionaries, values are numbered as they arrive.
         self._seen: dict[str, dict[Value, int]] = {
             str(index): {} for index, feature in enumerate(schema.features) if feature.categorical
@@ -65,8 +65,8 @@ class Shard:
         return self._starts[-1]
 
     def add(self, data: bytes) -> None:
-        parcel = Parcel.from_bytes(data)
-        for column, values in parcel.dictionaries.items():
+        block = EncodedBlock.from_bytes(data)
+        for column, values in block.dictionaries.items():
             seen = self._seen[column]
             for value in values:
                 seen.setdefault(value, len(seen))
@@ -74,14 +74,14 @@ class Shard:
                 raise too_many_categories(
                     self._schema.label if column == LABEL else self._schema.features[int(column)].name
                 )
-            parcel.codes(column)[:] = code_table(values, seen)[indices(parcel.codes(column))]
-        self._tally.update(parcel.tally)
-        vectors = {index: self._store.append(entries) for index, entries in parcel.vectors.items()}
-        self._places.append((self._store.append(parcel.features), vectors))
-        self._entries += sum(entries.nnz for entries in parcel.vectors.values())
-        self._gpu_sizes.add(parcel)
-        self._parts.append(parcel.rows)
-        self._starts.append(len(self) + len(parcel.features))
+            block.codes(column)[:] = code_table(values, seen)[indices(block.codes(column))]
+        self._stats.update(block.stats)
+        vectors = {index: self._store.append(entries) for index, entries in block.vectors.items()}
+        self._places.append((self._store.append(block.features), vectors))
+        self._entries += sum(entries.nnz for entries in block.vectors.values())
+        self._gpu_sizes.add(block)
+        self._parts.append(block.rows)
+        self._starts.append(len(self) + len(block.features))
 
     def seal(self) -> Loaded:
         """Puts the per-row vectors in canonical order; ``origin`` then says where each row's features rest."""
@@ -94,7 +94,7 @@ class Shard:
             self._rows[name] = vector[origin]
         self._rows["origin"] = origin
         self._rows.setdefault("role", np.zeros(len(self), np.int8))
-        return Loaded(len(self), self._distinct_labels(), dict(self._tally), int(self._rows["hash"].sum()))
+        return Loaded(len(self), self._distinct_labels(), dict(self._stats), int(self._rows["hash"].sum()))
 
     def with_gpu_sizes(self, loaded: Loaded) -> Loaded:
         distinct = self._gpu_sizes.distinct_values()
@@ -102,11 +102,11 @@ class Shard:
             distinct[index] = len(self._seen[str(index)])
         return replace(loaded, longest_row=self._gpu_sizes.longest_row, distinct_values=distinct)
 
-    def survey(self, command: Survey) -> Surveyed:
+    def sample_draws(self, command: SampleDraws) -> LowestDraws:
         free = self._rows["role"] == TRAIN
         strata = self._class_indices(command.classes)[free]
         draws = self._draws(free, command.seed)
-        return Surveyed(split.lowest_draws(draws, strata, len(command.classes) or 1, command.size))
+        return LowestDraws(split.lowest_draws(draws, strata, len(command.classes) or 1, command.size))
 
     def split(self, command: Split) -> Divided:
         role, fold = self._rows["role"], np.zeros(len(self), np.int8)
@@ -153,7 +153,7 @@ class Shard:
                 widen(features, vectors, command.widths, command.missing), self._info(chosen, command.bounds), fold
             )
 
-    def parcels(self) -> Iterator[bytes]:
+    def blocks(self) -> Iterator[bytes]:
         """Between ``seal`` and ``split``: all rows, as another shard's ``add`` takes them."""
         coded = [column for column in self._seen if column != LABEL or self._schema.label_type == "text"]
         dictionaries = {column: list(self._seen[column]) for column in coded}
@@ -161,7 +161,7 @@ class Shard:
         for start in range(0, len(self), size):
             rows = {name: vector[start : start + size] for name, vector in self._rows.items()}
             features, vectors = self._gather(rows.pop("origin"))
-            yield Parcel(features, rows, dictionaries, {}, vectors).to_bytes()
+            yield EncodedBlock(features, rows, dictionaries, {}, vectors).to_bytes()
 
     def close(self) -> None:
         self._store.close()
@@ -189,16 +189,16 @@ class Shard:
         return info
 
     def _gather(self, origins: Array) -> tuple[Array, dict[int, csr_matrix]]:
-        # Each parcel is in that order too, so a batch needs one short stretch of each.
+        # Each block is in that order too, so a batch needs one short stretch of each.
         features = np.empty((len(origins), self._width), dtype=np.float32)
         pieces = {index: [csr_matrix((0, MAX_WIDTH), dtype=np.float32)] for index in self._schema.vectors}
         places = np.argsort(origins)
         ascending = origins[places]
         bounds = np.searchsorted(ascending, self._starts)
-        for parcel in np.flatnonzero(np.diff(bounds)).tolist():
-            span = slice(bounds[parcel], bounds[parcel + 1])
-            rows = ascending[span] - self._starts[parcel]
-            stretch, (dense, vectors) = (int(rows[0]), int(rows[-1]) + 1), self._places[parcel]
+        for block in np.flatnonzero(np.diff(bounds)).tolist():
+            span = slice(bounds[block], bounds[block + 1])
+            rows = ascending[span] - self._starts[block]
+            stretch, (dense, vectors) = (int(rows[0]), int(rows[-1]) + 1), self._places[block]
             features[places[span]] = self._store.read(dense, *stretch).take(rows - rows[0], axis=0)
             for index, place in vectors.items():
                 pieces[index].append(self._store.read(place, *stretch)[rows - rows[0]])

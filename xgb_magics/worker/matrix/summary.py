@@ -49,7 +49,7 @@ def summarise(batches: Iterable[Array], stride: int, max_bin: int, threads: int)
 
 
 def _landmarks(ordered: Array, most: int) -> list[Array]:
-    """For each row of ``ordered``, its ends; and where it has many ties or gaps, its distinct values."""
+    """For each row of ``ordered``, its ends; and where it has many ties or is often missing, its distinct values."""
     firsts = np.concatenate([~np.isnan(ordered[:, :1]), ordered[:, 1:] > ordered[:, :-1]], axis=1)
     counts = np.count_nonzero(firsts, axis=1)
     return [
