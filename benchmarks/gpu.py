@@ -28,9 +28,11 @@ from workloads import FILE_ROWS, draw
 from xgb_magics.core import protocol
 from xgb_magics.core.columns import Feature, Schema
 from xgb_magics.monitor.state import RunState, WorkerState
+from xgb_magics.training.backends.local_processes import this_machine
 from xgb_magics.training.dataset.loading import Dataset, Holdouts, load
 from xgb_magics.training.fit import Control, evaluate, fit
 from xgb_magics.training.params.validation import check_params
+from xgb_magics.training.workers.placement import Placement
 from xgb_magics.training.workers.pool import WorkerPool
 from xgb_magics.worker.ingest.encode import PackSpec, pack_alone
 from xgb_magics.worker.server import WorkerSpec, serve
@@ -72,10 +74,10 @@ def loaded(folder: str, gpu: int | None, holdouts: Holdouts) -> Iterator[tuple[W
         spec = WorkerSpec(pool.endpoint, SCHEMA)
         process = multiprocessing.get_context("spawn").Process(target=work, args=(folder, spec), daemon=True)
         process.start()
-        pool.greet()
+        placement = Placement(this_machine(1), tuple(pool.greet()), (protocol.Load(THREADS, gpu),))
         pool.ask(protocol.DryRun(gpu, CUPY, {}, ["q"]), protocol.DryRunDone)
         state.began = time.monotonic()
-        yield pool, load(pool, [protocol.Load(THREADS, gpu)], SCHEMA, holdouts, check_params({}), state), state
+        yield pool, load(pool, placement, SCHEMA, holdouts, check_params({}), state), state
         pool.dismiss()
         process.join()
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import os
 import re
 from collections.abc import Callable
 from typing import Any
@@ -19,14 +21,14 @@ from .core.errors import ModelError, ParameterError, TrainingError
 from .core.text.names import Names, quoted
 from .data.files import qualified
 from .model import model as trees
+from .options import options_of
 from .training.params.aliases import BOOSTER, IGNORED, RUN, native_name
 
 __all__ = ["XGBEstimator", "XGBTransformer"]
 
-_KEYWORDS = (
-    "label", "features", "exclude", "categorical", "weight", "group", "base_margin", "valid", "split_by", "workers",
-    "progress", "external_memory", "retries",
-)  # fmt: skip
+# Those that are XGBoost's parameters too are Params as such. A fit cannot be in the background.
+_HELP = {option.name: option.help for option in options_of("train") if option.name != "background"}
+_KEYWORDS = (*(name for name in _HELP if name not in BOOSTER and name not in RUN), "name")
 _SPARK_SPELLINGS = {
     "labelcol": "label",
     "featurescol": "features",
@@ -46,14 +48,16 @@ def _key(name: str) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """NumPy's and pandas' values, which Spark could not save, as Python's."""
+    """NumPy's and pandas' values and paths, which Spark could not save, as Python's plain ones."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     return value.tolist() if hasattr(type(value), "tolist") else value
 
 
 class _HasOutputs(Params):
     def _declare(self, names: Any) -> None:
         for name in names:
-            setattr(self, name, Param(self, name, f"{name}, as in xgb_magics.train", _plain))
+            setattr(self, name, Param(self, name, _HELP.get(name, f"{name}, as in xgb_magics.train"), _plain))
         self._params = None
         self._setDefault(**_OUTPUTS)
 
@@ -61,9 +65,15 @@ class _HasOutputs(Params):
 class XGBEstimator(
     Estimator["XGBTransformer"], _HasOutputs, DefaultParamsReadable["XGBEstimator"], DefaultParamsWritable
 ):
-    """Takes the keywords of ``xgb_magics.train`` and XGBoost's parameters, in any spelling. Each is a ``Param``.
+    """A stage of a Spark ML pipeline that trains as ``xgb_magics.train`` does.
 
-    ``label`` is ``"label"`` unless given. Without ``features``, a vector column called ``features`` is the only one.
+    Args:
+        **params: the keywords of ``train`` but ``background``, and XGBoost's parameters in any spelling. Each is a
+            ``Param``. ``label`` is ``"label"`` unless given. Without ``features``, a vector column called
+            ``features`` is the only one.
+
+    Example:
+        >>> fitted = XGBEstimator(label="defaulted", exclude=["loan_id"], max_depth=8).fit(loans)
     """
 
     def __init__(self, **params: Any) -> None:
@@ -93,6 +103,12 @@ class XGBEstimator(
                 raise ModelError(f"{param.name} is a function, which Spark cannot save. Save the fitted model instead.")
             if hasattr(type(value), "alias"):
                 raise ModelError(f"{param.name} is a Column or a DataFrame, which Spark cannot save. Give it as SQL.")
+            try:
+                json.dumps(value)
+            except TypeError:
+                raise ModelError(
+                    f"{param.name} is a {type(value).__name__}, which Spark cannot save. Give it as a path."
+                ) from None
         return super().write()
 
     def _fit(self, dataset: DataFrame) -> XGBTransformer:
@@ -101,9 +117,9 @@ class XGBEstimator(
         options = {name: params.pop(name) for name in _KEYWORDS if name in params}
         if ("features", "vector") in dataset.dtypes:
             options.setdefault("features", "features")
-        run = train(
-            dataset.drop(*filter(_FOLD_DRAW.fullmatch, dataset.columns)), params=params, mlflow=False, **options
-        )
+        # A tuner's many fits are not to be logged to an active run unasked.
+        options.setdefault("mlflow", "register" in options)
+        run = train(dataset.drop(*filter(_FOLD_DRAW.fullmatch, dataset.columns)), params=params, **options)
         if run.status == "stopped":
             # Or a tuner would go on to its next fit, and compare a model that was cut short.
             raise KeyboardInterrupt
@@ -123,6 +139,13 @@ class XGBTransformer(Model, _HasOutputs, DefaultParamsReadable["XGBTransformer"]
     """A ``Model`` in the types that Spark's evaluators take: a double for a prediction, and vectors.
 
     ``rawPrediction`` is the logarithm of ``probability``. ``run`` is the run that fitted it, in this process.
+
+    Args:
+        model: the one to score with.
+        **columns: ``predictionCol``, ``probabilityCol`` and ``rawPredictionCol``.
+
+    Example:
+        >>> scored = XGBTransformer(run.model, predictionCol="guess").transform(new_loans)
     """
 
     run: Run | None = None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from xgb_magics.cluster.databricks.spec import Order
+from xgb_magics.cluster.databricks.spec import ClusterOptions
 from xgb_magics.cluster.host import spark_home
 from xgb_magics.cluster.rapids import support
 
@@ -32,7 +32,9 @@ def test_shellcheck():
 def test_the_script_holds_the_table_and_the_planners_settings():
     text = (SCRIPTS / "install_rapids.sh").read_text()
     runtimes = sorted({runtime for release in support.RELEASES for runtime in release.runtimes})
-    table = [f"{name}:{Order('aws', runtime=name).scala}:{support.choose_for_runtime(name)}" for name in runtimes]
+    table = [
+        f"{name}:{ClusterOptions('aws', runtime=name).scala}:{support.choose_for_runtime(name)}" for name in runtimes
+    ]
     assert f'SUPPORTED="{" ".join(table)}"' in text
     settings = {key: value for key, (value, _) in support.memory_settings(support.RELEASES[0].version).items()}
     assert dict(re.findall(r'"(spark\S+)" = "(.*)"', text)) == {"spark.plugins": support.PLUGIN, **settings}

@@ -55,7 +55,7 @@ def test_a_quoted_value_may_span_lines(spark, tmp_path):
 @pytest.mark.parametrize(("text", "message"), REFUSED.items(), ids=range(len(REFUSED)))
 def test_a_message_names_the_cause(spark, tmp_path, text, message):
     with pytest.raises(DataError, match=message):
-        select(spark, DataRequest(saved(tmp_path, text), "y"))
+        select(spark, DataRequest.of(saved(tmp_path, text), label="y"))
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
@@ -66,8 +66,8 @@ def test_other_encodings_are_refused(spark, tmp_path, encoding):
 
 def test_a_doubt_yields_to_the_users_word(spark, tmp_path):
     path = saved(tmp_path, CLEAN.replace("\n3,", "\n3+,"))
-    assert select(spark, DataRequest(path, "y", categorical=["n"])).schema.features[0].categorical
-    assert select(spark, DataRequest(path, "y", exclude=["n"])).schema.features[0].name == "x"
+    assert select(spark, DataRequest.of(path, label="y", categorical=["n"])).schema.features[0].categorical
+    assert select(spark, DataRequest.of(path, label="y", exclude=["n"])).schema.features[0].name == "x"
 
 
 def test_read_options_beat_what_we_find(spark, tmp_path):

@@ -19,7 +19,7 @@ from support.tables import FEATURES, trees
 
 
 def roles(spark, data, **options):
-    selection = select(spark, DataRequest(data, "bought", exclude=["amount,size,weight"], **options))
+    selection = select(spark, DataRequest.of(data, label="bought", exclude=["amount,size,weight"], **options))
     counts = dict(selection.frame.groupBy("role").count().collect())
     return [counts.get(role, 0) for role in range(3)], [feature.name for feature in selection.schema.features]
 

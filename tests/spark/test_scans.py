@@ -55,7 +55,7 @@ def test_the_model_is_the_same(spark, folder, workers, label):
 def test_spark_picks_the_rows_for_filters_keys_and_conditions(spark, folder):
     data = spark.read.parquet(str(folder)).where("id % 7 != 3 AND (id < 600 OR id > 1800)").drop("amount", "size")
     options = {"exclude": ["part"], "split_by": ["code"], "valid": 0.3, "test": "id % 5 = 0 AND part = 1"}
-    assert select(spark, DataRequest(data, "bought", **options)).picks is not None
+    assert select(spark, DataRequest.of(data, label="bought", **options)).picks is not None
     both_ways(spark, data, "bought", **options, workers=2)
 
 
@@ -64,7 +64,7 @@ def test_rows_that_spark_would_shuffle_are_left_to_it(spark, folder):
     spark.range(100).createOrReplaceTempView("wanted_ids")
     latest = "row_number() OVER (PARTITION BY code ORDER BY id DESC) = 1"
     for rows, valid in ((data, latest), (data.where("id IN (SELECT id FROM wanted_ids)"), None)):
-        assert select(spark, DataRequest(rows, "bought", ["a"], valid=valid)).scan is None
+        assert select(spark, DataRequest.of(rows, label="bought", features=["a"], valid=valid)).scan is None
 
 
 @pytest.mark.parametrize("number", ["price", "price${usd}"])
@@ -77,10 +77,13 @@ def test_a_bundle_leaves_the_columns_names_alone(spark, table, number):
 
 def test_where_a_rows_place_is_hidden_spark_reads_it(spark, folder, tmp_path, capfd):
     pq.write_table(pa.table({"a": [1.0], "y": [1], "_metadata": [{"file_path": "", "row_index": 9}]}), tmp_path / "f")
-    assert select(spark, DataRequest(spark.read.parquet(str(tmp_path)).where("y = 1"), "y", ["a"])).scan is None
+    assert (
+        select(spark, DataRequest.of(spark.read.parquet(str(tmp_path)).where("y = 1"), label="y", features=["a"])).scan
+        is None
+    )
     # Whether an alias hides it depends on Spark's version.
     aliased = spark.read.parquet(str(folder)).where("id > 5").alias("loans")
-    chosen = select(spark, DataRequest(aliased, "bought", ["a"]))
+    chosen = select(spark, DataRequest.of(aliased, label="bought", features=["a"]))
     assert (chosen.picks if chosen.scan else chosen.frame).count() == aliased.count()
     assert "_metadata" not in "".join(capfd.readouterr())
 

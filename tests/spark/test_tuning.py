@@ -95,8 +95,8 @@ def test_a_sources_fingerprint_changes_with_the_data_and_only_then(spark, table,
         nested = spark.sql("SELECT id, (SELECT max(a) FROM {frame}) FROM range(3)", frame=frame)
         sources = [frame.where("a > 0"), nested, str(tmp_path), f"{tmp_path}/*/*.parquet", "stamped", "parted"]
         frame.createOrReplaceTempView("stamped")
-        return [fingerprint_of(spark, DataRequest(data, "y")) for data in sources] + [
-            fingerprint_of(spark, DataRequest(table, "y", valid=str(tmp_path)))
+        return [fingerprint_of(spark, DataRequest.of(data, label="y")) for data in sources] + [
+            fingerprint_of(spark, DataRequest.of(table, label="y", valid=str(tmp_path)))
         ]
 
     def rewrite():
@@ -118,13 +118,15 @@ def test_a_sources_fingerprint_changes_with_the_data_and_only_then(spark, table,
     text.write_text("1\n")
     old, by_path = (
         spark.read.csv(str(text), "a int"),
-        fingerprint_of(spark, DataRequest(str(text), "y", valid="current_upb > 0")),
+        fingerprint_of(spark, DataRequest.of(str(text), label="y", valid="current_upb > 0")),
     )
     text.write_text("1\n2\n")
-    assert not by_path.matches(fingerprint_of(spark, DataRequest(str(text), "y", valid="current_upb > 0")))
+    assert not by_path.matches(fingerprint_of(spark, DataRequest.of(str(text), label="y", valid="current_upb > 0")))
 
     def matches(one, other):
-        return fingerprint_of(spark, DataRequest(one, "y")).matches(fingerprint_of(spark, DataRequest(other, "y")))
+        return fingerprint_of(spark, DataRequest.of(one, label="y")).matches(
+            fingerprint_of(spark, DataRequest.of(other, label="y"))
+        )
 
     assert not matches(old, spark.read.csv(str(text), "a int"))
     assert matches(table, table.copy())
@@ -133,4 +135,4 @@ def test_a_sources_fingerprint_changes_with_the_data_and_only_then(spark, table,
     lines = spark.sparkContext.textFile(str(file)).map(lambda line: (line,)).toDF("line string")
     for data in (spark.range(5).withColumn("today", F.current_date()), lines):
         with pytest.raises(Unverifiable):
-            fingerprint_of(spark, DataRequest(data, "y"))
+            fingerprint_of(spark, DataRequest.of(data, label="y"))

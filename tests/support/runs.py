@@ -4,6 +4,7 @@ import functools
 import os
 import signal
 import time
+from dataclasses import replace
 
 from xgb_magics.api.run import Run
 from xgb_magics.core import protocol
@@ -13,7 +14,7 @@ from xgb_magics.training.dataset.loading import Holdouts
 from xgb_magics.training.params.validation import check_params, with_safeguards
 from xgb_magics.training.recovery.checkpoint import Checkpoint
 
-from .processes import ProcessGroup
+from .processes import Forks, watched, worker_group
 
 PARAMS = {"num_boost_round": 30, "eta": 0.1, "max_depth": 3}
 
@@ -24,21 +25,23 @@ def start_run(
 ):  # fmt: skip
     settings = with_safeguards(check_params(PARAMS | (params or {}), has_valid=True, start=start), None, retries)
     prepare = prepare or functools.partial(slowly, pauses=getattr(on_event, "rounds", ()))
-    worker_group = ProcessGroup(table, label, Holdouts(("valid",), 0.25), workers, prepare=prepare, **columns)
-    worker_group.deadlines, worker_group.on_event = deadlines, on_event or worker_group.on_event
-    state = RunState(label, settings.rounds)
+    backend, settings = Forks(table, label, workers, prepare=prepare, **columns), replace(settings, workers=workers)
+    backend.deadlines = deadlines or backend.deadlines
+    group, state = worker_group(backend, Holdouts(("valid",), 0.25)), RunState(label, settings.rounds)
+    if on_event:
+        watched(state, lambda _, event: on_event(event, state))
     checkpoint = folder and Checkpoint(folder, every, settings, flags or {}, state.notes.append)
-    controller = Controller(worker_group, settings, state, None, checkpoint)
+    controller = Controller(group, settings, state, None, checkpoint)
     controller.start()
     run = Run(controller)
-    run.worker_group = worker_group
+    run.worker_group = group
     return run
 
 
 def slowly(_rank, pauses=()):
     """In a worker: a copy of every third round, and rounds that leave a signal time to arrive."""
     from xgb_magics.worker import server
-    from xgb_magics.worker.boosting.loop import snapshots
+    from xgb_magics.worker.boosting import snapshots
 
     report = snapshots.Reporter.__call__
 

@@ -2,6 +2,7 @@
 
 import os
 import time
+from dataclasses import replace
 
 from xgb_magics.api.cells import Recipe, Variable
 from xgb_magics.api.search import Search
@@ -12,26 +13,28 @@ from xgb_magics.tuning.space import check_space
 from xgb_magics.tuning.study import open_storage
 from xgb_magics.tuning.tuner import Options, Tuner
 
-from .processes import ProcessGroup
+from .processes import Forks, watched, worker_group
 
 
 def start_search(
     table, label, space, trials=None, *, timeout=None, candidates=(), workers=2, folds=0, test=0.0, seed=0,
-    storage=None, worker_group=None, **options
+    storage=None, backend=None, on_event=None, **options
 ):  # fmt: skip
-    """The search and its worker group. ``worker_group`` holds more arguments for the latter."""
+    """The search and its worker group. ``backend`` holds more arguments for that of the latter."""
     checked, settings = check_space(space, {"num_boost_round": 10}, bool(candidates), seed=seed)
     names = (*([] if folds else ["valid"]), *(["test"] if test else []))
-    workers = ProcessGroup(
-        table, label, Holdouts(names, 0 if folds else 0.25, test, folds), workers, **(worker_group or {})
-    )
+    backend, settings = Forks(table, label, workers, **(backend or {})), replace(settings, workers=workers)
+    group = worker_group(backend, Holdouts(names, 0 if folds else 0.25, test, folds))
+    state = SearchState(label, 1, folds=folds)
+    if on_event:
+        watched(state, lambda _, event: on_event(event, state))
     open_ended = trials is None and timeout is None
     options = Options(storage=open_storage(storage), open_ended=open_ended, **{"yields": open_ended, **options})
-    tuner = Tuner(workers, settings, options, SearchState(label, 1, folds=folds))
+    tuner = Tuner(group, settings, options, state)
     if not open_ended:
         tuner.request(TrialRequest(checked, trials, timeout, candidates))
     tuner.start()
-    return Search(tuner, checked, Recipe(Variable("shop"), {"label": label}, False), open_ended), workers
+    return Search(tuner, checked, Recipe(Variable("shop"), {"label": label}, False), open_ended), group
 
 
 def run_search(*arguments, **options):

@@ -4,7 +4,7 @@ import pytest
 from packaging.version import Version
 
 from xgb_magics.api import setups
-from xgb_magics.cluster.databricks.spec import Order, choose_artifact, cluster_spec
+from xgb_magics.cluster.databricks.spec import ClusterOptions, choose_artifact, cluster_spec
 from xgb_magics.cluster.facts import TASK_GPUS, Cluster, Executor
 from xgb_magics.cluster.host import databricks_runtime
 from xgb_magics.cluster.setup.audit import BUSY, Answer, Survey, audit
@@ -17,7 +17,7 @@ AUTOSCALING = {f"{TAGS}.clusterScalingType": "autoscaling", "spark.shuffle.reduc
 
 def surveyed(changes=(), master="spark://head:7077", spark="4.0.0", answer=HEALTHY, gpus=("0",), **fields):
     """The cluster that `xgb-magics databricks` describes, with changes. None removes a setting."""
-    order = Order("aws")
+    order = ClusterOptions("aws")
     conf = cluster_spec(order, "wheel", choose_artifact(order, None)[0])["spark_conf"] | dict(changes)
     executors = tuple(Executor(str(index), f"node{index}", 16, gpus) for index in range(2))
     cluster = Cluster(master, Version(spark), {k: v for k, v in conf.items() if v is not None}, executors, answer.gpus)

@@ -104,8 +104,8 @@ def test_a_planned_stage_always_fits_the_cluster(executors, cores, gpus, workers
 
 def test_without_a_profile_workers_share_out_their_executors_cores():
     facts = cluster(*NO_PROFILES)
-    loads = place([hello(0, 0), hello(1, 1), hello(2, 0)], facts, plan_layout(facts, 3, "auto"))
-    assert loads == [Load(6, None), Load(12, None), Load(6, None)]
+    loads = place([hello(0, 0), hello(1, 1), hello(2, 0)], facts, plan_layout(facts, 3, "auto")).loads
+    assert loads == (Load(6, None), Load(12, None), Load(6, None))
     assert crowding([hello(0, 0), hello(1, 1), hello(2, 0)], facts) == []
     assert "reduceLocality" in crowding([hello(0, 0), hello(1, 0)], facts)[0]
 
@@ -114,7 +114,7 @@ def test_two_workers_never_share_a_gpu():
     facts = cluster(*NO_PROFILES, executors=1, gpus=3, task_resource_gpu_amount=0.25)
     layout = plan_layout(facts, None, "auto")
     hellos = [hello(0, 0, "0", 3), hello(1, 0, "0", 3), hello(2, 0, "1", 3)]
-    assert [load.gpu for load in place(hellos, facts, layout)] == [0, 2, 1]
+    assert [load.gpu for load in place(hellos, facts, layout).loads] == [0, 2, 1]
 
     facts = cluster(*NO_PROFILES, gpus=1, task_resource_gpu_amount=0.25)
     with pytest.raises(ClusterError, match="Worker 1 on host0 has no GPU of its own"):
@@ -122,7 +122,7 @@ def test_two_workers_never_share_a_gpu():
 
     facts = cluster("local[8]", executors=1, cores=8, visible=2)
     hellos = [hello(0, "vm", gpus=2), hello(1, "vm", gpus=2)]
-    assert place(hellos, facts, plan_layout(facts, None, "auto")) == [Load(4, 0), Load(4, 1)]
+    assert place(hellos, facts, plan_layout(facts, None, "auto")).loads == (Load(4, 0), Load(4, 1))
 
 
 def test_a_fresh_application_is_given_time_for_its_executors(monkeypatch):

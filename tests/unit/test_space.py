@@ -62,7 +62,7 @@ def test_a_mistake_is_refused_before_spark_starts(options, message):
 @given(st.text(max_size=8), st.text(max_size=8), st.floats(allow_nan=False))
 def test_a_generated_cell_holds_the_users_text_as_it_was(name, condition, value):
     frame, params = object(), {"lambda": value, "grow_policy": name}
-    request = DataRequest(frame, name, exclude=(name, "id"), valid=f"a = '{condition}'")
+    request = DataRequest.of(frame, label=name, exclude=(name, "id"), valid=f"a = '{condition}'")
     cell = recipe_of(request, "auto", {"loans": frame}).cell(params | {"seed": 4}, 2)
     if cell.startswith("%%"):
         line, _, body = cell.partition("\n")

@@ -12,6 +12,7 @@ from xgb_magics import DataError, ParameterError, TrainingError
 from xgb_magics.core import protocol
 from xgb_magics.training.fit import Abandoned
 
+from support.waiting import eventually
 from support.processes import train_on_processes
 
 ENDLESS = {"num_boost_round": 1_000_000}
@@ -50,7 +51,7 @@ def test_labels_that_cannot_be_learnt(table):
 
 
 def few_categories(_):
-    from xgb_magics.worker.matrix.builder import shard
+    from xgb_magics.worker.matrix import shard
 
     shard.MAX_CATEGORIES = 5
 
@@ -78,7 +79,7 @@ def test_a_stop_keeps_the_trees_and_still_gives_metrics(table):
 def test_abandoning_ends_busy_workers_and_our_threads(table):
     with pytest.raises(Abandoned):
         train_on_processes(table, "bought", ENDLESS, on_event=at_round(5, lambda _, c: c.abandon.set()))
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("xgb-magics")]
+    eventually(lambda: not [thread for thread in threading.enumerate() if thread.name.startswith("xgb-magics")])
 
 
 @pytest.mark.parametrize("rank", [0, 1])

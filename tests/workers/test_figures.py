@@ -6,7 +6,7 @@ from sklearn import metrics
 
 from xgb_magics import ParameterError
 from xgb_magics.views.figures import run_figure
-from xgb_magics.worker.boosting.loop import diagnostics
+from xgb_magics.worker.boosting import diagnostics
 
 from support.processes import train_on_processes
 

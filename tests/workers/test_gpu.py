@@ -10,12 +10,12 @@ import pytest
 from xgb_magics.checking.cases import CASES
 from xgb_magics.checking.on_processes import ProcessTarget
 from xgb_magics.core import protocol
-from xgb_magics.monitor.state import RunState, WorkerState
-from xgb_magics.training.dataset.loading import Holdouts, load
+from xgb_magics.monitor.state import RunState
+from xgb_magics.training.dataset.loading import Holdouts
 from xgb_magics.training.params.validation import check_params
 from xgb_magics.worker.system.gpus import usable_gpus
 
-from support.processes import arrow_input, deal, started, train_on_processes
+from support.processes import Forks, loaded, train_on_processes
 from support.tables import make_table, trees
 
 GPUS = usable_gpus()
@@ -60,7 +60,7 @@ def assert_alike(gpu, cpu):
 @pytest.mark.parametrize("label", ["bought", "size", "amount"])
 def test_one_gpu_matches_the_cpu(route, label):
     table, options = make_table(50_000), {"workers": 1, "valid": 0.2, "test": 0.1, "weight": "weight"}
-    gpu = train_on_processes(table, label, PARAMS, gpus=[0], prepare=functools.partial(hide, route[1]), **options)
+    gpu = train_on_processes(table, label, PARAMS, gpus=1, prepare=functools.partial(hide, route[1]), **options)
     assert gpu.state.workers[0].route == route[0]
     assert_alike(gpu, train_on_processes(table, label, PARAMS, **options))
 
@@ -75,7 +75,7 @@ def test_scoring_on_the_gpu_matches_the_cpu(route, table, monkeypatch):
 def test_a_gpu_run_repeats_and_stops_early(table):
     params = {"subsample": 0.8, "eta": 0.6, "num_boost_round": 300, "early_stopping_rounds": 5}
     first, again = (
-        train_on_processes(rows, "bought", params, workers=1, gpus=[0], valid=0.2) for rows in (table, table[::-1])
+        train_on_processes(rows, "bought", params, workers=1, gpus=1, valid=0.2) for rows in (table, table[::-1])
     )
     assert trees(first.model) == trees(again.model)
     assert first.state.rounds_kept == first.state.best_round < 300
@@ -87,7 +87,7 @@ def test_the_real_gpu_is_sampled_while_it_boosts(hidden):
         if state.seconds > 60 or (state.rounds and any(usage.peak("gpu") for usage in state.usage.values())):
             control.stop.set()
 
-    options = {"workers": 1, "gpus": [0], "on_event": stop_once_seen_busy, "prepare": functools.partial(hide, hidden)}
+    options = {"workers": 1, "gpus": 1, "on_event": stop_once_seen_busy, "prepare": functools.partial(hide, hidden)}
     state = train_on_processes(make_table(500_000), "bought", {"num_boost_round": 10**6}, **options).state
     if "MIG" in (state.gpu_problem or ""):
         pytest.skip(state.gpu_problem)
@@ -97,14 +97,12 @@ def test_the_real_gpu_is_sampled_while_it_boosts(hidden):
 
 
 def test_a_search_with_folds_and_a_changing_max_bin():
-    def values(gpu):
-        arrow, schema = arrow_input(make_table(), "bought")
-        state = RunState("bought", 1, workers=[WorkerState(0)])
-        with started(deal(arrow, schema, 1), schema, state.apply, lambda: None) as pool:
-            dataset = load(pool, [protocol.Load(1, gpu)], schema, Holdouts(folds=3), check_params({}), state)
+    def values(gpus):
+        backend = Forks(make_table(), "bought", 1, gpus=gpus)
+        with loaded(backend, Holdouts(folds=3), check_params({}), RunState("bought", 1)) as (pool, dataset):
             trials = [
                 protocol.RunTrial(dataset.task.apply({"max_bin": bins}), 10, None, None, "auc", 3) for bins in (16, 64)
             ]
             return [pool.ask(trial, protocol.TrialResult)[0].value for trial in trials]
 
-    assert values(0) == pytest.approx(values(None), abs=0.01)
+    assert values(1) == pytest.approx(values(0), abs=0.01)

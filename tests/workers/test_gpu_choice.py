@@ -95,4 +95,4 @@ def pretend_to_have_a_gpu(_):
 @pytest.mark.skipif(bool(usable_gpus().uuids), reason="this machine has a GPU")
 def test_xgboost_may_not_fall_back_to_the_cpu_unnoticed(table):
     with pytest.raises(ClusterError, match=r"(?is)cannot boost on a GPU.*cuda.*--device cpu"):
-        train_on_processes(table, "bought", workers=1, gpus=[0], prepare=pretend_to_have_a_gpu)
+        train_on_processes(table, "bought", workers=1, gpus=1, prepare=pretend_to_have_a_gpu)

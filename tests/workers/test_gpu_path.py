@@ -93,7 +93,7 @@ def test_the_dry_run_refuses_nothing_that_trains(train, params, options):
 
 @pytest.mark.parametrize("external", [False, True])
 def test_a_worker_with_no_validation_rows(fake_gpu, table, external):
-    options = {"gpus": [0, 1], "external": external, "role": np.arange(len(table)) == 0}
+    options = {"gpus": 2, "external": external, "role": np.arange(len(table)) == 0}
     result = train_on_processes(table, "bought", prepare=functools.partial(in_worker, fake_gpu.folder), **options)
     assert result.state.rows == {"train": len(table) - 1, "valid": 1}
 

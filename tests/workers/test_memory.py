@@ -4,6 +4,7 @@ import functools
 import os
 import resource
 import signal
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -15,13 +16,14 @@ from xgb_magics.core import protocol
 from xgb_magics.core.columns import Feature, Schema
 from xgb_magics.monitor.state import RunState, WorkerState
 from xgb_magics.training.dataset import memory
-from xgb_magics.training.dataset.loading import Holdouts, load
+from xgb_magics.training.dataset.loading import Holdouts
 from xgb_magics.training.fit import Control, evaluate, fit
 from xgb_magics.training.params.validation import check_params
+from xgb_magics.training.workers.placement import Placement
 from xgb_magics.worker.ingest.encode import PackSpec, pack
 
 from support.fake_gpu import in_worker
-from support.processes import started, train_on_processes
+from support.processes import Forks, loaded, train_on_processes
 from support.tables import trees
 
 GB = 2**30
@@ -31,12 +33,18 @@ SHAPE = memory.MatrixShape(100, False, 1, 0, False)
 ON_GPU = {"state": {"device": "cuda"}, "machine_room": 100 * GB, "gpu_room": 2 * GB}
 
 
+def placed(workers=1, device="cpu", python_memory=None, conf=()):
+    hellos = tuple(SimpleNamespace(rank=rank, host="", executor="") for rank in range(workers))
+    loads = (protocol.Load(1, 0 if device == "cuda" else None),) * workers
+    return Placement(SimpleNamespace(python_memory=python_memory, conf=dict(conf)), hellos, loads)
+
+
 def decided(
     rows=10_000_000, wish=None, route="host arrays", workers=1, state=None, shape=SHAPE, ran_out=False, **rooms
 ):
-    state = RunState("y", 1, workers=[WorkerState(rank) for rank in range(workers)], **(state or {}))
-    loaded = [protocol.Loaded(rows, None, {}, 0, resident=GB // 4, **rooms)] * workers
-    return memory.decide(loaded, shape, route, wish, state, ran_out), " ".join(state.notes)
+    placement, state = placed(workers, **(state or {})), RunState("y", 1)
+    replies = [protocol.Loaded(rows, None, {}, 0, resident=GB // 4, **rooms)] * workers
+    return memory.decide(replies, shape, route, wish, placement, state, ran_out), " ".join(state.notes)
 
 
 def test_what_fits_stays_in_memory_without_a_word():
@@ -74,7 +82,8 @@ def test_a_gpu_keeps_as_much_of_an_external_matrix_as_is_free_on_it(monkeypatch)
     assert decided(route="CuPy", **ON_GPU)[0].host_ratio == 1
 
 
-def test_the_pinned_part_counts_against_the_container():
+def test_the_pinned_part_counts_against_the_container(monkeypatch):
+    monkeypatch.setattr(memory, "xgboost_release", lambda: (3, 1))
     small = ON_GPU | {"state": {"device": "cuda", "python_memory": 2 * GB}}
     assert "may still be killed: set spark.executor.memoryOverhead=4g" in decided(route="CuPy", **small)[1]
     assert decided(route="CuPy", **small | {"gpu_room": 80 * GB}) == (None, "")
@@ -103,7 +112,7 @@ def test_bins_and_the_longest_sparse_row_are_measured(table, fake_gpu, monkeypat
     monkeypatch.setattr(
         memory, "decide", lambda loaded, shape, *rest: shapes.append(shape) or decide(loaded, shape, *rest)
     )
-    options = {"workers": 1, "gpus": [0], "prepare": functools.partial(in_worker, fake_gpu.folder)}
+    options = {"workers": 1, "gpus": 1, "prepare": functools.partial(in_worker, fake_gpu.folder)}
     train_on_processes(rows, "bought", {"missing": 0}, features=["code", "amount", "name", "v"], **options)
     # Six codes besides 0, a continuous column, 300 categories, and 50 entries that are 0 or 1.
     bins = 6 + 256 + 300 + 50 * 2
@@ -112,8 +121,7 @@ def test_bins_and_the_longest_sparse_row_are_measured(table, fake_gpu, monkeypat
 
 def test_validation_rows_stay_unbinned_only_where_there_is_room():
     def spares(values, **rooms):
-        loaded, state = [protocol.Loaded(1000, None, {}, 0, **rooms)], RunState("y", 1, workers=[WorkerState(0)])
-        return memory.can_spare(values, loaded, memory.MatrixShape(100, False, 1, 0, False), state)
+        return memory.can_spare(values, [protocol.Loaded(1000, None, {}, 0, **rooms)], SHAPE, placed())
 
     assert spares(10**7, machine_room=GB)
     assert not spares(10**7, machine_room=GB // 4)
@@ -140,7 +148,7 @@ def test_unbinned_validation_rows_score_as_binned_ones_do(table, monkeypatch, la
 
 
 def on_disk(folder, _rank):
-    from xgb_magics.worker.matrix.builder import shard
+    from xgb_magics.worker.matrix import shard
 
     os.environ["SPARK_LOCAL_DIRS"] = str(folder)
     shard.BATCH_BYTES = 9000
@@ -208,12 +216,10 @@ def limited(folder, _rank):
 
 @pytest.mark.slow
 def test_a_worker_trains_on_three_times_the_memory_it_is_allowed(tmp_path):
-    state, control = RunState("y", 3, workers=[WorkerState(0)]), Control()
+    state, control = RunState("y", 3), Control()
     settings = check_params({"num_boost_round": 3, "eta": 1, "max_depth": 4})
-    with started(
-        [Generated()], SCHEMA, state.apply, control.keep_waiting, functools.partial(limited, tmp_path)
-    ) as pool:
-        dataset = load(pool, [protocol.Load(1, None)], SCHEMA, Holdouts(), settings, state)
+    backend = Forks(None, "y", 1, prepare=functools.partial(limited, tmp_path), blocks=(SCHEMA, [Generated()]))
+    with loaded(backend, Holdouts(), settings, state) as (pool, dataset):
         fit(pool, dataset, settings, state, control)
         evaluate(pool, state)
         assert psutil.Process(state.workers[0].pid).rlimit(psutil.RLIMIT_DATA)[0] == ALLOWED

@@ -132,7 +132,7 @@ def test_the_users_error_is_not_retried_and_the_trees_are_handed_over(table, cal
     run = start_run(table, {"custom_metric": brittle})
     with pytest.raises(TrainingError, match=r"brittle failed with ZeroDivisionError.* 12 rounds is kept") as caught:
         run.wait()
-    assert (run.worker_group.loads, run.status, caught.value.run, len(run.history)) == (1, "failed", run, 12)
+    assert (run.worker_group.backend.loads, run.status, caught.value.run, len(run.history)) == (1, "failed", run, 12)
     assert run.model.booster.get_dump() == calm.model.booster[:12].get_dump()
 
 
@@ -170,7 +170,7 @@ EARLY = {"num_boost_round": 500, "eta": 0.4, "max_depth": 5, "early_stopping_rou
 def test_early_stopping_remembers_its_best_round(table):
     calm = start_run(table, EARLY).wait()
     run = start_run(table, EARLY, on_event=signal_at(calm.best_round + 7)).wait()
-    assert (run.worker_group.loads, run.best_round) == (2, calm.best_round)
+    assert (run.worker_group.backend.loads, run.best_round) == (2, calm.best_round)
     assert_like(run, calm)
 
 
@@ -196,14 +196,14 @@ def test_a_loss_after_the_last_round_repeats_none(table, calm, tmp_path):
 
 def test_a_continued_model_gets_exactly_its_new_rounds(table, calm):
     run = start_run(table, start=calm.model, on_event=signal_at(10)).wait()
-    assert (run.worker_group.loads, run.model.rounds, len(run.history)) == (2, 60, 30)
+    assert (run.worker_group.backend.loads, run.model.rounds, len(run.history)) == (2, 60, 30)
 
 
 def test_other_rows_after_a_loss_are_not_compared_with_the_first(table):
     kill = signal_at(20)
 
     def change(event, state):
-        run.worker_group.table = make_table(seed=1)
+        run.worker_group.backend.table = make_table(seed=1)
         kill(event, state)
 
     change.rounds = kill.rounds
@@ -224,7 +224,7 @@ def test_blocks_dealt_again_are_those_of_the_new_number(table, workers):
     for rank, direct in enumerate(deal(arrow, schema, workers)):
         assert contents([block for to, block in again if to == rank]) == contents(direct)
     gaps = table[FEATURES].isna().sum().sum()
-    assert sum(EncodedBlock.from_bytes(block).tally.get("gaps", 0) for _, block in again) == gaps > 0
+    assert sum(EncodedBlock.from_bytes(block).stats.get("gaps", 0) for _, block in again) == gaps > 0
 
 
 def never_joins(rank):
@@ -244,15 +244,12 @@ def test_a_deadline_is_a_number():
         Deadlines.read(lambda name, default: "1m" if "silence" in name else default)
 
 
-def test_a_search_survives_a_loss_while_it_loads(table, monkeypatch):
-    from support.processes import ProcessGroup
-
+def test_a_search_survives_a_loss_while_it_loads(table):
     victims = []
 
     def kill(event, state):
         if event == protocol.Phase("loading") and not victims:
             victims.append(os.kill(state.workers[0].pid, signal.SIGKILL))
 
-    monkeypatch.setattr(ProcessGroup, "on_event", staticmethod(kill))
-    search, worker_group = start_search(table, "bought", {}, 2, prune=False)
-    assert (list(search.wait().trials["state"]), worker_group.loads) == (["complete"] * 2, 2)
+    search, worker_group = start_search(table, "bought", {}, 2, prune=False, on_event=kill)
+    assert (list(search.wait().trials["state"]), worker_group.backend.loads) == (["complete"] * 2, 2)

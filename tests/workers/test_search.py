@@ -10,6 +10,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 from xgb_magics import DataError, ParameterError, TrainingError, choice, loguniform, randint, uniform
+from xgb_magics.training.workers.deadlines import Deadlines
 from xgb_magics.training.workers.pool import WorkerPool
 from xgb_magics.tuning import sharing
 from xgb_magics.worker.failures import failure_of
@@ -78,7 +79,7 @@ def test_folds_keep_keys_together_and_the_best_is_refitted(table, side_by_side):
     sets_of_categories = {"max_cat_to_onehot": 1, "max_cat_threshold": 300}
     options = {"candidates": [sets_of_categories], "folds": 3, "metric": "auc", "side_by_side": side_by_side}
     by_row, by_key = (
-        run_search(table, "leak", {}, 1, worker_group={"features": ["copy", "a"], "key": key}, **options)
+        run_search(table, "leak", {}, 1, backend={"features": ["copy", "a"], "key": key}, **options)
         for key in (None, "key")
     )
     assert by_row.best_value > 0.95
@@ -103,7 +104,7 @@ def test_folds_keep_keys_together_and_the_best_is_refitted(table, side_by_side):
 
 def test_leave_one_key_out_equals_plain_runs(table):
     table = table.assign(key=table["id"] % 3)
-    search = run_search(table, "bought", {}, 1, candidates=[{"max_depth": 2}], folds=3, worker_group={"key": "key"})
+    search = run_search(table, "bought", {}, 1, candidates=[{"max_depth": 2}], folds=3, backend={"key": "key"})
     losses = []
     for key in range(3):
         held = table[table["key"] == key]
@@ -111,7 +112,7 @@ def test_leave_one_key_out_equals_plain_runs(table):
         losses.append(log_loss(held["bought"], model.predict_proba(held)))
     assert search.best_value == pytest.approx(np.mean(losses), abs=1e-5)
     with pytest.raises(DataError, match="--folds 4 leaves a fold empty"):
-        run_search(table, "bought", SPACE, 1, folds=4, worker_group={"key": "key"})
+        run_search(table, "bought", SPACE, 1, folds=4, backend={"key": "key"})
 
 
 def test_pruning_drops_poor_trials_and_repeats(table):
@@ -126,19 +127,19 @@ def test_pruning_drops_poor_trials_and_repeats(table):
 @pytest.mark.parametrize(("side_by_side", "loads"), [("on", 2), ("off", 3)])
 def test_a_failed_trial_does_not_end_the_search(table, side_by_side, loads):
     candidates = [{"max_depth": depth} for depth in (2, -1, 3, 5, 4, 6)]
-    options = {"candidates": candidates, "side_by_side": side_by_side, "worker_group": {"prepare": break_at_depth}}
+    options = {"candidates": candidates, "side_by_side": side_by_side, "backend": {"prepare": break_at_depth}}
     search, worker_group = start_search(table, "bought", {}, 6, prune=False, **options)
     trials = search.wait().trials
     assert list(trials["state"]) == ["complete", "failed", "failed", "complete", "failed", "complete"], search.notes[-1]
     for number, cause in ((1, "refuses"), (2, "too deep"), (4, "died")):
         assert cause in trials["error"][number]
-    assert (search.status, worker_group.loads) == ("finished", loads)
+    assert (search.status, worker_group.backend.loads) == ("finished", loads)
     assert multiprocessing.active_children() == []
 
 
 def test_a_search_in_which_all_fails_says_why(table):
     with pytest.raises(TrainingError, match="too deep"):
-        run_search(table, "bought", {"max_depth": choice(3)}, 50, workers=1, worker_group={"prepare": break_at_depth})
+        run_search(table, "bought", {"max_depth": choice(3)}, 50, workers=1, backend={"prepare": break_at_depth})
 
 
 @pytest.mark.parametrize("peer_is_first", [False, True])
@@ -154,7 +155,7 @@ def test_a_search_that_ends_early_still_refits_its_best(table, monkeypatch, peer
     if peer_is_first:
         monkeypatch.setattr(WorkerPool, "poll", reordered)
     candidates = [{"max_depth": depth} for depth in (2, 4, 4, 4, 5)]
-    options = {"candidates": candidates, "worker_group": {"prepare": break_at_depth}}
+    options = {"candidates": candidates, "backend": {"prepare": break_at_depth}}
     search = run_search(table, "bought", {}, 5, folds=2, test=0.2, side_by_side="off", **options)
     assert "lost 3 times in a row" in search.notes[-1]
     assert (search.status, search.model.params["max_depth"], list(search.metrics)) == ("stopped", 2, ["valid", "test"])
@@ -175,21 +176,21 @@ def test_hand_picked_and_searched_trials_share_a_study_and_give_way(table):
     search.train({"max_depth": 9, "eta": 0.2, "subsample": 1.0, "max_bin": 16}).wait()
     assert (search.status, search.best_params["max_bin"], search.study.trials[0].params["max_depth"]) == ("idle", 16, 9)
     assert search.metrics == {}, "the test set is scored once, at the end"
-    worker_group.job = "Spark job 7"
+    worker_group.backend.job = "Spark job 7"
     eventually(lambda: worker_group.pool is None)
-    worker_group.job = ""
+    worker_group.backend.job = ""
     search.search(space={"max_depth": 2, "eta": uniform(0.1, 0.2)})
     eventually(lambda: len(search.trials) > 3)
-    worker_group.job = "Spark job 8"
+    worker_group.backend.job = "Spark job 8"
     eventually(lambda: "Giving way to Spark job 8" in repr(search) and worker_group.pool is None)
-    count, worker_group.job = len(search.trials), ""
+    count, worker_group.backend.job = len(search.trials), ""
     eventually(lambda: len(search.trials) > count)
     search.stop()
     trials = search.wait().trials
-    assert (worker_group.loads, len(search.study.trials)) == (3, len(trials))
+    assert (worker_group.backend.loads, len(search.study.trials)) == (3, len(trials))
     assert set(trials["max_depth"][1:]) == {2}
     assert not {"failed", "running"} & set(trials["state"])
-    worker_group.idle_seconds = 0
+    worker_group.backend.deadlines = Deadlines(idle=0)
     eventually(lambda: worker_group.pool is None)
     search.release()
     assert (search.wait().status, list(search.metrics)) == ("finished", ["valid", "test"])
@@ -200,7 +201,7 @@ def test_hand_picked_and_searched_trials_share_a_study_and_give_way(table):
 def test_scores_are_not_compared_across_a_change_in_the_data(table):
     search, worker_group = start_search(table, "bought", SPACE)
     search.search(2).wait()
-    worker_group.table, worker_group.idle_seconds = table[1:], 0
+    worker_group.backend.table, worker_group.backend.deadlines = table[1:], Deadlines(idle=0)
     eventually(lambda: worker_group.pool is None)
     search.search(2).wait()
     assert (search.status, len(search.trials)) == ("stopped", 2)

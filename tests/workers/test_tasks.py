@@ -30,7 +30,7 @@ def queries(table):
 
 
 def small_batches(rank):
-    from xgb_magics.worker.matrix.builder import shard
+    from xgb_magics.worker.matrix import shard
 
     shard.BATCH_BYTES = 2000
 
@@ -71,15 +71,9 @@ def test_ranking_with_fewer_groups_than_workers(queries):
 
 @pytest.mark.parametrize("side_by_side", ["on", "off"])
 def test_folds_keep_groups_whole(queries, side_by_side):
-    worker_group = {"group": "query", "weight": "worth"}
+    backend = {"group": "query", "weight": "worth"}
     search = run_search(
-        queries,
-        "grade",
-        RANKING | {"max_depth": randint(2, 4)},
-        2,
-        folds=3,
-        worker_group=worker_group,
-        side_by_side=side_by_side,
+        queries, "grade", RANKING | {"max_depth": randint(2, 4)}, 2, folds=3, backend=backend, side_by_side=side_by_side
     )
     assert (search.metric, search.study.direction.name) == ("ndcg@5", "MAXIMIZE")
     assert search.best_value > 0.85
@@ -252,7 +246,7 @@ def test_a_function_that_fails_is_named(table):
 
 def test_a_search_follows_a_function(table):
     space = {"max_depth": randint(2, 5), "obj": logistic, "feval": loss}
-    search = run_search(table, "bought", space, 3, worker_group={"weight": "weight"}, side_by_side="off")
+    search = run_search(table, "bought", space, 3, backend={"weight": "weight"}, side_by_side="off")
     again = train_on_processes(table, "bought", search.best_params, valid=0.25, weight="weight")
     assert search.best_value == again.state.metrics["valid"]["my loss"]
     assert "obj = logistic\ncustom_metric = [loss]" in search.cell()

@@ -183,7 +183,7 @@ def test_a_category_spelt_in_two_ways_is_flagged(table):
 
 
 def small_batches(_):
-    from xgb_magics.worker.matrix.builder import shard, store
+    from xgb_magics.worker.matrix import shard, store
 
     shard.BATCH_BYTES = 4096
     store.Store.__init__.__defaults__ = (5000,)

@@ -21,7 +21,7 @@ def sparse(row):
 
 
 def spill_everything(rank):
-    from xgb_magics.worker.matrix.builder import shard, store
+    from xgb_magics.worker.matrix import shard, store
 
     store.Store.__init__.__defaults__, shard.BATCH_BYTES = (0,), 10_000
 
@@ -76,7 +76,7 @@ def test_null_vectors_are_missing_and_odd_ones_are_counted(table):
 
 def test_a_search_shares_and_folds_sparse_vectors(table):
     data = table.assign(v=list(map(sparse, table[NUMERIC].to_numpy())))
-    space, worker_group = {"max_depth": randint(2, 4), "missing": 0}, {"features": ["v", "city"]}
-    options = {"folds": 2, "worker_group": worker_group, "prune": False}
+    space, backend = {"max_depth": randint(2, 4), "missing": 0}, {"features": ["v", "city"]}
+    options = {"folds": 2, "backend": backend, "prune": False}
     apart, together = (run_search(data, "bought", space, 2, side_by_side=s, **options) for s in ("on", "off"))
     assert apart.best_value == pytest.approx(together.best_value, abs=1e-4)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..data.request import DataRequest
-from .inputs import COLUMN_FLAGS
+from ..options import COLUMNS
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,10 @@ def recipe_of(request: DataRequest, device: str, variables: Mapping[str, Any]) -
             return list(value) if isinstance(value, tuple) else float(value)
         return Variable(next((n for n, v in variables.items() if v is value and not n.startswith("_")), fallback))
 
-    options = {name: named(value, name) for name in COLUMN_FLAGS if (value := getattr(request, name)) is not None}
-    options = {name: value for name, value in options.items() if value != []}
+    options = {}
+    for option, value in request.given().items():
+        is_word = option.names_columns and option.kind is not COLUMNS and len(value) == 1
+        options[option.name] = named(value[0] if is_word else value, option.name)
     options |= {"format": request.file_format} if request.file_format else {}
     options |= {"read_option": dict(request.read_option)} if request.read_option else {}
     options |= {} if device == "auto" else {"device": device}
@@ -67,7 +69,7 @@ def recipe_of(request: DataRequest, device: str, variables: Mapping[str, Any]) -
     awkward = (
         any(isinstance(word, str) and re.search(r"[\x00-\x1f\x85\u2028\u2029]|^[-$#{]|^$", word) for word in texts)
         or bool(request.read_option)
-        or len(request.labels) > 1
+        or any(o.names_columns and o.kind is not COLUMNS and len(names) > 1 for o, names in request.given().items())
         or any(word in variables for word in looked_up)
         or any(isinstance(variables.get(word), list | tuple) for word in listed)
     )

@@ -10,10 +10,8 @@ from pyspark.sql import SparkSession
 
 from ..cluster.detect import is_connect
 from ..cluster.session import get_session
-from ..core.columns import TEST, VALID
 from ..core.errors import ParameterError
-from ..data.holdout import fraction_of
-from ..data.request import DataRequest
+from ..data.request import DataRequest, canonical, fraction_of
 from ..data.sources import check_is_data, is_frame, is_spark_frame
 from ..training.backends.base import Backend
 from ..training.backends.classic import ClassicBackend
@@ -27,67 +25,17 @@ if TYPE_CHECKING:
 
 Data = Union["DataFrame", "pd.DataFrame", str, os.PathLike[str]]
 Columns = str | Iterable[str] | None
-ReadOptions = Mapping[str, Any] | str | Iterable[str] | None
-COLUMN_FLAGS = (
-    "label", "features", "exclude", "categorical", "weight", "group", "base_margin", "valid", "test", "split_by",
-)  # fmt: skip
 
 
-def check_data(
-    data: Data,
-    label: str | Iterable[str],
-    *,
-    features: Columns,
-    exclude: Columns,
-    categorical: Columns,
-    weight: str | None,
-    valid: object,
-    test: object,
-    split_by: Columns,
-    format: str | None,
-    folds: int = 0,
-    group: Columns = None,
-    base_margin: Columns = None,
-    read_option: ReadOptions = None,
-) -> tuple[DataRequest, Holdouts]:
-    asked = tuple(name for name, value in (("valid", valid), ("test", test)) if value is not None)
-    holdouts = Holdouts(asked, fraction_of(valid, VALID), fraction_of(test, TEST), folds)
+def check_data(given: Mapping[str, Any]) -> tuple[DataRequest, Holdouts]:
+    """``given`` are the arguments of ``train`` or ``tune``."""
+    valid, test = given["valid"], given["test"]
+    asked = tuple(name for name in ("valid", "test") if given[name] is not None)
+    holdouts = Holdouts(asked, fraction_of(valid, "valid"), fraction_of(test, "test"), given.get("folds") or 0)
     if holdouts.valid + holdouts.test >= 1:
         raise ParameterError(f"--valid {valid} and --test {test} leave no rows to train on. Hold out less.")
-    check_is_data(data)
-    if not (labels := _names(label, "--label")):
-        raise ParameterError("--label names no column. Give the one to predict.")
-    request = DataRequest(
-        data,
-        labels[0] if len(labels) == 1 else labels,
-        features=None if features is None else _names(features, "--features"),
-        exclude=_names(exclude, "--exclude"),
-        categorical=_names(categorical, "--categorical"),
-        weight=None if weight is None else _name(weight, "--weight"),
-        valid=valid,
-        test=test,
-        split_by=_names(split_by, "--split-by"),
-        file_format=format,
-        folded=bool(folds),
-        group=_names(group, "--group"),
-        base_margin=_names(base_margin, "--base-margin"),
-        read_option=read_options(read_option, [data, valid, test]),
-    )
-    return request, holdouts
-
-
-def read_options(given: ReadOptions, sources: Iterable[object]) -> dict[str, str]:
-    """From a dict, or from words such as ``sep=;``."""
-    if given and not any(isinstance(source, str | os.PathLike) for source in sources):
-        raise ParameterError("--read-option is for a path or a table, and the data is a DataFrame. Remove it.")
-    if isinstance(given, Mapping):
-        return {
-            str(name): str(value).lower() if isinstance(value, bool) else str(value) for name, value in given.items()
-        }
-    words = [given] if isinstance(given, str) else list(given or ())
-    if odd := [word for word in words if "=" not in word]:
-        raise ParameterError(f"--read-option takes KEY=VALUE, such as sep=';', but got {odd[0]!r}.")
-    return {name.strip(): value for name, _, value in (word.partition("=") for word in words)}
+    check_is_data(given["data"])
+    return DataRequest.of(**given), holdouts
 
 
 def is_shown(progress: bool | str) -> bool:
@@ -96,16 +44,13 @@ def is_shown(progress: bool | str) -> bool:
     return progress not in (False, "none")
 
 
-def described(request: DataRequest) -> dict[str, str]:
-    """The data flags as text, for the panel and for comparing runs."""
-    flags = {}
-    for name in COLUMN_FLAGS:
-        value = getattr(request, name)
-        if is_frame(value):
-            value = "a DataFrame"
-        if value is not None and (text := ", ".join(value) if isinstance(value, tuple) else str(value)):
-            flags[f"--{name.replace('_', '-')}"] = text
-    return flags
+def identity_of(request: DataRequest) -> dict[str, str]:
+    """The flags that name columns or rows, in the one spelling that checkpoints and comparisons go by."""
+    flags = {
+        option.flag: "a DataFrame" if is_frame(value) else ", ".join(value) if option.names_columns else str(value)
+        for option, value in request.given().items()
+    }
+    return canonical(flags)
 
 
 def session_for(candidates: Iterable[Any], announce: bool = True) -> SparkSession:
@@ -121,18 +66,3 @@ def backend_for(spark: SparkSession, request: DataRequest, verb: str) -> Backend
     if is_connect(spark):
         return ConnectBackend(spark, request)
     return ClassicBackend(spark, request, f"xgb_magics: {verb} {request.title}")
-
-
-def _name(value: object, flag: str) -> str:
-    # A pandas frame made from an array has numbers for names.
-    if not isinstance(value, str | int):
-        raise ParameterError(f"{flag} takes a column's name, but got a {type(value).__name__}.")
-    return str(value)
-
-
-def _names(values: str | Iterable[str] | None, flag: str) -> tuple[str, ...]:
-    if values is None:
-        return ()
-    if isinstance(values, str) or not isinstance(values, Iterable) or hasattr(values, "alias"):
-        return (_name(values, flag),)
-    return tuple(_name(value, flag) for value in values)

@@ -12,13 +12,14 @@ from ..cluster.errors import explained
 from ..core.errors import DataError, ModelError, ParameterError
 from ..core.text.names import quoted
 from ..data import files
+from ..data.request import ReadOptions, read_options
 from ..data.sources import check_is_data, is_frame, open_source
 from ..model.filesystem import is_remote
 from ..model.importing import is_foreign
 from ..model.model import Model, load_model
 from ..model.registry import is_in_mlflow
 from .handle import Handle
-from .inputs import Data, ReadOptions, read_options, session_for
+from .inputs import Data, session_for
 
 
 def as_model(value: object) -> Model:

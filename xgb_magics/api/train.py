@@ -7,16 +7,19 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import ParameterError
+from ..data.request import ReadOptions
 from ..data.source_fingerprint import fingerprint_of
 from ..monitor.state import RunState
+from ..options import documented, options_of
 from ..training.controller import Controller
-from ..training.params.validation import check_params, with_safeguards
+from ..training.dataset.loading import Holdouts
+from ..training.params.validation import Settings, check_params, with_safeguards
 from ..training.recovery.checkpoint import Checkpoint
 from ..training.recovery.init_model import adapt
+from ..training.workers.cache import CacheKey
 from ..training.workers.group import WorkerGroup
-from ..training.workers.keeping import Keep
 from ..views.live import open_view
-from .inputs import Columns, Data, ReadOptions, backend_for, check_data, described, is_shown, session_for
+from .inputs import Columns, Data, backend_for, check_data, identity_of, is_shown, session_for
 from .painter import Painter
 from .predict import as_model
 from .run import Run
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
 __all__ = ["Data", "session_for", "train"]
 
 
+@documented("train")
 def train(
     data: Data,
     label: str | Iterable[str],
@@ -63,47 +67,35 @@ def train(
 ) -> Run:
     """Trains XGBoost on Spark's executors, starting a local Spark if none is running.
 
-    ``data`` is a Spark, pandas or cuDF DataFrame, a table name or a path. ``params`` takes XGBoost's native,
-    scikit-learn and XGBoost4J-Spark spellings. Each keyword is the flag of ``%%xgb_train`` with the same
-    name, and ``%xgb_train?`` explains them. ``progress=False`` shows nothing, and ``name`` labels the run
-    in its panel and in ``runs()``.
-
     An interrupt ends the run early and keeps its trees. Mistakes raise an ``XGBMagicsError``.
+
+    Args:
+        data: a Spark, pandas or cuDF DataFrame, a table name or a path.
+        params: XGBoost's parameters, in its native, scikit-learn or XGBoost4J-Spark spelling.
+        name: labels the run in its panel and in ``runs()``.
+
+    Example:
+        >>> run = xgb_magics.train(loans, "defaulted", {"max_depth": 8}, exclude="loan_id", valid=0.2)
+        >>> run.metrics["valid"]["auc"]
     """
+    given = dict(locals())
     start = None if init_model is None else as_model(init_model)
     settings = check_params(params, workers=workers, device=device, seed=seed, has_valid=valid is not None, start=start)
     settings = with_safeguards(settings, external_memory, retries)
     if checkpoint is None and checkpoint_every is not None:
         raise ParameterError("--checkpoint-every says how often --checkpoint writes. Add that, or remove this.")
-    request, holdouts = check_data(
-        data,
-        label,
-        features=features,
-        exclude=exclude,
-        categorical=categorical,
-        weight=weight,
-        valid=valid,
-        test=test,
-        split_by=split_by,
-        format=format,
-        group=group,
-        base_margin=base_margin,
-        read_option=read_option,
-    )
-    flags, request = described(request), request if start is None else adapt(request, start)
+    request, holdouts = check_data(given)
+    identity, request = identity_of(request), request if start is None else adapt(request, start)
     shown = is_shown(progress)
     spark = session_for([data, valid, test], shown)
-    state = RunState(request.title, settings.rounds, name=name, flags=flags, notes=list(settings.notes))
-    stored = (
-        None if checkpoint is None else Checkpoint(checkpoint, checkpoint_every, settings, flags, state.notes.append)
-    )
-    split = settings.seed if holdouts.valid or holdouts.test else None
-    placed = (settings.workers, settings.device, settings.external_memory, monitor)
-    key = (holdouts, split, settings.missing, settings.functions, settings.init_model, *placed)
-    wish = Keep(lambda: fingerprint_of(spark, request), key) if keep else None
-    controller = Controller(
-        WorkerGroup(backend_for(spark, request, "train"), holdouts, monitor), settings, state, wish, stored
-    )
+    state = RunState(request.title, settings.rounds, name=name, flags=identity, notes=list(settings.notes))
+    stored = None
+    if checkpoint is not None:
+        stored = Checkpoint(checkpoint, checkpoint_every, settings, identity, state.notes.append)
+    key = _data_key(given | {"read_option": request.read_option}, identity, settings, holdouts)
+    cache_key = (lambda: CacheKey(fingerprint_of(spark, request), key)) if keep else None
+    worker_group = WorkerGroup(backend_for(spark, request, "train"), holdouts, monitor)
+    controller = Controller(worker_group, settings, state, cache_key, stored)
     run = Run(controller)
     if tracker := start_tracking(mlflow, register, name):
         controller.epilogue = lambda: tracker.finish(state, state.params, controller.model)
@@ -112,3 +104,17 @@ def train(
     painter = Painter(controller, open_view(progress == "text", run.stop, background)) if shown else None
     run._start(painter, background)
     return run
+
+
+def _data_key(
+    given: Mapping[str, Any], identity: Mapping[str, str], settings: Settings, holdouts: Holdouts
+) -> dict[str, object]:
+    """Each option that identifies the data, as it is once checked, and the parameters that the workers load by."""
+    key = {
+        option.name: identity.get(option.flag, getattr(settings, option.name, given[option.name]))
+        for option in options_of("train")
+        if option.identifies_data
+    }
+    # Unless rows are drawn by it, the seed is only XGBoost's.
+    seed = settings.seed if holdouts.valid or holdouts.test else None
+    return key | {"seed": seed, "missing": settings.missing, "functions": settings.functions}

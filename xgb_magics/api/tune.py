@@ -8,10 +8,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import ParameterError
+from ..data.request import ReadOptions
 from ..model.filesystem import is_remote
 from ..monitor.search import SearchState
+from ..options import documented
 from ..training.params.validation import with_safeguards
-from ..training.workers import cache
+from ..training.workers.cache import WORKER_CACHE
 from ..training.workers.group import WorkerGroup
 from ..tuning.metric import check_metric
 from ..tuning.requests import TrialRequest
@@ -22,7 +24,7 @@ from ..views.live import View, open_view
 from ..views.output import notebook_shell
 from ..views.search import panel
 from .cells import recipe_of
-from .inputs import Columns, Data, ReadOptions, backend_for, check_data, described, is_shown, session_for
+from .inputs import Columns, Data, backend_for, check_data, identity_of, is_shown, session_for
 from .painter import Painter
 from .search import Search
 from .tracking.tracker import start_tracking
@@ -36,6 +38,7 @@ MOST_FOLDS = 20
 _searches: list[Search] = []
 
 
+@documented("tune")
 def tune(
     data: Data,
     label: str | Iterable[str],
@@ -76,13 +79,22 @@ def tune(
 ) -> Search:
     """Searches for XGBoost's parameters on workers that load the data once.
 
-    ``space`` holds ranges, from ``randint``, ``uniform``, ``loguniform`` and ``choice``, and ``params`` what is
-    fixed. With no range, a usual space is searched. ``candidates`` are dicts of parameters to try first. Each other
-    keyword is the flag of ``%%xgb_tune`` with the same name, and ``%xgb_tune?`` explains them.
-
     With none of ``trials``, ``timeout`` and ``candidates``, it returns at once and waits for requests: from its
     panel in a notebook, and from ``Search.train`` and ``Search.search``.
+
+    Args:
+        data: a Spark, pandas or cuDF DataFrame, a table name or a path.
+        space: ranges, from ``randint``, ``uniform``, ``loguniform`` and ``choice``. With none, a usual space is
+            searched.
+        params: the parameters that are fixed.
+        candidates: dicts of parameters to try first.
+        name: labels the search in its panel.
+
+    Example:
+        >>> search = xgb_magics.tune(loans, "defaulted", {"max_depth": randint(3, 10)}, valid=0.2, trials=40)
+        >>> search.best_params
     """
+    given = dict(locals())
     picks = [check_values(candidate) for candidate in candidates or ()]
     checked, settings = check_space(space, params, bool(picks), workers=workers, device=device, seed=seed)
     trials = len(picks) if picks and trials is None and timeout is None else trials
@@ -92,22 +104,7 @@ def tune(
     if study is not None and storage is None:
         raise ParameterError("--study names a study in a storage. Add --storage FILE.")
     _check_folds(folds, valid)
-    request, holdouts = check_data(
-        data,
-        label,
-        features=features,
-        exclude=exclude,
-        categorical=categorical,
-        weight=weight,
-        valid=valid,
-        test=test,
-        split_by=split_by,
-        format=format,
-        folds=folds or 0,
-        group=group,
-        base_margin=base_margin,
-        read_option=read_option,
-    )
+    request, holdouts = check_data(given)
     sharing = (
         {True: "on", False: "off"}.get(side_by_side, side_by_side) if isinstance(side_by_side, bool) else side_by_side
     )
@@ -119,7 +116,7 @@ def tune(
     options = Options(metric, prune, str(sharing), open_storage(storage), study, open_ended, background or open_ended)
     worker_group = WorkerGroup(backend_for(session_for([data, valid, test], shown), request, "tune"), holdouts, monitor)
     state = SearchState(
-        request.title, 1, name=name, flags=described(request), notes=list(settings.notes), folds=folds or 0
+        request.title, 1, name=name, flags=identity_of(request), notes=list(settings.notes), folds=folds or 0
     )
     tuner = Tuner(worker_group, replace(settings, side_by_side=options.side_by_side), options, state)
     search = Search(tuner, checked, recipe_of(request, settings.device, shell.user_ns if shell else {}), open_ended)
@@ -143,9 +140,13 @@ def tune(
 
 
 def release() -> None:
-    """Frees the cluster: lets go of the workers that ``keep=True`` left warm, and ends every search."""
+    """Frees the cluster: lets go of the workers that ``keep=True`` left warm, and ends every search.
+
+    Example:
+        >>> xgb_magics.release()
+    """
     _end_searches(lambda _: True)
-    cache.release()
+    WORKER_CACHE.release()
 
 
 def _end_searches(chosen: Callable[[Search], bool]) -> None:

@@ -100,7 +100,9 @@ class SparkTarget(Target):
         if found != expected:
             raise CaseFailed("A query gives other rows with the plugin than without it.")
         job = Job(pd.DataFrame(expected, columns=query.columns), features=("a", "b", "most"))
-        backend = ClassicBackend(self._spark, DataRequest(query, job.label, job.features, valid=VALID), "")
+        backend = ClassicBackend(
+            self._spark, DataRequest.of(query, label=job.label, features=job.features, valid=VALID), ""
+        )
         backend.select()
         if cause := next((cause for cause in backend.fallbacks() if not cause.partial), None):
             raise CaseFailed(f"{', '.join(cause.operators)} left the GPU. {cause.text}.", cause.paste or cause.remedy)

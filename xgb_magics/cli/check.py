@@ -7,7 +7,7 @@ from .. import flags
 
 def check_parser() -> flags.Parser:
     parser = flags.Parser("xgb-magics check", f"{flags.CHECK}\nThe exit status is 1 if any case failed.")
-    flags.add_check_flags(parser)
+    parser.add_options("check")
     return parser
 
 
@@ -16,6 +16,6 @@ def run(words: list[str]) -> int:
 
     from ..checking.run import check
 
-    result = check(**flags.keywords(arguments, flags.CHECK_KEYWORDS))
+    result = check(**flags.keywords(arguments, "check"))
     print(result)
     return 0 if result.ok else 1

@@ -18,7 +18,7 @@ def conf_parser() -> flags.Parser:
         help="lines for spark-defaults.conf (the default), arguments for spark-submit, or one object of key to value",
     )
     parser.add_argument("--spark-version", metavar="VERSION", help="the cluster's (default: the one installed here)")
-    flags.add_spark_flags(parser)
+    parser.add_options("spark", in_notebook=False)
     return parser
 
 
@@ -29,8 +29,8 @@ def run(words: list[str]) -> int:
     from ..cluster.setup.request import Request, as_settings
     from ..views.setup import FORMATS
 
-    conf = as_settings(flags.conf_pairs(arguments.conf))
-    setup = describe(Request(conf=conf, **flags.keywords(arguments, flags.SPARK_KEYWORDS)), arguments.spark_version)
+    given = flags.keywords(arguments, "spark")
+    setup = describe(Request(conf=as_settings(given.pop("conf", None)), **given), arguments.spark_version)
     print(FORMATS[arguments.format](setup))
     for note in setup.notes:
         print(f"Note: {note}", file=sys.stderr)

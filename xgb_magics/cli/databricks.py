@@ -36,7 +36,7 @@ def databricks_parser() -> flags.Parser:
     )
     parser.add_argument("--stage-jar", action="store_true", help="fetch the jar now, so that no node has to")
     parser.add_argument("-o", "--output", default="xgb-magics-databricks", metavar="FOLDER", help="a new folder")
-    flags.add_jar_flags(parser)
+    parser.add_options("jar")
     return parser
 
 
@@ -47,7 +47,8 @@ def run(words: list[str]) -> int:
     from ..cluster.databricks.spec import ClusterOptions
 
     folder = Path(arguments.output).expanduser()
-    options = ClusterOptions(**flags.keywords(arguments, tuple(ClusterOptions.__dataclass_fields__)))
+    given = {name: value for name, value in vars(arguments).items() if name in ClusterOptions.__dataclass_fields__}
+    options = ClusterOptions(**{name: value for name, value in given.items() if value is not None})
     write_bundle(options, folder, lambda line: print(line, file=sys.stderr))
     print(f"Wrote {folder}. Upload its files, then create the cluster:\n")
     upload = ["databricks", "fs", "cp", "--recursive", "--overwrite", str(folder / "upload"), f"dbfs:{options.volume}"]

@@ -8,7 +8,9 @@ from .train import DATA, MODEL
 
 def predict_parser() -> flags.Parser:
     parser = flags.Parser("xgb-magics predict", "Score data with a saved model, keeping every column.")
-    flags.add_predict_flags(parser, MODEL, DATA)
+    parser.add_argument("model", metavar="MODEL", help=MODEL)
+    parser.add_argument("data", metavar="DATA", help=DATA)
+    parser.add_options("predict")
     parser.add_argument(
         "-o",
         "--output",
@@ -25,7 +27,7 @@ def run(words: list[str]) -> int:
     from ..cluster.errors import explained
 
     model = as_model(arguments.model)
-    scored = predict(model, arguments.data, **flags.keywords(arguments, flags.PREDICT_KEYWORDS))
+    scored = predict(model, arguments.data, **flags.keywords(arguments, "predict"))
     if arguments.output:
         write_scores(scored, model, arguments.output, arguments.shap)
         print(f"Wrote {arguments.output}")

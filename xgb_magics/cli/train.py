@@ -24,8 +24,8 @@ def train_parser() -> flags.Parser:
     parser = flags.Parser(
         "xgb-magics train", "Train XGBoost on Spark. Ctrl-C stops early and keeps the trees.", epilog=_GUIDE
     )
-    flags.add_train_flags(parser, DATA)
-    flags.add_run_flags(parser, MODEL)
+    parser.add_argument("data", metavar="DATA", help=DATA)
+    parser.add_options("train", in_notebook=False)
     parser.add_argument(
         "-p", "--param", action="append", default=[], metavar="NAME=VALUE", help="an XGBoost parameter; repeat it"
     )
@@ -44,7 +44,7 @@ def run(words: list[str]) -> int:
     from ..training.params.validation import check_params, overlay
 
     params = overlay(_json_params(arguments.params), dict(map(_param, arguments.param)))
-    options = flags.keywords(arguments, (*flags.TRAIN_KEYWORDS, *flags.RUN_KEYWORDS, "init_model"))
+    options = flags.keywords(arguments, "train")
     if not arguments.init_model:
         check_params(params, has_valid="valid" in options)
     _check_outputs(arguments.output, arguments.report)
@@ -54,7 +54,7 @@ def run(words: list[str]) -> int:
             guide.open_data(name, arguments.format) for name in (data, arguments.valid, guided.to_score)
         )
     try:
-        result = train(data, arguments.label, params, **options)
+        result = train(data, params=params, **options)
     except XGBMagicsError as error:
         _keep_trees(error, arguments.output)
         raise

@@ -50,8 +50,8 @@ class Schema:
     """What the columns of a run's input stand for.
 
     They are ``f0, f1, ...``, ``label[, label1, ...]`` and ``role``, and where the run has them ``weight``,
-    ``margin0, ...``, ``group`` and ``key``. Some features may come first, packed into one array. ``types`` are those of the
-    features and margins in Spark.
+    ``margin0, ...``, ``group`` and ``key``. Some features may come first, packed into one array. ``types`` are
+    those of the features and margins in Spark.
     """
 
     features: tuple[Feature, ...]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import re
 from dataclasses import dataclass
 
@@ -12,10 +11,11 @@ from pyspark.sql import functions as F
 from ..cluster.detect import is_connect
 from ..cluster.errors import explained
 from ..core.columns import BAD_FLAG, SETS
-from ..core.errors import DataError, ParameterError, suggestion
+from ..core.errors import DataError, suggestion
 from ..core.spark_types import spark_kind
 from ..core.text.names import quoted
 from . import files
+from .request import fraction_of
 from .sources import Source, check_is_data, is_table
 
 
@@ -29,17 +29,6 @@ class HeldOutRows:
     flag: int | None = None
 
 
-def fraction_of(value: object, role: int) -> float:
-    """The fraction that ``value`` asks for, or 0 if it is of another form. Needs no Spark."""
-    if isinstance(value, str) and re.fullmatch(r"-?[\d.]*\d(e-\d+)?%?", value) and value.count(".") < 2:
-        value = float(value[:-1]) / 100 if value.endswith("%") else float(value)
-    if not isinstance(value, numbers.Real):
-        return 0.0
-    if not 0 < float(value) < 1:
-        raise ParameterError(f"--{SETS[role]} as a fraction must lie between 0 and 1, such as 0.2, but is {value}.")
-    return float(value)
-
-
 def looks_like_data(spark: SparkSession, text: str) -> bool:
     """A path or a table, as against a condition."""
     looks_like_path = "/" in text and not re.search(r"[<>']|\s=|=\s", text)
@@ -48,7 +37,7 @@ def looks_like_data(spark: SparkSession, text: str) -> bool:
 
 def interpret(value: object, role: int, source: Source) -> HeldOutRows:
     flag = f"--{SETS[role]}"
-    if fraction := fraction_of(value, role):
+    if fraction := fraction_of(value, SETS[role]):
         return HeldOutRows(fraction=fraction)
     if isinstance(value, Column):
         return _condition(value, flag, role, source)

@@ -2,34 +2,97 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import numbers
+import os
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
+
+from ..core.errors import ParameterError
+from ..options import COLUMN, ROWS, Option, data_options
+
+ReadOptions = Mapping[str, Any] | str | Iterable[str] | None
 
 
 @dataclass(frozen=True)
 class DataRequest:
-    """``zone`` is the one that timestamps are read in, if not the session's."""
+    """``columns`` holds the names given to each option that takes columns. Timestamps are read in ``zone``, if set."""
 
     data: object
-    label: str | tuple[str, ...]
-    features: Sequence[str] | None = None
-    exclude: Sequence[str] = ()
-    categorical: Sequence[str] = ()
-    weight: str | None = None
+    columns: Mapping[str, tuple[str, ...]]
     valid: object = None
     test: object = None
-    split_by: Sequence[str] = ()
     file_format: str | None = None
     folded: bool = False
-    group: Sequence[str] = ()
-    base_margin: Sequence[str] = ()
     read_option: Mapping[str, str] = field(default_factory=dict)
     zone: str = ""
 
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return (self.label,) if isinstance(self.label, str) else self.label
+    @classmethod
+    def of(cls, data: object, **given: Any) -> DataRequest:
+        """From the keywords of ``train`` or ``tune``."""
+        asked = [option for option in data_options() if option.names_columns and given.get(option.name) is not None]
+        columns = {option.name: _names(given[option.name], option) for option in asked}
+        if not columns.get("label"):
+            raise ParameterError("--label names no column. Give the one to predict.")
+        held = (given.get("valid"), given.get("test"))
+        read_option = read_options(given.get("read_option"), [data, *held])
+        return cls(data, columns, *held, given.get("format"), bool(given.get("folds")), read_option)
+
+    def names(self, option: str) -> tuple[str, ...]:
+        return self.columns.get(option, ())
+
+    def given(self) -> dict[Option, Any]:
+        """The options that name columns or rows, where they do."""
+        values = {o: getattr(self, o.name) if o.kind is ROWS else self.names(o.name) or None for o in data_options()}
+        return {option: value for option, value in values.items() if value is not None}
 
     @property
     def title(self) -> str:
-        return ", ".join(self.labels)
+        return ", ".join(self.names("label"))
+
+
+def canonical(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's identity, from its flags as text. Spellings of one thing, such as 20% and 0.2, come out the same."""
+    same = dict(flags)
+    for option in (option for option in data_options() if option.flag in flags):
+        text = flags[option.flag]
+        if option.names_columns:
+            same[option.flag] = ", ".join(name.strip() for name in text.split(","))
+        elif fraction := fraction_of(text, option.name):
+            same[option.flag] = f"{fraction:.12g}"
+    return same
+
+
+def fraction_of(value: object, name: str) -> float:
+    """The fraction that ``value`` asks the set ``name`` to be, or 0 if it is of another form."""
+    if isinstance(value, str) and re.fullmatch(r"-?[\d.]*\d(e-\d+)?%?", value) and value.count(".") < 2:
+        value = float(value[:-1]) / 100 if value.endswith("%") else float(value)
+    if not isinstance(value, numbers.Real):
+        return 0.0
+    if not 0 < float(value) < 1:
+        raise ParameterError(f"--{name} as a fraction must lie between 0 and 1, such as 0.2, but is {value}.")
+    return float(value)
+
+
+def read_options(given: ReadOptions, sources: Iterable[object]) -> dict[str, str]:
+    """From a dict, or from words such as ``sep=;``."""
+    if given and not any(isinstance(source, str | os.PathLike) for source in sources):
+        raise ParameterError("--read-option is for a path or a table, and the data is a DataFrame. Remove it.")
+    if isinstance(given, Mapping):
+        return {
+            str(name): str(value).lower() if isinstance(value, bool) else str(value) for name, value in given.items()
+        }
+    words = [given] if isinstance(given, str) else list(given or ())
+    if odd := [word for word in words if "=" not in word]:
+        raise ParameterError(f"--read-option takes KEY=VALUE, such as sep=';', but got {odd[0]!r}.")
+    return {name.strip(): value for name, _, value in (word.partition("=") for word in words)}
+
+
+def _names(given: Any, option: Option) -> tuple[str, ...]:
+    is_list = isinstance(given, Iterable) and not isinstance(given, str) and not hasattr(given, "alias")
+    values = list(given) if is_list and option.kind is not COLUMN else [given]
+    # A pandas frame made from an array has numbers for names.
+    if odd := [value for value in values if not isinstance(value, str | int)]:
+        raise ParameterError(f"{option.flag} takes a column's name, but got a {type(odd[0]).__name__}.")
+    return tuple(map(str, values))

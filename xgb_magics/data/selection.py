@@ -35,10 +35,11 @@ class Selection:
 def select(spark: SparkSession, request: DataRequest) -> Selection:
     source = open_source(spark, request.data, request.file_format, options=request.read_option)
     names = source.names("the data")
-    labels = names.find_all(request.labels, "--label") or [names.find(request.title, "--label")]
-    groups, margins = names.find_all(request.group, "--group"), names.find_all(request.base_margin, "--base-margin")
-    weight = None if request.weight is None else names.find(request.weight, "--weight")
-    keys = names.find_all(request.split_by, "--split-by")
+    labels = names.find_all(request.names("label"), "--label") or [names.find(request.title, "--label")]
+    groups = names.find_all(request.names("group"), "--group")
+    margins = names.find_all(request.names("base_margin"), "--base-margin")
+    weight = next((names.find(name, "--weight") for name in request.names("weight")), None)
+    keys = names.find_all(request.names("split_by"), "--split-by")
     # Test first: a row that both conditions match belongs to it.
     asked = {TEST: request.test, VALID: request.valid}
     holdouts = {role: interpret(value, role, source) for role, value in asked.items() if value is not None}
@@ -85,11 +86,11 @@ def _scan(frame: DataFrame, positions: Positions, schema: Schema) -> Scan | None
 
 def _feature_positions(source: Source, request: DataRequest, taken: dict[int, str]) -> list[int]:
     names = source.names("the data")
-    excluded = set(names.find_all(request.exclude, "--exclude"))
-    if request.features is None:
+    excluded = set(names.find_all(request.names("exclude"), "--exclude"))
+    if "features" not in request.columns:
         wanted = [index for index in range(len(names.columns)) if index not in taken]
     else:
-        wanted = names.find_all(request.features, "--features")
+        wanted = names.find_all(request.names("features"), "--features")
     positions = [index for index in wanted if index not in excluded]
     for index in positions:
         if index in taken:
@@ -105,7 +106,7 @@ def _feature_positions(source: Source, request: DataRequest, taken: dict[int, st
 
 def _schema(source: Source, request: DataRequest, positions: Positions) -> Schema:
     types = source.frame.dtypes
-    marked = set(source.names("the data").find_all(request.categorical, "--categorical"))
+    marked = set(source.names("the data").find_all(request.names("categorical"), "--categorical"))
     if stray := sorted(marked - {*positions.features, *positions.labels}):
         raise ParameterError(
             f"--categorical names {listing([types[index][0] for index in stray])}, which is not a feature. "
@@ -202,5 +203,5 @@ def _held_rows(
     features = [find(feature, "a feature") for feature in schema.features]
     labels = [find(replace(label, name=name), "--label") for name in schema.labels]
     margins = [find(Feature(name, "number"), "--base-margin") for name in schema.margins]
-    positions = Positions(features, labels, weight, [], names.find_all(request.group, "--group"), margins)
+    positions = Positions(features, labels, weight, [], names.find_all(request.names("group"), "--group"), margins)
     return project(source.frame, positions, schema, str(role), keyed, role)

@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
@@ -14,12 +14,11 @@ from pyspark.sql import Column, DataFrame, SparkSession
 
 from ..cluster.detect import is_connect, scala_items
 from ..cluster.errors import is_spark_error, spark_reason
-from ..core.columns import VALID
 from ..core.cudf_frames import is_cudf_frame, to_pandas
 from ..core.errors import Unverifiable
 from . import files
-from .holdout import fraction_of, looks_like_data
-from .request import DataRequest
+from .holdout import looks_like_data
+from .request import DataRequest, fraction_of
 from .sources import is_spark_frame, is_table
 
 # Their rows are in the plan, which is compared as a whole.
@@ -50,13 +49,12 @@ def fingerprint_of(spark: SparkSession, request: DataRequest) -> SourceFingerpri
         if not is_spark_error(error):
             raise
         raise Unverifiable(f"its version cannot be read: {spark_reason(error)}") from error
-    flags = replace(request, data=None, valid=None, test=None)
-    return SourceFingerprint((spark._jsparkSession.hashCode(), flags, *sources), tuple(frames))
+    return SourceFingerprint((spark._jsparkSession.hashCode(), *sources), tuple(frames))
 
 
 def _held_out(spark: SparkSession, value: Any, frames: list[DataFrame]) -> object:
-    if value is None or fraction_of(value, VALID):
-        return value
+    if value is None or fraction_of(value, "valid"):
+        return None
     if isinstance(value, Column) or (
         isinstance(value, str) and not re.fullmatch(r"[\w.-]+", value) and not looks_like_data(spark, value)
     ):

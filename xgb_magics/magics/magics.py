@@ -12,13 +12,12 @@ from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class
 from .. import flags
 from ..core.errors import DataError, ParameterError, XGBMagicsError, suggestion
 from ..core.ranges import HELPERS
+from ..options import COLUMN_WORD, COLUMNS, ROWS, data_options
 from .body import read_body
 from .line import is_name_list, lookup, parse
 from .parsers import PARSERS
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-
-_TUNE_KEYWORDS = ("trials", "timeout", "metric", "folds", "prune", "side_by_side", "storage", "study", "background")
 
 
 def _documented(method: Method) -> Method:
@@ -55,8 +54,7 @@ class XGBMagics(Magics):
                 return None
             from ..api.session import spark_session
 
-            options = flags.keywords(arguments, (*flags.SPARK_KEYWORDS, "dry_run", "quiet"))
-            result = spark_session(conf=flags.conf_pairs(arguments.conf), **options)
+            result = spark_session(**flags.keywords(arguments, "spark"))
         self._store(None if arguments.dry_run else "spark", result)
         self._store(arguments.output, result)
         return result
@@ -71,7 +69,7 @@ class XGBMagics(Magics):
                 return None
             from ..checking.run import check
 
-            result = check(**flags.keywords(arguments, flags.CHECK_KEYWORDS))
+            result = check(**flags.keywords(arguments, "check"))
         self._store(arguments.output, result)
         return result
 
@@ -85,7 +83,7 @@ class XGBMagics(Magics):
                 return None
             from ..api.explain import explain
 
-            options = flags.keywords(arguments, ("format", *flags.JAR_KEYWORDS))
+            options = flags.keywords(arguments, "explain")
             with self._suggesting(arguments.data):
                 explanation = explain(lookup(arguments.data, self._variables), **options)
         self._store(arguments.output, explanation)
@@ -104,9 +102,7 @@ class XGBMagics(Magics):
 
             params = overlay(self._params(arguments.params), read_body(cell or "", HELPERS | self._variables))
             data = lookup(arguments.data, self._variables)
-            options = flags.keywords(
-                arguments, ("label", *flags.TRAIN_KEYWORDS, *flags.RUN_KEYWORDS, "background", "keep")
-            )
+            options = flags.keywords(arguments, "train")
             options["init_model"] = arguments.init_model and lookup(arguments.init_model, self._variables)
             with self._suggesting(arguments.data):
                 run = train(data, params=params, name=arguments.output or "", **self._resolved(options, data))
@@ -126,7 +122,7 @@ class XGBMagics(Magics):
             # Ours win: with `from random import randint` in the notebook, a range would quietly be one number.
             space = read_body(cell or "", self._variables | HELPERS)
             data = lookup(arguments.data, self._variables)
-            options = self._resolved(flags.keywords(arguments, ("label", *flags.TRAIN_KEYWORDS, *_TUNE_KEYWORDS)), data)
+            options = self._resolved(flags.keywords(arguments, "tune"), data)
             with self._suggesting(arguments.data):
                 search = tune(
                     data, space=space, params=self._params(arguments.params), name=arguments.output or "", **options
@@ -146,7 +142,7 @@ class XGBMagics(Magics):
 
             model, data = (lookup(word, self._variables) for word in (arguments.model, arguments.data))
             with self._suggesting(arguments.data):
-                scored = predict(model, data, **flags.keywords(arguments, flags.PREDICT_KEYWORDS))
+                scored = predict(model, data, **flags.keywords(arguments, "predict"))
         self._store(arguments.output, scored)
         return scored
 
@@ -161,7 +157,7 @@ class XGBMagics(Magics):
             from ..api.runs import runs
 
             chosen = (lookup(word, self._variables) for word in arguments.runs)
-            compared = runs(*chosen, last=arguments.last, metric=arguments.metric)
+            compared = runs(*chosen, **flags.keywords(arguments, "runs"))
         self._store(arguments.output, compared)
         return compared
 
@@ -176,15 +172,16 @@ class XGBMagics(Magics):
         from ..data.sources import is_frame
 
         columns = {str(column) for column in data.columns} if is_frame(data) else set()
-        for name in {"features", "exclude", "categorical", "split_by"} & set(options):
+        given = [option for option in data_options() if option.name in options]
+        for name in (option.name for option in given if option.kind is COLUMNS):
             values = [word if word in columns else self._variables.get(word) for word in options[name]]
             lists = [list(v) if is_name_list(v) else [word] for word, v in zip(options[name], values, strict=True)]  # type: ignore[arg-type]
             options[name] = [column for names in lists for column in names]
-        for name in {"label", "base_margin"} & set(options):
+        for name in (option.name for option in given if option.kind is COLUMN_WORD):
             # Only where the columns are known: in a file, the word may be a column's name too.
             if columns and options[name] not in columns and is_name_list(listed := self._variables.get(options[name])):
                 options[name] = listed
-        for name in {"valid", "test"} & set(options):
+        for name in (option.name for option in given if option.kind is ROWS):
             word, value = options[name], lookup(options[name], self._variables)
             if word in columns and is_frame(value):
                 raise ParameterError(f"--{name} {word} names both a column and a DataFrame. Rename the variable.")

@@ -27,104 +27,31 @@ Search for XGBoost's parameters on workers that load the data once.
 
 The body is as in %%xgb_train, with ranges: randint (both ends included), uniform, loguniform and choice.
 With no range, a usual space is searched. With neither --trials nor --timeout, a panel of controls opens."""
+_SPARK = "Start Spark for this machine or cluster, and bind it to `spark`. Where Spark already runs, check it."
+_EXPLAIN = "Show which operators of a query the RAPIDS plugin runs on the GPU, which fall back, and why."
+_PREDICT = "Add a model's predictions to data: %xgb_predict run new_loans -o scored"
+_RUNS = "Compare this kernel's runs: what differed, and their curves."
 
 
-def _train_parser() -> flags.Parser:
-    parser = flags.Parser("%xgb_train", _TRAIN)
-    flags.add_train_flags(parser, _DATA)
-    parser.add_argument(
-        "--keep", action="store_true", help="leave the workers warm, so that a rerun on the same data starts at once"
-    )
-    flags.add_run_flags(parser, _MODEL)
-    _add_cell_flags(parser, "Run")
-    return parser
-
-
-def _tune_parser() -> flags.Parser:
-    parser = flags.Parser("%xgb_tune", _TUNE)
-    search = parser.add_argument_group("the search")
-    search.add_argument("--trials", type=int, metavar="N", help="how many to run, beyond those already stored")
-    search.add_argument(
-        "--timeout", type=flags.seconds, metavar="TIME", help="from the first trial: 90, 90s, 20m or 2h"
-    )
-    search.add_argument("--metric", help="what to optimise (default: the last eval_metric, else the objective's own)")
-    search.add_argument(
-        "--folds", type=int, metavar="K", help="cross-validate in place of --valid, then refit the best"
-    )
-    search.add_argument("--no-prune", dest="prune", action="store_false", help="run poor trials to their end too")
-    search.add_argument(
-        "--side-by-side",
-        choices=("auto", "on", "off"),
-        help="a trial on each worker, or all workers on each trial. auto, the default: on if the data fits one",
-    )
-    search.add_argument("--storage", metavar="FILE", help="a SQLite file or a database's URL, to continue a study from")
-    search.add_argument(
-        "--study", metavar="NAME", help="its name there (default: one made from the rows and the metric)"
-    )
-    search.add_argument("--checkpoint", metavar="FOLDER", help="the same as --storage FOLDER/study.db")
-    flags.add_train_flags(parser, _DATA)
-    _add_cell_flags(parser, "Search")
-    return parser
-
-
-def _add_cell_flags(parser: flags.Parser, result: str) -> None:
-    parser.add_argument("--params", metavar="VARIABLE", help="a dict of parameters, which the body adds to")
-    parser.add_argument("--background", action="store_true", help="return at once, and keep the panel live")
-    parser.add_argument("-o", "--output", metavar="NAME", help=f"the variable that gets the {result}")
-
-
-def _predict_parser() -> flags.Parser:
-    parser = flags.Parser("%xgb_predict", "Add a model's predictions to data: %xgb_predict run new_loans -o scored")
-    flags.add_predict_flags(parser, _MODEL, _DATA)
-    parser.add_argument("-o", "--output", metavar="NAME", help="the variable that gets the scored DataFrame")
-    return parser
-
-
-def _runs_parser() -> flags.Parser:
-    parser = flags.Parser("%xgb_runs", "Compare this kernel's runs: what differed, and their curves.")
-    parser.add_argument("runs", nargs="*", metavar="RUN", help="variables holding runs (default: all of them)")
-    parser.add_argument("--last", type=int, metavar="N", help="only the latest N")
-    parser.add_argument("--metric", help="the metric to compare (default: each run's last eval_metric)")
-    parser.add_argument("-o", "--output", metavar="NAME", help="the variable that gets the comparison")
-    return parser
-
-
-def _spark_parser() -> flags.Parser:
-    parser = flags.Parser(
-        "%xgb_spark",
-        "Start Spark for this machine or cluster, and bind it to `spark`. Where Spark already runs, check it.",
-    )
-    flags.add_spark_flags(parser)
-    parser.add_argument("--dry-run", action="store_true", help="show the plan, and start or change nothing")
-    parser.add_argument("--quiet", action="store_true", help="show only warnings and downloads")
-    parser.add_argument("-o", "--output", metavar="NAME", help="another variable for the session, or one for the plan")
-    return parser
-
-
-def _explain_parser() -> flags.Parser:
-    parser = flags.Parser(
-        "%xgb_explain", "Show which operators of a query the RAPIDS plugin runs on the GPU, which fall back, and why."
-    )
-    parser.add_argument("data", metavar="DATA", help=_DATA)
-    flags.add_format_flag(parser)
-    parser.add_argument("-o", "--output", metavar="NAME", help="the variable that gets the explanation")
-    flags.add_jar_flags(parser)
-    return parser
-
-
-def _check_parser() -> flags.Parser:
-    parser = flags.Parser("%xgb_check", flags.CHECK)
-    flags.add_check_flags(parser)
-    parser.add_argument("-o", "--output", metavar="NAME", help="the variable that gets the result")
+def _parser(command: str, description: str, result: str, **positional: str) -> flags.Parser:
+    parser = flags.Parser(f"%xgb_{command}", description)
+    for name, meaning in positional.items():
+        parser.add_argument(name, metavar=name.upper(), help=meaning)
+    if command == "runs":
+        parser.add_argument("runs", nargs="*", metavar="RUN", help="variables holding runs (default: all of them)")
+    parser.add_options(command)
+    if command in ("train", "tune"):
+        parser.add_argument("--params", metavar="VARIABLE", help="a dict of parameters, which the body adds to")
+    parser.add_argument("-o", "--output", metavar="NAME", help=f"the variable that gets {result}")
     return parser
 
 
 PARSERS = {
-    "xgb_spark": _spark_parser(),
-    "xgb_check": _check_parser(),
-    "xgb_explain": _explain_parser(),
-    "xgb_train": _train_parser(),
-    "xgb_tune": _tune_parser(),
-    "xgb_predict": _predict_parser(),
-    "xgb_runs": _runs_parser(),
+    "xgb_spark": _parser("spark", _SPARK, "the session too, or the plan"),
+    "xgb_check": _parser("check", flags.CHECK, "the result"),
+    "xgb_explain": _parser("explain", _EXPLAIN, "the explanation", data=_DATA),
+    "xgb_train": _parser("train", _TRAIN, "the Run", data=_DATA),
+    "xgb_tune": _parser("tune", _TUNE, "the Search", data=_DATA),
+    "xgb_predict": _parser("predict", _PREDICT, "the scored DataFrame", model=_MODEL, data=_DATA),
+    "xgb_runs": _parser("runs", _RUNS, "the comparison"),
 }

@@ -37,7 +37,7 @@ def score_frame(
     names, types = Names(frame.columns), frame.dtypes
     # The RAPIDS plugin takes a UDF's operator over, and is not known to tell an arrow_udf from a pandas_udf.
     on_arrow = hasattr(F, "arrow_udf") and not sees_queries(frame.sparkSession)
-    # pandas would make an object of each row's packed numbers, and Spark replaces ${...} in SQL, even within a quoted name.
+    # pandas would make an object of each row's packed numbers, and Spark replaces ${...} in SQL, even in a name.
     may_pack = on_arrow and not any("${" in feature.name for feature in spec.features)
     places = set(packed_places(spec.features) if may_pack else ())
     numbers: list[str] = []

@@ -31,6 +31,11 @@ class TrialState:
     def rounds(self) -> int:
         return self.curve[-1][0] if self.curve else 0
 
+    def rank(self, maximize: bool) -> tuple[bool, float]:
+        """A sort key that puts the best first, and complete trials before others."""
+        value = float("inf") if self.value is None else -self.value if maximize else self.value
+        return self.state != "complete", value
+
 
 @dataclass
 class SearchState(RunState):
@@ -53,15 +58,7 @@ class SearchState(RunState):
             super().apply(rank, event)
 
     def rank(self, trial: TrialState) -> tuple[bool, float]:
-        """A sort key that puts the best first, and complete trials before others."""
-        value = float("inf") if trial.value is None else -trial.value if self.maximize else trial.value
-        return trial.state != "complete", value
-
-    def consider(self, trial: TrialState) -> bool:
-        """Whether it has become the best."""
-        better = trial.state == "complete" and (self.best is None or self.rank(trial) < self.rank(self.best))
-        self.best = trial if better else self.best
-        return better
+        return trial.rank(self.maximize)
 
     @staticmethod
     def varied(trials: list[TrialState]) -> list[str]:

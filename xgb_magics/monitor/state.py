@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -13,6 +14,9 @@ from ..core.columns import Value
 from .usage import Usage
 
 Status = Literal["running", "finished", "stopped", "failed"]
+Scores = dict[str, dict[str, float]]
+# The only Spark settings that a run keeps: the rest may hold credentials, and reports get shared.
+_ADVISED_ON = ("spark.master", "spark.plugins", "spark.rapids.memory.gpu.pool", "spark.rapids.sql.mode")
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ class WorkerState:
 class RoundState:
     number: int
     at: float
-    scores: dict[str, dict[str, float]]
+    scores: Scores
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,7 @@ class StageState:
 
 @dataclass
 class RunState:
-    """The run's threads write it and views read it, with no lock: lists only grow or are replaced whole."""
+    """The engine only writes it and views only read it, with no lock: lists only grow or are replaced whole."""
 
     label: str
     rounds_wanted: int
@@ -164,17 +168,43 @@ class RunState:
             self.rounds.append(RoundState(event.number, now, event.scores))
             self.best_round, self.averaged = event.best, event.averaged
 
+    def plan(self, workers: int, device: str, conf: Mapping[str, str], python_memory: int | None) -> None:
+        self.workers = [WorkerState(rank) for rank in range(workers)]
+        self.device, self.python_memory, self.layout = device, python_memory, ""
+        self.conf = {key: conf[key] for key in _ADVISED_ON if key in conf}
+
+    def place(self, loads: Sequence[protocol.Load], layout: str) -> None:
+        for worker, load in zip(self.workers, loads, strict=True):
+            worker.threads, worker.gpu = load.threads, load.gpu
+        self.layout = layout
+
+    def rewind(self, history: Sequence[Scores], best: int | None) -> None:
+        """To the rounds of a snapshot. Those of an earlier run have no time."""
+        earlier = [RoundState(number, 0.0, scores) for number, scores in enumerate(history, 1)]
+        self.rounds = self.rounds[: len(history)] + earlier[len(self.rounds) :]
+        self.best_round, self.resumed_at = best, len(history)
+
+    def copy(self, since: RunState | None = None) -> RunState:
+        """As it is now, without the notes that were there in the copy ``since``."""
+        return replace(self, notes=self.notes[len(since.notes) if since else 0 :], reasons=list(self.reasons))
+
     def take_over(self, earlier: RunState) -> None:
         """What is known of the workers and their data, from the run that loaded it."""
         for name in ("layout", "device", "conf", "python_memory", "rows", "features", "categorical", "fingerprint"):
             setattr(self, name, getattr(earlier, name))
         self.workers = [replace(worker, phases=[]) for worker in earlier.workers]
+        self.reasons = list(earlier.reasons)
+        self.notes += [f"Reused the data that the workers kept from {earlier.title}.", *earlier.notes]
 
     def adopt(self, other: RunState) -> None:
         """Everything from a copy that has done the run's work on another machine."""
         vars(self).update(vars(other), began=self.began, stopping=self.stopping, is_live=False)
 
+    def drop_repeated_notes(self) -> None:
+        self.notes[:] = dict.fromkeys(self.notes)
+
     def end(self, status: Status, error: str | None = None) -> None:
+        self.drop_repeated_notes()
         self.ended = self.seconds
         for worker in self.workers:
             worker.phases = _closed(worker.phases, self.ended)

@@ -1,39 +1,46 @@
-"""A whole run on Spark, on a thread of its own, and the clean-up after it however it ends."""
+"""A whole run, on a thread of its own: the steps in docs/architecture.md, and the clean-up however it ends."""
 
 from __future__ import annotations
 
-import contextlib
 import threading
 from collections.abc import Callable
 
 from ..cluster.errors import as_ours
 from ..cluster.jobs import start_thread
 from ..core.channel import HOST_SETTING
-from ..core.errors import KEPT_IN, DataError, ParameterError, XGBMagicsError, plural, shorten
+from ..core.errors import KEPT_IN, DataError, ParameterError, Unverifiable, XGBMagicsError, plural, shorten
+from ..core.log import swallowed
 from ..model.model import Model
 from ..monitor.state import RunState, Status
+from .dataset.loading import Dataset
 from .fit import Abandoned, Control, describe, evaluate, fit
 from .params.validation import Settings
 from .recovery.checkpoint import Checkpoint
 from .recovery.retries import run_with_retries
 from .recovery.snapshot import SnapshotStore
-from .workers.group import OutOfReach, RunContext, WorkerGroup
-from .workers.keeping import Keep, Keeping
+from .workers.cache import WORKER_CACHE, CachedWorkers, CacheKey
+from .workers.group import RunContext, WorkerGroup
 
 
 class Controller:
+    """With ``cache_key``, which may raise Unverifiable, it uses warm workers that have that key, and leaves its own."""
+
     def __init__(
         self,
         worker_group: WorkerGroup,
         settings: Settings,
         state: RunState,
-        keep: Keep | None = None,
+        cache_key: Callable[[], CacheKey] | None = None,
         checkpoint: Checkpoint | None = None,
     ) -> None:
         self.settings = settings
-        # Dropped at the end, since a Run outlives its data.
-        self._work: tuple[WorkerGroup, Keep | None] | None = (worker_group, keep)
+        self._group = worker_group
+        self._cache_key = cache_key
         self._checkpoint = checkpoint
+        self._key: CacheKey | None = None
+        # What warm workers hold, which serves only the first attempt; and what to leave warm after a good end.
+        self._held: Dataset | None = None
+        self._to_keep: CachedWorkers | None = None
         self._snapshots = (
             SnapshotStore(checkpoint.stored, checkpoint.offer, is_stored=True) if checkpoint else SnapshotStore()
         )
@@ -58,24 +65,105 @@ class Controller:
 
     def _run(self) -> None:
         status: Status = "failed"
+        is_kept = False
         try:
-            assert self._work is not None
-            status = "stopped" if self._train(*self._work) else "finished"
+            self._claim_warm_workers()
+            self._group.serve(RunContext(self.state, self.control.keep_waiting))
+            stopped = run_with_retries(
+                self._attempt, self._group.close, self.settings, self._snapshots, self.state, self.control
+            )
+            status, is_kept = "stopped" if stopped else "finished", self._leave_workers_warm()
         except Abandoned:
             status = "stopped"
         except BaseException as error:
             self.error = as_ours(error)
         finally:
-            with contextlib.suppress(Exception):
-                self._salvage()
-            if self._checkpoint is not None:
-                self._checkpoint.close(lambda: not self.control.abandon.is_set())
-            self._work, self._checkpoint, self._snapshots = None, None, SnapshotStore()
-            self.state.notes[:] = dict.fromkeys(self.state.notes)
-            self.state.end(status, None if self.error is None else shorten(str(self.error), 1000))
+            try:
+                self._finish(status, is_kept)
+            finally:
+                self.checked.set()
+                self.done.set()
+
+    def _attempt(self, resumed: Settings) -> bool:
+        """``resumed`` are the settings to load with. Returns whether it was stopped short on request."""
+        group, settings, state = self._group, self.settings, self.state
+        dataset, self._held = self._held, None
+        schema = group.select() if dataset is None else dataset.schema
+        if self._checkpoint is not None:
+            self._checkpoint.approve(schema)
+        if dataset is None:
+            before, self._to_keep = state.copy(), None
+            group.plan(resumed)
             self.checked.set()
+            group.pack(resumed)
+            if not group.is_reachable:
+                return self._train_remotely(resumed)
+            dataset = group.load(resumed)
+            # Workers that were started with this run's trees are of no use to the next run.
+            if self._key is not None and resumed.init_model is settings.init_model:
+                self._to_keep = CachedWorkers(group, self._key, dataset, state.copy(since=before))
+        self.checked.set()
+        if settings.nthread is not None:
+            layout = dataset.placement.description
+            state.notes.append(f"nthread = {settings.nthread} is set aside: the layout decides ({layout}).")
+        assert group.pool is not None
+        self.model = None
+        self.model, stopped = fit(group.pool, dataset, settings, state, self.control, self._snapshots)
+        evaluate(group.pool, state)
+        return stopped
+
+    def _train_remotely(self, resumed: Settings) -> bool:
+        self.state.notes.append(
+            "No live view: the executors cannot connect to this Spark Connect client. So a stop or a lost worker costs "
+            f"this run's trees, and a checkpoint is written only at the end. To mend that, set {HOST_SETTING}."
+        )
+        outcome = self._group.train_remotely(self.settings, resumed, self._snapshots)
+        self.state.adopt(outcome.state)
+        self.model = outcome.model
+        if outcome.snapshot is not None:
+            self._snapshots.take(outcome.snapshot)
+        return False
+
+    def _claim_warm_workers(self) -> None:
+        if self._cache_key is not None and self._snapshots.latest is None:
+            try:
+                self._key = self._cache_key()
+            except Unverifiable as why:
+                self.state.notes.append(
+                    f"--keep is off, as a change in the data could go unnoticed: {why}. Save it as Parquet first."
+                )
+        if (warm := WORKER_CACHE.claim(self._key, self.state, self.control.keep_waiting)) is not None:
+            try:
+                self._held = warm.reuse(self.settings, self.state)
+            except BaseException:
+                # A mistake in the parameters must not cost the data.
+                WORKER_CACHE.put(warm)
+                raise
+            self._group, self._to_keep = warm.group, warm
+
+    def _leave_workers_warm(self) -> bool:
+        if self._to_keep is not None:
+            self.state.reasons.append("The workers stay warm until Spark needs them, or xgb_magics.release().")
+            WORKER_CACHE.put(self._to_keep)
+        elif self._cache_key is not None and self._snapshots.has_resumed:
+            self.state.notes.append("--keep is off, as workers that resume a run hold its trees.")
+        return self._to_keep is not None
+
+    def _finish(self, status: Status, is_kept: bool) -> None:
+        if not is_kept:
+            with swallowed("Closing the workers"):
+                self._group.close()
+        with swallowed("Making a model of the latest snapshot"):
+            self._salvage()
+        if self._checkpoint is not None:
+            with swallowed("Closing the checkpoint"):
+                self._checkpoint.close(lambda: not self.control.abandon.is_set())
+        # A Run outlives its data.
+        del self._group, self._cache_key, self._key, self._held, self._to_keep, self._checkpoint, self._snapshots
+        self.state.end(status, None if self.error is None else shorten(str(self.error), 1000))
+        self.checked.set()
+        with swallowed("The run's epilogue"):
             self.epilogue()
-            self.done.set()
 
     def _salvage(self) -> None:
         """A run that was cut short hands over the trees of its latest copy."""
@@ -88,44 +176,5 @@ class Controller:
             self.model = latest.model(self.settings.patience)
             describe(self.model, self.settings, self.state)
         if isinstance(self.error, XGBMagicsError):
-            kept = plural(self.state.rounds_kept, "round")
+            kept = plural(self.settings.rounds_added(self.model), "round")
             self.error.args = (f"{self.error} A model of {kept} is {KEPT_IN}.",)
-
-    def _train(self, worker_group: WorkerGroup, keep: Keep | None) -> bool:
-        state, settings, snapshots = self.state, self.settings, self._snapshots
-        approve = self._checkpoint.approve if self._checkpoint else lambda _: None
-
-        def attempt(resumed: Settings) -> bool:
-            try:
-                dataset = keeping.load(resumed)
-            except OutOfReach:
-                return self._train_remotely(worker_group, resumed)
-            approve(dataset.schema)
-            if settings.nthread is not None:
-                state.notes.append(f"nthread = {settings.nthread} is set aside: the layout decides ({state.layout}).")
-            assert worker_group.pool is not None
-            self.model = None
-            self.model, stopped = fit(worker_group.pool, dataset, settings, state, self.control, snapshots)
-            evaluate(worker_group.pool, state)
-            return stopped
-
-        with contextlib.closing(Keeping(worker_group, keep, settings, state, snapshots.latest is not None)) as keeping:
-            worker_group = keeping.worker_group
-            if keeping.held is not None:
-                self.checked.set()
-            worker_group.serve(RunContext(state, self.control.keep_waiting, self.checked, approve))
-            stopped = run_with_retries(attempt, worker_group.close, settings, snapshots, state, self.control)
-            keeping.park()
-            return stopped
-
-    def _train_remotely(self, worker_group: WorkerGroup, resumed: Settings) -> bool:
-        self.state.notes.append(
-            "No live view: the executors cannot connect to this Spark Connect client. So a stop or a lost worker costs "
-            f"this run's trees, and a checkpoint is written only at the end. To mend that, set {HOST_SETTING}."
-        )
-        outcome = worker_group.train_remotely(self.settings, resumed, self._snapshots)
-        self.state.adopt(outcome.state)
-        self.model = outcome.model
-        if outcome.snapshot is not None:
-            self._snapshots.take(outcome.snapshot)
-        return False

@@ -9,7 +9,7 @@ from dataclasses import replace
 from ..core import protocol
 from ..core.errors import ModelError, plural
 from ..model.model import Model
-from ..monitor.state import RunState
+from ..monitor.state import RunState, Scores
 from ..worker.matrix.curve_sample import SAMPLE_ROWS
 from .dataset.loading import Dataset
 from .params.validation import Settings
@@ -60,24 +60,23 @@ def fit(
         state.reasons.append(f"The training curve is of about {SAMPLE_ROWS:,} rows a worker, and final metrics of all.")
     if (earlier := snapshots.continue_on(dataset.fingerprint, settings, state)) is not None:
         command = replace(command, done=earlier.done, best=earlier.best, merit=earlier.merit)
-    metadata, merit = dataset.metadata(settings), command.merit
+    metadata, best, merit = dataset.metadata(settings), command.best, command.merit
+    history: list[Scores] = list(earlier.history) if earlier else []
 
     def watch(event: protocol.Message) -> None:
-        nonlocal merit
+        nonlocal best, merit
         if isinstance(event, protocol.Round):
-            merit = event.merit
+            history.append(event.scores)
+            best, merit = event.best, event.merit
         elif isinstance(event, protocol.Snapshot):
-            history = tuple(state.rounds)
-            snapshots.take(
-                TrainingSnapshot(event.blob, metadata, history, state.best_round, merit, dataset.fingerprint)
-            )
+            snapshots.take(TrainingSnapshot(event.blob, metadata, tuple(history), best, merit, dataset.fingerprint))
 
     state.step = "Boosting"
     control.on_stop = lambda: pool.tell(protocol.Stop())
     trained = pool.ask(command, protocol.Trained, watch)[0]
     model = Model(trained.blob, metadata)
     describe(model, settings, state)
-    if settings.patience and state.best_round is None:
+    if settings.patience and best is None:
         state.notes.append(
             "The validation metric was never a number, so nothing stopped early. Try another eval_metric."
         )
@@ -85,9 +84,8 @@ def fit(
 
 
 def describe(model: Model, settings: Settings, state: RunState) -> None:
-    earlier = settings.init_model.rounds if settings.init_model else 0
-    state.rounds_kept = model.rounds - earlier
-    if earlier:
+    state.rounds_kept = settings.rounds_added(model)
+    if settings.init_model and (earlier := settings.init_model.rounds):
         state.notes.append(f"Continued from a model of {plural(earlier, 'round')}. This one has {model.rounds:,}.")
     try:
         gains = model.importances()

@@ -26,13 +26,13 @@ _METRICS = (
 class TuningMetric:
     """``eval_metric`` ends with the metric that is reported each round, which early stopping follows."""
 
-    metric: str
+    name: str
     maximize: bool
     eval_metric: tuple[str, ...]
 
     def live_value(self, scores: Mapping[str, float]) -> float:
         value = list(scores.values())[-1]
-        return 1 - value if self.metric == "accuracy" and "accuracy" not in scores else value
+        return 1 - value if self.name == "accuracy" and "accuracy" not in scores else value
 
 
 def check_metric(metric: object) -> None:
@@ -72,7 +72,7 @@ def choose_metric(
 
 def identity_of(dataset: Dataset, target: TuningMetric, booster: Mapping[str, Any], functions: Functions) -> str:
     """A digest of all that makes two scores comparable. Stored studies are found by it, so it must not change."""
-    facts = [dataset.fingerprint, dataset.task.classes, target.metric, target.maximize]
+    facts = [dataset.fingerprint, dataset.task.classes, target.name, target.maximize]
     if dataset.task.objective not in ("binary:logistic", "multi:softprob", "reg:squarederror"):
         facts.append(dataset.task.objective)
     facts += [(name, booster[name]) for name in METRIC_PARAMS if name in booster]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -47,19 +48,22 @@ class TrialRequests:
         self._picks: deque[TrialRequest] = deque()
         self._search: TrialRequest | None = None
         self._started = 0
+        self._due = math.inf
+        # The number of trials in the latest search, if it has one.
+        self.wanted: int | None = None
 
     def __bool__(self) -> bool:
         return bool(self._picks) or self._search is not None
 
     @property
     def are_overdue(self) -> bool:
-        return self._state.due is not None and self._state.seconds > self._state.due[1]
+        return self._state.seconds > self._due
 
     def add(self, request: TrialRequest) -> None:
         if request.by_hand:
             self._picks.append(request)
         else:
-            self._search, self._started = request, 0
+            self._search, self._started, self._due, self.wanted = request, 0, math.inf, request.trials
             self._state.wanted, self._state.finished, self._state.due = request.trials, 0, None
 
     def take(self) -> tuple[TrialRequest, Mapping[str, Any]]:
@@ -70,7 +74,8 @@ class TrialRequests:
         assert request is not None
         # From the first trial, so that slow loading cannot leave a search with none.
         if index == 0 and request.timeout is not None:
-            self._state.due = (now, now + request.timeout)
+            self._due = now + request.timeout
+            self._state.due = (now, self._due)
         self._started += 1
         if self._started == (request.trials or MOST_TRIALS):
             self._search = None
@@ -78,4 +83,4 @@ class TrialRequests:
 
     def clear(self) -> None:
         self._picks.clear()
-        self._search = self._state.due = None
+        self._search, self._due, self._state.due = None, math.inf, None

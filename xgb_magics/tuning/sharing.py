@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from ..core.errors import plural
 from ..core.text.units import amount
-from ..monitor.search import SearchState
+from ..training.dataset.memory import MatrixShape
+from ..training.workers.placement import Placement
 
 # About 2 GB of rows on a worker's disk, and at most half that in its matrices.
 MOST_VALUES = 500_000_000
@@ -13,11 +14,12 @@ ROW_OVERHEAD = 16
 
 
 def decide_sharing(
-    wish: str, rows: int, features: int, workers: int, trials: int | None, state: SearchState
+    wish: str, rows: int, shape: MatrixShape, placement: Placement, trials: int | None
 ) -> tuple[bool, str]:
     """The choice, and the sentence that explains it."""
-    values = rows * (features + ROW_OVERHEAD) * max(state.folds, 1)
-    most = min(MOST_VALUES, state.python_memory // 8) if state.python_memory else MOST_VALUES
+    workers, container = len(placement.loads), placement.cluster.python_memory
+    values = rows * (shape.row_size + ROW_OVERHEAD) * max(shape.folds, 1)
+    most = min(MOST_VALUES, container // 8) if container else MOST_VALUES
     if workers == 1:
         return False, "Trials run in turn on the one worker."
     if wish != "auto":

@@ -90,7 +90,7 @@ class Study:
         prune: bool,
         rounds: int,
     ) -> None:
-        ours = {"format_version": FORMAT_VERSION, "identity": identity, "metric": target.metric}
+        ours = {"format_version": FORMAT_VERSION, "identity": identity, "metric": target.name}
         with quietly():
             self.optuna = optuna.create_study(
                 storage=storage,

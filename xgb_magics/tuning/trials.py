@@ -28,7 +28,7 @@ class PoolLost(Exception):
 @dataclass
 class RunningTrial:
     trial: optuna.Trial
-    state: TrialState
+    record: TrialState
     command: protocol.RunTrial
     ranks: range = range(0)
     replies: dict[int, protocol.TrialResult] = field(default_factory=dict)
@@ -38,18 +38,27 @@ class RunningTrial:
 
 
 class Trials:
-    """``best_blob`` is the booster of the best trial, if it was trained in this process and on one split."""
+    """``all`` begins with the stored ones. ``best_blob`` is the booster of ``best``, if trained here on one split."""
 
-    def __init__(self, study: Study, dataset: Dataset, target: TuningMetric, state: SearchState) -> None:
+    def __init__(self, study: Study, dataset: Dataset, metric: TuningMetric, state: SearchState) -> None:
         self._study = study
         self._dataset = dataset
-        self._target = target
+        self.metric = metric
         self._state = state
         self._running: list[RunningTrial] = []
         # Trials that lost their workers through no fault of their own.
         self._interrupted: list[RunningTrial] = []
+        self.best: TrialState | None = None
         self.best_blob = b""
         self.failures_in_a_row = 0
+        self.all = state.trials = study.earlier_trials()
+        for trial in self.all:
+            self._consider(trial, b"")
+
+    @property
+    def tried(self) -> list[TrialState]:
+        """Those that this search has started."""
+        return [trial for trial in self.all if trial.start is not None]
 
     @property
     def are_running(self) -> bool:
@@ -66,24 +75,23 @@ class Trials:
     def command(self, params: Mapping[str, Any]) -> protocol.RunTrial:
         settings = check_params(params, has_valid=True)
         booster = self._dataset.native(settings.booster)
-        dry_run(booster, self._dataset.features, on_cpu=self._state.device == "cpu")
-        target = self._target
+        dry_run(booster, self._dataset.features, on_cpu=not self._dataset.placement.on_gpu)
         return protocol.RunTrial(
-            booster, settings.rounds, settings.patience, settings.maximize, target.metric, self._state.folds
+            booster, settings.rounds, settings.patience, settings.maximize, self.metric.name, self._dataset.folds
         )
 
     def start(self, pool: WorkerPool, team: range, space: Space, given: Mapping[str, Any], by_hand: bool) -> None:
         trial, values = self._study.ask(space.ranges, given)
-        metrics = self._target.eval_metric
+        metrics = self.metric.eval_metric
         params = {**space.fixed, **values, "eval_metric": list(metrics) if len(metrics) > 1 else metrics[0]}
         params.setdefault("num_boost_round", DEFAULT_ROUNDS)
-        state = TrialState(trial.number, params, by_hand, workers=len(team), start=self._state.seconds)
-        self._state.trials.append(state)
-        self._study.record(trial, state)
+        record = TrialState(trial.number, params, by_hand, workers=len(team), start=self._state.seconds)
+        self.all.append(record)
+        self._study.record(trial, record)
         try:
-            self._launch(pool, team, RunningTrial(trial, state, self.command(params)))
+            self._launch(pool, team, RunningTrial(trial, record, self.command(params)))
         except ParameterError as error:
-            self._end(trial, state, error=str(error))
+            self._end(trial, record, error=str(error))
 
     def restart(self, pool: WorkerPool, team: range) -> None:
         self._launch(pool, team, self._interrupted.pop())
@@ -98,7 +106,7 @@ class Trials:
         for trials in (self._interrupted,) if only_interrupted else (self._interrupted, self._running):
             while trials:
                 running = trials.pop()
-                self._end(running.trial, running.state, error=why)
+                self._end(running.trial, running.record, error=why)
 
     def advance(self, pool: WorkerPool) -> None:
         """Takes the next event, if one comes soon."""
@@ -122,66 +130,70 @@ class Trials:
         while self._running:
             running = self._running.pop()
             if running.pruned:
-                running.state.state = "pruned"
-                self._end(running.trial, running.state)
+                running.record.state = "pruned"
+                self._end(running.trial, running.record)
             else:
                 self._interrupted.append(running)
 
     def _launch(self, pool: WorkerPool, team: range, running: RunningTrial) -> None:
-        running.ranks, running.replies, running.state.curve = team, {}, []
+        running.ranks, running.replies, running.record.curve = team, {}, []
         self._running.append(running)
         pool.start(team, running.command)
 
     def _take_round(self, pool: WorkerPool, running: RunningTrial, event: protocol.Round) -> None:
-        state = running.state
+        record = running.record
         # The rounds that a pruned trial runs before it hears so vary, and must not steer the search.
         if running.pruned:
             return
-        state.value = self._target.live_value(event.scores["valid"])
-        state.curve.append((event.number, state.value))
+        record.value = self.metric.live_value(event.scores["valid"])
+        record.curve.append((event.number, record.value))
         if event.number <= running.judged:
             return
         running.judged = event.number
         if (
-            self._study.should_prune(running.trial, event.number, state.value, running.command.rounds)
-            and not state.by_hand
+            self._study.should_prune(running.trial, event.number, record.value, running.command.rounds)
+            and not record.by_hand
         ):
             running.pruned = True
             pool.start(running.ranks, protocol.Stop())
 
     def _complete(self, running: RunningTrial, reply: protocol.TrialResult) -> None:
-        state = running.state
+        record = running.record
         if running.pruned:
-            state.state = "pruned"
+            record.state = "pruned"
         elif not math.isfinite(reply.value):
             self._end(
                 running.trial,
-                state,
-                error=f"Its {self._target.metric} is {reply.value}. Try another --metric, or fewer --folds.",
+                record,
+                error=f"Its {self.metric.name} is {reply.value}. Try another --metric, or fewer --folds.",
             )
             return
         else:
-            state.state, state.value, state.rounds_kept = "complete", reply.value, reply.rounds_kept
+            record.state, record.value, record.rounds_kept = "complete", reply.value, reply.rounds_kept
             if reply.stopped:
-                state.params = {**state.params, "num_boost_round": state.rounds}
-        self._end(running.trial, state)
-        if self._state.consider(state):
-            self.best_blob = reply.blob
+                record.params = {**record.params, "num_boost_round": record.rounds}
+        self._end(running.trial, record)
+        self._consider(record, reply.blob)
+
+    def _consider(self, trial: TrialState, blob: bytes) -> None:
+        maximize = self.metric.maximize
+        if trial.state == "complete" and (self.best is None or trial.rank(maximize) < self.best.rank(maximize)):
+            self.best, self._state.best, self.best_blob = trial, trial, blob
 
     def _fail(self, pool: WorkerPool, running: RunningTrial | None, rank: int, failure: protocol.Failed | None) -> None:
         alone = failure is not None and running is not None and len(running.ranks) == 1
         error: XGBMagicsError | str = failure.reason if failure and alone else pool.blame(rank, failure)
         if running is not None:
             self._running.remove(running)
-            self._end(running.trial, running.state, error=str(error))
+            self._end(running.trial, running.record, error=str(error))
         if not alone:
             # A peer's failure may come before word of the death that caused it.
             raise PoolLost(error, isinstance(error, WorkerLost) and not error.reason)
 
-    def _end(self, trial: optuna.Trial, state: TrialState, error: str = "") -> None:
+    def _end(self, trial: optuna.Trial, record: TrialState, error: str = "") -> None:
         if error:
-            state.state, state.value, state.error = "failed", None, shorten(error)
-        state.curve, state.seconds = thin(state.curve), self._state.seconds - (state.start or 0)
+            record.state, record.value, record.error = "failed", None, shorten(error)
+        record.curve, record.seconds = thin(record.curve), self._state.seconds - (record.start or 0)
         self.failures_in_a_row = self.failures_in_a_row + 1 if error else 0
-        self._state.finished += not state.by_hand
-        self._study.tell(trial, state)
+        self._state.finished += not record.by_hand
+        self._study.tell(trial, record)

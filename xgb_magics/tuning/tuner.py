@@ -15,15 +15,18 @@ import optuna
 from ..cluster.errors import as_ours
 from ..cluster.jobs import start_thread
 from ..core.errors import DataError, ParameterError, TrainingError, WorkerLost, plural, shorten
+from ..core.log import swallowed
 from ..model.model import Model
 from ..monitor.search import SearchState
 from ..monitor.state import Status
 from ..training.dataset.loading import Dataset, Sharing
+from ..training.dataset.memory import MatrixShape
 from ..training.fit import Abandoned
 from ..training.params.validation import Settings
 from ..training.recovery.retries import after_loss
-from ..training.workers import cache
+from ..training.workers.cache import WORKER_CACHE
 from ..training.workers.group import RunContext, WorkerGroup
+from ..training.workers.placement import Placement
 from ..training.workers.pool import WorkerPool
 from .metric import choose_metric, identity_of
 from .requests import TrialRequest, TrialRequests
@@ -65,6 +68,7 @@ class Tuner:
         self._closing = not options.open_ended
         self._stopped = self._loading = False
         self._tried_since_load = self._losses = 0
+        self._mode = ""
         self._resting = threading.Lock()
         self.abandoned = threading.Event()
         self.state = state
@@ -103,31 +107,38 @@ class Tuner:
     def _run(self) -> None:
         status: Status = "stopped"
         try:
-            cache.release()
-            self._worker_group.serve(RunContext(self.state, self._keep_waiting, self.checked))
+            WORKER_CACHE.release()
+            self._worker_group.serve(RunContext(self.state, self._keep_waiting))
             self._search()
             status = "stopped" if self._stopped and not self._options.open_ended else "finished"
         except Abandoned:
             pass
         except BaseException as error:
-            if any(trial.state == "complete" and trial.start is not None for trial in self.state.trials):
+            if self._trials and any(trial.state == "complete" for trial in self._trials.tried):
                 self.state.notes.append(f"The search ended early, and keeps its trials. {shorten(str(as_ours(error)))}")
                 self._salvage()
             else:
                 status, self.error = "failed", as_ours(error)
         finally:
+            try:
+                self._finish(status)
+            finally:
+                with self._resting:
+                    for event in (self.checked, self.done, self.rested):
+                        event.set()
+
+    def _finish(self, status: Status) -> None:
+        with swallowed("Closing the workers"):
             self._worker_group.close()
-            with contextlib.suppress(Exception):
-                if self._trials is not None:
-                    self._trials.drop("The search ended.")
-            self.state.busy = False
-            self.state.end(status, None if self.error is None else shorten(str(self.error), 1000))
-            # A Search outlives its data.
-            del self._worker_group
+        with swallowed("Storing the unfinished trials"):
+            if self._trials is not None:
+                self._trials.drop("The search ended.")
+        self.state.busy = False
+        self.state.end(status, None if self.error is None else shorten(str(self.error), 1000))
+        # A Search outlives its data.
+        del self._worker_group
+        with swallowed("The search's epilogue"):
             self.epilogue()
-            with self._resting:
-                for event in (self.checked, self.done, self.rested):
-                    event.set()
 
     def _search(self) -> None:
         self._read_inbox()
@@ -142,14 +153,14 @@ class Tuner:
         self._score()
 
     def _score(self) -> None:
-        if self._winner is not None and self.state.best is not None:
-            self._with_workers(self._winner.score, needed="test" in self.state.rows)
+        if self.dataset and self._winner and self._trials and self._trials.best:
+            self._with_workers(self._winner.score, needed="test" in self.dataset.rows)
 
     def _salvage(self) -> None:
         """After an error, the best trial still gets its model and its scores if workers can be had."""
         assert self._trials is not None
         self._closing = True
-        with contextlib.suppress(Exception):
+        with swallowed("Training the best trial after an error"):
             if self._trials.are_running:
                 self._worker_group.close()
             self._requests.clear()
@@ -176,15 +187,13 @@ class Tuner:
     def _load(self, stoppable: bool = True) -> None:
         """Brings the workers. If a stop comes first, they stay away."""
         state, worker_group, options = self.state, self._worker_group, self._options
-        worker_group.close()
-        mode, state.mode, self._loading, self._tried_since_load = state.mode, "", stoppable, 0
-        wanted = None if options.open_ended else state.wanted
+        state.mode, self._loading, self._tried_since_load = "", stoppable, 0
+        wanted = None if options.open_ended else self._requests.wanted
 
-        def sharing(rows: int, features: int, workers: int) -> bool:
-            nonlocal mode
+        def sharing(rows: int, shape: MatrixShape, placement: Placement) -> bool:
             if self.dataset is not None:
                 return self.dataset.shared
-            shared, mode = decide_sharing(options.side_by_side, rows, features, workers, wanted, state)
+            shared, self._mode = decide_sharing(options.side_by_side, rows, shape, placement, wanted)
             return shared
 
         try:
@@ -193,7 +202,8 @@ class Tuner:
             worker_group.close()
             return
         finally:
-            state.mode, state.notes, self._loading = mode, list(dict.fromkeys(state.notes)), False
+            state.mode, self._loading = self._mode, False
+            state.drop_repeated_notes()
         if self.dataset is None:
             self._begin(dataset)
         elif dataset.fingerprint != self.dataset.fingerprint:
@@ -206,31 +216,28 @@ class Tuner:
     def _open(self, sharing: Sharing) -> Dataset:
         for _ in range(MOST_LOSSES_IN_A_ROW - 1):
             try:
-                return self._worker_group.open(self.settings, sharing)
+                return self._worker_group.open(self.settings, sharing, self.checked.set)
             except WorkerLost as loss:
                 self._worker_group.close()
                 self.state.notes.append(f"Loaded again. {loss}")
                 self.settings = after_loss(self.settings, loss)
-        return self._worker_group.open(self.settings, sharing)
+        return self._worker_group.open(self.settings, sharing, self.checked.set)
 
     def _begin(self, dataset: Dataset) -> None:
         state, options, settings = self.state, self._options, self.settings
         target = choose_metric(options.metric, settings.booster, settings.maximize, dataset.task, settings.functions)
-        state.metric, state.maximize = target.metric, target.maximize
+        state.metric, state.maximize = target.name, target.maximize
         identity = identity_of(dataset, target, settings.booster, settings.functions)
         self.study = Study(
             options.storage, options.study, identity, target, settings.seed, options.prune, settings.rounds
         )
-        state.trials = self.study.earlier_trials()
-        for trial in state.trials:
-            state.consider(trial)
-        if state.trials:
-            state.notes.append(f"Continues the stored study, which has {plural(len(state.trials), 'trial')}.")
+        self.dataset, self._trials = dataset, Trials(self.study, dataset, target, state)
+        if stored := len(self._trials.all):
+            state.notes.append(f"Continues the stored study, which has {plural(stored, 'trial')}.")
         elif self.study.others and options.study is None:
             state.notes.append(
                 "Starts a new study: those in the storage had other rows, another split or another metric."
             )
-        self.dataset, self._trials = dataset, Trials(self.study, dataset, target, state)
         self._winner = Winner(dataset, settings, self._trials, state)
 
     def _step(self) -> None:
@@ -286,13 +293,13 @@ class Tuner:
         trials.interrupt()
         self._worker_group.close()
         cause, died = error.args if isinstance(error, PoolLost) else (as_ours(error), True)
-        recent = self.state.trials[len(self.state.trials) - self._tried_since_load :]
+        recent = trials.all[len(trials.all) - self._tried_since_load :]
         self._losses = died + (0 if any(trial.state in ("complete", "pruned") for trial in recent) else self._losses)
         if self._losses >= MOST_LOSSES_IN_A_ROW:
             raise TrainingError(f"The workers were lost {self._losses} times in a row. {cause}") from error
 
     def _give_up(self, trials: Trials) -> None:
-        last = next(trial.error for trial in reversed(self.state.trials) if trial.error)
+        last = next(trial.error for trial in reversed(trials.all) if trial.error)
         message = f"{MOST_FAILURES_IN_A_ROW} trials in a row failed. The last: {last}"
         if not self._options.open_ended:
             raise TrainingError(message)
@@ -302,15 +309,16 @@ class Tuner:
 
     def _settle(self) -> None:
         """Makes sure that the best trial has its model."""
-        winner, tried = self._winner, [trial for trial in self.state.trials if trial.start is not None]
-        if self._closing and not self._options.open_ended and self.state.best is None and tried and not self._stopped:
+        winner, (tried, best) = self._winner, (self._trials.tried, self._trials.best) if self._trials else ([], None)
+        if self._closing and not self._options.open_ended and best is None and tried and not self._stopped:
             raise TrainingError(f"No trial succeeded. The last: {tried[-1].error}")
         if winner is not None and winner.needs_training and (tried or self._closing):
             self._with_workers(winner.train)
 
     def _rest(self) -> None:
         state, worker_group, since = self.state, self._worker_group, time.monotonic()
-        state.wanted = state.due = None
+        self._requests.clear()
+        state.wanted = None
         state.holding_up, state.step = (
             "",
             "The workers are warm" if worker_group.is_warm else "The next trial loads the data",
@@ -326,7 +334,7 @@ class Tuner:
             if (
                 worker_group.pool is not None
                 and not (self._requests or self._closing)
-                and (why := cache.reason_to_leave(worker_group, since))
+                and (why := worker_group.reason_to_leave(since))
             ):
                 worker_group.close()
                 state.step = f"The workers left because {why}. The next trial brings them back"

@@ -40,7 +40,7 @@ class Winner:
     @property
     def needs_training(self) -> bool:
         """True after folds, and for a trial from a stored study."""
-        return self._state.best is not self._of
+        return self._trials.best is not self._of
 
     def adopt(self) -> None:
         if self.needs_training and self._trials.best_blob:
@@ -48,10 +48,10 @@ class Winner:
 
     def train(self, pool: WorkerPool | None) -> None:
         assert pool is not None
-        state, best = self._state, self._state.best
+        state, best, folds = self._state, self._trials.best, self._dataset.folds
         assert best is not None
-        state.step = f"Training trial {best.number} {'on all folds' if state.folds else 'again, for its model'}"
-        tried = self._trials.command(final_params(best, state.folds))
+        state.step = f"Training trial {best.number} {'on all folds' if folds else 'again, for its model'}"
+        tried = self._trials.command(final_params(best, folds))
         command = protocol.Train(tried.params, tried.rounds, tried.patience, tried.maximize)
         self._is_training = True
         try:
@@ -68,10 +68,10 @@ class Winner:
 
     def score(self, pool: WorkerPool | None) -> None:
         """On the held-out sets. This is the only time that the test rows are scored."""
-        state, best = self._state, self._state.best
+        state, best = self._state, self._trials.best
         assert best is not None
-        state.metrics = {"valid": {state.metric: best.value or 0.0}}
-        if pool is not None and len(state.rows) > 1:
+        state.metrics = {"valid": {self._trials.metric.name: best.value or 0.0}}
+        if pool is not None and len(self._dataset.rows) > 1:
             state.step = "Final metrics"
             command = protocol.Evaluate(self._trials.command(best.params).params, self._blob)
             state.metrics |= pool.ask_each([command] * self._team(pool), protocol.Evaluated)[0].metrics
@@ -80,8 +80,8 @@ class Winner:
         return 1 if self._dataset.shared else pool.size
 
     def _keep(self, blob: bytes) -> None:
-        best, shared = self._state.best, self._settings
+        best, shared = self._trials.best, self._settings
         assert best is not None
-        own = check_params(final_params(best, self._state.folds), has_valid=True)
+        own = check_params(final_params(best, self._dataset.folds), has_valid=True)
         model = self._dataset.model(blob, replace(own, missing=shared.missing, functions=shared.functions))
         self._model, self._blob, self._of = model, blob, best

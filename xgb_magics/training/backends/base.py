@@ -72,7 +72,7 @@ class Backend(abc.ABC):
     def watch_stages(self, state: RunState) -> StageWatcher | None:
         return None
 
-    def watch_etl(self, cluster: Cluster, workers: int, endpoint: Endpoint, state: RunState) -> None:
+    def watch_etl(self, cluster: Cluster, layout: Layout, endpoint: Endpoint, state: RunState) -> None:
         return None
 
     def end(self) -> None:

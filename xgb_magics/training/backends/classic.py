@@ -15,7 +15,7 @@ from ...cluster import detect
 from ...cluster.facts import Cluster
 from ...cluster.jobs import ContextJobs
 from ...cluster.queue import JobQueue
-from ...cluster.rapids.conf import sees_queries
+from ...cluster.rapids.conf import runs_queries, sees_queries
 from ...cluster.rapids.explain import report_on
 from ...cluster.rapids.off_gpu import on_cpu_after, wholly_on_cpu
 from ...cluster.rapids.report import Cause, causes_of, read_report
@@ -68,18 +68,18 @@ class ClassicBackend(SparkBackend):
     def watch_stages(self, state: RunState) -> StageWatcher:
         return StageWatcher(self._context, self.jobs.groups, state)
 
-    def watch_etl(self, cluster: Cluster, workers: int, endpoint: Endpoint, state: RunState) -> None:
+    def watch_etl(self, cluster: Cluster, layout: Layout, endpoint: Endpoint, state: RunState) -> None:
         def explain() -> None:
             state.fallbacks = self.fallbacks()
 
-        state.reads_files = self._selection.scan is not None
+        state.reads_files = reads_files = self._selection.scan is not None
         # Not waited for: they run while Spark plans the ETL.
-        if not self._worker_reads_files(workers):
-            watch = functools.partial(detect.watch_executors, self._context, cluster, endpoint, state.device == "cuda")
+        if not self._worker_reads_files(layout.workers):
+            watch = functools.partial(detect.watch_executors, self._context, cluster, endpoint, layout.device == "cuda")
             self.jobs.start("monitor", watch)
-        if not (state.uses_plugin and sees_queries(self._spark)):
+        if not (runs_queries(cluster.conf) and sees_queries(self._spark)):
             return
-        if state.reads_files:
+        if reads_files:
             state.reasons.append("pyarrow reads the Parquet files, so the RAPIDS plugin has no part in this run.")
         else:
             state.reasons.append("The ETL's rows leave the GPU at its last step, where Python packs them.")

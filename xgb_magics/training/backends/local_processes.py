@@ -101,7 +101,7 @@ class LocalBackend(Backend):
 
     def run(self, layout: Layout, spec: WorkerSpec, with_rows: bool = True) -> None:
         processes = self._processes
-        blocks = deal(self._rows, self._schema, layout.workers, self._missing) if with_rows else [[]] * layout.workers
+        blocks = self._deal(layout.workers) if with_rows else [[]] * layout.workers
         for rank, own in enumerate(blocks):
             processes.append(self._start(own, spec, Task(rank)))
         while (statuses := {process.poll() for process in processes}) != {0}:
@@ -109,6 +109,9 @@ class LocalBackend(Backend):
                 time.sleep(BLAME_SECONDS)
                 raise WorkerLost(f"A worker's process ended with status {failed.pop()}. Its output says why.")
             time.sleep(0.01)
+
+    def _deal(self, workers: int) -> list[list[bytes]]:
+        return deal(self._rows, self._schema, workers, self._missing)
 
     def end(self) -> None:
         """A worker exits when its channel closes. One that is frozen, or has no channel yet, is killed."""

@@ -24,9 +24,9 @@ from ..fit import Control, evaluate, fit
 from ..params.validation import Settings
 from ..recovery import init_model
 from ..recovery.snapshot import SnapshotStore, TrainingSnapshot
-from ..workers import placement
 from ..workers.deadlines import Deadlines
 from ..workers.layout import Layout
+from ..workers.placement import place
 from ..workers.pool import WorkerPool
 
 # So that Spark hears the first task's error before it sees the others exit.
@@ -88,8 +88,7 @@ def train_remotely(batches: Iterable[pa.RecordBatch], job: RemoteJobSpec, task: 
 
 def _direct(pool: WorkerPool, job: RemoteJobSpec) -> RemoteResult:
     state = job.state
-    loads = placement.seat(pool.greet(), job.cluster, job.layout, state)
-    dataset = load(pool, loads, job.schema, job.holdouts, job.resumed, state)
+    dataset = load(pool, place(pool.greet(), job.cluster, job.layout), job.schema, job.holdouts, job.resumed, state)
     model, _ = fit(pool, dataset, job.settings, state, Control(), job.snapshots)
     evaluate(pool, state)
     return RemoteResult(state, model, job.snapshots.latest)

@@ -11,6 +11,7 @@ from typing import Any
 from ...core import protocol
 from ...core.columns import MAX_CATEGORIES, MAX_CLASSES, SETS, TEST, TRAIN, VALID, Feature, Schema, Value, max_bin_of
 from ...core.errors import DataError, listing, plural
+from ...core.log import log
 from ...core.requirements import cupy_requirement
 from ...core.vectors import stays_sparse
 from ...model.model import Model
@@ -25,6 +26,7 @@ from ..params.task import TaskSpec, choose_task
 from ..params.validation import Settings
 from ..recovery import init_model
 from ..workers.gpu_dry_run import command_for, dry_run_on_gpus
+from ..workers.placement import Placement
 from ..workers.pool import WorkerPool
 from . import memory, stratify
 from .column_stats import check_rows, with_widths
@@ -48,8 +50,8 @@ class Holdouts:
 class Dataset:
     """What the workers now hold. Where it is ``shared``, each has all of it and works alone.
 
-    ``labels`` are the distinct ones, and ``fingerprint`` changes with any row, or the set or fold of one.
-    Where it ``is_tall``, a sample is much faster to score than the training rows are.
+    ``rows`` are counted by set. ``labels`` are the distinct ones, and ``fingerprint`` changes with any row, or the
+    set or fold of one. Where it ``is_tall``, a sample is much faster to score than the training rows are.
     """
 
     features: tuple[Feature, ...]
@@ -60,7 +62,10 @@ class Dataset:
     fingerprint: int
     shared: bool
     stats: Counter[str]
-    is_tall: bool = False
+    is_tall: bool
+    rows: Mapping[str, int]
+    folds: int
+    placement: Placement
 
     def native(self, booster: Mapping[str, Any]) -> dict[str, Any]:
         """The parameters as the workers take them."""
@@ -75,8 +80,8 @@ class Dataset:
         return Model(blob, self.metadata(settings))
 
 
-# Given the numbers of rows, features and workers: whether each worker should get all the rows.
-Sharing = Callable[[int, int, int], bool]
+# Given the number of rows: whether each worker should get all of them.
+Sharing = Callable[[int, memory.MatrixShape, Placement], bool]
 
 
 def no_rows() -> DataError:
@@ -85,20 +90,19 @@ def no_rows() -> DataError:
 
 def load(
     pool: WorkerPool,
-    loads: Sequence[protocol.Load],
+    placement: Placement,
     schema: Schema,
     holdouts: Holdouts,
     settings: Settings,
     state: RunState,
     sharing: Sharing | None = None,
 ) -> Dataset:
-    if on_gpu := loads[0].gpu is not None:
+    placement.show(state)
+    if on_gpu := placement.on_gpu:
         state.step = "Checking the GPUs"
-        dry_run_on_gpus(
-            pool, [each.gpu for each in loads], command_for(schema, settings.booster), settings.side_by_side
-        )
+        dry_run_on_gpus(pool, placement, command_for(schema, settings.booster), settings.side_by_side)
     state.step = "Loading"
-    loaded = pool.ask_each(loads, protocol.Loaded)
+    loaded = pool.ask_each(placement.loads, protocol.Loaded)
     if not (rows := sum(reply.rows for reply in loaded)):
         raise no_rows()
     stats: Counter[str] = sum((Counter(reply.stats) for reply in loaded), Counter())
@@ -112,27 +116,28 @@ def load(
 
     widths, is_sparse = [feature.width for feature in features], schema.vectors and stays_sparse(settings.missing)
     shape = _shape_of(loaded, stats, features, task, settings, holdouts.folds)
-    shared = sharing is not None and sharing(rows, shape.row_size, pool.size)
+    shared = sharing is not None and sharing(rows, shape, placement)
     shape = replace(shape, shared=shared)
     # On the host and on a GPU, XGBoost sketches with different collective calls, so all take one route.
     route = HOST_ARRAYS if is_sparse else min((reply.route for reply in loaded), key=ROUTES.index)
-    _explain_route(loaded, state)
-    external = memory.decide(loaded, shape, route, settings.external_memory, state, settings.ran_out_of_memory)
+    _explain_route(loaded, placement, state)
+    wish, ran_out = settings.external_memory, settings.ran_out_of_memory
+    external = memory.decide(loaded, shape, route, wish, placement, state, ran_out)
     if shared and pool.size > 1:
         state.step = "Copying the rows to every worker"
         pool.join()
         pool.ask(protocol.Share(), protocol.Loaded)
     divided = _divide(pool, task, holdouts, settings.seed)[: 1 if shared else None]
-    state.rows = _check_sets(divided, () if settings.init_model else task.classes, holdouts, schema, state.notes)
+    state.rows = sets = _check_sets(divided, () if settings.init_model else task.classes, holdouts, schema, state)
     _check_groups(divided, schema)
     _check_folds(divided, holdouts.folds)
-    features = _with_categories(features, divided, state.rows["train"], state.notes)
+    features = _with_categories(features, divided, sets["train"], state)
     if settings.init_model:
-        features = init_model.merge_features(features, settings.init_model, state.notes)
+        features = init_model.merge_features(features, settings.init_model, state.notes.append)
     state.features, state.categorical = sum(widths), sum(feature.categorical for feature in features)
 
     if on_gpu and route == HOST_ARRAYS:
-        _check_none_empty(divided, state.rows, bool(is_sparse))
+        _check_none_empty(divided, sets, bool(is_sparse))
     state.step = "Building the matrix"
     if not shared and pool.size > 1:
         pool.join()
@@ -141,12 +146,12 @@ def load(
     known = (
         [len(feature.categories) for feature in settings.init_model._metadata.features] if settings.init_model else []
     )
-    usual_rows = state.rows["train"] // len(divided) if not (on_gpu or is_sparse) else 0
+    usual_rows = sets["train"] // len(divided) if not (on_gpu or is_sparse) else 0
     # With folds, every training row is scored in one of them.
     scored = max(sum(reply.counts[TRAIN if holdouts.folds else VALID]) for reply in divided) * sum(widths)
     build = protocol.Build(
         categories,
-        list(state.rows),
+        list(sets),
         max_bin,
         route,
         folds=holdouts.folds,
@@ -157,15 +162,17 @@ def load(
         known=known,
         # A sketch of weighted rows is XGBoost's own.
         usual_rows=0 if schema.weight else usual_rows,
-        bins_valid=external is not None or not (usual_rows and memory.can_spare(scored, loaded, shape, state)),
+        bins_valid=external is not None or not (usual_rows and memory.can_spare(scored, loaded, shape, placement)),
         sorts=usual_rows >= SORTED_ROWS and sum(widths) <= TALL_WIDTH and not schema.group,
         **asdict(external or memory.ExternalMemory()),
     )
+    log.debug("The workers build by %s from %s, with %s.", route, shape, external or "the matrix in memory")
     if pool.ask(build, protocol.Built)[0].is_slowed:
         state.notes.append(_slowed(schema, sum(widths)))
     fingerprint = sum(reply.fingerprint for reply in divided) % 2**64
     is_tall = usual_rows >= TALL_ROWS and sum(widths) <= TALL_WIDTH
-    return Dataset(features, ", ".join(schema.labels), task, schema, labels, fingerprint, shared, stats, is_tall)
+    facts = (labels, fingerprint, shared, stats, is_tall, sets, holdouts.folds, placement)
+    return Dataset(features, ", ".join(schema.labels), task, schema, *facts)
 
 
 def _shape_of(
@@ -194,11 +201,11 @@ def _shape_of(
     )
 
 
-def _explain_route(loaded: Sequence[protocol.Loaded], state: RunState) -> None:
+def _explain_route(loaded: Sequence[protocol.Loaded], placement: Placement, state: RunState) -> None:
     """CuPy is optional, so only one that is there and fails gets a note."""
-    for worker, reply in zip(state.workers, loaded, strict=True):
+    for worker, reply in zip(placement.hellos, loaded, strict=True):
         if problem := reply.route_problem:
-            (state.reasons if problem == NO_CUPY else state.notes).append(
+            (state.reasons.append if problem == NO_CUPY else state.notes.append)(
                 f"The matrix is built on CPUs, which is slower: on {worker.host}, {problem}. "
                 f'On the executors, pip install "{cupy_requirement()}".'
             )
@@ -249,7 +256,7 @@ def _check_folds(divided: Sequence[protocol.Divided], folds: int) -> None:
 
 
 def _check_sets(
-    divided: Sequence[protocol.Divided], classes: Sequence[Value], holdouts: Holdouts, schema: Schema, notes: list[str]
+    divided: Sequence[protocol.Divided], classes: Sequence[Value], holdouts: Holdouts, schema: Schema, state: RunState
 ) -> dict[str, int]:
     """The number of rows in each set."""
     rows = {}
@@ -279,7 +286,9 @@ def _check_sets(
                 f"{listing(present)}. Spell them the same in {schema.label!r}, or filter those rows out."
             )
         if absent:
-            notes.append(f"The {name} set has no row of class {listing(absent)}, so its metrics cannot judge that.")
+            state.notes.append(
+                f"The {name} set has no row of class {listing(absent)}, so its metrics cannot judge that."
+            )
     return rows
 
 
@@ -295,7 +304,7 @@ def _check_none_empty(divided: Sequence[protocol.Divided], rows: dict[str, int],
 
 
 def _with_categories(
-    features: Sequence[Feature], divided: Sequence[protocol.Divided], rows: int, notes: list[str]
+    features: Sequence[Feature], divided: Sequence[protocol.Divided], rows: int, state: RunState
 ) -> tuple[Feature, ...]:
     merged = []
     for index, feature in enumerate(features):
@@ -303,12 +312,12 @@ def _with_categories(
         if len(values) > MAX_CATEGORIES:
             raise too_many_categories(feature.name)
         if len(values) > max(rows / 2, 20):
-            notes.append(
+            state.notes.append(
                 f"{feature.name!r} looks like an identifier: {len(values):,} values in {plural(rows, 'row')}. "
                 "Leave it out with --exclude, or the model will memorise it."
             )
         elif twins := _spelt_twice(values):
-            notes.append(
+            state.notes.append(
                 f"{feature.name!r} has both {listing(twins)} as categories. If they are one, spell them alike."
             )
         merged.append(replace(feature, categories=tuple(values)))

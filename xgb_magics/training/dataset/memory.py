@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ...cluster.rapids.conf import runs_queries
 from ...core.columns import Feature
 from ...core.errors import ParameterError
 from ...core.protocol import Loaded
@@ -17,6 +18,7 @@ from ...monitor.advice import NEARLY_FULL
 from ...monitor.state import RunState
 from ...worker.matrix.builder import HOST_RATIO_SINCE
 from ...worker.system.transfer import CUPY, HOST_ARRAYS
+from ..workers.placement import Placement
 
 # Bytes, measured on the CPU. A value is a bin's number twice over, and that number is wider where any is missing.
 DENSE_VALUE, MISSING_VALUE, GPU_VALUE = 2.5, 6.0, 2.0
@@ -107,14 +109,20 @@ def padded_row_bytes(longest_row: int, bins: int) -> float:
 
 
 def decide(
-    loaded: Sequence[Loaded], shape: MatrixShape, route: str, wish: bool | None, state: RunState, ran_out: bool = False
+    loaded: Sequence[Loaded],
+    shape: MatrixShape,
+    route: str,
+    wish: bool | None,
+    placement: Placement,
+    state: RunState,
+    ran_out: bool = False,
 ) -> ExternalMemory | None:
     """None to train in memory. A tight limit gets a note in ``state``. ``ran_out`` says that an earlier try has."""
-    on_gpu = state.device == "cuda"
+    on_gpu = placement.on_gpu
     obstacle = _obstacle(shape, route) if on_gpu else ""
     if wish and obstacle:
         raise ParameterError(f"--external-memory on GPUs {obstacle}. Leave it out, or use --device cpu.")
-    limits = _limits(loaded, shape, route, state)
+    limits = _limits(loaded, shape, route, placement)
     # A GPU's external memory is the host's, so it relieves only the GPU.
     tight = _tightest(limit for limit in limits if limit.on_gpu == on_gpu)
     if obstacle or not (bool(ran_out or tight) if wish is None else wish):
@@ -129,7 +137,7 @@ def decide(
 
     # Where the estimate has proved wrong, or the user has asked for it, none of the matrix stays on the GPU.
     external = _divide_cache(loaded, shape, all_on_host=ran_out or not tight) if on_gpu else ExternalMemory()
-    if still := _tightest(_limits(loaded, shape, route, state, external)):
+    if still := _tightest(_limits(loaded, shape, route, placement, external)):
         state.notes.append(f"{still} It uses external memory, and may still be killed: {still.remedy}.")
     elif tight:
         state.notes.append(f"{tight} So it uses external memory, which is slower. To train in memory, {tight.remedy}.")
@@ -140,10 +148,10 @@ def decide(
     return external
 
 
-def can_spare(values: int, loaded: Sequence[Loaded], shape: MatrixShape, state: RunState) -> bool:
+def can_spare(values: int, loaded: Sequence[Loaded], shape: MatrixShape, placement: Placement) -> bool:
     """Whether each worker on a CPU has room to leave that many values unbinned."""
     more = values * UNBINNED_VALUE
-    limits = _limits(loaded, shape, HOST_ARRAYS, state)
+    limits = _limits(loaded, shape, HOST_ARRAYS, placement)
     return more <= MOST_UNBINNED and all(limit.need + more <= NEARLY_FULL * limit.room for limit in limits)
 
 
@@ -175,13 +183,18 @@ def _divide_cache(loaded: Sequence[Loaded], shape: MatrixShape, all_on_host: boo
 
 
 def _limits(
-    loaded: Sequence[Loaded], shape: MatrixShape, route: str, state: RunState, external: ExternalMemory | None = None
+    loaded: Sequence[Loaded],
+    shape: MatrixShape,
+    route: str,
+    placement: Placement,
+    external: ExternalMemory | None = None,
 ) -> list[_Limit]:
     """Each limit of each worker. Workers on one machine or executor share its room equally."""
-    on_host, on_executor = (Counter(getattr(worker, name) for worker in state.workers) for name in ("host", "executor"))
+    workers, container = placement.hellos, placement.cluster.python_memory
+    on_host, on_executor = (Counter(getattr(worker, name) for worker in workers) for name in ("host", "executor"))
     pinned = external.host_ratio if external and route == CUPY else 0.0
     found = []
-    for worker, reply, rows in zip(state.workers, loaded, _rows_of(loaded, shape), strict=True):
+    for worker, reply, rows in zip(workers, loaded, _rows_of(loaded, shape), strict=True):
         sharing, on_gpu = on_executor[worker.executor], shape.matrix(rows, True)
         # Rows that go straight to a GPU leave only their labels and predictions on the host.
         matrix = pinned * on_gpu if external or route == CUPY else shape.matrix(rows, False)
@@ -189,19 +202,21 @@ def _limits(
         wanted = math.ceil(1.3 * (need + reply.resident) * sharing / 2**30)
         overhead = f"set spark.executor.memoryOverhead={wanted}g"
         rooms = {
-            overhead: state.python_memory and state.python_memory / sharing - reply.resident,
+            overhead: container and container / sharing - reply.resident,
             "add machines, or lower Spark's heap": reply.machine_room and reply.machine_room / on_host[worker.host],
             "raise spark.executor.pyspark.memory, or add workers": reply.own_room,
         }
         found += [_Limit(worker.rank, need, room, how) for how, room in rooms.items() if room is not None]
         if reply.gpu_room is not None:
             need = shape.beside_matrix(rows, True) + (1 - pinned) * on_gpu
-            found.append(_Limit(worker.rank, need, reply.gpu_room, _gpu_remedy(shape, need, state), True))
+            found.append(
+                _Limit(worker.rank, need, reply.gpu_room, _gpu_remedy(shape, need, placement.cluster.conf), True)
+            )
     return found
 
 
-def _gpu_remedy(shape: MatrixShape, need: float, state: RunState) -> str:
-    if state.uses_plugin and state.conf.get("spark.rapids.memory.gpu.pool", "").upper() != "NONE":
+def _gpu_remedy(shape: MatrixShape, need: float, conf: Mapping[str, str]) -> str:
+    if runs_queries(conf) and conf.get("spark.rapids.memory.gpu.pool", "").upper() != "NONE":
         return "set spark.rapids.memory.gpu.pool=NONE"
     # Every worker has all the histograms, so more GPUs would not shrink those.
     return "lower max_depth or max_bin" if shape.histograms * max(shape.folds, 1) > need / 2 else "add GPUs"

@@ -68,6 +68,9 @@ class Settings:
     ran_out_of_memory: bool = False
     side_by_side: str = "off"
 
+    def rounds_added(self, model: Model) -> int:
+        return model.rounds - (self.init_model.rounds if self.init_model else 0)
+
     def as_params(self, booster: Mapping[str, Any]) -> dict[str, Any]:
         """Native names and values that give this run again as ``params``. A function is only its name."""
         ours = {"early_stopping_rounds": self.patience, "maximize": self.maximize, "missing": self.missing}

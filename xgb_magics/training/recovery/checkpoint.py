@@ -16,9 +16,10 @@ from typing import Any
 from ... import __version__
 from ...core.columns import Schema
 from ...core.errors import DataError, ModelError, ParameterError, listing, plural
+from ...data.request import canonical
 from ...model.filesystem import folder_at
 from ...model.storage import BOOSTER_FILE, metadata_of, why
-from ...monitor.state import RoundState
+from ...options import data_options
 from ..params.validation import Settings
 from .snapshot import TrainingSnapshot
 
@@ -28,8 +29,6 @@ FILES = ("checkpoint-0.zip", "checkpoint-1.zip")
 PROGRESS_FILE = "progress.json"
 DEFAULT_SECONDS = 60.0
 LAST_WRITE_SECONDS = 600.0
-# The others choose columns, and the columns themselves are compared.
-_FLAGS = ("--label", "--weight", "--group", "--base-margin", "--valid", "--test", "--split-by")
 _ELSEWHERE = "or give --checkpoint a new folder."
 
 
@@ -126,7 +125,7 @@ class Checkpoint:
             "fingerprint": snapshot.fingerprint,
             "best": snapshot.best,
             "merit": snapshot.merit,
-            "history": [entry.scores for entry in snapshot.history],
+            "history": snapshot.history,
             "metadata": asdict(snapshot.metadata),
         }
         with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
@@ -156,8 +155,8 @@ class Checkpoint:
         if not whole:
             return
         document, booster = max(whole, key=lambda content: content[0]["sequence"])
-        history = tuple(RoundState(number, 0.0, scores) for number, scores in enumerate(document["history"], 1))
-        self._compare(document["identity"], len(history), settings)
+        history = tuple(document["history"])
+        self._compare(canonical(document["identity"]), len(history), settings)
         self._sequence, self._columns = document["sequence"], document["columns"]
         metadata = metadata_of(document["metadata"])
         self.stored = TrainingSnapshot(
@@ -191,7 +190,9 @@ def _identity(settings: Settings, flags: Mapping[str, str]) -> dict[str, Any]:
         params["--init-model"] = (
             f"{plural(settings.init_model.rounds, 'round')}, {hashlib.sha256(trees).hexdigest()[:8]}"
         )
-    return params | {name: flags[name] for name in _FLAGS if name in flags}
+    # For those that choose features, the columns themselves are compared.
+    compared = {option.flag for option in data_options() if not option.chooses_features}
+    return params | {flag: text for flag, text in canonical(flags).items() if flag in compared}
 
 
 def _unpack(content: bytes) -> tuple[dict[str, Any], bytes] | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -38,18 +38,18 @@ def inherit(values: Mapping[str, Any], start: Model, has_function: bool) -> dict
 def adapt(request: DataRequest, start: Model) -> DataRequest:
     """The request with the earlier model's columns, in its order."""
     data = start._metadata
-    given = {part.strip().casefold() for name in request.features or () for part in (name, *name.split(","))}
+    given = {part.strip().casefold() for name in request.names("features") for part in (name, *name.split(","))}
     if given and (lacking := [name for name in start.features if name.casefold() not in given]):
         raise ParameterError(f"The model to continue also reads {listing(lacking)}. Leave --features out.")
-    if request.base_margin and not data.margins:
+    if request.names("base_margin") and not data.margins:
         raise ParameterError("--base-margin would replace the intercept of the model to continue. Leave it out.")
-    return replace(
-        request,
-        features=tuple(start.features),
-        categorical=(*request.categorical, *start.categories),
-        base_margin=request.base_margin or data.margins,
-        zone=next((feature.zone for feature in data.features if feature.zone), ""),
-    )
+    columns = {
+        **request.columns,
+        "features": tuple(start.features),
+        "categorical": (*request.names("categorical"), *start.categories),
+        "base_margin": request.names("base_margin") or data.margins,
+    }
+    return replace(request, columns=columns, zone=next((each.zone for each in data.features if each.zone), ""))
 
 
 def check_schema(schema: Schema, start: Model) -> None:
@@ -73,7 +73,7 @@ def classes_of(labels: Sequence[Any] | None, schema: Schema, start: Model) -> Se
     return start.classes
 
 
-def merge_features(features: Sequence[Feature], start: Model, notes: list[str]) -> tuple[Feature, ...]:
+def merge_features(features: Sequence[Feature], start: Model, note: Callable[[str], None]) -> tuple[Feature, ...]:
     """Earlier categories keep their codes, and new ones follow them."""
     merged = []
     for earlier, now in zip(start._metadata.features, features, strict=True):
@@ -83,7 +83,7 @@ def merge_features(features: Sequence[Feature], start: Model, notes: list[str]) 
                 "Build it as before, or train a new model."
             )
         if new := sorted(set(now.categories) - set(earlier.categories)):
-            notes.append(f"{now.name!r} has new categories, which the earlier trees take as missing: {listing(new)}.")
+            note(f"{now.name!r} has new categories, which the earlier trees take as missing: {listing(new)}.")
         merged.append(replace(earlier, categories=(*earlier.categories, *new)))
     return tuple(merged)
 

@@ -17,13 +17,13 @@ Result = TypeVar("Result")
 
 def run_with_retries(
     attempt: Callable[[Settings], Result],
-    disband: Callable[[], None],
+    close_workers: Callable[[], None],
     settings: Settings,
     snapshots: SnapshotStore,
     state: RunState,
     control: Control,
 ) -> Result:
-    """``attempt`` loads workers with the settings that it is given, and trains. ``disband`` lets them all go."""
+    """``attempt`` loads workers with the settings that it is given, and trains."""
     losses: list[WorkerLost] = []
     while True:
         try:
@@ -40,10 +40,10 @@ def run_with_retries(
                 raise TrainingError(_sentence(loss) + tried * bool(losses)) from loss.__cause__
             losses.append(loss)
             snapshots.rewind(state)
-            where = f"after round {len(state.rounds):,}" if state.rounds else "from the start"
+            where = f"after round {snapshots.done:,}" if snapshots.done else "from the start"
             state.step, state.quiet = "Recovering", ""
             state.notes.append(f"Restarted {where} ({len(losses)} of {settings.retries}). {_sentence(loss)}")
-        disband()
+        close_workers()
         control.keep_waiting()
 
 

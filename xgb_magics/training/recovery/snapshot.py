@@ -11,7 +11,7 @@ import xgboost
 from ...core.errors import DataError
 from ...model.model import Model
 from ...model.storage import Metadata
-from ...monitor.state import RoundState, RunState
+from ...monitor.state import RunState, Scores
 from ...worker.boosting.loop import cut, has_ended
 from ..params.validation import Settings
 
@@ -22,7 +22,7 @@ class TrainingSnapshot:
 
     booster: bytes = field(repr=False)
     metadata: Metadata
-    history: tuple[RoundState, ...] = field(repr=False)
+    history: tuple[Scores, ...] = field(repr=False)
     best: int | None
     merit: float
     fingerprint: int
@@ -47,6 +47,11 @@ class SnapshotStore:
     latest: TrainingSnapshot | None = None
     on_snapshot: Callable[[TrainingSnapshot], None] | None = None
     is_stored: bool = False
+    has_resumed: bool = False
+
+    @property
+    def done(self) -> int:
+        return self.latest.done if self.latest else 0
 
     def take(self, snapshot: TrainingSnapshot) -> None:
         self.latest, self.is_stored = snapshot, False
@@ -60,8 +65,8 @@ class SnapshotStore:
     def rewind(self, state: RunState) -> None:
         """Rounds after the latest copy will be run again."""
         latest = self.latest
-        state.rounds, state.best_round = ([], None) if latest is None else (list(latest.history), latest.best)
-        state.resumed_at = len(state.rounds)
+        self.has_resumed = latest is not None
+        state.rewind(latest.history if latest else (), latest.best if latest else None)
 
     def continue_on(self, fingerprint: int, settings: Settings, state: RunState) -> TrainingSnapshot | None:
         """Where to go on from, on the rows that the workers hold now."""

@@ -4,80 +4,125 @@ from __future__ import annotations
 
 import threading
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from ...core.text.units import duration
+from ...core.log import log
 from ...monitor.state import RunState
 from ..dataset.loading import Dataset
+from ..params.dry_run import dry_run
+from ..params.task import check_roles, choose_task
+from ..params.validation import Settings
 from .group import WorkerGroup
 
 if TYPE_CHECKING:
     from ...data.source_fingerprint import SourceFingerprint
 
-MIND_SECONDS = 0.1
+POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class CacheKey:
+    """All that decides which rows the workers hold, and where."""
+
+    source: SourceFingerprint
+    options: dict[str, object]
+
+    def matches(self, other: CacheKey) -> bool:
+        return self.options == other.options and self.source.matches(other.source)
 
 
 @dataclass
-class Kept:
-    """``key`` holds the settings that shaped the workers' rows, and the lists what loading had to say."""
+class CachedWorkers:
+    """``shown`` is what the run that loaded them said of that. ``busy`` is held while they are checked or closed."""
 
-    worker_group: WorkerGroup
-    stamp: SourceFingerprint
-    key: tuple[object, ...]
+    group: WorkerGroup
+    key: CacheKey
     dataset: Dataset
-    state: RunState
-    notes: list[str]
-    reasons: list[str]
-    released_for: str = ""
+    shown: RunState
+    left_because: str = "one was lost"
+    busy: threading.Lock = field(default_factory=threading.Lock)
+
+    def reuse(self, settings: Settings, state: RunState) -> Dataset | None:
+        """What the workers hold, unless they must load again. Even then the ETL's output is still there."""
+        held = self.dataset
+        check_roles(held.schema, settings.booster)
+        task = choose_task(held.schema, held.labels, held.stats, settings)
+        is_warm = self.group.is_warm
+        if not is_warm or (task.classes, task.has_bounds) != (held.task.classes, held.task.has_bounds):
+            why = "the task changed" if is_warm else f"the workers had left because {self.left_because}"
+            state.notes.append(f"Loaded again from the ETL's output, without computing it: {why}.")
+            return None
+        dry_run(task.apply(settings.booster), held.features, on_cpu=not held.placement.on_gpu)
+        state.take_over(self.shown)
+        state.task, state.classes = task.description, task.classes
+        return replace(held, task=task)
 
 
-_lock = threading.Lock()
-_kept: list[Kept] = []
+class WorkerCache:
+    """There is room for one group: two sets of idle workers would only be in each other's way."""
+
+    def __init__(self) -> None:
+        # Held only to swap the entry. Closing workers can take most of a minute.
+        self._lock = threading.Lock()
+        self._entry: CachedWorkers | None = None
+
+    def claim(self, key: CacheKey | None, state: RunState, keep_waiting: Callable[[], None]) -> CachedWorkers | None:
+        """The caller must use the workers or close them. Those with another key go, as they hold what it needs."""
+        entry, is_usable = self._swap(None), False
+        if entry is None:
+            return None
+        try:
+            while not entry.busy.acquire(timeout=POLL_SECONDS):
+                keep_waiting()
+        except BaseException:
+            self.put(entry)
+            raise
+        entry.busy.release()
+        try:
+            is_usable = key is not None and key.matches(entry.key)
+        finally:
+            if not is_usable:
+                entry.group.close()
+        if key is not None and not is_usable:
+            state.notes.append(
+                "Loaded afresh: the data, its files, the flags or a function differ from the kept run's."
+            )
+        return entry if is_usable else None
+
+    def put(self, entry: CachedWorkers) -> None:
+        entry.group.serve(None)
+        # A copy, so that the thread which watched it before ends.
+        entry = replace(entry)
+        self._close(self._swap(entry))
+        threading.Thread(target=self._watch, args=(entry,), name="xgb-magics-warm", daemon=True).start()
+
+    def release(self) -> None:
+        self._close(self._swap(None))
+
+    def _swap(self, entry: CachedWorkers | None) -> CachedWorkers | None:
+        with self._lock:
+            earlier, self._entry = self._entry, entry
+        return earlier
+
+    def _close(self, entry: CachedWorkers | None) -> None:
+        if entry is not None:
+            with entry.busy:
+                entry.group.close()
+
+    def _watch(self, entry: CachedWorkers) -> None:
+        since = time.monotonic()
+        while True:
+            time.sleep(POLL_SECONDS)
+            with entry.busy:
+                if self._entry is not entry or entry.group.pool is None:
+                    return
+                if reason := entry.group.reason_to_leave(since):
+                    log.debug("The warm workers leave because %s.", reason)
+                    entry.left_because = reason
+                    entry.group.close()
+                    return
 
 
-def reason_to_leave(worker_group: WorkerGroup, idle_since: float) -> str:
-    """Why idle workers should go now. Empty if they may stay."""
-    if not worker_group.is_warm:
-        return "a worker was lost"
-    if worker_group.has_successor:
-        return "another run needed the cluster"
-    if job := worker_group.queue.waiting():
-        return f"{job} was waiting"
-    if time.monotonic() - idle_since > worker_group.idle_seconds:
-        return f"they were idle for {duration(worker_group.idle_seconds)}"
-    return ""
-
-
-def park(kept: Kept) -> None:
-    """There is room for one: two sets of idle workers would only be in each other's way."""
-    kept.worker_group.serve(None)
-    with _lock:
-        for other in _kept:
-            other.worker_group.close()
-        _kept[:] = [kept]
-    threading.Thread(target=_mind, args=(kept,), name="xgb-magics-warm", daemon=True).start()
-
-
-def take() -> Kept | None:
-    """The caller must use its worker group, or close it."""
-    with _lock:
-        return _kept.pop() if _kept else None
-
-
-def release() -> None:
-    if (kept := take()) is not None:
-        kept.worker_group.close()
-
-
-def _mind(kept: Kept) -> None:
-    since = time.monotonic()
-    while True:
-        time.sleep(MIND_SECONDS)
-        with _lock:
-            if not any(kept is each for each in _kept):
-                return
-            if reason := reason_to_leave(kept.worker_group, since):
-                kept.released_for = reason
-                kept.worker_group.close()
-                return
+WORKER_CACHE = WorkerCache()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from ...worker.system.nccl import INTERFACE
 from ...worker.system.transfer import CUPY, ROUTES
 from ..params.dry_run import kinds_of
 from .deadlines import setting
+from .placement import Placement
 from .pool import WorkerPool
 
 _ON_CPU = "use --device cpu"
@@ -35,7 +36,7 @@ def command_for(schema: Schema, booster: Mapping[str, Any]) -> protocol.DryRun:
     return protocol.DryRun(None, CUPY, params, kinds_of(schema.features), "objective" in booster)
 
 
-def dry_run_on_gpus(pool: WorkerPool, gpus: Sequence[int | None], command: protocol.DryRun, side_by_side: str) -> None:
+def dry_run_on_gpus(pool: WorkerPool, placement: Placement, command: protocol.DryRun, side_by_side: str) -> None:
     """In three steps, so that a failure has one cause: each GPU, the collective, and then the parameters.
 
     The workers stay in the collective. Trials that are sure to run side by side need none between the GPUs.
@@ -43,7 +44,7 @@ def dry_run_on_gpus(pool: WorkerPool, gpus: Sequence[int | None], command: proto
     plain = protocol.DryRun(None, CUPY, {}, ["q"])
 
     def on_each(step: protocol.DryRun) -> list[protocol.DryRun]:
-        return [replace(step, gpu=gpu) for gpu in gpus]
+        return [replace(step, gpu=load.gpu) for load in placement.loads]
 
     with _explained(ClusterError, "XGBoost cannot boost on a GPU", "Check it with nvidia-smi and %xgb_check"):
         replies = pool.ask_each(on_each(plain), protocol.DryRunDone)

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
 
 from ...cluster.answers import check_xgboost
 from ...cluster.errors import loss_in
 from ...cluster.facts import Cluster
 from ...core import protocol
-from ...core.channel import HOST_SETTING
+from ...core.channel import HOST_SETTING, Endpoint
 from ...core.columns import Schema
 from ...core.errors import ClusterError, TrainingError, WorkerLost, plural
+from ...core.log import log, swallowed
 from ...core.text.units import duration
-from ...monitor.state import RunState, WorkerState
+from ...monitor.state import RunState
 from ...worker.server import WorkerSpec
 from ..backends.base import Backend
 from ..backends.remote_driver import RemoteJobSpec, RemoteResult
@@ -29,10 +28,10 @@ from ..params.task import check_roles
 from ..params.validation import Settings
 from ..recovery import init_model
 from ..recovery.snapshot import SnapshotStore
-from . import placement
 from .deadlines import setting
 from .gpu_dry_run import command_for, dry_run_on_gpus
 from .layout import Layout, check_capacity, plan_again, plan_layout
+from .placement import Placement, place
 from .pool import TooFew, WorkerPool
 
 if TYPE_CHECKING:
@@ -42,27 +41,26 @@ EXIT_SECONDS = 10.0
 LOOK_SECONDS = 2.0
 # Where the ETL may bring more executors, its output is cut into up to this many parts, to be dealt again in parallel.
 DYNAMIC_PARTS = 16
-# The only Spark settings that a run keeps: the rest may hold credentials, and reports get shared.
-_ADVISED_ON = ("spark.master", "spark.plugins", "spark.rapids.memory.gpu.pool", "spark.rapids.sql.mode")
-
-
-class OutOfReach(ClusterError):
-    """The executors cannot connect to this Spark Connect client."""
 
 
 @dataclass(frozen=True)
 class RunContext:
-    """Whoever the workers serve now. ``keep_waiting`` is called often. It and ``approve`` raise to give up."""
+    """Whoever the workers serve now. ``keep_waiting`` is called often, and raises to give up."""
 
     state: RunState
     keep_waiting: Callable[[], None]
-    checked: threading.Event = field(default_factory=threading.Event)
-    approve: Callable[[Schema], None] = lambda _: None
 
 
 class WorkerGroup:
-    """Used from one thread at a time. ``pool`` is None while the workers are away."""
+    """Used from one thread at a time. ``pool`` is None while the workers are away.
 
+    The steps are ``select``, ``plan``, ``pack`` and ``load``, in that order. After an error in one, call ``close``.
+    """
+
+    _schema: Schema
+    _cluster: Cluster
+    _layout: Layout
+    _endpoint: Endpoint
     _openings = itertools.count(1)
     _latest_opening = 0
     # The clusters and kinds of parameters that need no more dry runs before an ETL.
@@ -72,11 +70,11 @@ class WorkerGroup:
         self._backend = backend
         self._holdouts = holdouts
         self._monitor = monitor
-        self._deadlines = backend.deadlines
         self._stage: Future[None] | None = None
         self._watcher: StageWatcher | None = None
-        self._selection: tuple[Schema, tuple[str, ...]] | None = None
-        self._plan: tuple[Cluster, Layout] | None = None
+        # What the backend said of the data. None until that is opened.
+        self._notes: tuple[str, ...] | None = None
+        self._is_planned = self._has_started = False
         # The workers to come back with, where there is room.
         self._strength = 0
         self._context: RunContext | None = None
@@ -84,67 +82,94 @@ class WorkerGroup:
         self._looked = self._fed = 0.0
         self.pool: WorkerPool | None = None
         self.queue = self._backend.queue
-        self.idle_seconds = self._deadlines.idle
-
-    @property
-    def has_successor(self) -> bool:
-        """In local mode a later run waits for no slot, but it does need the memory and the GPU."""
-        return self._opening != WorkerGroup._latest_opening
 
     @property
     def is_warm(self) -> bool:
         return self.pool is not None and self._stage is not None and not self._stage.done() and self.pool.is_whole
 
+    @property
+    def is_reachable(self) -> bool:
+        """After ``plan``: whether the workers will be able to connect to this process."""
+        return self._cluster.reaches_us
+
+    def reason_to_leave(self, idle_since: float) -> str:
+        """Why idle workers should go now. Empty if they may stay."""
+        if not self.is_warm:
+            return "a worker was lost"
+        # In local mode a later run waits for no slot, but it does need the memory and the GPU.
+        if self._opening != WorkerGroup._latest_opening:
+            return "another run needed the cluster"
+        if job := self.queue.waiting():
+            return f"{job} was waiting"
+        if time.monotonic() - idle_since > self._backend.deadlines.idle:
+            return f"they were idle for {duration(self._backend.deadlines.idle)}"
+        return ""
+
     def serve(self, context: RunContext | None) -> None:
         self._context = context
         self._stop_watching()
 
-    def open(self, settings: Settings, sharing: Sharing | None = None) -> Dataset:
-        """After an error, call ``close``; or after OutOfReach, ``train_remotely``."""
-        assert self._context is not None
-        state, backend = self._context.state, self._backend
+    def open(
+        self, settings: Settings, sharing: Sharing | None = None, on_planned: Callable[[], None] = lambda: None
+    ) -> Dataset:
+        """All four steps, for a search."""
+        self.select()
+        self.plan(settings)
+        if not self.is_reachable:
+            raise ClusterError(
+                f"The executors cannot connect to this Spark Connect client at {self._endpoint.host}, which a search "
+                f"needs. Set {HOST_SETTING} to an address that they can reach, or run the notebook on the cluster."
+            )
+        on_planned()
+        self.pack(settings)
+        return self.load(settings, sharing)
+
+    def select(self) -> Schema:
+        """Lets any earlier workers go, and opens the data."""
+        self.close()
+        backend = self._backend
         backend.begin()
         self._opening = WorkerGroup._latest_opening = next(WorkerGroup._openings)
         self._looked = self._fed = time.monotonic()
-        self._watcher = backend.watch_stages(state) if self._monitor else None
-        pool = self._listen()
-        if self._selection is None:
-            state.step = "Reading the data"
-            self._selection = backend.jobs.run("reading", backend.select, self.keep_waiting)
-        schema, notes = self._selection
-        self._context.approve(schema)
-        check_roles(schema, settings.booster)
+        self._watcher = backend.watch_stages(self._state) if self._monitor else None
+        self._listen()
+        if self._notes is None:
+            self._state.step = "Reading the data"
+            self._schema, self._notes = backend.jobs.run("reading", backend.select, self.keep_waiting)
+        return self._schema
+
+    def plan(self, settings: Settings) -> None:
+        """Checks the parameters against the columns, and lays the workers out on the cluster."""
+        check_roles(self._schema, settings.booster)
         if settings.init_model:
-            init_model.check_schema(schema, settings.init_model)
-        if not schema.vectors:
-            dry_run(settings.booster, schema.features)
-        state.notes.extend(notes)
-        cluster, layout = self._lay_out(pool, settings, state)
-        self._context.checked.set()
-        if not backend.is_packed:
-            if layout.device == "cuda" and cluster.reaches_us and backend.has_etl(layout.workers):
-                pool = self._dry_run_on_gpus(pool, schema, cluster, layout, settings, state)
-            cluster, layout = self._pack(pool, cluster, layout, settings, state)
-        state.notes.extend(layout.notes)
-        if not cluster.reaches_us:
-            raise OutOfReach(
-                f"The executors cannot connect to this Spark Connect client at {pool.endpoint.host}, which a search "
-                f"needs. Set {HOST_SETTING} to an address that they can reach, or run the notebook on the cluster."
-            )
-        state.step = "Bringing the workers back" if state.fingerprint is not None else "Computing the data"
-        spec = WorkerSpec(pool.endpoint, schema, settings.functions, init_model.bare_booster(settings.init_model))
-        hellos = self._launch(pool, layout, settings, state, "training", lambda: backend.run(layout, spec))
-        loads = [replace(load, sample=self._monitor) for load in placement.seat(hellos, cluster, layout, state)]
-        return load(pool, loads, schema, self._holdouts, settings, state, sharing)
+            init_model.check_schema(self._schema, settings.init_model)
+        if not self._schema.vectors:
+            dry_run(settings.booster, self._schema.features)
+        self._state.notes.extend(self._notes or ())
+        self._lay_out(settings)
+
+    def pack(self, settings: Settings) -> None:
+        """Runs the ETL, unless its output is still there."""
+        if not self._backend.is_packed:
+            if self._layout.device == "cuda" and self.is_reachable and self._backend.has_etl(self._layout.workers):
+                self._dry_run_on_gpus(settings)
+            self._run_etl(settings)
+        self._state.notes.extend(self._layout.notes)
+
+    def load(self, settings: Settings, sharing: Sharing | None = None) -> Dataset:
+        """Starts and places the workers, which load their rows and build their matrices."""
+        self._state.step = "Bringing the workers back" if self._has_started else "Computing the data"
+        start, layout = init_model.bare_booster(settings.init_model), self._layout
+        spec = WorkerSpec(self._endpoint, self._schema, settings.functions, start)
+        placement = self._launch(layout, settings, "training", lambda: self._backend.run(layout, spec))
+        self._has_started = True
+        assert self.pool is not None
+        return load(self.pool, placement, self._schema, self._holdouts, settings, self._state, sharing)
 
     def train_remotely(self, settings: Settings, resumed: Settings, snapshots: SnapshotStore) -> RemoteResult:
-        """The whole run inside the workers' stage. ``resumed`` are the settings that ``open`` was given."""
-        backend = self._backend
-        assert self._context is not None
-        assert self._plan is not None
-        assert self._selection is not None
-        state, alone = self._context.state, replace(snapshots, on_snapshot=None)
-        job = RemoteJobSpec(*self._plan, self._selection[0], self._holdouts, settings, resumed, alone, state)
+        """In place of ``load``, which would get ``resumed``: the rest of the run inside the workers' stage."""
+        backend, state, alone = self._backend, self._state, replace(snapshots, on_snapshot=None)
+        job = RemoteJobSpec(self._cluster, self._layout, self._schema, self._holdouts, settings, resumed, alone, state)
         state.step = "Training, with no live view"
         return backend.jobs.run("training", lambda: backend.run_remotely(job), self.keep_waiting)
 
@@ -153,9 +178,14 @@ class WorkerGroup:
         self._stop_watching()
         self._stage = None
 
-    def _listen(self) -> WorkerPool:
-        self.pool = WorkerPool(*self._backend.addresses(), self._apply, self.keep_waiting, self._deadlines)
-        return self.pool
+    @property
+    def _state(self) -> RunState:
+        assert self._context is not None
+        return self._context.state
+
+    def _listen(self) -> None:
+        self.pool = WorkerPool(*self._backend.addresses(), self._apply, self.keep_waiting, self._backend.deadlines)
+        self._endpoint = self.pool.endpoint
 
     def _dismiss(self) -> None:
         pool, self.pool = self.pool, None
@@ -163,7 +193,7 @@ class WorkerGroup:
             if pool.dismiss():
                 self._backend.jobs.finish(EXIT_SECONDS)
             # Before the channels close: Spark would take the workers' exits for failures, and start them again.
-            with contextlib.suppress(Exception):
+            with swallowed("Cancelling the jobs"):
                 self._backend.jobs.cancel()
             pool.close()
             self._backend.end()
@@ -184,20 +214,20 @@ class WorkerGroup:
 
     def _look_at_spark(self) -> None:
         """Spark itself would wait for ever: for a free slot, or for an executor that has gone."""
-        self._looked = time.monotonic()
+        self._looked, seconds = time.monotonic(), self._backend.deadlines.start
         if not self._backend.jobs.are_starved():
             self._fed = self._looked
-        elif self._looked - self._fed > self._deadlines.start:
+        elif self._looked - self._fed > seconds:
             raise ClusterError(
-                f"Spark has had no room for this run's tasks for {duration(self._deadlines.start)}. End the jobs that "
+                f"Spark has had no room for this run's tasks for {duration(seconds)}. End the jobs that "
                 f"hold its executors, check that it can get any, or raise {setting('start')}."
             )
-        if self._stage is not None and self._plan and not self._plan[0].is_dynamic and self._has_shrunk(self._plan[0]):
+        if self._stage is not None and self._has_shrunk():
             raise WorkerLost("An executor was lost before the workers had all started.")
 
-    def _has_shrunk(self, before: Cluster) -> bool:
-        now = self._backend.executors()
-        return now is not None and now < len(before.executors)
+    def _has_shrunk(self) -> bool:
+        now = None if self._cluster.is_dynamic else self._backend.executors()
+        return now is not None and now < len(self._cluster.executors)
 
     def _stop_watching(self) -> None:
         watcher, self._watcher = self._watcher, None
@@ -208,18 +238,17 @@ class WorkerGroup:
         if (context := self._context) is not None:
             context.state.apply(rank, event)
 
-    def _lay_out(self, pool: WorkerPool, settings: Settings, state: RunState) -> tuple[Cluster, Layout]:
-        backend, demand = self._backend, None if self._strength else settings.workers
-        if self._plan is not None and not self._plan[0].is_dynamic:
-            deadline = time.monotonic() + self._deadlines.replacement
-            while self._has_shrunk(self._plan[0]) and time.monotonic() < deadline:
-                state.step = "Waiting for an executor to replace a lost one"
-                self.keep_waiting()
-                time.sleep(0.1)
+    def _lay_out(self, settings: Settings) -> None:
+        backend, state, demand = self._backend, self._state, None if self._strength else settings.workers
+        deadline = time.monotonic() + backend.deadlines.replacement
+        while self._is_planned and self._has_shrunk() and time.monotonic() < deadline:
+            state.step = "Waiting for an executor to replace a lost one"
+            self.keep_waiting()
+            time.sleep(0.1)
         state.step = "Waiting for executors"
         seen = backend.inspect(self.keep_waiting, lambda found: check_capacity(found, demand, settings.device))
         state.step = "Checking the executors"
-        cluster = backend.jobs.run("check", lambda: backend.probe(seen, pool.endpoint), self.keep_waiting)
+        cluster = backend.jobs.run("check", lambda: backend.probe(seen, self._endpoint), self.keep_waiting)
         wishes = (settings.device, settings.wants_gpu)
         if not cluster.reaches_us and cluster.is_dynamic:
             # With no barrier, and no driver to ask, workers could not find each other.
@@ -229,75 +258,62 @@ class WorkerGroup:
             layout = plan_again(cluster, settings.workers, self._strength, *wishes)
         else:
             layout = plan_layout(cluster, settings.workers, *wishes)
-        if self._plan is not None and layout.workers < self._plan[1].workers:
+        log.debug("On %s, the plan is %s.", cluster.executors, layout)
+        if self._is_planned and layout.workers < self._layout.workers:
             state.notes.append(
-                f"The cluster has shrunk, so {plural(layout.workers, 'worker')} of {self._plan[1].workers} went on."
+                f"The cluster has shrunk, so {plural(layout.workers, 'worker')} of {self._layout.workers} went on."
             )
         if layout.device == "cpu":
             dry_run(settings.booster, on_cpu=True)
-        self._plan, self._strength = (cluster, layout), self._strength or layout.workers
-        state.reasons = list(layout.reasons)
-        state.workers = [WorkerState(rank) for rank in range(layout.workers)]
-        state.device, state.python_memory, state.layout = layout.device, cluster.python_memory, ""
-        state.conf = {key: cluster.conf[key] for key in _ADVISED_ON if key in cluster.conf}
-        return cluster, layout
+        self._cluster, self._layout, self._is_planned = cluster, layout, True
+        self._strength, state.reasons = self._strength or layout.workers, list(layout.reasons)
+        state.plan(layout.workers, layout.device, cluster.conf, cluster.python_memory)
 
-    def _pack(
-        self, pool: WorkerPool, cluster: Cluster, layout: Layout, settings: Settings, state: RunState
-    ) -> tuple[Cluster, Layout]:
-        """The plan for the cluster that the ETL leaves behind."""
-        backend, parts = self._backend, layout.workers
+    def _run_etl(self, settings: Settings) -> None:
+        """Plans again if the ETL leaves another cluster behind."""
+        backend, cluster, parts = self._backend, self._cluster, self._layout.workers
         if may_grow := cluster.is_dynamic and settings.workers is None:
             parts = max(parts, min(cluster.most_executors, DYNAMIC_PARTS))
         if self._monitor:
-            backend.watch_etl(cluster, parts, pool.endpoint, state)
-        state.step = "Computing the data"
+            backend.watch_etl(cluster, replace(self._layout, workers=parts), self._endpoint, self._state)
+        self._state.step = "Computing the data"
         backend.jobs.run("ETL", lambda: backend.pack(cluster, parts, settings.missing), self.keep_waiting)
-        if backend.executors() in (None, len(cluster.executors)):
-            return cluster, layout
-        self._strength = 0 if may_grow else self._strength
-        return self._lay_out(pool, settings, state)
+        if backend.executors() not in (None, len(cluster.executors)):
+            self._strength = 0 if may_grow else self._strength
+            self._lay_out(settings)
 
-    def _dry_run_on_gpus(
-        self, pool: WorkerPool, schema: Schema, cluster: Cluster, layout: Layout, settings: Settings, state: RunState
-    ) -> WorkerPool:
-        """Before the ETL, on workers without rows. Returns the pool for those with rows, which will do it again."""
+    def _dry_run_on_gpus(self, settings: Settings) -> None:
+        """Before the ETL, on workers without rows. Those with rows will do it again."""
+        cluster, command = self._cluster, command_for(self._schema, settings.booster)
         # Where executors come and go, only one is sure to be there now.
-        layout = replace(layout, workers=1) if cluster.is_dynamic else layout
-        command = command_for(schema, settings.booster)
+        layout = replace(self._layout, workers=1) if cluster.is_dynamic else self._layout
         # No number decides whether a GPU takes the parameters, and the driver has judged their ranges.
         kinds = {name: value for name, value in command.params.items() if not isinstance(value, int | float)}
         where = (cluster.conf.get("spark.app.id"), cluster.executors, layout.workers, settings.side_by_side == "on")
         key = repr((where, command.types, kinds))
         if key in WorkerGroup._passed_on_gpus:
-            return pool
-        state.step, spec = "Checking the GPUs", WorkerSpec(pool.endpoint, schema)
-        hellos = self._launch(pool, layout, settings, state, "check", lambda: self._backend.run(layout, spec, False))
-        gpus = [load.gpu for load in placement.place(hellos, cluster, layout)]
-        dry_run_on_gpus(pool, gpus, command, settings.side_by_side)
+            return
+        self._state.step, spec = "Checking the GPUs", WorkerSpec(self._endpoint, self._schema)
+        placement = self._launch(layout, settings, "check", lambda: self._backend.run(layout, spec, False))
+        assert self.pool is not None
+        dry_run_on_gpus(self.pool, placement, command, settings.side_by_side)
         WorkerGroup._passed_on_gpus.add(key)
         self._dismiss()
-        self._stage, state.workers = None, [WorkerState(worker.rank) for worker in state.workers]
-        return self._listen()
+        self._stage = None
+        self._state.plan(self._layout.workers, layout.device, cluster.conf, cluster.python_memory)
+        self._listen()
 
-    def _launch(
-        self,
-        pool: WorkerPool,
-        layout: Layout,
-        settings: Settings,
-        state: RunState,
-        purpose: str,
-        run: Callable[[], None],
-    ) -> list[protocol.Hello]:
-        pool.expect(layout.workers)
+    def _launch(self, layout: Layout, settings: Settings, purpose: str, run: Callable[[], None]) -> Placement:
+        assert self.pool is not None
+        self.pool.expect(layout.workers)
         self._stage = self._backend.jobs.start(purpose, run)
         try:
-            hellos = pool.greet()
+            hellos = self.pool.greet()
         except TooFew as error:
-            if settings.workers is not None and state.fingerprint is None:
+            if settings.workers is not None and not self._has_started:
                 raise
             self._strength = error.arrived
             raise WorkerLost(error.fact) from error
         for hello in hellos:
             check_xgboost(hello.xgboost)
-        return hellos
+        return place(hellos, self._cluster, layout, self._monitor)

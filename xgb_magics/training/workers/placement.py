@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ...cluster.facts import Cluster, Executor
 from ...core.errors import ClusterError, plural
+from ...core.log import log
 from ...core.protocol import Hello, Load
 from ...monitor.state import RunState
 from ...worker.system.gpus import ordinal_of
@@ -15,7 +17,33 @@ from .layout import Layout
 _SPREAD = "Start Spark with spark.shuffle.reduceLocality.enabled=false"
 
 
-def place(hellos: Sequence[Hello], cluster: Cluster, layout: Layout) -> list[Load]:
+@dataclass(frozen=True)
+class Placement:
+    """Where each worker runs, by rank, and what it was given there."""
+
+    cluster: Cluster
+    hellos: tuple[Hello, ...]
+    loads: tuple[Load, ...]
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.loads[0].gpu is not None
+
+    @property
+    def description(self) -> str:
+        loads = self.loads
+        low, high = min(load.threads for load in loads), max(load.threads for load in loads)
+        threads = plural(high, "thread") if low == high else f"{low} to {high} threads"
+        device = "on the CPU" if not self.on_gpu else "with a GPU each" if len(loads) > 1 else "on a GPU"
+        return f"{plural(len(loads), 'worker')} × {threads} {device}"
+
+    def show(self, state: RunState) -> None:
+        log.debug("Placed %s, on the executors %s.", self.description, [hello.executor for hello in self.hellos])
+        state.place(self.loads, self.description)
+        state.notes.extend(crowding(self.hellos, self.cluster))
+
+
+def place(hellos: Sequence[Hello], cluster: Cluster, layout: Layout, sample: bool = True) -> Placement:
     known = {executor.id: executor for executor in cluster.executors}
     # An executor that joined after we looked is like the others.
     homes = [known.get(hello.executor, cluster.executors[0]) for hello in hellos]
@@ -25,17 +53,8 @@ def place(hellos: Sequence[Hello], cluster: Cluster, layout: Layout) -> list[Loa
         for hello, home in zip(hellos, homes, strict=True)
     ]
     gpus = _assign_gpus(hellos, homes) if layout.device == "cuda" else [None] * len(hellos)
-    return [Load(count, gpu) for count, gpu in zip(threads, gpus, strict=True)]
-
-
-def seat(hellos: Sequence[Hello], cluster: Cluster, layout: Layout, state: RunState) -> list[Load]:
-    """``place``, with its outcome put in ``state``."""
-    loads = place(hellos, cluster, layout)
-    for worker, assigned in zip(state.workers, loads, strict=True):
-        worker.threads, worker.gpu = assigned.threads, assigned.gpu
-    state.layout = describe(loads)
-    state.notes.extend(crowding(hellos, cluster))
-    return loads
+    loads = (Load(count, gpu, sample=sample) for count, gpu in zip(threads, gpus, strict=True))
+    return Placement(cluster, tuple(hellos), tuple(loads))
 
 
 def crowding(hellos: Sequence[Hello], cluster: Cluster) -> list[str]:
@@ -45,13 +64,6 @@ def crowding(hellos: Sequence[Hello], cluster: Cluster) -> list[str]:
         return []
     placed = f"{len(hellos)} workers on {plural(used, 'executor')}"
     return [f"Spark put {placed}, near the ETL's output. {_SPREAD} to spread them."]
-
-
-def describe(loads: Sequence[Load]) -> str:
-    low, high = min(load.threads for load in loads), max(load.threads for load in loads)
-    threads = plural(high, "thread") if low == high else f"{low} to {high} threads"
-    device = "on the CPU" if loads[0].gpu is None else "with a GPU each" if len(loads) > 1 else "on a GPU"
-    return f"{plural(len(loads), 'worker')} × {threads} {device}"
 
 
 def _assign_gpus(hellos: Sequence[Hello], homes: Sequence[Executor]) -> list[int | None]:

@@ -1,0 +1,250 @@
+"""Every option, declared once.
+
+From here come the flags, the estimator's Params, the docstrings' arguments, and what warm workers and checkpoints
+compare. A test holds the functions' signatures to these declarations.
+"""
+
+from __future__ import annotations
+
+import argparse
+import inspect
+import re
+import textwrap
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+# An option's type, as the keywords that argparse reads it by.
+Kind = Mapping[str, Any]
+
+
+def seconds(text: str) -> float:
+    if (match := re.fullmatch(r"(\d+\.?\d*|\.\d+)(s|m|min|h|)", text)) is None:
+        raise argparse.ArgumentTypeError(f"a time is like 90, 90s, 20m or 2h, and not {text!r}")
+    return float(match[1]) * {"m": 60, "min": 60, "h": 3600}.get(match[2], 1)
+
+
+def text(metavar: str) -> Kind:
+    return {"metavar": metavar}
+
+
+def one_of(*choices: str) -> Kind:
+    return {"choices": choices}
+
+
+COLUMN = text("COLUMN")
+# One word, in which commas part several columns. In Python it may be a list.
+COLUMN_WORD = text("COLUMN")
+COLUMNS: Kind = {"nargs": "+", "action": "extend", "metavar": "COLUMN"}
+ROWS = text("ROWS")
+COUNT: Kind = {"type": int, "metavar": "N"}
+TIME: Kind = {"type": seconds, "metavar": "TIME"}
+PAIRS: Kind = {"action": "append", "metavar": "K=V"}
+ON: Kind = {"action": "store_true"}
+OFF: Kind = {"action": "store_false"}
+ON_OR_OFF: Kind = {"action": argparse.BooleanOptionalAction}
+DEVICE = one_of("auto", "cpu", "cuda")
+
+
+@dataclass(frozen=True, eq=False)
+class Option:
+    """Warm workers are reused only if each option that ``identifies_data`` is the same, so that is the default.
+
+    A checkpoint compares the options that name columns or rows. Of those that ``chooses_features``, it compares the
+    outcome. One that is ``notebook_only`` is no flag of the command line.
+    """
+
+    name: str
+    kind: Kind
+    help: str
+    _: KW_ONLY
+    identifies_data: bool = True
+    chooses_features: bool = False
+    notebook_only: bool = False
+    required: bool = False
+
+    @property
+    def flag(self) -> str:
+        return f"--{'no-' * (self.kind is OFF)}{self.name.replace('_', '-')}"
+
+    @property
+    def names_columns(self) -> bool:
+        return any(self.kind is kind for kind in (COLUMN, COLUMN_WORD, COLUMNS))
+
+
+_FORMAT = Option("format", one_of("parquet", "csv", "orc", "delta"), "of a path whose file names do not show it")
+_READ_OPTION = Option("read_option", PAIRS, "an option of Spark's reader, such as sep=';'; repeat it, or give a dict")
+_DEVICE = Option("device", DEVICE, "auto, the default, uses GPUs if the executors have them")
+_WORKERS = Option("workers", COUNT, "default: one for each GPU, or each executor")
+
+_COLUMNS = (
+    Option(
+        "label",
+        COLUMN_WORD,
+        "what to predict. Without an objective, strings, booleans and up to 20 whole numbers are classes, "
+        "and the rest is regression. Several, by commas, are targets, or the bounds of survival:aft",
+        required=True,
+    ),
+    Option("features", COLUMNS, "what to learn from, by spaces or commas (default: all others)", chooses_features=True),
+    Option("exclude", COLUMNS, "columns to leave out, such as identifiers", chooses_features=True),
+    Option("categorical", COLUMNS, "numbers that are codes, not amounts. Strings always are", chooses_features=True),
+    Option("weight", COLUMN, "each row's weight, in training and in the metrics"),
+    Option("group", COLUMN_WORD, "the query that rows are ranked within. Not a feature"),
+    Option("base_margin", COLUMN_WORD, "where each row's margin starts, such as log exposure; in scoring too"),
+)
+_HELD_OUT = (
+    Option(
+        "valid",
+        ROWS,
+        "rows to watch each round and stop early on: a fraction (0.2), other data, a boolean or 0/1 "
+        "column, or a SQL condition (\"month >= '2019-01-01'\")",
+    ),
+    Option("test", ROWS, "rows that are scored once, at the end, in the same forms"),
+    Option("split_by", COLUMNS, "keep rows with one key on one side of a fraction. Not a feature"),
+)
+_RUN = (
+    _WORKERS,
+    Option("seed", COUNT, "for the split and for XGBoost (default: 0)"),
+    _DEVICE,
+    _FORMAT,
+    _READ_OPTION,
+    Option(
+        "progress",
+        one_of("panel", "text", "none"),
+        "in a notebook, text is one line, for hosts without widgets (default: panel)",
+        identifies_data=False,
+    ),
+    Option("monitor", OFF, "do not follow Spark's stages or sample utilisation"),
+    Option("external_memory", ON_OR_OFF, "keep the matrix on the executors' disks (default: if it would not fit)"),
+    Option("background", ON, "return at once, and keep the panel live", identifies_data=False, notebook_only=True),
+)
+_KEEP = Option(
+    "keep",
+    ON,
+    "leave the workers warm, so that a rerun on the same data starts at once",
+    identifies_data=False,
+    notebook_only=True,
+)
+_MLFLOW = (
+    Option("mlflow", ON_OR_OFF, "log the run and its model (default: if a run is active)", identifies_data=False),
+    Option("register", text("NAME"), "log it, and register the model under this name", identifies_data=False),
+)
+_RECOVERY = (
+    Option(
+        "checkpoint",
+        text("FOLDER"),
+        "save the progress there, and resume from it when run again",
+        identifies_data=False,
+    ),
+    Option("checkpoint_every", TIME, "90 seconds, or as a flag 90s, 20m or 2h (default: 1m)", identifies_data=False),
+    Option("retries", COUNT, "how often to go on after workers are lost (default: 5)", identifies_data=False),
+    Option(
+        "init_model",
+        text("MODEL"),
+        "add rounds to this model: a Run, a Search, a Model or a Booster, a saved model's folder, XGBoost's own file, "
+        "or models:/NAME/VERSION",
+    ),
+)
+_SEARCH = (
+    Option("trials", COUNT, "how many to run, beyond those already stored"),
+    Option("timeout", TIME, "from the first trial: 90 seconds, or as a flag 90s, 20m or 2h"),
+    Option("metric", text("METRIC"), "what to optimise (default: the last eval_metric, else the objective's own)"),
+    Option("folds", {**COUNT, "metavar": "K"}, "cross-validate in place of --valid, then refit the best"),
+    Option("prune", OFF, "run poor trials to their end too"),
+    Option(
+        "side_by_side",
+        one_of("auto", "on", "off"),
+        "a trial on each worker, or all workers on each trial. auto, the default: on if the data fits one",
+    ),
+    Option("storage", text("FILE"), "a SQLite file or a database's URL, to continue a study from"),
+    Option("study", text("NAME"), "its name there (default: one made from the rows and the metric)"),
+    Option("checkpoint", text("FOLDER"), "the same as --storage FOLDER/study.db"),
+)
+_SCORING = (
+    Option("prediction_col", text("NAME"), "the prediction's column (default: prediction)"),
+    Option("probability_col", text("NAME"), "the probabilities' column (default: probability)"),
+    Option("threshold", {"type": float, "metavar": "P"}, "of two classes, predict the second from this probability on"),
+    Option("shap", ON, "add each feature's contribution to the margin"),
+    _DEVICE,
+)
+_SCORED_TABLE = (
+    Option("to_table", text("TABLE"), "write the result to a new table"),
+    Option("table_mode", one_of("append", "overwrite"), "if that table exists"),
+)
+_CHECK = (
+    Option("spark", OFF, "run the workers as processes on this machine, which needs no pyspark"),
+    Option("device", DEVICE, "auto, the default, checks GPUs where there are any. With cuda, none is a failure"),
+    _WORKERS,
+)
+_SPARK = (
+    Option(
+        "master",
+        text("URL"),
+        "spark://HOST:7077, yarn, k8s://https://HOST:PORT or local[N] (default: the site's, else this machine)",
+    ),
+    Option(
+        "device", DEVICE, "auto, the default, asks for GPUs if this machine has one or the site's settings name one"
+    ),
+    Option(
+        "rapids",
+        one_of("auto", "on", "off"),
+        "the plugin that runs the ETL on GPUs. auto, the default, uses it where it can. With no GPU, on only explains",
+    ),
+    Option("executors", COUNT, "default: one for each GPU here, or the cluster's"),
+    Option("executor_cores", COUNT, "at best, a machine's cores divided by its GPUs"),
+    Option("executor_memory", text("SIZE"), "each executor's heap, such as 16g"),
+    Option("conf", PAIRS, "a Spark setting, which beats ours; repeat it, or give a dict"),
+    Option("dry_run", ON, "show the plan, and start or change nothing", notebook_only=True),
+    Option("quiet", ON, "show only warnings and downloads", notebook_only=True),
+)
+_JAR: dict[str, tuple[Option, ...]] = {
+    "the RAPIDS plugin's jar": (
+        Option("rapids_version", text("VERSION"), "default: the one that fits this Spark"),
+        Option("rapids_jar", text("PATH"), "a jar that you have, in place of fetching one"),
+        Option("repository", text("URL"), "a Maven mirror (default: $XGB_MAGICS_MAVEN_REPOSITORY, else Maven Central)"),
+    )
+}
+_RUNS = (
+    Option("last", COUNT, "only the latest N"),
+    Option("metric", text("METRIC"), "the metric to compare (default: each run's last eval_metric)"),
+)
+_DATA = {"columns": _COLUMNS, "held-out rows": _HELD_OUT}
+
+# Each command's options, under the headings of its help.
+SECTIONS: dict[str, dict[str, tuple[Option, ...]]] = {
+    "train": {**_DATA, "the run": (*_RUN, _KEEP), "MLflow": _MLFLOW, "recovery": _RECOVERY},
+    "tune": {"the search": _SEARCH, **_DATA, "the run": _RUN, "MLflow": _MLFLOW},
+    "transform": {"": _SCORING},
+    "predict": {"": (*_SCORING, *_SCORED_TABLE, _FORMAT, _READ_OPTION)},
+    "check": {"": _CHECK},
+    "spark": {"": _SPARK, **_JAR},
+    "explain": {"": (_FORMAT,), **_JAR},
+    "jar": _JAR,
+    "runs": {"": _RUNS},
+}
+
+
+def options_of(command: str) -> list[Option]:
+    return [option for section in SECTIONS[command].values() for option in section]
+
+
+def data_options() -> list[Option]:
+    """Those that name columns or held-out rows."""
+    return [option for option in options_of("train") if option.names_columns or option.kind is ROWS]
+
+
+def documented(command: str) -> Callable[[Function], Function]:
+    """Adds the command's options to the docstring's arguments, which its example follows."""
+
+    def add(function: Function) -> Function:
+        arguments, _, example = inspect.cleandoc(function.__doc__ or "").partition("\n\nExample:")
+        lines = [arguments if "\nArgs:" in arguments else f"{arguments}\n\nArgs:"]
+        for option in options_of(command):
+            said = f"{option.name}: {'If False, ' * (option.kind is OFF)}{option.help}"
+            choices = f" ({', '.join(option.kind['choices'])})" if "choices" in option.kind else ""
+            lines += textwrap.wrap(f"{said}{choices}.", 100, initial_indent="    ", subsequent_indent=" " * 8)
+        function.__doc__ = "\n".join(lines) + f"\n\nExample:{example}"
+        return function
+
+    return add
