@@ -1,4 +1,7 @@
-"""Distributed XGBoost on Spark from a notebook cell: ``%load_ext xgb_magics``."""
+"""Distributed XGBoost on Spark from a notebook cell: ``%load_ext xgb_magics``.
+
+The names in ``__all__``, here and in ``mortgage`` and ``ml``, are public. Other modules are internal.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .core.errors import ClusterError, DataError, ModelError, ParameterError, TrainingError, XGBMagicsError
-from .core.ranges import choice, loguniform, randint, uniform
+from .core.ranges import Choice, Range, choice, loguniform, randint, uniform
 
 if TYPE_CHECKING:
     from .api.explain import Explanation, explain
@@ -21,20 +24,24 @@ if TYPE_CHECKING:
     from .magics import load_ipython_extension
     from .ml import XGBEstimator, XGBTransformer
     from .model.model import Model, load_model
+    from .views.setup import Setup
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Check",
+    "Choice",
     "ClusterError",
     "DataError",
     "Explanation",
     "Model",
     "ModelError",
     "ParameterError",
+    "Range",
     "Run",
     "Runs",
     "Search",
+    "Setup",
     "TrainingError",
     "XGBEstimator",
     "XGBMagicsError",
@@ -62,6 +69,7 @@ _HOMES = {
     "Run": ".api.run",
     "Runs": ".api.runs",
     "Search": ".api.search",
+    "Setup": ".views.setup",
     "XGBEstimator": ".ml",
     "XGBTransformer": ".ml",
     "check": ".checking.run",

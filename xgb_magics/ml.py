@@ -83,6 +83,14 @@ class XGBEstimator(
         self.setParams(**params)
 
     def setParams(self, **params: Any) -> XGBEstimator:
+        """Sets Params, and returns the estimator.
+
+        Args:
+            **params: as the constructor takes them.
+
+        Example:
+            >>> estimator.setParams(max_depth=6)
+        """
         given: dict[str, Any] = {}
         for name, value in params.items():
             if (native := _param_name(name)) in given:
@@ -98,6 +106,11 @@ class XGBEstimator(
             raise AttributeError(f"XGBEstimator has no attribute {name!r}") from None
 
     def write(self) -> Any:
+        """Spark ML's writer. It refuses a value that Spark cannot save.
+
+        Example:
+            >>> estimator.write().overwrite().save("estimator")
+        """
         for param, value in self.extractParamMap().items():
             if any(map(callable, value if isinstance(value, list) else [value])):
                 raise ModelError(f"{param.name} is a function, which Spark cannot save. Save the fitted model instead.")
@@ -157,10 +170,20 @@ class XGBTransformer(Model, _HasOutputs, DefaultParamsReadable["XGBTransformer"]
         self.model = model
 
     def write(self) -> Any:
+        """Spark ML's writer, which saves the model too.
+
+        Example:
+            >>> fitted.write().overwrite().save("fitted")
+        """
         return _Writer(self)
 
     @classmethod
     def read(cls) -> Any:
+        """Spark ML's reader.
+
+        Example:
+            >>> fitted = XGBTransformer.read().load("fitted")
+        """
         return _Reader(cls)
 
     def _transform(self, dataset: DataFrame) -> DataFrame:

@@ -1,5 +1,7 @@
 """The estimator among Spark ML's pipelines and tuners."""
 
+import inspect
+
 import numpy as np
 import pytest
 from pyspark.ml import Pipeline, PipelineModel
@@ -7,7 +9,7 @@ from pyspark.ml.evaluation import BinaryClassificationEvaluator, MulticlassClass
 from pyspark.ml.feature import SQLTransformer
 from pyspark.ml.tuning import CrossValidator, CrossValidatorModel, ParamGridBuilder
 
-from xgb_magics import ModelError, ParameterError, XGBEstimator
+from xgb_magics import ModelError, ParameterError, XGBEstimator, train
 
 from support.processes import train_on_processes
 from support.tables import FEATURES
@@ -48,3 +50,15 @@ def test_mistakes_show_before_fitting(spark, tmp_path):
         XGBEstimator(eta=0.1, learning_rate=0.1)
     with pytest.raises(ModelError, match="obj is a function"):
         XGBEstimator(obj=len).save(str(tmp_path / "estimator"))
+
+
+def test_the_estimator_takes_every_keyword_of_train(frame, tmp_path):
+    keywords = set(inspect.signature(train).parameters) - {"data", "params", "background"}
+    assert keywords <= {param.name for param in XGBEstimator().params}
+    first = XGBEstimator(label="bought", features=FEATURES, num_boost_round=3, test=0.2, checkpoint=tmp_path / "run")
+    fitted = first.fit(frame)
+    assert ("test" in fitted.run.metrics, bool(list((tmp_path / "run").iterdir()))) == (True, True)
+    more = XGBEstimator(label="bought", num_boost_round=2, init_model=fitted.model)
+    assert more.fit(frame).model.rounds == 5
+    with pytest.raises(ModelError, match="init_model is a Model, which Spark cannot save"):
+        more.write()

@@ -1,6 +1,7 @@
 """The training stage on Spark's scheduler: resources, one pass, and what is left afterwards."""
 
 import importlib.util
+import logging
 import re
 import threading
 
@@ -9,7 +10,10 @@ import pytest
 from pyspark.sql import functions as F
 
 from xgb_magics import ClusterError, DataError, TrainingError
+from xgb_magics.cluster import jvm
+from xgb_magics.cluster.shipping import ship
 from xgb_magics.training.backends.slots import slot_keys, spark_hash
+from xgb_magics.worker.ingest.encode import deal_again
 
 from support.clusters import eventually, is_gone, rest
 from support.processes import train_on_processes
@@ -161,3 +165,29 @@ def test_the_number_of_jobs_does_not_grow_with_the_columns(spark):
         quick(spark.range(40).selectExpr("id % 2 AS y", *(f"id + {i} AS c{i}" for i in range(width))), "y")
         counts.append(len(rest(spark, "jobs")))
     assert counts[3] - counts[2] == counts[2] - counts[1]
+
+
+def test_a_run_does_without_the_status_store(spark, frame, monkeypatch):
+    def shape():
+        return [(each.host, each.cores, len(each.gpus)) for each in jvm.executors(spark.sparkContext)]
+
+    usual, executors = quick(frame, "bought", features=FEATURES), shape()
+    monkeypatch.setattr(jvm, "_status_store", lambda context: context._jsc.sc().noSuchStore())
+    run = quick(frame, "bought", features=FEATURES)
+    assert (shape(), run._state.layout, trees(run.model)) == (executors, usual._state.layout, trees(usual.model))
+    assert jvm.job_labels(spark.sparkContext, 0) == ("", "")
+    with pytest.raises(ClusterError, match="Reading a query's plan needs a part of Spark that this one lacks"):
+        jvm.plan_of(frame, "noSuchPhase")
+
+
+def test_the_log_says_why_spark_reads_the_rows_and_executors_get_its_level(spark, frame, caplog):
+    caplog.set_level(logging.DEBUG, "xgb_magics")
+    quick(frame, "bought", features=["a"])
+    assert "The query has a " in caplog.text
+    shipped = ship(deal_again, 1)
+
+    def level(_):
+        list(shipped([]))
+        return [logging.getLogger("xgb_magics").level]
+
+    assert spark.sparkContext.parallelize([0], 1).mapPartitions(level).collect() == [logging.DEBUG]

@@ -1,10 +1,15 @@
 """Rules about the source that no linter holds."""
 
+import ast
 import importlib
+import inspect
+import re
 
 import pytest
 
+import xgb_magics
 from xgb_magics.core.package import PACKAGE, WORKER_PACKAGES, copy_of
+from xgb_magics.monitor.search import SearchState
 
 # Where each public name was first released.
 RELEASED = {
@@ -37,3 +42,52 @@ def test_a_copy_of_the_code_has_every_module_of_its_packages():
     }
     assert set(copy_of(WORKER_PACKAGES, "")[1]) == wanted | {"__init__.py"}
     assert len(copy_of(None, "")[1]) == len(list(PACKAGE.rglob("*.py")))
+
+
+def sources(*folders):
+    for path in sorted(path for folder in folders or [""] for path in (PACKAGE / folder).rglob("*.py")):
+        yield path.relative_to(PACKAGE).as_posix(), ast.parse(path.read_text(encoding="utf-8"))
+
+
+def test_only_one_module_reaches_into_the_jvm():
+    private = {"_jvm", "_jdf", "_jsc", "_jsparkSession", "_gateway", "_active_spark_context", "statusStore"}
+    found = {name for name, tree in sources() for node in ast.walk(tree) if getattr(node, "attr", "") in private}
+    assert found == {"cluster/jvm.py"}
+
+
+def test_nothing_swallows_every_error_without_logging_it():
+    assert [name for name, tree in sources() if "suppress(Exception" in ast.unparse(tree)] == []
+
+
+def test_the_engine_only_writes_the_state():
+    """It may call its methods, add to its lists and read its clock."""
+    read = []
+    for name, tree in sources("training", "tuning"):
+        # This one puts the clock right on another machine. The other has a trial's state by that name.
+        if name in ("training/backends/remote_driver.py", "tuning/study.py"):
+            continue
+        adding = {node.value for node in ast.walk(tree) if getattr(node, "attr", "") in ("append", "extend")}
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load) and node not in adding:
+                is_free = node.attr == "seconds" or callable(getattr(SearchState, node.attr, None))
+                if re.fullmatch(r"([\w.]+\.)?_?state", ast.unparse(node.value)) and not is_free:
+                    read.append(f"{name}: {ast.unparse(node)}")
+    assert read == []
+
+
+def public_callables():
+    for module in (xgb_magics, xgb_magics.mortgage):
+        for value in filter(callable, (getattr(module, name) for name in module.__all__)):
+            yield value
+            members = inspect.getmembers(value, inspect.isroutine) if inspect.isclass(value) else []
+            for name, member in members:
+                if not name.startswith("_") and (getattr(member, "__module__", None) or "").startswith("xgb_magics"):
+                    yield member
+
+
+@pytest.mark.parametrize("value", public_callables(), ids=lambda value: value.__qualname__)
+def test_what_is_public_has_its_arguments_and_an_example(value):
+    text = inspect.getdoc(value)
+    assert "\nExample:\n    >>> " in text
+    names = [] if inspect.isclass(value) else [name for name in inspect.signature(value).parameters if name != "self"]
+    assert [name for name in names if not re.search(rf"\n    \**{name}: ", text)] == []

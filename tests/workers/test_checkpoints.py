@@ -129,3 +129,16 @@ def test_the_first_released_format_is_resumed(table, tmp_path):
     assert (run._state.resumed_at, run.model.rounds) == (2, 4)
     assert list(run.history["valid-logloss"][:2]) == [scores["valid"]["logloss"] for scores in stored]
     assert run.metrics["valid"]["logloss"] < stored[-1]["valid"]["logloss"]
+
+
+def test_a_fraction_matches_however_it_was_spelt_or_stored(again, tmp_path):
+    assert again(flags={"--valid": "25%"})._state.resumed_at == 30
+    for path in list(tmp_path.iterdir()):
+        stored = document(path)
+        stored["identity"]["--valid"] = "25%"
+        with zipfile.ZipFile(path) as archive:
+            others = {name: archive.read(name) for name in archive.namelist()}
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, content in (others | {"progress.json": json.dumps(stored)}).items():
+                archive.writestr(name, content)
+    assert again()._state.resumed_at == 30

@@ -12,7 +12,7 @@ from xgb_magics import DataError, ParameterError, TrainingError
 from xgb_magics.core import protocol
 from xgb_magics.training.fit import Abandoned
 
-from support.waiting import eventually
+from support.clusters import eventually
 from support.processes import train_on_processes
 
 ENDLESS = {"num_boost_round": 1_000_000}

@@ -14,7 +14,7 @@ import pytest
 from xgb_magics import ParameterError, TrainingError
 from xgb_magics.core import protocol
 from xgb_magics.core.columns import Feature, Schema
-from xgb_magics.monitor.state import RunState, WorkerState
+from xgb_magics.monitor.state import RunState
 from xgb_magics.training.dataset import memory
 from xgb_magics.training.dataset.loading import Holdouts
 from xgb_magics.training.fit import Control, evaluate, fit

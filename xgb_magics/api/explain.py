@@ -19,11 +19,13 @@ from ..cluster.rapids.conf import runs_queries, sees_queries
 from ..cluster.rapids.report import causes_of, read_report
 from ..core.errors import ClusterError, DataError
 from ..data.sources import check_is_data, open_source
+from ..options import documented
 from ..views import explanation
 from ..views.output import say
 from .inputs import Data, session_for
 
 
+@documented("explain")
 def explain(
     data: Data,
     *,
@@ -36,6 +38,12 @@ def explain(
 
     It needs no GPU and does not run the query. A session that lacks the plugin's jar gets it on the driver
     only, fetched once if need be, and runs its queries as before.
+
+    Args:
+        data: a Spark, pandas or cuDF DataFrame, a table name or a path.
+
+    Example:
+        >>> xgb_magics.explain(loans.groupBy("state").count())
     """
     check_is_data(data)
     spark = session_for([data])
@@ -67,7 +75,11 @@ def _find_jar(
 
 
 class Explanation:
-    """Shows itself as the causes of fall-backs, the commonest first. ``text`` is the plugin's own report."""
+    """Shows itself as the causes of fall-backs, the commonest first. ``text`` is the plugin's own report.
+
+    Example:
+        >>> print(xgb_magics.explain(loans).text)
+    """
 
     def __init__(self, text: str, plugin_runs: bool) -> None:
         self.text = text

@@ -60,7 +60,11 @@ class Handle(abc.ABC):
     def stop(self, *, force: bool = False) -> None:
         """Ends the boosting after the current round and keeps the trees. Returns at once; see ``wait``.
 
-        With ``force`` it does not wait for the workers, and keeps the trees of their latest copy.
+        Args:
+            force: do not wait for the workers, and keep the trees of their latest snapshot.
+
+        Example:
+            >>> run.stop()
         """
         self._state.stopping = True
         self._interrupts.stopped(force)

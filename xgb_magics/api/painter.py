@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 import threading
 import time
 from typing import Protocol
 
 from ..core.errors import TrainingError
+from ..core.log import swallowed
 from ..monitor.state import RunState
 from ..views.live import View
 
@@ -44,7 +44,7 @@ class Painter:
 
     def draw(self) -> None:
         began = time.thread_time()
-        with contextlib.suppress(Exception):
+        with swallowed("Drawing the panel"):
             self._view.update(self._work.state)
         self.pause = min(max((time.thread_time() - began) / DRAW_SHARE, DRAW_SECONDS), SLOWEST_DRAW_SECONDS)
 
@@ -55,7 +55,7 @@ class Painter:
         self._closed = True
         error, state = self._work.error, self._work.state
         mistake = error is not None and not isinstance(error, TrainingError) and not state.rounds
-        with contextlib.suppress(Exception):
+        with swallowed("Closing the panel"):
             self._view.close(state, keep=not (mistake and error_is_raised))
 
     def continue_in_background(self) -> None:

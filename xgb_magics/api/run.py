@@ -23,7 +23,12 @@ if TYPE_CHECKING:
 
 
 class Run(Handle):
-    """What ``train`` returns."""
+    """What ``train`` returns.
+
+    Example:
+        >>> run = xgb_magics.train(loans, "defaulted", valid=0.2)
+        >>> run.metrics["valid"], run.model
+    """
 
     def __init__(self, controller: Controller) -> None:
         super().__init__(controller)
@@ -73,15 +78,26 @@ class Run(Handle):
     def plot(self, *kinds: str) -> go.Figure:
         """A plotly figure of everything that this run has, or of the kinds named.
 
-        They are ``curves``, ``roc``, ``precision_recall``, ``confusion``, ``residuals``, ``importances``,
-        ``timeline`` and ``utilisation``.
+        Args:
+            *kinds: ``curves``, ``roc``, ``precision_recall``, ``confusion``, ``residuals``, ``importances``,
+                ``timeline`` and ``utilisation``.
+
+        Example:
+            >>> run.plot("curves", "roc").show()
         """
         from ..views.figures import run_figure
 
         return run_figure(self._state, kinds)
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
-        """Writes the panel and all figures as one page that needs no network."""
+        """Writes the panel and all figures as one page that needs no network.
+
+        Args:
+            path: the file to write.
+
+        Example:
+            >>> run.to_html("report.html")
+        """
         from ..views.figures import report
 
         page = report(self._state)
@@ -97,9 +113,15 @@ class Run(Handle):
             ) from error
 
     def wait(self, timeout: float | None = None) -> Run:
-        """Blocks until the run has ended, or for ``timeout`` seconds, and raises its error if it failed.
+        """Blocks until the run has ended, and raises its error if it failed.
 
         An interrupt stops the run and keeps the trees. A second one forces the stop.
+
+        Args:
+            timeout: the most seconds to wait.
+
+        Example:
+            >>> model = xgb_magics.train(loans, "defaulted", background=True).wait().model
         """
         self._wait(self._controller.done, timeout=timeout)
         return self

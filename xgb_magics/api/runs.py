@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, overload
 import pandas as pd
 
 from ..core.errors import ParameterError
+from ..options import documented
 from ..views import comparison
 from .run import Run
 
@@ -45,10 +46,15 @@ def _worth_listing() -> list[Run]:
     return [run for run in _runs if run.status == "running" or run._state.rounds]
 
 
+@documented("runs")
 def runs(*chosen: Run, last: int | None = None, metric: str | None = None) -> Runs:
-    """The given runs or, by default, the latest 100 that this process began boosting, oldest first.
+    """Runs side by side, oldest first.
 
-    ``metric`` is the one to compare; by default, each run's last ``eval_metric``.
+    Args:
+        *chosen: by default, the latest 100 that this process began boosting.
+
+    Example:
+        >>> xgb_magics.runs(shallow, deep, metric="auc")
     """
     for run in chosen:
         if not isinstance(run, Run):
@@ -59,7 +65,11 @@ def runs(*chosen: Run, last: int | None = None, metric: str | None = None) -> Ru
 
 
 class Runs(Sequence[Run]):
-    """A sequence of runs that shows itself as a table of what differed, over their curves."""
+    """A sequence of runs that shows itself as a table of what differed, over their curves.
+
+    Example:
+        >>> xgb_magics.runs()[-1].model
+    """
 
     def __init__(self, chosen: Iterable[Run], metric: str | None = None) -> None:
         self._runs = list(chosen)
@@ -73,7 +83,11 @@ class Runs(Sequence[Run]):
         return pd.DataFrame(comparison.table(self._states, self._metric))
 
     def plot(self) -> go.Figure:
-        """The runs' curves in one plotly figure."""
+        """The runs' curves in one plotly figure.
+
+        Example:
+            >>> xgb_magics.runs(last=3).plot().show()
+        """
         from ..views.figures import draw
 
         return draw([comparison.chart(self._states, self._metric)])

@@ -25,7 +25,12 @@ if TYPE_CHECKING:
 
 
 class Search(Handle):
-    """What ``tune`` returns."""
+    """What ``tune`` returns.
+
+    Example:
+        >>> search = xgb_magics.tune(loans, "defaulted", valid=0.2, trials=40)
+        >>> search.best_params, search.model
+    """
 
     _state: SearchState
 
@@ -54,6 +59,7 @@ class Search(Handle):
 
     @property
     def best_value(self) -> float | None:
+        """The best trial's score."""
         return self._state.best.value if self._state.best else None
 
     @property
@@ -83,7 +89,14 @@ class Search(Handle):
         return list(filter(None, [state.task, state.mode, *state.reasons, *state.notes]))
 
     def cell(self, trial: int | None = None) -> str:
-        """The ``%%xgb_train`` cell that reproduces a trial: by default, the best."""
+        """The ``%%xgb_train`` cell that reproduces a trial.
+
+        Args:
+            trial: its number. By default, the best.
+
+        Example:
+            >>> print(search.cell())
+        """
         number = self.best_trial if trial is None else trial
         found = next((each for each in self._state.trials if each.number == number), None)
         if found is None:
@@ -93,19 +106,42 @@ class Search(Handle):
         return self._recipe.cell(self._params_of(found), found.workers)
 
     def plot(self, *kinds: str) -> go.Figure:
-        """A plotly figure of ``history``, ``importances`` and ``parallel``, or of the kinds named."""
+        """A plotly figure of the search.
+
+        Args:
+            *kinds: ``history``, ``importances`` and ``parallel``. By default, all.
+
+        Example:
+            >>> search.plot("history").show()
+        """
         from ..views.search.charts import search_figure
 
         return search_figure(self._state, self.study, kinds)
 
     def train(self, params: Mapping[str, Any]) -> Search:
-        """The panel's "Train this": queues one trial. A parameter with a range that it leaves out is drawn."""
+        """Queues one trial, as the panel's Train this button does.
+
+        Args:
+            params: its parameters. One with a range that is left out is drawn.
+
+        Example:
+            >>> search.train({"max_depth": 4, "eta": 0.1}).wait()
+        """
         return self._request(TrialRequest(self._space, 1, None, [check_values(params)], by_hand=True))
 
     def search(
         self, trials: int | None = None, *, timeout: float | None = None, space: Mapping[str, Any] | None = None
     ) -> Search:
-        """The panel's "Search". ``space`` pins parameters or changes their ranges. With no limit, stop it yourself."""
+        """Queues more trials, as the panel's Search button does. With no limit, stop it yourself.
+
+        Args:
+            trials: how many.
+            timeout: the most seconds, from the first trial.
+            space: pins parameters, or changes their ranges.
+
+        Example:
+            >>> search.search(20, space={"max_depth": 6}).wait()
+        """
         changed = self._space
         if space:
             check_values(dict.fromkeys(space, 0))
@@ -113,12 +149,23 @@ class Search(Handle):
         return self._request(TrialRequest(changed, trials, timeout))
 
     def release(self) -> None:
-        """Stops, scores the test set, lets the workers go, and turns the panel into its summary."""
+        """Stops, scores the test set, lets the workers go, and turns the panel into its summary.
+
+        Example:
+            >>> search.release()
+        """
         self._state.stopping = self._state.busy
         self._tuner.release()
 
     def wait(self, timeout: float | None = None) -> Search:
-        """Blocks until the search has ended or is idle, or for ``timeout`` seconds. Raises its error if it failed."""
+        """Blocks until the search has ended or is idle, and raises its error if it failed.
+
+        Args:
+            timeout: the most seconds to wait.
+
+        Example:
+            >>> search.wait().best_params
+        """
         self._wait(self._tuner.rested, timeout=timeout)
         return self
 

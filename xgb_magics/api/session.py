@@ -23,6 +23,7 @@ from ..cluster.setup.java import ensure_java
 from ..cluster.setup.plan import Plan, plan_resources
 from ..cluster.setup.request import Request, as_settings
 from ..core.errors import ClusterError, ParameterError
+from ..options import documented
 from ..views.output import say, show
 from ..views.setup import Setup
 from ..worker.system.gpus import Gpus
@@ -33,6 +34,7 @@ from . import setups
 def spark_session(master: str | None = ..., *, dry_run: Literal[True], **options: Any) -> Setup: ...
 @overload
 def spark_session(master: str | None = ..., *, dry_run: Literal[False] = ..., **options: Any) -> SparkSession: ...
+@documented("spark")
 def spark_session(  # type: ignore[misc]
     master: str | None = None,
     *,
@@ -48,11 +50,13 @@ def spark_session(  # type: ignore[misc]
     dry_run: bool = False,
     quiet: bool = False,
 ) -> SparkSession | Setup:
-    """Starts Spark for this machine or cluster, and shows each setting with its reason.
+    """Starts Spark for this machine or cluster, shows each setting with its reason, and returns the session.
 
     Where Spark already runs, it changes only what Spark still takes, and shows what else needs changing.
-    Each keyword is the flag of ``%xgb_spark`` with the same name. ``dry_run`` starts and changes nothing,
-    and returns what would be shown: its ``conf`` has the settings. ``quiet`` shows only warnings and downloads.
+    A dry run returns what would be shown, as a ``Setup``.
+
+    Example:
+        >>> spark = xgb_magics.spark_session("yarn", executors=4)
     """
     given_jar = None if rapids_jar is None else os.fspath(rapids_jar)
     request = Request(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterable, Mapping
 
 from ..cluster.facts import TASK_GPUS, Cluster, platform_of, task_slots
@@ -10,6 +9,7 @@ from ..cluster.rapids.conf import ENABLED, in_use, only_explains
 from ..cluster.setup.audit import Finding, Survey
 from ..cluster.setup.plan import Plan, Setting
 from ..core.errors import ClusterError, plural
+from ..core.log import swallowed
 from ..training.workers.layout import plan_layout
 from ..views.setup import Setup
 
@@ -106,7 +106,7 @@ def _plugin(conf: Mapping[str, str], version: str | None) -> str:
 
 def _tasks(cluster: Cluster, device: str) -> str:
     """From the layout that a run would choose, so the two cannot differ."""
-    with contextlib.suppress(ClusterError):
+    with swallowed("Laying out the workers", ClusterError):
         layout = plan_layout(cluster, None, "cpu" if device == "cpu" else "auto")
         executor = min(cluster.executors, key=lambda each: each.cores)
         etl = plural(int(float(cluster.conf.get("spark.task.cpus", 1))), "core")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-import logging
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from ..cluster.rapids.conf import runs_queries
 from ..core.channel import HOST_SETTING
 from ..core.columns import Array
 from ..core.errors import XGBMagicsError, plural, shorten, xgboost_reason
+from ..core.log import log
 from ..core.requirements import XGBOOST_FOR_CUDA_12, cupy_requirement
 from ..core.text.units import size
 from ..monitor.state import RunState
@@ -34,8 +34,6 @@ SAMPLING_SECONDS = 15.0
 SCORED_ROWS = 1000
 _WITH_CITY = (*NUMBERS, "city")
 _REPORT = "Report it with this text."
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ class Case:
         except CaseSkipped as skip:
             outcome = Outcome(self.name, "skipped", cause=str(skip), remedy=skip.remedy)
         except Exception as error:
-            _log.debug("The case %r has failed.", self.name, exc_info=True)
+            log.debug("The case %r has failed.", self.name, exc_info=True)
             remedy = getattr(error, "remedy", "") or self.remedy
             outcome = Outcome(self.name, "failed", cause=_cause_of(error), remedy=remedy)
         return replace(outcome, seconds=time.monotonic() - began)

@@ -15,7 +15,7 @@ from pyspark.sql import functions as F
 from ..api.runs import unlisted
 from ..api.train import train
 from ..api.tune import tune
-from ..cluster import connect, detect
+from ..cluster import connect, detect, jvm
 from ..cluster.answers import Answer
 from ..cluster.facts import Cluster, Executor, platform_of
 from ..cluster.host import databricks_runtime
@@ -106,7 +106,7 @@ class SparkTarget(Target):
         backend.select()
         if cause := next((cause for cause in backend.fallbacks() if not cause.partial), None):
             raise CaseFailed(f"{', '.join(cause.operators)} left the GPU. {cause.text}.", cause.paste or cause.remedy)
-        if not only_explains(conf) and "Gpu" not in query._jdf.queryExecution().executedPlan().toString():
+        if not only_explains(conf) and "Gpu" not in jvm.plan_of(query, "executedPlan").toString():
             raise CaseFailed("The plugin is loaded, and ran no operator of a query on the GPU.")
         self._train_and_score(job, query)
         verb = "would run on the GPU, as the plugin only explains" if only_explains(conf) else "ran on the GPU"

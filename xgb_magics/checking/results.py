@@ -49,7 +49,12 @@ class Outcome:
 
 
 class Check:
-    """What ``check`` returns. ``str(result)`` is its text, with versions and no secrets, for a bug report."""
+    """What ``check`` returns. ``str(result)`` is its text, with versions and no secrets, for a bug report.
+
+    Example:
+        >>> result = xgb_magics.check()
+        >>> result.ok, result.table
+    """
 
     def __init__(self, outcomes: Sequence[Outcome], where: str, versions: Mapping[str, str], no_gpu: str) -> None:
         self._outcomes = list(outcomes)

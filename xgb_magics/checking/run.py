@@ -11,6 +11,7 @@ import xgboost
 
 from .. import __version__
 from ..core.errors import ClusterError, ParameterError, plural
+from ..options import documented
 from ..training.params.validation import check_params
 from ..views.output import notebook_shell, say
 from .cases import CASES
@@ -19,21 +20,18 @@ from .results import Check, Outcome
 from .target import Target
 
 
+@documented("check")
 def check(*, spark: bool = True, device: str = "auto", workers: int | None = None, progress: bool = True) -> Check:
     """Takes the cluster through training, tuning and scoring on built-in data, in about a minute.
 
     Results are compared with those of plain XGBoost on a CPU. A case that fails does not stop the others.
 
     Args:
-        spark: False runs the workers as processes on this machine, and needs no pyspark.
-        device: ``auto`` checks GPUs where there are any, ``cuda`` fails where there are none, and ``cpu`` uses none.
-        workers: By default one for each GPU or executor, and on CPUs at least two where they fit.
-        progress: False shows nothing while it runs.
+        progress: if False, show nothing while it runs.
 
     Example:
         >>> result = xgb_magics.check()
         >>> result.ok
-        True
     """
     if not isinstance(spark, bool):
         raise ParameterError(f"spark is True or False, but is a {type(spark).__name__}. The running session is used.")

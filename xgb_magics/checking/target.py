@@ -5,7 +5,6 @@ from __future__ import annotations
 import abc
 import contextlib
 import functools
-import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ import pandas as pd
 from ..cluster.answers import Answer
 from ..cluster.facts import Cluster
 from ..core.errors import ClusterError
+from ..core.log import log
 from ..core.text.units import duration
 from ..model.model import Model
 from ..monitor.state import RunState
@@ -26,8 +26,6 @@ from .results import CaseFailed, CaseSkipped
 
 RUN_SECONDS = 300.0
 STOP_SECONDS = 45.0
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -116,7 +114,7 @@ class Target(abc.ABC):
             try:
                 return plan_layout(self.cluster, 2, self._wish)
             except ClusterError:
-                _log.debug("There is no room for two workers, so the collective is not checked.", exc_info=True)
+                log.debug("There is no room for two workers, so the collective is not checked.", exc_info=True)
         return layout
 
 

@@ -10,6 +10,7 @@ import importlib.abc
 import importlib.util
 import io
 import json
+import logging
 import pickle
 import sys
 import zlib
@@ -47,12 +48,18 @@ class _Renaming(pickle.Unpickler):
 class Shipped:
     """``function(items, spec, task)``, called with the items alone."""
 
-    def __init__(self, alias: str, sources: bytes, call: bytes) -> None:
+    def __init__(self, alias: str, sources: bytes, call: bytes, log_level: int) -> None:
         self._alias = alias
         self._sources = sources
         self._call = call
+        self._log_level = log_level
 
     def __call__(self, items: Iterable[Any]) -> Any:
+        log = logging.getLogger("xgb_magics")
+        log.setLevel(self._log_level)
+        if not log.hasHandlers():
+            # Standard error is the executor's log.
+            log.addHandler(logging.StreamHandler())
         if self._alias not in sys.modules:
             files = json.loads(zlib.decompress(self._sources))
             sys.meta_path.append(_Sources({f"{self._alias}/{path}": text for path, text in files.items()}))

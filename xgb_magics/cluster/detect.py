@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -13,11 +12,13 @@ from pyspark.sql import SparkSession
 
 from ..core.channel import HOST_SETTING, Endpoint
 from ..core.errors import ClusterError, plural
+from ..core.log import swallowed
 from ..worker.probe import probe
 from ..worker.system.telemetry import WatchSpec, watch_executor
+from . import jvm
 from .answers import with_answers
 from .bootstrap import Shipped
-from .facts import EXECUTOR_GPUS, Cluster, Executor, is_local, version_of
+from .facts import EXECUTOR_GPUS, Cluster, version_of
 from .shipping import ship
 
 FIRST_EXECUTOR_SECONDS = 120.0
@@ -38,7 +39,7 @@ def context_of(spark: SparkSession, purpose: str = "This") -> SparkContext:
             f"{purpose} needs a SparkContext, which a Spark Connect session lacks. Use a classic session; "
             "on Databricks, a cluster in Dedicated access mode."
         )
-    if spark.sparkContext._jsc is None:
+    if jvm.is_stopped(spark.sparkContext):
         raise ClusterError("This DataFrame's Spark session was stopped. Make it again in a running session.")
     return spark.sparkContext
 
@@ -55,7 +56,7 @@ def driver_addresses(spark: SparkSession) -> tuple[str, str]:
 def read_cluster(context: SparkContext) -> Cluster:
     """Starts no job."""
     cluster = Cluster(str(context.master), version_of(context.version), dict(context.getConf().getAll()), ())
-    return replace(cluster, executors=tuple(_executors(context, cluster.is_local)))
+    return replace(cluster, executors=tuple(jvm.executors(context)))
 
 
 def inspect_cluster(
@@ -72,7 +73,7 @@ def inspect_cluster(
             )
         keep_waiting()
         time.sleep(0.1)
-        cluster = replace(cluster, executors=tuple(_executors(context, is_local=False)))
+        cluster = replace(cluster, executors=tuple(jvm.executors(context)))
     check(cluster)
     return cluster
 
@@ -105,12 +106,7 @@ def probe_executors(context: SparkContext, cluster: Cluster, endpoint: Endpoint 
         answers = ask_executors(context, cluster, endpoint)
     cluster = with_answers(cluster, answers)
     _probed[key] = answers
-    return replace(cluster, executors=tuple(_executors(context, cluster.is_local)))
-
-
-def count_executors(context: SparkContext) -> int:
-    """The list has the driver too, which in local mode is the executor."""
-    return max(int(context._jsc.sc().statusStore().executorList(True).size()) - 1, int(is_local(str(context.master))))
+    return replace(cluster, executors=tuple(jvm.executors(context)))
 
 
 def ask_executors(context: SparkContext, cluster: Cluster, endpoint: Endpoint | None) -> list[dict[str, Any]]:
@@ -121,8 +117,7 @@ def watch_executors(context: SparkContext, cluster: Cluster, endpoint: Endpoint,
     """Leaves a sampler on each executor for the ETL. Without reused Python workers it would die with its task."""
     if cluster.conf.get("spark.python.worker.reuse", "true").lower() == "true":
         cores = max(executor.cores for executor in cluster.executors)
-        # Monitoring never fails a run.
-        with contextlib.suppress(Exception):
+        with swallowed("Starting the executors' samplers"):
             _on_each_executor(context, cluster, ship(watch_executor, WatchSpec(endpoint, cores, on_gpu)))
 
 
@@ -130,24 +125,3 @@ def _on_each_executor(context: SparkContext, cluster: Cluster, function: Shipped
     """Spark deals tasks round its executors, so an idle cluster runs one on each. It does not promise to."""
     tasks = max(len(cluster.executors), 1)
     return context.parallelize(range(tasks), tasks).mapPartitions(function).collect()
-
-
-def scala_items(collection: Any) -> Iterator[Any]:
-    iterator = collection.iterator()
-    while iterator.hasNext():
-        yield iterator.next()
-
-
-def _executors(context: SparkContext, is_local: bool) -> Iterator[Executor]:
-    # The store behind Spark's UI: statusTracker knows neither cores nor GPUs. It is there with the UI off.
-    for summary in scala_items(context._jsc.sc().statusStore().executorList(True)):
-        if is_local or summary.id() != "driver":
-            gpu = summary.resources().get("gpu")
-            gpus = tuple(gpu.get().addresses()) if gpu.isDefined() else ()
-            yield Executor(
-                summary.id(),
-                summary.hostPort().rpartition(":")[0],
-                summary.totalCores(),
-                gpus,
-                summary.addTime().getTime() / 1000,
-            )

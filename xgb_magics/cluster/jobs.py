@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import contextlib
 import sys
 import threading
 import time
@@ -11,6 +10,9 @@ import uuid
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..core.log import swallowed
+from . import jvm
 
 if TYPE_CHECKING:
     from pyspark import SparkContext
@@ -24,10 +26,10 @@ def start_thread(target: Callable[[], None], name: str) -> None:
     """It inherits the caller's Spark properties, such as the scheduler pool, where there are any."""
     kind: type[threading.Thread] = threading.Thread
     if sys.modules.get("pyspark"):
-        from pyspark import InheritableThread, SparkContext
+        from pyspark import InheritableThread
         from pyspark.sql.utils import is_remote
 
-        kind = InheritableThread if SparkContext._active_spark_context is not None and not is_remote() else kind
+        kind = InheritableThread if jvm.has_context() and not is_remote() else kind
     kind(target=target, name=name, daemon=True).start()
 
 
@@ -91,12 +93,12 @@ class ContextJobs(Jobs):
         self._context.setJobGroup(group, f"{self._description} ({purpose})")
 
     def _cancel(self, group: str) -> None:
-        if self._context._jsc is not None:
+        if not jvm.is_stopped(self._context):
             self._context.cancelJobGroup(group)
 
     def are_starved(self) -> bool:
         # A Spark that has stopped says so through the jobs themselves.
-        with contextlib.suppress(Exception):
+        with swallowed("Looking for the run's tasks"):
             tracker = self._context.statusTracker()
             ours = {job for group in list(self.groups.values()) for job in tracker.getJobIdsForGroup(group)}
             jobs = filter(None, map(tracker.getJobInfo, ours & set(tracker.getActiveJobsIds())))

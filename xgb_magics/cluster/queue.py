@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 import time
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from ..core.errors import shorten
+from ..core.log import swallowed
+from . import jvm
 
 if TYPE_CHECKING:
     from pyspark import SparkContext
@@ -56,7 +57,7 @@ class JobQueue(Queue):
         before, self._queued, self._waiting = self._queued, set(), ""
         waited, self._waited = self._waited, set()
         # A Spark that has stopped has no queue.
-        with contextlib.suppress(Exception):
+        with swallowed("Looking for waiting jobs"):
             tracker = self._context.statusTracker()
             active = set(tracker.getActiveJobsIds())
             if active - self._ours - self._others:
@@ -75,10 +76,8 @@ class JobQueue(Queue):
 
     def _will_end(self, job: int) -> bool:
         """Another run's workers may stay warm for long. They leave in their turn, once our own job is queued."""
-        group = self._context._jsc.sc().statusStore().job(job).jobGroup()
-        return not (group.isDefined() and re.fullmatch(r"xgb-magics-\w+-training", group.get()))
+        return not re.fullmatch(r"xgb-magics-\w+-training", jvm.job_labels(self._context, job)[0])
 
     def _describe(self, job: int) -> str:
-        data = self._context._jsc.sc().statusStore().job(job)
-        what = data.description().get() if data.description().isDefined() else data.name().partition(" at ")[0]
-        return f"Spark job {job} ({shorten(what, 60)})"
+        what = jvm.job_labels(self._context, job)[1]
+        return f"Spark job {job} ({shorten(what, 60)})" if what else f"Spark job {job}"

@@ -9,10 +9,10 @@ import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
 
-from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
 from ..worker.system import memory
+from . import jvm
 from .host import installed_spark, spark_home
 from .setup import launch
 from .setup.java import ensure_java
@@ -23,7 +23,7 @@ _CONFIGURED_BY = ("PYSPARK_GATEWAY_PORT", "PYSPARK_SUBMIT_ARGS", "SPARK_CONF_DIR
 
 def running_session() -> SparkSession | None:
     active = SparkSession.getActiveSession()
-    if active is None and SparkContext._active_spark_context is not None:
+    if active is None and jvm.has_context():
         return SparkSession.builder.getOrCreate()
     return active
 
@@ -36,7 +36,7 @@ def is_provided() -> bool:
 def get_session(say: Callable[[str], None]) -> SparkSession:
     if (running := running_session()) is not None:
         return running
-    if not is_provided() and SparkContext._gateway is None:
+    if not is_provided() and not jvm.is_launched():
         ensure_java(installed_spark()[0], say)
     with interrupts_raise():
         # In this order: a YARN container has no Spark home, and looking for one ends the process.

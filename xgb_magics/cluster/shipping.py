@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from pyspark import cloudpickle
 
+from ..core.log import log
 from ..core.package import COPY_PATTERN, WORKER_PACKAGES, copy_of
 from ..worker.task import Task
 from . import bootstrap
@@ -34,7 +35,7 @@ def _compressed_copy(whole: bool) -> tuple[str, bytes]:
 def ship(function: Callable[[Iterable[Any], Spec, Task], Iterable[Any]], spec: Spec) -> bootstrap.Shipped:
     """A function from outside ``core/`` and ``worker/`` takes the whole package along."""
     whole = function.__module__.split(".")[1] not in WORKER_PACKAGES
-    return bootstrap.Shipped(*_compressed_copy(whole), pickle.dumps((function, spec, Task)))
+    return bootstrap.Shipped(*_compressed_copy(whole), pickle.dumps((function, spec, Task)), log.getEffectiveLevel())
 
 
 class _Returning(pickle.Unpickler):

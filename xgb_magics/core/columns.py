@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from .column_types import Kind, kind_of
 from .errors import DataError, plural
 from .vectors import VECTOR, read_vectors, widen
 
 Array = NDArray[Any]
 Value = str | int | float | bool
-Kind = Literal["number", "date", "timestamp", "text", "vector"]
 
 # The sets that a row can belong to. A row's role is its index here.
 SETS = ("train", "valid", "test")
@@ -79,25 +79,6 @@ class Schema:
     @property
     def vectors(self) -> list[int]:
         return [index for index, feature in enumerate(self.features) if feature.kind == "vector"]
-
-
-def kind_of(arrow_type: pa.DataType) -> Kind | None:
-    """How a type is read, or None for a type that cannot be a feature."""
-    types = pa.types
-    if types.is_dictionary(arrow_type):
-        return kind_of(arrow_type.value_type)
-    if types.is_string(arrow_type) or types.is_large_string(arrow_type):
-        return "text"
-    if types.is_date(arrow_type):
-        return "date"
-    if types.is_timestamp(arrow_type):
-        return "timestamp"
-    if types.is_list(arrow_type) or types.is_large_list(arrow_type) or types.is_fixed_size_list(arrow_type):
-        return "vector" if kind_of(arrow_type.value_type) == "number" else None
-    if arrow_type == VECTOR:
-        return "vector"
-    numeric = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean, types.is_null)
-    return "number" if any(test(arrow_type) for test in numeric) else None
 
 
 def from_pandas(series: Any) -> pa.Array | None:

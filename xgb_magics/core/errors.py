@@ -11,25 +11,60 @@ KEPT_IN = "kept in xgb_magics.runs()[-1].model"
 
 
 class XGBMagicsError(Exception):
-    """The base of every error that this package raises. ``run`` is the Run that it ended, if that has a model."""
+    """The base of every error that this package raises. ``run`` is the Run that it ended, if that has a model.
+
+    Example:
+        >>> try:
+        ...     model = xgb_magics.train(loans, "defaulted").model
+        ... except xgb_magics.XGBMagicsError as error:
+        ...     model = error.run and error.run.model
+    """
 
     run: Any = None
 
 
 class ParameterError(XGBMagicsError, ValueError):
-    """A flag, an argument or an XGBoost parameter is wrong."""
+    """A flag, an argument or an XGBoost parameter is wrong.
+
+    Example:
+        >>> try:
+        ...     xgb_magics.train(loans, "defaulted", {"max_dept": 8})
+        ... except xgb_magics.ParameterError as error:
+        ...     print(error)
+    """
 
 
 class DataError(XGBMagicsError, ValueError):
-    """The data cannot be read, trained on or scored as it is."""
+    """The data cannot be read, trained on or scored as it is.
+
+    Example:
+        >>> try:
+        ...     xgb_magics.train(loans, "no_such_column")
+        ... except xgb_magics.DataError as error:
+        ...     print(error)
+    """
 
 
 class ClusterError(XGBMagicsError):
-    """Spark, Java or the executors cannot do what was asked."""
+    """Spark, Java or the executors cannot do what was asked.
+
+    Example:
+        >>> try:
+        ...     xgb_magics.train(loans, "defaulted", workers=1000)
+        ... except xgb_magics.ClusterError as error:
+        ...     print(error)
+    """
 
 
 class TrainingError(XGBMagicsError):
-    """A worker or a Spark job failed during a run."""
+    """A worker or a Spark job failed during a run.
+
+    Example:
+        >>> try:
+        ...     xgb_magics.train(loans, "defaulted", retries=0)
+        ... except xgb_magics.TrainingError as error:
+        ...     print(error)
+    """
 
 
 class WorkerLost(TrainingError):
@@ -45,7 +80,14 @@ class WorkerLost(TrainingError):
 
 
 class ModelError(XGBMagicsError):
-    """A model cannot be saved or loaded."""
+    """A model cannot be saved or loaded.
+
+    Example:
+        >>> try:
+        ...     xgb_magics.load_model("no/such/folder")
+        ... except xgb_magics.ModelError as error:
+        ...     print(error)
+    """
 
 
 class Unverifiable(Exception):

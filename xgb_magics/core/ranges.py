@@ -14,6 +14,12 @@ MOST_CHOICES = 1000
 
 @dataclass(frozen=True)
 class Range:
+    """What ``randint``, ``uniform`` and ``loguniform`` return.
+
+    Example:
+        >>> randint(3, 10).high
+    """
+
     low: float
     high: float
     log: bool = False
@@ -39,6 +45,12 @@ class Range:
 
 @dataclass(frozen=True)
 class Choice:
+    """What ``choice`` returns.
+
+    Example:
+        >>> choice(4, 8).values
+    """
+
     values: tuple[Any, ...]
 
     def __post_init__(self) -> None:
@@ -52,22 +64,54 @@ class Choice:
 
 
 def randint(low: int, high: int, *, log: bool = False) -> Range:
-    """Whole numbers from ``low`` to ``high``, both included."""
+    """Whole numbers from ``low`` to ``high``, both included.
+
+    Args:
+        low: the least.
+        high: the greatest.
+        log: make each factor of ten as likely as the next.
+
+    Example:
+        >>> space = {"max_depth": randint(3, 10)}
+    """
     return Range(low, high, log, whole=True)
 
 
 def uniform(low: float, high: float) -> Range:
-    """Any number from ``low`` to ``high``."""
+    """Any number from ``low`` to ``high``.
+
+    Args:
+        low: the least.
+        high: the greatest.
+
+    Example:
+        >>> space = {"subsample": uniform(0.5, 1)}
+    """
     return Range(low, high)
 
 
 def loguniform(low: float, high: float) -> Range:
-    """Any number from ``low`` to ``high``, with each factor of ten as likely as the next."""
+    """Any number from ``low`` to ``high``, with each factor of ten as likely as the next.
+
+    Args:
+        low: the least, above 0.
+        high: the greatest.
+
+    Example:
+        >>> space = {"eta": loguniform(0.01, 0.3)}
+    """
     return Range(low, high, log=True)
 
 
 def choice(*values: Any) -> Choice:
-    """One of the values, given one by one or as a list."""
+    """One of several values.
+
+    Args:
+        *values: one by one, or as a list.
+
+    Example:
+        >>> space = {"grow_policy": choice("depthwise", "lossguide")}
+    """
     if len(values) == 1 and hasattr(values[0], "__iter__") and not isinstance(values[0], str):
         values = tuple(values[0])
     plain = (value.item() if hasattr(value, "item") else value for value in values)

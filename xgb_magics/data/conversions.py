@@ -7,8 +7,8 @@ from typing import Any
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
+from ..core.column_types import VECTOR_STRUCT
 from ..core.columns import Feature
-from ..core.spark_types import VECTOR_STRUCT
 
 
 def converted(column: Column, type_name: str, feature: Feature) -> Column:

@@ -6,12 +6,12 @@ import csv
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField, StructType
 
+from ..cluster import jvm
 from ..core.errors import DataError, ParameterError, plural, shorten, suggestion
 
 _SEPARATORS = ",;\t|"
@@ -103,8 +103,7 @@ def read(
 
 def _checked(spark: SparkSession, given: Mapping[str, str]) -> dict[str, str]:
     """By their names in lower case. Spark itself passes over one that is misspelt."""
-    jvm: Any = spark._jvm
-    known = jvm.org.apache.spark.sql.catalyst.csv.CSVOptions.getAllOptions().mkString(" ").split() if given else []
+    known = jvm.csv_options(spark) if given else []
     known += ["pathGlobFilter", "recursiveFileLookup", "modifiedAfter", "modifiedBefore"]
     for name in given:
         if name.lower() in _NOT_TAKEN:

@@ -12,6 +12,7 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
+from ..cluster import jvm
 from ..cluster.detect import is_connect
 from ..cluster.errors import explained
 from ..core.errors import DataError, ParameterError
@@ -29,26 +30,28 @@ def format_by_name(name: str) -> str | None:
     return _ENDINGS.get(match[1]) if match else None
 
 
+def _path(spark: SparkSession, name: str) -> Any:
+    return jvm.classes(spark).org.apache.hadoop.fs.Path(name)
+
+
 def _resolve(spark: SparkSession, name: str) -> tuple[Any, Any]:
     if is_connect(spark):
         raise DataError(
             f"Spark Connect does not let us look into {name!r}. Read or write it with spark.read or DataFrame.write, "
             "and work with the DataFrame."
         )
-    jvm: Any = spark._jvm
-    path = jvm.org.apache.hadoop.fs.Path(os.path.expanduser(name))
-    system = path.getFileSystem(spark._jsparkSession.sessionState().newHadoopConf())
+    path = _path(spark, os.path.expanduser(name))
+    system = path.getFileSystem(jvm.hadoop_conf(spark))
     if system.getUri().getScheme() == "file" and not name.startswith("file:"):
         # The JVM keeps the working folder it started in; a notebook's %cd moves only Python's.
-        path = jvm.org.apache.hadoop.fs.Path(os.path.abspath(os.path.expanduser(name)))
+        path = _path(spark, os.path.abspath(os.path.expanduser(name)))
     return system, path
 
 
 def qualified(spark: SparkSession, name: str) -> str:
     """The address that a path has for Spark's own readers and writers."""
-    jvm: Any = spark._jvm
-    path = jvm.org.apache.hadoop.fs.Path(name)
-    return str(path.getFileSystem(spark._jsparkSession.sessionState().newHadoopConf()).makeQualified(path).toString())
+    path = _path(spark, name)
+    return str(path.getFileSystem(jvm.hadoop_conf(spark)).makeQualified(path).toString())
 
 
 def as_pattern(address: str) -> str:
@@ -58,10 +61,10 @@ def as_pattern(address: str) -> str:
 
 def beginnings(spark: SparkSession, name: str, size: int) -> Iterator[tuple[str, bytes]]:
     """The address and first bytes, decompressed, of each file that Spark would read at or under a path or pattern."""
-    jvm: Any = spark._jvm
     system, root = _resolve(spark, name)
-    codecs = jvm.org.apache.hadoop.io.compress.CompressionCodecFactory(system.getConf())
-    io = jvm.org.apache.commons.io
+    apache = jvm.classes(spark).org.apache
+    codecs = apache.hadoop.io.compress.CompressionCodecFactory(system.getConf())
+    io = apache.commons.io
     for path, _ in _walk(system, root, name):
         codec = codecs.getCodec(path)
         with contextlib.closing(codec.createInputStream(system.open(path)) if codec else system.open(path)) as stream:
@@ -137,13 +140,11 @@ def exists(spark: SparkSession, name: str) -> bool:
 
 def array_text(spark: SparkSession, array: Any) -> str:
     """A Java array in one call: one through py4j for each of many thousand files would take seconds."""
-    jvm: Any = spark._jvm
-    return str(jvm.org.apache.commons.lang3.ArrayUtils.toString(array))
+    return str(jvm.classes(spark).org.apache.commons.lang3.ArrayUtils.toString(array))
 
 
 def fingerprint(spark: SparkSession, name: str) -> str:
     """A digest of the names, sizes and times of all files at or under a path or a pattern."""
-    jvm: Any = spark._jvm
     system, path = _resolve(spark, name)
     if system.getUri().getScheme() == "file" and system.exists(path):
         # Without its native library, Hadoop starts a process for each local file that it describes.
@@ -157,7 +158,7 @@ def fingerprint(spark: SparkSession, name: str) -> str:
         text = array_text(spark, listings.pop())
         for entry in sorted(re.findall(r"path=(.*?); isDirectory=(\w+);(.*?); access_time=", text, re.DOTALL)):
             if entry[1] == "true":
-                listings.append(system.listStatus(jvm.org.apache.hadoop.fs.Path(entry[0])))
+                listings.append(system.listStatus(_path(spark, entry[0])))
             else:
                 digest.update(repr(entry).encode())
         if text != "{}" and "modification_time=" not in text:

@@ -10,9 +10,9 @@ from pyspark.sql import functions as F
 
 from ..cluster.detect import is_connect
 from ..cluster.errors import explained
+from ..core.column_types import spark_kind
 from ..core.columns import BAD_FLAG, SETS
 from ..core.errors import DataError, suggestion
-from ..core.spark_types import spark_kind
 from ..core.text.names import quoted
 from . import files
 from .request import fraction_of

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ..core.columns import Array, Feature, Schema, from_pandas, kind_of
+from ..core.column_types import kind_of
+from ..core.columns import Array, Feature, Schema, from_pandas
 
 _LABEL_TYPES: Mapping[str, Literal["boolean", "integer", "float"]] = {"b": "boolean", "i": "integer", "f": "float"}
 

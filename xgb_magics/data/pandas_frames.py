@@ -9,7 +9,8 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from ..cluster.errors import explained
-from ..core.columns import as_text, from_pandas, kind_of
+from ..core.column_types import kind_of
+from ..core.columns import as_text, from_pandas
 from ..core.errors import DataError
 
 

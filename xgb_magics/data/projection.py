@@ -8,11 +8,10 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from ..cluster.rapids.conf import sees_queries
+from ..core.column_types import KINDS, Kind, is_converted
 from ..core.columns import TRAIN, Schema
 from ..core.packed_columns import PACKED, packed_places, packed_sql
 from .conversions import converted
-
-_PLAIN_TYPES = {"number": "int", "text": "string", "date": "date"}
 
 
 @dataclass(frozen=True)
@@ -32,12 +31,12 @@ def project(frame: DataFrame, positions: Positions, schema: Schema, role: str, k
     """
     types = [type_name for _, type_name in frame.dtypes]
 
-    def value(index: int, kind: str) -> str:
-        if kind in ("vector", "timestamp"):
+    def value(index: int, kind: Kind) -> str:
+        if is_converted(kind):
             return f"converted{index}"
         # Each cast is to a type that the other frames of a union widen to without loss.
         if types[index] in ("boolean", "void") or kind != "number":
-            return f"CAST(c{index} AS {_PLAIN_TYPES[kind]})"
+            return f"CAST(c{index} AS {KINDS[kind].cast})"
         return f"c{index}"
 
     pairs = list(zip(positions.features, schema.features, strict=True))
@@ -48,7 +47,7 @@ def project(frame: DataFrame, positions: Positions, schema: Schema, role: str, k
     )
     columns = [f"{packed_sql(numbers)} AS {PACKED}"] if numbers else []
     columns += [f"{sql} AS f{place}" for place, sql in values.items()]
-    label_kind = "text" if schema.label_type == "text" else "number"
+    label_kind: Kind = "text" if schema.label_type == "text" else "number"
     columns += [
         f"{value(i, label_kind)} AS {name}" for i, name in zip(positions.labels, schema.label_columns, strict=True)
     ]
@@ -62,7 +61,7 @@ def project(frame: DataFrame, positions: Positions, schema: Schema, role: str, k
     rich = {
         f"converted{index}": converted(F.col(f"c{index}"), types[index], feature)
         for index, feature in pairs
-        if feature.kind in ("vector", "timestamp")
+        if is_converted(feature.kind)
     }
     return (frame.withColumns(rich) if rich else frame).selectExpr(*columns)
 

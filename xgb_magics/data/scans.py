@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,50 +9,55 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
 
+from ..cluster import jvm
+from ..core.column_types import parquet_type
+from ..core.log import swallowed
 from ..worker.ingest.parquet import Scan, Split, local_path
 
 SETTING = "spark.xgb_magics.readParquet"
 # The driver reads each one's footer.
 MOST_FILES = 2000
 _PARQUET = "org.apache.spark.sql.execution.datasources.parquet.ParquetFileFormat"
-# The types that mean the same to both readers.
-_TYPES = {
-    "tinyint": "int8", "smallint": "int16", "int": "int32", "bigint": "int64", "float": "float", "double": "double",
-    "boolean": "bool", "string": "string",
-}  # fmt: skip
 
 
 def plain_scan(frame: DataFrame, columns: Mapping[str, str]) -> Scan | None:
     """``columns`` gives, for each of a Schema's, its name in ``frame``. In any doubt, Spark does the reading."""
-    types = dict(frame.dtypes)
-    wanted = {name: _TYPES.get(types[name]) for name in columns.values()}
-    if None in wanted.values() or len(wanted) < len(columns) or any("." in name for name in wanted):
-        return None
-    with contextlib.suppress(Exception):
-        conf = frame.sparkSession.conf
-        by_name = conf.get("spark.sql.parquet.fieldId.read.enabled") == "false"
-        if conf.get(SETTING, "true") == "true" and by_name:
-            plan, is_filtered = _beneath_choices(frame)
-            splits: list[Split] = []
-            size = 0
-            for path in _local_files(plan, set(wanted), is_filtered):
-                footer = pq.read_metadata(path)
-                found = {field.name: _plain(field.type) for field in footer.schema.to_arrow_schema()}
-                if footer.num_rows and not wanted.items() <= found.items():
-                    return None
-                groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
-                splits += [(path, index) for index, group in enumerate(groups) if group.num_rows]
-                size += sum(group.total_byte_size for group in groups)
-            return Scan(tuple(splits), columns, size, is_filtered) if splits else None
+    with swallowed("Leaving the rows to pyarrow in place of Spark's reader"):
+        return _scan(frame, columns)
     return None
 
 
 def keeps_order(frame: DataFrame) -> bool:
     """Whether its rows come as they lie in their files. A window or a subquery in a condition may shuffle them."""
-    plan: Any = frame._jdf.queryExecution().optimizedPlan()
+    plan = jvm.plan_of(frame, "optimizedPlan")
     while plan.nodeName() in ("Project", "Filter"):
         plan = plan.child()
     return bool(plan.nodeName() == "LogicalRelation")
+
+
+class _Declined(Exception):
+    """It says why Spark does the reading, for the log."""
+
+
+def _scan(frame: DataFrame, columns: Mapping[str, str]) -> Scan | None:
+    types, conf = dict(frame.dtypes), frame.sparkSession.conf
+    wanted = {name: parquet_type(types[name]) for name in columns.values()}
+    if None in wanted.values() or len(wanted) < len(columns) or any("." in name for name in wanted):
+        raise _Declined(f"A column is used twice, has a dot in its name, or needs Spark's conversion: {wanted}.")
+    if conf.get(SETTING, "true") != "true" or conf.get("spark.sql.parquet.fieldId.read.enabled") != "false":
+        raise _Declined(f"{SETTING} is off, or columns are read by their ids.")
+    plan, is_filtered = _beneath_choices(frame)
+    splits: list[Split] = []
+    size = 0
+    for path in _local_files(plan, set(wanted), is_filtered):
+        footer = pq.read_metadata(path)
+        found = {field.name: _plain(field.type) for field in footer.schema.to_arrow_schema()}
+        if footer.num_rows and not wanted.items() <= found.items():
+            raise _Declined(f"{path} has other columns or types than the table.")
+        groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
+        splits += [(path, index) for index, group in enumerate(groups) if group.num_rows]
+        size += sum(group.total_byte_size for group in groups)
+    return Scan(tuple(splits), columns, size, is_filtered) if splits else None
 
 
 def _plain(kind: pa.DataType) -> str:
@@ -63,7 +67,7 @@ def _plain(kind: pa.DataType) -> str:
 def _beneath_choices(frame: DataFrame) -> tuple[Any, bool]:
     """The plan from which ``frame`` only chooses columns and rows, and whether it chooses rows."""
     # A new frame, because a frame remembers which caches there were when it was first planned.
-    plan: Any = frame.alias("scanned")._jdf.queryExecution().withCachedData()
+    plan = jvm.plan_of(frame.alias("scanned"), "withCachedData")
     is_filtered = False
     while (name := plan.nodeName()) in ("SubqueryAlias", "Filter") or (
         name == "Project" and plan.projectList().equals(plan.output())
@@ -74,19 +78,16 @@ def _beneath_choices(frame: DataFrame) -> tuple[Any, bool]:
 
 
 def _local_files(plan: Any, wanted: set[str], is_filtered: bool) -> list[str]:
-    """Other file systems need Spark's credentials."""
     if plan.nodeName() != "LogicalRelation":
-        return []
+        raise _Declined(f"The query has a {plan.nodeName()}.")
     relation = plan.relation()
     if relation.fileFormat().getClass().getName() != _PARQUET or wanted & set(relation.partitionSchema().fieldNames()):
-        return []
+        raise _Declined("The files are not plain Parquet, or a column is a partition's.")
     if "_metadata" in map(str.lower, relation.schema().fieldNames()):
-        # It would hide Spark's own column of that name, which says where a row lies.
-        return []
+        raise _Declined("A column hides Spark's own _metadata, which says where a row lies.")
     if is_filtered and relation.location().getClass().getSimpleName() == "CatalogFileIndex":
-        # Listing its files would take in the partitions that the filter spares Spark.
-        return []
+        raise _Declined("Listing the files would take in the partitions that the filter spares Spark.")
     files = relation.inputFiles()
     if not 0 < len(files) <= MOST_FILES or not all(file.startswith("file:") for file in files):
-        return []
+        raise _Declined(f"There are {len(files):,} files, or they need Spark's credentials.")
     return sorted(map(local_path, files))

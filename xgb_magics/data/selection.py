@@ -10,9 +10,10 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from ..cluster.errors import explained
+from ..core.column_types import INTEGERS, check_kind, spark_kind
 from ..core.columns import SETS, TEST, TRAIN, VALID, Feature, Schema
 from ..core.errors import DataError, ParameterError, listing, shorten
-from ..core.spark_types import INTEGERS, check_kind, spark_kind
+from ..core.log import log
 from ..worker.ingest.parquet import Scan
 from .conversions import entry_names
 from .holdout import HeldOutRows, interpret
@@ -70,10 +71,13 @@ def select(spark: SparkSession, request: DataRequest) -> Selection:
     try:
         picks = locate(source.frame, positions, roles)
     except AnalysisException:
-        # On Spark 3.5, an alias hides where its rows lie.
+        log.debug("Spark reads the rows, as it hides where they lie. On Spark 3.5, an alias does that.")
         return by_spark
     with explained("The data cannot be prepared"):
-        return replace(by_spark, scan=scan, picks=picks) if keeps_order(picks) else by_spark
+        if keeps_order(picks):
+            return replace(by_spark, scan=scan, picks=picks)
+    log.debug("Spark reads the rows, as a condition may shuffle them.")
+    return by_spark
 
 
 def _scan(frame: DataFrame, positions: Positions, schema: Schema) -> Scan | None:

@@ -12,10 +12,11 @@ from typing import Any
 import pandas as pd
 from pyspark.sql import Column, DataFrame, SparkSession
 
-from ..cluster.detect import is_connect, scala_items
+from ..cluster import jvm
+from ..cluster.detect import is_connect
 from ..cluster.errors import is_spark_error, spark_reason
 from ..core.cudf_frames import is_cudf_frame, to_pandas
-from ..core.errors import Unverifiable
+from ..core.errors import ClusterError, Unverifiable
 from . import files
 from .holdout import looks_like_data
 from .request import DataRequest, fraction_of
@@ -41,15 +42,17 @@ def fingerprint_of(spark: SparkSession, request: DataRequest) -> SourceFingerpri
         raise Unverifiable("Spark Connect does not show its plan")
     frames: list[DataFrame] = []
     try:
-        sources = [_source(spark, request.data, frames)]
+        sources = [jvm.session_id(spark), _source(spark, request.data, frames)]
         sources += [_held_out(spark, value, frames) for value in (request.valid, request.test)]
+    except ClusterError as error:
+        raise Unverifiable("this Spark does not show its plan") from error
     except OSError as error:
         raise Unverifiable(f"its files cannot be listed: {error}") from error
     except Exception as error:
         if not is_spark_error(error):
             raise
         raise Unverifiable(f"its version cannot be read: {spark_reason(error)}") from error
-    return SourceFingerprint((spark._jsparkSession.hashCode(), *sources), tuple(frames))
+    return SourceFingerprint(tuple(sources), tuple(frames))
 
 
 def _held_out(spark: SparkSession, value: Any, frames: list[DataFrame]) -> object:
@@ -80,21 +83,20 @@ def _source(spark: SparkSession, value: Any, frames: list[DataFrame]) -> object:
     if is_spark_frame(value):
         frames.append(value)
         # A new frame, because a frame remembers which caches there were when it was first planned.
-        plan = value.alias("stamped")._jdf.queryExecution().withCachedData()
+        plan = jvm.plan_of(value.alias("fingerprinted"), "withCachedData")
         return value.dtypes, [
-            token for part in (plan, *scala_items(plan.subqueriesAll())) for token in _leaves(spark, part)
+            token for part in (plan, *jvm.scala_items(plan.subqueriesAll())) for token in _leaves(spark, part)
         ]
     return os.fspath(value), files.fingerprint(spark, os.fspath(value))
 
 
 def _leaves(spark: SparkSession, plan: Any) -> Iterator[object]:
-    jvm: Any = spark._jvm
-    if plan.containsPattern(jvm.org.apache.spark.sql.catalyst.trees.TreePattern.CURRENT_LIKE()):
+    if jvm.depends_on_time(spark, plan):
         raise Unverifiable("its query depends on the current time")
-    for leaf in scala_items(plan.collectLeaves()):
+    for leaf in jvm.scala_items(plan.collectLeaves()):
         kind = leaf.nodeName()
         if kind == "InMemoryRelation":
-            yield jvm.System.identityHashCode(leaf.cacheBuilder())
+            yield jvm.classes(spark).System.identityHashCode(leaf.cacheBuilder())
         elif kind == "LogicalRDD" and _is_frozen(leaf.rdd()):
             yield leaf.rdd().id()
         elif kind == "LogicalRelation" and leaf.relation().getClass().getSimpleName() == "HadoopFsRelation":
@@ -108,14 +110,13 @@ def _files(spark: SparkSession, index: Any) -> object:
     if index.getClass().getSimpleName() == "TahoeLogFileIndex":
         snapshot = index.getSnapshot()
         return snapshot.metadata().id(), snapshot.version()
-    jvm: Any = spark._jvm
     # Both what the frame listed when it was made, and what is there now.
     if index.getClass().getSimpleName() == "CatalogFileIndex":
-        index = index.filterPartitions(jvm.PythonUtils.toSeq([]))
+        index = jvm.all_partitions(spark, index)
     listed = hashlib.sha256(files.array_text(spark, index.inputFiles()).encode()).hexdigest(), index.sizeInBytes()
-    return listed, [files.fingerprint(spark, root.toString()) for root in scala_items(index.rootPaths())]
+    return listed, [files.fingerprint(spark, root.toString()) for root in jvm.scala_items(index.rootPaths())]
 
 
 def _is_frozen(rdd: Any) -> bool:
-    parents = [dependency.rdd() for dependency in scala_items(rdd.dependencies())]
+    parents = [dependency.rdd() for dependency in jvm.scala_items(rdd.dependencies())]
     return all(map(_is_frozen, parents)) if parents else rdd.getClass().getSimpleName() in _FROZEN_RDDS

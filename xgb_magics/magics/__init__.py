@@ -11,6 +11,14 @@ from .parsers import PARSERS
 
 
 def load_ipython_extension(shell: InteractiveShell) -> None:
+    """Registers the magics. IPython calls it.
+
+    Args:
+        shell: the running IPython.
+
+    Example:
+        >>> %load_ext xgb_magics
+    """
     shell.register_magics(XGBMagics)
     register_completer(shell, PARSERS)
     if allow_empty_body not in shell.input_transformers_cleanup:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 import shlex
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ from IPython.core.completer import CompletionContext, SimpleCompletion, context_
 from IPython.core.interactiveshell import InteractiveShell
 
 from ..core.errors import ParameterError
+from ..core.log import swallowed
 from ..flags import Parser
 from .line import split
 
@@ -25,7 +25,7 @@ def register_completer(shell: InteractiveShell, parsers: Mapping[str, Parser]) -
         found: list[str] = []
         if match and match[1] in parsers:
             # A DataFrame of a stopped session raises when asked for its columns.
-            with contextlib.suppress(Exception):
+            with swallowed("Completing a flag"):
                 typed, found = candidates(parsers[match[1]], match[2], shell.user_ns)
                 # IPython replaces its own idea of the word, which ends at any dash, dot or comma.
                 stem = match[2][: len(match[2]) - len(typed)]

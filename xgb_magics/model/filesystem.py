@@ -14,7 +14,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from pyarrow import fs
+
 from ..core.errors import ModelError, shorten
+from ..core.log import swallowed
 
 
 def draft_of(file: str) -> str:
@@ -51,7 +54,7 @@ class Folder(abc.ABC):
                 self._put(draft_of(file), content)
         except BaseException:
             for file in contents:
-                with contextlib.suppress(OSError):
+                with swallowed("Removing a draft", OSError):
                     self._remove(draft_of(file))
             raise
         self.publish(*contents)
@@ -80,42 +83,10 @@ def folder_at(path: str | os.PathLike[str]) -> Folder:
     return ArrowFolder(name)
 
 
-class LocalFolder(Folder):
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self.name = str(folder)
-
-    def has(self, file: str) -> bool:
-        return (self._folder / file).exists()
-
-    def read(self, file: str) -> bytes:
-        return (self._folder / file).read_bytes()
-
-    def check_writable(self) -> None:
-        nearest = next(place for place in (self._folder, *self._folder.absolute().parents) if place.exists())
-        if not nearest.is_dir():
-            raise OSError(errno.ENOTDIR, f"{str(nearest)!r} is a file, where a folder is needed")
-        if not os.access(nearest, os.W_OK):
-            raise OSError(errno.EACCES, f"{str(nearest)!r} is not writable")
-
-    def _put(self, file: str, content: bytes) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        (self._folder / file).write_bytes(content)
-
-    def _move(self, file: str, to: str) -> None:
-        (self._folder / file).replace(self._folder / to)
-
-    def _remove(self, file: str) -> None:
-        (self._folder / file).unlink()
-
-
 class ArrowFolder(Folder):
     def __init__(self, address: str) -> None:
-        from pyarrow import fs
-
         # An address may hold a key, and messages must not.
         self.name = re.sub(r"(?<=://)[^/@]*:[^@]*@|\?.*", "", address)
-        self._absent = fs.FileType.NotFound
         try:
             self._system, self._folder = fs.FileSystem.from_uri(re.sub(r"^s3[an]:", "s3:", address))
         except (OSError, ValueError, NotImplementedError) as error:
@@ -126,7 +97,7 @@ class ArrowFolder(Folder):
             ) from None
 
     def has(self, file: str) -> bool:
-        return bool(self._system.get_file_info(self._path(file)).type != self._absent)
+        return bool(self._system.get_file_info(self._path(file)).type != fs.FileType.NotFound)
 
     def read(self, file: str) -> bytes:
         with self._system.open_input_stream(self._path(file), compression=None) as stream:
@@ -154,11 +125,26 @@ class ArrowFolder(Folder):
         return f"{self._folder.rstrip('/')}/{file}"
 
 
+class LocalFolder(ArrowFolder):
+    def __init__(self, folder: Path) -> None:
+        self.name, self._system, self._folder = str(folder), fs.LocalFileSystem(), str(folder.absolute())
+
+    def check_writable(self) -> None:
+        """It makes no folder."""
+        nearest = next(place for place in (Path(self.name), *Path(self._folder).parents) if place.exists())
+        if not nearest.is_dir():
+            raise OSError(errno.ENOTDIR, f"{str(nearest)!r} is a file, where a folder is needed")
+        if not os.access(nearest, os.W_OK):
+            raise OSError(errno.EACCES, f"{str(nearest)!r} is not writable")
+
+
 class HadoopFolder(Folder):
     def __init__(self, name: str, spark: Any) -> None:
+        from ..cluster import jvm
+
         self.name = name
-        self._hadoop = spark._jvm.org.apache.hadoop.fs
-        self._conf = spark._jsparkSession.sessionState().newHadoopConf()
+        self._hadoop = jvm.classes(spark).org.apache.hadoop.fs
+        self._conf = jvm.hadoop_conf(spark)
 
     def is_known(self) -> bool:
         try:

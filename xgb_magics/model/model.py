@@ -17,6 +17,7 @@ from ..core.columns import Array, Encoder, Feature, Value, booster_types, input_
 from ..core.cudf_frames import is_cudf_frame, with_columns
 from ..core.errors import DataError, ModelError, ParameterError, plural, xgboost_reason
 from ..core.text.names import Names
+from ..options import documented
 from ..worker.scoring import Scorer, ScoringSpec, base_margin, choose_gpu
 from ..worker.system.gpus import check_device
 from . import importing, registry, storage
@@ -38,6 +39,9 @@ class Model:
 
     Get one from ``Run.model``, ``load_model`` or ``from_booster``. Columns are found by name, in any order.
     A category that training never saw counts as missing.
+
+    Example:
+        >>> scored = xgb_magics.load_model("models/loans").transform(new_loans)
     """
 
     def __init__(self, booster: bytes, metadata: Metadata) -> None:
@@ -64,10 +68,18 @@ class Model:
         categories: Mapping[str, Sequence[Value]] | None = None,
         missing: float | None = None,
     ) -> Model:
-        """Wraps XGBoost's ``Booster``, one of its scikit-learn or Spark models, or a file from ``save_model``.
+        """Wraps a model that XGBoost itself trained. The other arguments give what that does not hold.
 
-        Give what the booster does not hold: ``features`` in order (or one column of vectors), the ``classes`` in
-        order, the ``categories`` of each coded feature in order, and the number that was ``missing``.
+        Args:
+            booster: a ``Booster``, one of XGBoost's scikit-learn or Spark models, or a file from ``save_model``.
+            features: their names in order, or one column of vectors.
+            label: the name of what it predicts.
+            classes: their values, in order.
+            categories: the values of each coded feature, in order.
+            missing: the number that stood for a missing value.
+
+        Example:
+            >>> model = Model.from_booster(booster, ["age", "income"], classes=["no", "yes"])
         """
         return cls(*importing.describe(booster, features, label, classes, categories, missing))
 
@@ -78,6 +90,7 @@ class Model:
 
     @property
     def features(self) -> list[str]:
+        """The columns that it reads, in order."""
         return [feature.name for feature in self._metadata.features]
 
     @property
@@ -87,6 +100,7 @@ class Model:
 
     @property
     def label(self) -> str:
+        """The column that it predicts."""
         return self._metadata.label
 
     @property
@@ -96,6 +110,7 @@ class Model:
 
     @property
     def params(self) -> dict[str, Any]:
+        """Those that it was trained with."""
         return dict(self._metadata.params)
 
     @property
@@ -105,19 +120,38 @@ class Model:
 
     @property
     def rounds(self) -> int:
+        """How many boosting rounds it holds."""
         return self._booster.num_boosted_rounds()
 
     def predict(self, data: pd.DataFrame, *, device: str = "cpu", threshold: float | None = None) -> Array:
-        """A prediction for each row of a pandas or cuDF DataFrame, in the label's own values."""
+        """A prediction for each row, in the label's own values.
+
+        Args:
+            data: a pandas or cuDF DataFrame.
+            device: ``cpu``, ``cuda``, or ``auto`` for a GPU where there is one.
+            threshold: of two classes, predict the second from this probability on.
+
+        Example:
+            >>> model.predict(applications, threshold=0.2)
+        """
         spec = self._spec(device, threshold)
         return _decide(self._scorer(spec).score(columns_of(data, self._inputs)), spec)
 
     def predict_proba(self, data: pd.DataFrame, *, device: str = "cpu") -> Array:
-        """A row of probabilities, in the order of ``classes``, for each row of a pandas or cuDF DataFrame."""
+        """A row of probabilities for each row, in the order of ``classes``.
+
+        Args:
+            data: a pandas or cuDF DataFrame.
+            device: ``cpu``, ``cuda``, or ``auto`` for a GPU where there is one.
+
+        Example:
+            >>> model.predict_proba(applications)[:, 1]
+        """
         if self.classes is None:
             raise ParameterError("This model has no classes, so it has no probabilities. Use predict.")
         return self._scorer(self._spec(device)).score(columns_of(data, self._inputs))
 
+    @documented("transform")
     def transform(
         self,
         data: Frame,
@@ -128,10 +162,15 @@ class Model:
         threshold: float | None = None,
         shap: bool = False,
     ) -> Frame:
-        """Every column of a Spark, pandas or cuDF DataFrame, plus the prediction and any classes' probabilities.
+        """Every column of the data, plus the prediction and any classes' probabilities.
 
-        Of two classes, the second is predicted from a probability of ``threshold`` on. ``shap`` adds a column
-        ``shap_NAME`` for each feature, and ``shap_bias``, which sum to the margin.
+        ``shap`` adds a column ``shap_NAME`` for each feature, and ``shap_bias``, which sum to the margin.
+
+        Args:
+            data: a Spark, pandas or cuDF DataFrame. The result is of the same kind.
+
+        Example:
+            >>> model.transform(new_loans, shap=True).write.saveAsTable("scores")
         """
         spec = self._spec(device, threshold, shap)
         outputs: list[str] = [prediction_col, probability_col] if self.classes else [prediction_col]
@@ -156,13 +195,27 @@ class Model:
         return scored
 
     def as_transformer(self, **columns: str) -> XGBTransformer:
-        """This model as a stage of a Spark ML pipeline. It takes ``predictionCol`` and the like."""
+        """This model as a stage of a Spark ML pipeline.
+
+        Args:
+            **columns: ``predictionCol``, ``probabilityCol`` and ``rawPredictionCol``.
+
+        Example:
+            >>> Pipeline(stages=[model.as_transformer(predictionCol="guess")])
+        """
         # By name, because that module stands above this one.
         transformer: XGBTransformer = importlib.import_module("xgb_magics.ml").XGBTransformer(self, **columns)
         return transformer
 
     def to_dmatrix(self, data: pd.DataFrame) -> xgboost.DMatrix:
-        """A pandas DataFrame encoded as in training, for use with ``booster``."""
+        """Rows encoded as in training, for use with ``booster``.
+
+        Args:
+            data: a pandas DataFrame.
+
+        Example:
+            >>> model.booster.predict(model.to_dmatrix(applications), pred_leaf=True)
+        """
         features, columns = self._metadata.features, columns_of(data, self._inputs)
         return xgboost.DMatrix(
             Encoder(features, self._metadata.missing).encode(columns[: len(features)]),
@@ -173,7 +226,14 @@ class Model:
         )
 
     def importances(self, kind: str = "total_gain") -> pd.Series:
-        """Each feature's importance under its own name, highest first. ``kind`` is one of XGBoost's."""
+        """Each feature's importance under its own name, highest first.
+
+        Args:
+            kind: one of XGBoost's: ``weight``, ``gain``, ``cover``, ``total_gain`` or ``total_cover``.
+
+        Example:
+            >>> model.importances("weight").head(10)
+        """
         if kind not in IMPORTANCES:
             raise ParameterError(f"The kind of importance must be one of {', '.join(IMPORTANCES)}, but is {kind!r}.")
         try:
@@ -187,7 +247,14 @@ class Model:
         return series.sort_values(ascending=False, kind="stable")
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a folder that ``load_model`` reads. It replaces an earlier model there, and nothing else."""
+        """Writes a folder that ``load_model`` reads. It replaces an earlier model there, and nothing else.
+
+        Args:
+            path: a folder, or an address that Spark or pyarrow reaches.
+
+        Example:
+            >>> model.save("models/loans")
+        """
         storage.write(path, self._raw, self._metadata)
 
     def __repr__(self) -> str:
@@ -255,7 +322,14 @@ def _decide(scores: Array, spec: ScoringSpec) -> Array:
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:
-    """Opens a folder written by ``Model.save``, an MLflow address, or XGBoost's own file. Needs no Spark or Java."""
+    """Opens a saved model. It needs no Spark or Java.
+
+    Args:
+        path: a folder written by ``Model.save``, an MLflow address, or XGBoost's own file.
+
+    Example:
+        >>> model = xgb_magics.load_model("models/loans")
+    """
     if registry.is_in_mlflow(path):
         with registry.downloaded(str(path)) as folder:
             return Model(*storage.read(folder))

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import pandas as pd
 import pyarrow as pa
 
-from ..core.columns import Feature, as_text, from_pandas, kind_of
+from ..core.column_types import check_kind, kind_of
+from ..core.columns import Feature, as_text, from_pandas
 from ..core.cudf_frames import is_cudf_frame, to_pandas
 from ..core.errors import DataError
-from ..core.spark_types import check_kind
 from ..core.text.names import Names
 
 

@@ -16,9 +16,9 @@ from ..cluster import connect, detect
 from ..cluster.errors import explained
 from ..cluster.rapids.conf import sees_queries
 from ..cluster.shipping import ship
+from ..core.column_types import check_kind, is_converted, spark_kind
 from ..core.columns import Feature
 from ..core.packed_columns import packed_places, packed_sql
-from ..core.spark_types import check_kind, spark_kind
 from ..core.text.names import Names, quoted
 from ..data.conversions import converted
 from ..worker.scoring import ScoringSpec, no_gpu, score_arrow, score_pandas
@@ -47,7 +47,7 @@ def score_frame(
         check_kind(feature, spark_kind(type_name), type_name, "the data to score")
         if place in places:
             numbers.append(quoted(name))
-        elif feature.kind in ("vector", "timestamp"):
+        elif is_converted(feature.kind):
             inputs.append(converted(F.col(quoted(name)), type_name, feature))
         elif type_name == "void" or type_name.startswith("timestamp"):
             inputs.append(F.col(quoted(name)).cast("date" if feature.kind == "date" else "double"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import json
 import os
@@ -12,6 +11,7 @@ from typing import Any
 from .. import __version__
 from ..core.columns import Feature, Value
 from ..core.errors import ModelError, shorten
+from ..core.log import swallowed
 from .filesystem import Folder, draft_of, folder_at
 
 FORMAT = "xgb_magics.model"
@@ -98,7 +98,7 @@ def _unsaved(folder: Folder, error: OSError) -> ModelError:
 def read(path: str | os.PathLike[str]) -> tuple[bytes, Metadata]:
     folder = folder_at(path)
     files = {file: file for file in (BOOSTER_FILE, METADATA_FILE)}
-    with contextlib.suppress(OSError):
+    with swallowed("Looking for an interrupted save", OSError):
         files |= {file: draft_of(file) for file in _interrupted(folder) or ()}
     document = _document(folder, files[METADATA_FILE])
     damaged = f"The model in {folder.name!r} is damaged"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import json
 import threading
@@ -14,6 +13,8 @@ from typing import Any
 
 from pyspark import SparkContext
 
+from ..cluster import jvm
+from ..core.log import log, swallowed
 from .state import RunState, StageState
 
 POLL_SECONDS = 1.0
@@ -36,7 +37,7 @@ class StageWatcher:
 
     def __init__(self, context: SparkContext, groups: Mapping[str, str], state: RunState) -> None:
         self._context = context
-        self._tracker = context._jsc.statusTracker()
+        self._tracker = jvm.status_tracker(context)
         self._url = context.uiWebUrl and f"{context.uiWebUrl}/api/v1/applications/{context.applicationId}"
         self._groups = groups
         self._state = state
@@ -63,7 +64,7 @@ class StageWatcher:
 
     def _wake(self) -> None:
         for _ in range(MOST_FAILURES if self._url else 0):
-            with contextlib.suppress(Exception):
+            with swallowed("Waking Spark's REST API"):
                 self._read_profiles(FIRST_REQUEST_SECONDS)
                 return
             if self._done.wait(POLL_SECONDS):
@@ -76,11 +77,8 @@ class StageWatcher:
         while not last:
             last = self._done.wait(QUIET_POLL_SECONDS if self._state.rows else POLL_SECONDS)
             if last:
-                # Spark's figures follow its event bus, which may be a moment behind the job's end.
-                with contextlib.suppress(Exception):
-                    self._context._jsc.sc().listenerBus().waitUntilEmpty(BUS_MILLISECONDS)
-            # Monitoring never fails a run.
-            with contextlib.suppress(Exception):
+                jvm.wait_for_events(self._context, BUS_MILLISECONDS)
+            with swallowed("Following Spark's stages"):
                 self._poll()
 
     def _poll(self) -> None:
@@ -120,6 +118,7 @@ class StageWatcher:
                 stage, is_complete, self._failures = self._detailed(stage), True, 0
             except (OSError, ValueError, LookupError, TypeError):
                 # An API that has answered before may only be busy.
+                log.debug("Spark's REST API did not describe stage %s.", stage_id, exc_info=True)
                 self._failures += 1
                 if self._failures >= MOST_FAILURES:
                     self._url = None

@@ -19,6 +19,12 @@ def features(raw: DataFrame) -> DataFrame:
 
     The label is 1 when the loan is more than 3 months behind in such a month, from this one through the next
     eleven. Origination fields are those of the loan's earliest row.
+
+    Args:
+        raw: what ``read`` returns.
+
+    Example:
+        >>> loans = mortgage.features(mortgage.read(spark, path))
     """
     _need(raw, ("loan_id", "month", *FEATURES), "mortgage.read")
     index = F.year("month") * 12 + F.month("month")
@@ -48,10 +54,17 @@ def features(raw: DataFrame) -> DataFrame:
 
 
 def for_training(loans: DataFrame, last_month: datetime.date | None = None) -> DataFrame:
-    """The rows of ``features`` whose label is both complete and still to be predicted.
+    """The rows whose label is both complete and still to be predicted.
 
     It leaves out the data's last 11 months, whose twelve months have not passed, and rows that are already more
-    than 3 months behind. Unless given, ``last_month`` is found with a Spark job.
+    than 3 months behind.
+
+    Args:
+        loans: what ``features`` returns.
+        last_month: the data's last. Unless it is given, a Spark job finds it.
+
+    Example:
+        >>> rows = mortgage.for_training(loans)
     """
     _need(loans, ("month", STATUS, LABEL), "mortgage.features")
     last_month = last_month or loans.select(F.max("month")).collect()[0][0]

@@ -25,8 +25,15 @@ cloudpickle.register_pickle_by_value(simulation)
 def generate(spark: SparkSession, folder: str | os.PathLike[str], rows: int = 1_000_000, seed: int = 0) -> str:
     """Writes synthetic loans in Fannie Mae's layout of today, and returns their path, for ``read``.
 
-    They have at least ``rows`` monthly rows, and a few more so that every loan is whole. They go into a subfolder
-    named after the rows and the seed. If that is already there, it is kept. Nothing else is touched.
+    Args:
+        spark: the session.
+        folder: they go into a subfolder of it, named after the rows and the seed. If that is already there, it is
+            kept. Nothing else is touched.
+        rows: the least number of monthly rows. There are a few more, so that every loan is whole.
+        seed: the same one gives the same loans.
+
+    Example:
+        >>> path = mortgage.generate(spark, "loans", rows=100_000)
     """
     for name, value, most in (("rows", rows, MOST_ROWS), ("seed", seed, 2**63)):
         if not isinstance(value, numbers.Real) or value % 1 or not (name == "rows") <= value <= most:

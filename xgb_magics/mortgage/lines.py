@@ -19,7 +19,15 @@ from .reader import checked_files, month_of, read_checked, trimmed
 
 
 def read_features(spark: SparkSession, path: str | os.PathLike[str]) -> DataFrame:
-    """The rows of ``features(read(spark, path))``, by the faster way for this session and these files."""
+    """The rows of ``features(read(spark, path))``, by the faster way for this session and these files.
+
+    Args:
+        spark: the session.
+        path: a file, a folder or a pattern.
+
+    Example:
+        >>> loans = mortgage.read_features(spark, path)
+    """
     name = os.fspath(path)
     groups = checked_files(spark, name)
     are_plain = all(shape.layout is CURRENT and not (shape.has_header or shape.has_quotes) for shape in groups)

@@ -10,7 +10,8 @@ from collections import defaultdict
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from ..cluster.detect import is_connect, scala_items
+from ..cluster import jvm
+from ..cluster.detect import is_connect
 from ..cluster.errors import explained
 from ..cluster.rapids.conf import runs_queries
 from ..core.errors import DataError, listing
@@ -30,8 +31,13 @@ _SYNTHETIC = re.compile(r"/synthetic-\d+-rows-seed-\d+/")
 def read(spark: SparkSession, path: str | os.PathLike[str]) -> DataFrame:
     """A row for each loan and month: ``loan_id``, ``month`` and the 27 fields that become features.
 
-    ``path`` is a file, a folder or a pattern. It may hold files in today's layout, the older ``Acquisition`` and
-    ``Performance`` files, or both. The start of each file is checked at once.
+    Args:
+        spark: the session.
+        path: a file, a folder or a pattern. It may hold files in today's layout, the older ``Acquisition`` and
+            ``Performance`` files, or both. The start of each file is checked at once.
+
+    Example:
+        >>> raw = mortgage.read(spark, "loans/2019Q*.csv")
     """
     name = os.fspath(path)
     return read_checked(spark, name, checked_files(spark, name))
@@ -62,11 +68,18 @@ def read_checked(spark: SparkSession, name: str, groups: dict[Shape, list[str]])
 
 
 def is_synthetic(loans: DataFrame) -> bool:
-    """Whether a frame comes from the files that ``generate`` wrote."""
+    """Whether a frame comes from the files that ``generate`` wrote.
+
+    Args:
+        loans: any frame.
+
+    Example:
+        >>> mortgage.is_synthetic(loans)
+    """
     if (listed := loans.inputFiles()) or is_connect(loans.sparkSession):
         return any(map(_SYNTHETIC.search, listed))
     # A cached frame lists no input files, so ask the plan as it was written.
-    leaves = scala_items(loans._jdf.queryExecution().analyzed().collectLeaves())
+    leaves = jvm.scala_items(jvm.plan_of(loans, "analyzed").collectLeaves())
     sources = [leaf.relation() for leaf in leaves if leaf.nodeName() == "LogicalRelation"]
     found = (source.inputFiles() for source in sources if source.getClass().getSimpleName() == "HadoopFsRelation")
     return any(_SYNTHETIC.search(files.array_text(loans.sparkSession, some)) for some in found)

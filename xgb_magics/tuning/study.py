@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
+import logging
 import math
 import os
 import socket
@@ -39,17 +41,22 @@ _STATES: dict[Any, State] = {"complete": State.COMPLETE, "pruned": State.PRUNED,
 _STORED = ("params", "by_hand", "curve", "rounds_kept", "workers", "seconds", "error")
 
 
+_is_quiet = contextvars.ContextVar("_is_quiet", default=False)
+# Set once, and only for our own calls: filters and levels are the whole process's, and a search has its own thread.
+warnings.filterwarnings("ignore", ".*constant_liar", module="optuna|xgb_magics")
+warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning, module="xgb_magics")
+for _handler in logging.getLogger("optuna").handlers:
+    _handler.addFilter(lambda _: not _is_quiet.get())
+
+
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    level = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    """Optuna prints nothing from this thread."""
+    token = _is_quiet.set(True)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-            warnings.filterwarnings("ignore", category=FutureWarning, module="optuna|xgb_magics.tuning")
-            yield
+        yield
     finally:
-        optuna.logging.set_verbosity(level)
+        _is_quiet.reset(token)
 
 
 def open_storage(storage: object) -> optuna.storages.BaseStorage | None:

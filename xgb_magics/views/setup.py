@@ -16,7 +16,11 @@ from .panel import render
 
 @dataclass(frozen=True)
 class Setup:
-    """What ``spark_session`` planned, or what it found and changed. Secrets are hidden when it is shown."""
+    """What ``spark_session`` planned, or what it found and changed. Secrets are hidden when it is shown.
+
+    Example:
+        >>> xgb_magics.spark_session("yarn", dry_run=True).conf
+    """
 
     badge: str
     headline: str

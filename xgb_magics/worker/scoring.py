@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,14 +16,13 @@ from threadpoolctl import threadpool_limits
 
 from ..core.columns import Array, Encoder, Feature, Value, as_lists, booster_types, feature_numbers, margin_message
 from ..core.errors import ClusterError, DataError
+from ..core.log import log
 from ..core.packed_columns import unpack_columns
 from ..core.vectors import VECTOR
 from .system.gpus import claim_gpu, ordinal_of, usable_gpus
 from .system.reuse import end_process_after_task
 from .system.transfer import Route
 from .task import Task
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -148,7 +146,7 @@ class Scorer:
             # A GPU that nobody insisted on may be full. The CPU gives the same answer.
             if self._route.gpu is None or self._spec.device != "auto":
                 raise
-            _log.debug("Scoring on the GPU failed, so it goes on with the CPU.", exc_info=True)
+            log.debug("Scoring on the GPU failed, so it goes on with the CPU.", exc_info=True)
         self._route, self._on_device = Route(), False
         self._move()
         return predict(*inputs)

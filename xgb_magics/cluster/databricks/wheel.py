@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import base64
-import hashlib
 import importlib.metadata
-import zipfile
 from pathlib import Path
+
+from wheel.wheelfile import WheelFile
 
 from ... import __version__
 from ...core.package import FOLDERS, PACKAGE, asset_folder
@@ -26,12 +25,6 @@ def write_wheel(folder: Path) -> None:
     }
     files |= {f"{info}/{name}": (installed.read_text(name) or "").encode() for name in ("METADATA", "entry_points.txt")}
     files[f"{info}/WHEEL"] = _WHEEL.encode()
-    record = [f"{name},sha256={_digest(content)},{len(content)}" for name, content in files.items()]
-    files[f"{info}/RECORD"] = "\n".join([*record, f"{info}/RECORD,,\n"]).encode()
-    with zipfile.ZipFile(folder / NAME, "w", zipfile.ZIP_DEFLATED) as wheel:
+    with WheelFile(folder / NAME, "w") as wheel:
         for name, content in files.items():
             wheel.writestr(name, content)
-
-
-def _digest(content: bytes) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()

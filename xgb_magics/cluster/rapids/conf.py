@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
+
+from ...core.log import log
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 MODE = "spark.rapids.sql.mode"
 ENABLED = "spark.rapids.sql.enabled"
-
-_log = logging.getLogger(__name__)
 
 
 def in_use(conf: Mapping[str, str]) -> bool:
@@ -33,5 +32,5 @@ def sees_queries(spark: SparkSession) -> bool:
         is_loaded = in_use({"spark.plugins": spark.conf.get("spark.plugins", "") or ""})
         return is_loaded and str(spark.conf.get(ENABLED, "true")).lower() == "true"
     except Exception:
-        _log.debug("This session does not show its plugins, so it is taken to have none.", exc_info=True)
+        log.debug("This session does not show its plugins, so it is taken to have none.", exc_info=True)
         return False

@@ -8,6 +8,7 @@ from typing import Any
 from py4j.java_gateway import JavaPackage
 from pyspark.sql import DataFrame, SparkSession
 
+from .. import jvm
 from .conf import ENABLED
 from .off_gpu import wholly_on_cpu
 
@@ -18,20 +19,17 @@ def is_loaded(spark: SparkSession) -> bool:
 
 def load(spark: SparkSession, jar: Path) -> None:
     """On the driver alone, and not as a plugin: the session's queries run as before."""
-    jvm: Any = spark._jvm
-    loader = jvm.org.apache.spark.util.Utils.getContextOrSparkClassLoader()
-    loader.addURL(jvm.java.io.File(str(jar)).toURI().toURL())
+    jvm.add_driver_jar(spark, str(jar))
 
 
 def report_on(frame: DataFrame) -> str:
     """Runs no job."""
     # The report is made from a CPU plan.
-    copy = wholly_on_cpu(frame)._jdf
+    copy = jvm.java_frame(wholly_on_cpu(frame))
     copy.queryExecution().executedPlan()
     copy.sparkSession().conf().set(ENABLED, "true")
     return str(_entry_point(frame.sparkSession).explainPotentialGpuPlan(copy, "ALL"))
 
 
 def _entry_point(spark: SparkSession) -> Any:
-    jvm: Any = spark._jvm
-    return jvm.com.nvidia.spark.rapids.ExplainPlan
+    return jvm.classes(spark).com.nvidia.spark.rapids.ExplainPlan

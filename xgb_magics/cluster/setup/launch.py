@@ -7,18 +7,17 @@ import contextlib
 import os
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from pyspark import SparkConf, SparkContext
 from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from ...core.errors import ClusterError, shorten
+from .. import jvm
 from ..errors import is_spark_error, spark_reason
 from ..facts import platform_of
 from ..host import installed_spark, spark_home
@@ -31,7 +30,7 @@ def start(settings: Mapping[str, str], say: Callable[[str], None]) -> SparkSessi
     """Call it when no session runs."""
     master = settings["spark.master"]
     here = platform_of(master) in ("local", "local-cluster")
-    _end_idle_jvm()
+    jvm.end_idle_jvm()
     conf = SparkConf(loadDefaults=False).setAll(list(settings.items()))
     with (
         _environment(settings, here),
@@ -47,7 +46,7 @@ def start(settings: Mapping[str, str], say: Callable[[str], None]) -> SparkSessi
         except Exception as error:
             if not is_spark_error(error):
                 raise
-            _end_idle_jvm()
+            jvm.end_idle_jvm()
             reason = logged_cause() or spark_reason(error)
             raise ClusterError(f"Spark did not start: {reason.rstrip('.')}. The rest is in {log.name}.") from error
     return SparkSession.builder.getOrCreate()
@@ -61,20 +60,6 @@ def logged_cause() -> str | None:
     )
     causes = [found[1] or found[2] for found in re.finditer(pattern, text, re.MULTILINE)]
     return next((shorten(cause, 300) for cause in causes if "awaitResult" not in cause), None)
-
-
-def _end_idle_jvm() -> None:
-    """A stopped session leaves its JVM, whose heap and class path no new setting could change."""
-    gateway: Any = SparkContext._gateway
-    process = getattr(gateway, "proc", None)
-    if process is None:
-        return
-    gateway.shutdown()
-    # The JVM exits when its input ends.
-    process.stdin.close()
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(10)
-    SparkContext._gateway = SparkContext._jvm = SparkContext._active_spark_context = None
 
 
 @contextlib.contextmanager

@@ -8,14 +8,14 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import xgboost
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
 from ...core.errors import ClusterError
-from .. import detect
+from ...core.log import swallowed
+from .. import detect, jvm
 from ..answers import Answer
 from ..errors import is_spark_error, spark_reason
 from ..facts import Cluster, mebibytes
@@ -67,7 +67,7 @@ def survey(spark: SparkSession, request: Request, on_delay: Callable[[], None]) 
 
     def keep_waiting() -> None:
         nonlocal due
-        if context._jsc.sc().isStopped():
+        if jvm.is_stopped(context):
             raise ClusterError("Spark stopped before an executor had joined. See the cluster manager's log.")
         if time.monotonic() > due:
             due = float("inf")
@@ -84,8 +84,7 @@ def survey(spark: SparkSession, request: Request, on_delay: Callable[[], None]) 
         if not _is_live(spark, key) and not _holds(cluster, key, value)
     }
     plugin = plugin_version(spark) if in_use(cluster.conf) else None
-    jvm: Any = spark._jvm
-    scala = jvm.scala.util.Properties.versionNumberString().rpartition(".")[0]
+    scala = jvm.classes(spark).scala.util.Properties.versionNumberString().rpartition(".")[0]
     return Survey(
         cluster,
         answers,
@@ -137,10 +136,10 @@ def _probe(context: SparkContext, cluster: Cluster) -> tuple[Answer, ...]:
 
 
 def plugin_version(spark: SparkSession) -> str | None:
-    jvm: Any = spark._jvm
-    with contextlib.suppress(Exception):
-        loader = jvm.java.lang.Thread.currentThread().getContextClassLoader()
-        properties = jvm.java.util.Properties()
+    java = jvm.classes(spark).java
+    with swallowed("Reading the plugin's version"):
+        loader = java.lang.Thread.currentThread().getContextClassLoader()
+        properties = java.util.Properties()
         with contextlib.closing(loader.getResourceAsStream("rapids4spark-version-info.properties")) as stream:
             properties.load(stream)
         return str(properties.getProperty("version"))

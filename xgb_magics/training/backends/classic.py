@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 from pyspark import RDD
 from pyspark.resource import ResourceProfileBuilder, TaskResourceRequests
-from pyspark.serializers import NoOpSerializer
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
-from ...cluster import detect
+from ...cluster import detect, jvm
 from ...cluster.facts import Cluster
 from ...cluster.jobs import ContextJobs
 from ...cluster.queue import JobQueue
@@ -63,7 +61,7 @@ class ClassicBackend(SparkBackend):
         return super().has_etl(workers) and not self._worker_reads_files(workers)
 
     def executors(self) -> int:
-        return detect.count_executors(self._context)
+        return jvm.count_executors(self._context)
 
     def watch_stages(self, state: RunState) -> StageWatcher:
         return StageWatcher(self._context, self.jobs.groups, state)
@@ -110,7 +108,7 @@ class ClassicBackend(SparkBackend):
             # Or the plugin would take each block to the GPU and back, in the training task, to drop its slot.
             blocks = on_cpu_after(blocks) if scan is None else wholly_on_cpu(blocks)
         # The shuffle also cuts the user's lineage off from the barrier stage, which Spark refuses on many.
-        rdd = _raw_bytes(blocks.repartition(workers, "slot").select("block"))
+        rdd = jvm.raw_bytes(blocks.repartition(workers, "slot").select("block"))
         if rdd.getNumPartitions() != workers:
             # Spark drops a shuffle that it has found to be empty.
             raise no_rows()
@@ -137,11 +135,3 @@ class ClassicBackend(SparkBackend):
 
     def _worker_reads_files(self, workers: int) -> bool:
         return self._selection.scan is not None and self._selection.picks is None and workers == 1
-
-
-def _raw_bytes(frame: DataFrame) -> RDD[bytes]:
-    """A binary column as it is. ``.rdd`` would pickle each value, and Arrow would batch 10,000 of them."""
-    context = frame.sparkSession.sparkContext
-    jvm: Any = context._jvm
-    dataset = getattr(frame._jdf, "as")(jvm.org.apache.spark.sql.Encoders.BINARY())
-    return RDD(dataset.toJavaRDD(), context, NoOpSerializer())

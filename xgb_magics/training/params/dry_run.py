@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -41,8 +40,7 @@ def dry_run(booster: Mapping[str, Any], features: Sequence[Feature] | None = Non
     ``features`` are given once they and their widths are known, and ``on_cpu`` says that the run will be.
     """
     trial, matrix = _one_round(booster, features, on_cpu)
-    with warnings.catch_warnings(), xgboost.config_context(verbosity=0):
-        warnings.simplefilter("ignore")
+    with xgboost.config_context(verbosity=0):
         return _score(trial, matrix, booster) if "objective" in booster else ""
 
 
@@ -66,8 +64,7 @@ def _one_round(
     rows, info = made_up_rows(params, types)
     matrix = xgboost.DMatrix(rows, **info)
     try:
-        with warnings.catch_warnings(), xgboost.config_context(verbosity=0):
-            warnings.simplefilter("ignore")
+        with xgboost.config_context(verbosity=0):
             trial = xgboost.Booster(for_made_up_rows(params), [matrix])
             trial.update(matrix, 0)
             return trial, matrix

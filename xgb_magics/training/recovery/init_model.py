@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ...core.column_types import check_kind
 from ...core.columns import Feature, Schema
 from ...core.errors import DataError, ParameterError, listing
-from ...core.spark_types import check_kind
 from ...data.request import DataRequest
 from ...model.model import Model
 from ..params.aliases import BOOSTER

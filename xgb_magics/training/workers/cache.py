@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from ...core.log import log
+from ...core.log import log, swallowed
 from ...monitor.state import RunState
 from ..dataset.loading import Dataset
 from ..params.dry_run import dry_run
@@ -121,7 +121,8 @@ class WorkerCache:
                 if reason := entry.group.reason_to_leave(since):
                     log.debug("The warm workers leave because %s.", reason)
                     entry.left_because = reason
-                    entry.group.close()
+                    with swallowed("Closing the warm workers"):
+                        entry.group.close()
                     return
 
 

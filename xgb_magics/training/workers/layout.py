@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections import Counter
 from dataclasses import dataclass, replace
 
 from ...cluster.facts import Cluster, Executor, profile_obstacle, task_slots
 from ...core.errors import ClusterError, plural
+from ...core.log import swallowed
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def plan_again(cluster: Cluster, asked: int | None, before: int, device: str, wa
     if asked is None and most == usual.workers:
         return usual
     for workers in range(most, 1, -1):
-        with contextlib.suppress(ClusterError):
+        with swallowed(f"Laying out {workers} workers", ClusterError):
             return _reasoned(plan_layout(cluster, workers, device, wants_gpu), asked)
     return _reasoned(plan_layout(cluster, 1, device, wants_gpu), asked)
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from ...core.channel import HOST_SETTING, Channel, ChannelError, Endpoint
 from ...core.errors import ClusterError
+from ...core.log import swallowed
 
 
 class Listener:
@@ -57,7 +58,7 @@ class Listener:
             thread.start()
 
     def _greet(self, channel: Channel) -> None:
-        with contextlib.closing(channel), contextlib.suppress(ChannelError):
+        with contextlib.closing(channel), swallowed("A connection", ChannelError):
             channel.authenticate(self.endpoint.secret, b"driver", b"worker")
             self._serve(channel)
         del self._callers[threading.current_thread()]

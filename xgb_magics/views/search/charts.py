@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +10,7 @@ import optuna
 import plotly.graph_objects as go
 
 from ...core.errors import ParameterError, suggestion
+from ...core.log import swallowed
 from ...monitor.search import SearchState, TrialState
 from ...tuning.space import USUAL
 from ...tuning.study import quietly
@@ -80,7 +80,7 @@ def importances(state: SearchState, study: optuna.Study) -> list[Chart]:
     judged.sort(key=lambda trial: (-trial.rounds if trial.state == "pruned" else -math.inf, state.rank(trial)))
     shares: dict[str, float] = {}
     # It needs several trials that have parameters in common.
-    with contextlib.suppress(ValueError, RuntimeError, AssertionError, IndexError), quietly():
+    with swallowed("Ranking the parameters", ValueError, RuntimeError, AssertionError, IndexError), quietly():
         ranked = optuna.create_study()
         for place, trial in enumerate(known[each.number] for each in judged):
             ranked.add_trial(optuna.create_trial(params=trial.params, distributions=trial.distributions, value=place))

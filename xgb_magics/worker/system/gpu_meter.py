@@ -13,6 +13,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from ...core.log import log, swallowed
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -36,12 +38,12 @@ def open_meter(uuid: str) -> GpuMeter:
     try:
         return NvmlMeter(importlib.import_module("pynvml"), uuid)
     except Exception:
-        # Absent, or one of the old bindings, which take no str.
+        log.debug("pynvml is absent or too old, so nvidia-smi is asked.", exc_info=True)
         return SmiMeter(uuid)
 
 
 def free_bytes(uuid: str) -> int | None:
-    with contextlib.suppress(Exception), contextlib.closing(open_meter(uuid)) as meter:
+    with swallowed("Reading the GPU's free memory"), contextlib.closing(open_meter(uuid)) as meter:
         reading = meter.read()
         if reading.total and reading.used is not None:
             return int(reading.total - reading.used)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import importlib
-import logging
 import os
 import re
 from pathlib import Path
 
 import psutil
 
-INTERFACE = "NCCL_SOCKET_IFNAME"
+from ...core.log import log
 
-_log = logging.getLogger(__name__)
+INTERFACE = "NCCL_SOCKET_IFNAME"
 
 
 def library() -> str | None:
@@ -20,7 +19,7 @@ def library() -> str | None:
     try:
         folders = importlib.import_module("nvidia.nccl.lib").__path__
     except ImportError:
-        _log.debug("pip has installed no NCCL, so XGBoost looks for the system's.", exc_info=True)
+        log.debug("pip has installed no NCCL, so XGBoost looks for the system's.", exc_info=True)
         return None
     return next((str(path) for folder in folders for path in sorted(Path(folder).glob("libnccl.so*"))), None)
 

@@ -14,6 +14,7 @@ from typing import Any
 import psutil
 
 from ...core.channel import Channel, Endpoint
+from ...core.log import swallowed
 from ...core.protocol import Sample
 from ..task import Task
 from .gpu_meter import Reading, open_meter
@@ -49,7 +50,7 @@ class Sampler:
 
     def _run(self) -> None:
         # Monitoring never fails a run: the driver sees a gap.
-        with contextlib.suppress(Exception), contextlib.ExitStack() as held:
+        with swallowed("Sampling utilisation"), contextlib.ExitStack() as held:
             held.callback(self._on_end)
             meter = held.enter_context(contextlib.closing(open_meter(self._gpu_uuid))) if self._gpu_uuid else None
             (before, _), then = self._usage(), time.monotonic()
@@ -112,7 +113,7 @@ def watch_executor(rows: Iterable[Any], spec: WatchSpec, task: Task) -> list[int
     It holds no task slot, and ends when the driver closes its channel.
     """
     list(rows)  # Spark reuses a Python worker only if it has read its input.
-    with contextlib.suppress(Exception):
+    with swallowed("Starting the executor's sampler"):
         if jvm := _jvm():
             uuids = usable_gpus().uuids if spec.on_gpu else ()
             gpu = ordinal_of((*task.gpu_addresses, "0")[0], uuids, os.environ.get("CUDA_VISIBLE_DEVICES"))

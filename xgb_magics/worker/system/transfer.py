@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import logging
 import os
 import sys
 from dataclasses import dataclass, replace
@@ -15,14 +14,13 @@ import xgboost
 
 from ...core.columns import Array
 from ...core.errors import shorten, xgboost_reason
+from ...core.log import log
 from ...core.requirements import xgboost_release
 from .scratch import private_folder
 
 # From the one that needs least.
 ROUTES = HOST_ARRAYS, CUPY = ("host arrays", "CuPy")
 NO_CUPY = "CuPy is not installed"
-
-_log = logging.getLogger(__name__)
 
 
 def _import_cupy() -> ModuleType:
@@ -53,7 +51,7 @@ class Route:
         except MemoryError:
             raise
         except Exception as error:
-            _log.debug("CuPy cannot be used, so batches go to the GPU as host arrays.", exc_info=True)
+            log.debug("CuPy cannot be used, so batches go to the GPU as host arrays.", exc_info=True)
             is_absent = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
             fault = f"CuPy fails with {type(error).__name__}: {shorten(str(error).replace('==', ''), 300)}"
             return cls(gpu, None, NO_CUPY if is_absent else fault.rstrip("."))
@@ -84,7 +82,7 @@ class Route:
         try:
             xgboost.set_config(use_cuda_async_pool=True)
         except xgboost.core.XGBoostError as error:
-            _log.debug("External memory goes without CUDA's asynchronous pool: %s", xgboost_reason(error))
+            log.debug("External memory goes without CUDA's asynchronous pool: %s", xgboost_reason(error))
             # XGBoost 3.2 keeps the setting that it has refused.
             xgboost.set_config(use_cuda_async_pool=False)
             return

@@ -1,0 +1,74 @@
+"""The declared options, and all that is made from them."""
+
+import inspect
+
+import pytest
+
+import xgb_magics
+from xgb_magics import options
+from xgb_magics.api.inputs import check_data, identity_of
+from xgb_magics.api.train import _data_key
+from xgb_magics.magics import parsers
+from xgb_magics.training.params.validation import check_params, with_safeguards
+
+# Each function, and its arguments that are no flags.
+FUNCTIONS = {
+    "train": (xgb_magics.train, {"data", "params", "name"}),
+    "tune": (xgb_magics.tune, {"data", "space", "params", "candidates", "name"}),
+    "transform": (xgb_magics.Model.transform, {"self", "data"}),
+    "check": (xgb_magics.check, {"progress"}),
+    "spark": (xgb_magics.spark_session, set()),
+    "explain": (xgb_magics.explain, {"data"}),
+    "runs": (xgb_magics.runs, {"chosen"}),
+}
+DEFAULTS = {name: each.default for name, each in inspect.signature(xgb_magics.train).parameters.items()}
+
+
+@pytest.mark.parametrize("command", FUNCTIONS)
+def test_a_signature_is_its_declarations(command):
+    function, own = FUNCTIONS[command]
+    parameters, declared = inspect.signature(function).parameters, options.options_of(command)
+    assert set(parameters) - own == {option.name for option in declared}
+    for option in declared:
+        if option.kind in (options.ON, options.OFF):
+            assert parameters[option.name].default is (option.kind is options.OFF)
+
+
+def key_of(**changes):
+    given = DEFAULTS | {"data": "loans", "label": "y", "valid": 0.2} | changes
+    request, holdouts = check_data(given)
+    settings = check_params({}, workers=given["workers"], device=given["device"], seed=given["seed"])
+    settings = with_safeguards(settings, given["external_memory"], given["retries"])
+    return _data_key(given, identity_of(request), settings, holdouts)
+
+
+def test_warm_workers_are_told_apart_by_the_options_that_identify_data():
+    values = {"workers": 3, "seed": 3, "retries": 3, "device": "cpu", "monitor": False, "read_option": "sep=;"}
+    values |= {"valid": 0.3, "test": 0.3, "external_memory": True}
+    for option in options.options_of("train"):
+        if option.name != "init_model":
+            is_same = key_of(**{option.name: values.get(option.name, "x")}) == key_of()
+            assert is_same != option.identifies_data, option.name
+    assert "init_model" in key_of()
+    assert key_of(valid=None, seed=1) == key_of(valid=None, seed=2)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ({"valid": "20%"}, {"valid": 0.2}),
+        ({"test": "12.3%"}, {"test": ".123"}),
+        ({"group": "a,b"}, {"group": ["a", "b"]}),
+    ],
+)
+def test_spellings_of_one_run_have_one_identity(one, other):
+    assert key_of(**one) == key_of(**other)
+
+
+def test_a_new_column_option_needs_only_its_declaration(monkeypatch):
+    sections = options.SECTIONS["train"]
+    monkeypatch.setitem(sections, "columns", (*sections["columns"], options.Option("time", options.COLUMN, "when")))
+    assert parsers._parser("train", "", "").read(["--label", "y", "--time", "day"]).time == "day"
+    request, _ = check_data(DEFAULTS | {"data": "loans", "label": "y", "time": "day"})
+    assert (request.names("time"), identity_of(request)["--time"]) == (("day",), "day")
+    assert key_of(time="day") != key_of(time="week")
