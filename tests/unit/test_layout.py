@@ -131,7 +131,7 @@ def test_a_fresh_application_is_given_time_for_its_executors(monkeypatch):
     arrivals = iter([joined[:1], joined[:2], joined])
     monkeypatch.setattr(detect, "POSSIBLE_EXECUTOR_SECONDS", 0)
     monkeypatch.setattr(detect, "read_cluster", lambda _: replace(facts, executors=()))
-    monkeypatch.setattr(detect, "_executors", lambda *_, **__: next(arrivals))
+    monkeypatch.setattr(detect.jvm, "executors", lambda *_, **__: next(arrivals))
     found = detect.inspect_cluster(None, lambda: None, lambda seen: check_capacity(seen, 30, "cpu"))
     assert len(found.executors) == 3
 

@@ -85,7 +85,7 @@ def public_callables():
                     yield member
 
 
-@pytest.mark.parametrize("value", public_callables(), ids=lambda value: value.__qualname__)
+@pytest.mark.parametrize("value", list(public_callables()), ids=lambda value: value.__qualname__)
 def test_what_is_public_has_its_arguments_and_an_example(value):
     text = inspect.getdoc(value)
     assert "\nExample:\n    >>> " in text

@@ -38,7 +38,7 @@ def test_an_error_in_the_clean_up_is_logged_and_hangs_nobody(table, start, monke
     work._work.epilogue = fail
     assert work.wait(60).status == "finished"
     assert work.model is not None
-    for said in ("the plan is Layout(workers=2", "Closing the workers failed.", "epilogue failed.", "planted"):
+    for said in ("the plan is Layout(workers=2", "Closing the workers failed.", "The epilogue failed.", "planted"):
         assert said in caplog.text
 
 

@@ -199,7 +199,7 @@ CHUNKS = 3 * ALLOWED // (4 * COLUMNS * CHUNK) + 1
 
 
 class Generated:
-    """Parcels that are made as they are read, as Spark would stream them."""
+    """Blocks that are made as they are read, as Spark would stream them."""
 
     def __iter__(self):
         for seed in range(CHUNKS):

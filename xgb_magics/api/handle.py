@@ -13,9 +13,10 @@ from ..core.errors import XGBMagicsError
 from ..model.model import Model
 from ..monitor import frames
 from ..monitor.state import RunState
+from ..training.work import Work
 from ..views.output import notebook_shell
 from .interrupts import Interrupts
-from .painter import Painter, Work
+from .painter import Painter
 
 CHECK_SECONDS = 0.7
 LISTEN_SECONDS = 0.05

@@ -5,32 +5,16 @@ from __future__ import annotations
 import contextvars
 import threading
 import time
-from typing import Protocol
 
 from ..core.errors import TrainingError
 from ..core.log import swallowed
-from ..monitor.state import RunState
+from ..training.work import Work
 from ..views.live import View
 
 DRAW_SECONDS = 0.26
 SLOWEST_DRAW_SECONDS = 0.7
 # The share of one core that drawing may take before it is done less often.
 DRAW_SHARE = 0.005
-
-
-class Work(Protocol):
-    """A run or a search, on its own thread."""
-
-    error: BaseException | None
-    checked: threading.Event
-    done: threading.Event
-
-    @property
-    def state(self) -> RunState: ...
-
-    def start(self) -> None: ...
-
-    def stop(self, force: bool) -> None: ...
 
 
 class Painter:

@@ -34,8 +34,8 @@ from . import setups
 def spark_session(master: str | None = ..., *, dry_run: Literal[True], **options: Any) -> Setup: ...
 @overload
 def spark_session(master: str | None = ..., *, dry_run: Literal[False] = ..., **options: Any) -> SparkSession: ...
-@documented("spark")
-def spark_session(  # type: ignore[misc]
+@documented("spark")  # type: ignore[misc]
+def spark_session(
     master: str | None = None,
     *,
     device: str = "auto",
@@ -59,18 +59,8 @@ def spark_session(  # type: ignore[misc]
         >>> spark = xgb_magics.spark_session("yarn", executors=4)
     """
     given_jar = None if rapids_jar is None else os.fspath(rapids_jar)
-    request = Request(
-        master,
-        device,
-        rapids,
-        executors,
-        executor_cores,
-        executor_memory,
-        as_settings(conf),
-        rapids_version,
-        given_jar,
-        repository,
-    )
+    sizes = (executors, executor_cores, executor_memory)
+    request = Request(master, device, rapids, *sizes, as_settings(conf), rapids_version, given_jar, repository)
     with interrupts_raise():
         spark = running_session()
         if spark is None and is_provided() and not dry_run:

@@ -5,14 +5,10 @@ from __future__ import annotations
 from .. import flags
 
 
-def check_parser() -> flags.Parser:
+def run(words: list[str]) -> int:
     parser = flags.Parser("xgb-magics check", f"{flags.CHECK}\nThe exit status is 1 if any case failed.")
     parser.add_options("check")
-    return parser
-
-
-def run(words: list[str]) -> int:
-    arguments = check_parser().read(words)
+    arguments = parser.read(words)
 
     from ..checking.run import check
 

@@ -7,7 +7,7 @@ import sys
 from .. import flags
 
 
-def conf_parser() -> flags.Parser:
+def run(words: list[str]) -> int:
     parser = flags.Parser(
         "xgb-magics conf", "Print Spark's settings for a cluster, without starting or fetching anything."
     )
@@ -19,11 +19,7 @@ def conf_parser() -> flags.Parser:
     )
     parser.add_argument("--spark-version", metavar="VERSION", help="the cluster's (default: the one installed here)")
     parser.add_options("spark", in_notebook=False)
-    return parser
-
-
-def run(words: list[str]) -> int:
-    arguments = conf_parser().read(words)
+    arguments = parser.read(words)
 
     from ..api.session import describe
     from ..cluster.setup.request import Request, as_settings

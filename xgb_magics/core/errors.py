@@ -45,6 +45,10 @@ class DataError(XGBMagicsError, ValueError):
     """
 
 
+class NotFound(DataError):
+    """A name is neither a table nor a path."""
+
+
 class ClusterError(XGBMagicsError):
     """Spark, Java or the executors cannot do what was asked.
 

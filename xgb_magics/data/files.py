@@ -15,14 +15,10 @@ from pyspark.sql import DataFrame, SparkSession
 from ..cluster import jvm
 from ..cluster.detect import is_connect
 from ..cluster.errors import explained
-from ..core.errors import DataError, ParameterError
+from ..core.errors import DataError, NotFound, ParameterError
 
 FORMATS = ("parquet", "csv", "orc", "delta")
 _ENDINGS = {"parquet": "parquet", "pq": "parquet", "orc": "orc", "csv": "csv", "tsv": "csv", "txt": "csv"}
-
-
-class NotFound(DataError):
-    """A name is neither a table nor a path."""
 
 
 def format_by_name(name: str) -> str | None:

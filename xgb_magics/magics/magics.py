@@ -2,36 +2,44 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
 
 from .. import flags
-from ..core.errors import DataError, ParameterError, XGBMagicsError, suggestion
+from ..core.errors import DataError, NotFound, ParameterError, XGBMagicsError, suggestion
 from ..core.ranges import HELPERS
 from ..options import COLUMN_WORD, COLUMNS, ROWS, data_options
 from .body import read_body
 from .line import is_name_list, lookup, parse
 from .parsers import PARSERS
 
-Method = TypeVar("Method", bound=Callable[..., Any])
+Body = Callable[["XGBMagics", argparse.Namespace, str | None], Any]
 
 
-def _documented(method: Method) -> Method:
-    method.__doc__ = PARSERS[method.__name__].format_help()
-    return method
+def _magic(body: Body) -> Callable[..., Any]:
+    """Parses the line for ``body``, turns our errors into one line, and stores the result."""
+    parser = PARSERS[body.__name__]
 
+    def magic(self: XGBMagics, line: str, cell: str | None = None) -> Any:
+        try:
+            if (arguments := parse(parser, line, self._variables)) is None:
+                return None
+            with self._suggesting(getattr(arguments, "data", "")):
+                result = body(self, arguments, cell)
+        except XGBMagicsError as error:
+            # IPython leaves the traceback out for exactly this class, and for no subclass.
+            raise UsageError(str(error)) from error
+        if arguments.output is not None:
+            self._variables[arguments.output] = result
+        return None if cell is not None and arguments.output else result
 
-@contextlib.contextmanager
-def _one_line_errors() -> Iterator[None]:
-    try:
-        yield
-    except XGBMagicsError as error:
-        # IPython leaves the traceback out for exactly this class, and for no subclass.
-        raise UsageError(str(error)) from error
+    magic.__name__, magic.__doc__ = body.__name__, parser.format_help()
+    return no_var_expand(magic)
 
 
 @magics_class
@@ -44,122 +52,65 @@ class XGBMagics(Magics):
         variables: dict[str, Any] = self.shell.user_ns
         return variables
 
-    @no_var_expand
     @line_magic
-    @_documented
-    def xgb_spark(self, line: str) -> Any:
-        with _one_line_errors():
-            arguments = parse(PARSERS["xgb_spark"], line, self._variables)
-            if arguments is None:
-                return None
-            from ..api.session import spark_session
+    @_magic
+    def xgb_spark(self, arguments: argparse.Namespace, _: str | None) -> Any:
+        from ..api.session import spark_session
 
-            result = spark_session(**flags.keywords(arguments, "spark"))
-        self._store(None if arguments.dry_run else "spark", result)
-        self._store(arguments.output, result)
+        result = spark_session(**flags.keywords(arguments, "spark"))
+        if not arguments.dry_run:
+            self._variables["spark"] = result
         return result
 
-    @no_var_expand
     @line_magic
-    @_documented
-    def xgb_check(self, line: str) -> Any:
-        with _one_line_errors():
-            arguments = parse(PARSERS["xgb_check"], line, self._variables)
-            if arguments is None:
-                return None
-            from ..checking.run import check
+    @_magic
+    def xgb_check(self, arguments: argparse.Namespace, _: str | None) -> Any:
+        from ..checking.run import check
 
-            result = check(**flags.keywords(arguments, "check"))
-        self._store(arguments.output, result)
-        return result
+        return check(**flags.keywords(arguments, "check"))
 
-    @no_var_expand
     @line_magic
-    @_documented
-    def xgb_explain(self, line: str) -> Any:
-        with _one_line_errors():
-            arguments = parse(PARSERS["xgb_explain"], line, self._variables)
-            if arguments is None:
-                return None
-            from ..api.explain import explain
+    @_magic
+    def xgb_explain(self, arguments: argparse.Namespace, _: str | None) -> Any:
+        from ..api.explain import explain
 
-            options = flags.keywords(arguments, "explain")
-            with self._suggesting(arguments.data):
-                explanation = explain(lookup(arguments.data, self._variables), **options)
-        self._store(arguments.output, explanation)
-        return explanation
+        return explain(lookup(arguments.data, self._variables), **flags.keywords(arguments, "explain"))
 
-    @no_var_expand
     @line_cell_magic
-    @_documented
-    def xgb_train(self, line: str, cell: str | None = None) -> Any:
-        with _one_line_errors():
-            arguments = parse(PARSERS["xgb_train"], line, self._variables)
-            if arguments is None:
-                return None
-            from ..api.train import train
-            from ..training.params.validation import overlay
+    @_magic
+    def xgb_train(self, arguments: argparse.Namespace, cell: str | None) -> Any:
+        from ..api.train import train
+        from ..training.params.validation import overlay
 
-            params = overlay(self._params(arguments.params), read_body(cell or "", HELPERS | self._variables))
-            data = lookup(arguments.data, self._variables)
-            options = flags.keywords(arguments, "train")
-            options["init_model"] = arguments.init_model and lookup(arguments.init_model, self._variables)
-            with self._suggesting(arguments.data):
-                run = train(data, params=params, name=arguments.output or "", **self._resolved(options, data))
-        self._store(arguments.output, run)
-        return None if cell is not None and arguments.output else run
+        params = overlay(self._params(arguments.params), read_body(cell or "", HELPERS | self._variables))
+        data, options = lookup(arguments.data, self._variables), flags.keywords(arguments, "train")
+        options["init_model"] = arguments.init_model and lookup(arguments.init_model, self._variables)
+        return train(data, params=params, name=arguments.output or "", **self._resolved(options, data))
 
-    @no_var_expand
     @line_cell_magic
-    @_documented
-    def xgb_tune(self, line: str, cell: str | None = None) -> Any:
-        with _one_line_errors():
-            arguments = parse(PARSERS["xgb_tune"], line, self._variables)
-            if arguments is None:
-                return None
-            from ..api.tune import tune
+    @_magic
+    def xgb_tune(self, arguments: argparse.Namespace, cell: str | None) -> Any:
+        from ..api.tune import tune
 
-            # Ours win: with `from random import randint` in the notebook, a range would quietly be one number.
-            space = read_body(cell or "", self._variables | HELPERS)
-            data = lookup(arguments.data, self._variables)
-            options = self._resolved(flags.keywords(arguments, "tune"), data)
-            with self._suggesting(arguments.data):
-                search = tune(
-                    data, space=space, params=self._params(arguments.params), name=arguments.output or "", **options
-                )
-        self._store(arguments.output, search)
-        return None if cell is not None and arguments.output else search
+        # Ours win: with `from random import randint` in the notebook, a range would quietly be one number.
+        space, data = read_body(cell or "", self._variables | HELPERS), lookup(arguments.data, self._variables)
+        options = self._resolved(flags.keywords(arguments, "tune"), data)
+        return tune(data, space=space, params=self._params(arguments.params), name=arguments.output or "", **options)
 
-    @no_var_expand
     @line_magic
-    @_documented
-    def xgb_predict(self, line: str) -> Any:
-        with _one_line_errors():
-            arguments = parse(PARSERS["xgb_predict"], line, self._variables)
-            if arguments is None:
-                return None
-            from ..api.predict import predict
+    @_magic
+    def xgb_predict(self, arguments: argparse.Namespace, _: str | None) -> Any:
+        from ..api.predict import predict
 
-            model, data = (lookup(word, self._variables) for word in (arguments.model, arguments.data))
-            with self._suggesting(arguments.data):
-                scored = predict(model, data, **flags.keywords(arguments, "predict"))
-        self._store(arguments.output, scored)
-        return scored
+        model, data = (lookup(word, self._variables) for word in (arguments.model, arguments.data))
+        return predict(model, data, **flags.keywords(arguments, "predict"))
 
-    @no_var_expand
     @line_magic
-    @_documented
-    def xgb_runs(self, line: str) -> Any:
-        with _one_line_errors():
-            arguments = parse(PARSERS["xgb_runs"], line, self._variables)
-            if arguments is None:
-                return None
-            from ..api.runs import runs
+    @_magic
+    def xgb_runs(self, arguments: argparse.Namespace, _: str | None) -> Any:
+        from ..api.runs import runs
 
-            chosen = (lookup(word, self._variables) for word in arguments.runs)
-            compared = runs(*chosen, **flags.keywords(arguments, "runs"))
-        self._store(arguments.output, compared)
-        return compared
+        return runs(*(lookup(word, self._variables) for word in arguments.runs), **flags.keywords(arguments, "runs"))
 
     def _params(self, word: str | None) -> Mapping[str, Any]:
         params = {} if word is None else lookup(word, self._variables)
@@ -192,17 +143,12 @@ class XGBMagics(Magics):
     @contextlib.contextmanager
     def _suggesting(self, word: str) -> Iterator[None]:
         """Only here is it known that a name which is no table or path may be a misspelt variable."""
-        from ..data.files import NotFound
-        from ..data.sources import is_frame
-
         try:
             yield
         except NotFound as error:
+            from ..data.sources import is_frame
+
             near = suggestion(word, [name for name, value in self._variables.items() if is_frame(value)])
             if not near or word in self._variables:
                 raise
             raise DataError(f"There is no DataFrame, table or path named {word!r}.{near}") from error
-
-    def _store(self, name: str | None, value: object) -> None:
-        if name is not None:
-            self._variables[name] = value

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 
 from ..cluster.errors import as_ours
-from ..cluster.jobs import start_thread
 from ..core.channel import HOST_SETTING
-from ..core.errors import KEPT_IN, DataError, ParameterError, Unverifiable, XGBMagicsError, plural, shorten
+from ..core.errors import KEPT_IN, DataError, ParameterError, Unverifiable, XGBMagicsError, plural
 from ..core.log import swallowed
 from ..model.model import Model
 from ..monitor.state import RunState, Status
@@ -18,11 +16,12 @@ from .params.validation import Settings
 from .recovery.checkpoint import Checkpoint
 from .recovery.retries import run_with_retries
 from .recovery.snapshot import SnapshotStore
+from .work import Work
 from .workers.cache import WORKER_CACHE, CachedWorkers, CacheKey
 from .workers.group import RunContext, WorkerGroup
 
 
-class Controller:
+class Controller(Work):
     """With ``cache_key``, which may raise Unverifiable, it uses warm workers that have that key, and leaves its own."""
 
     def __init__(
@@ -33,6 +32,7 @@ class Controller:
         cache_key: Callable[[], CacheKey] | None = None,
         checkpoint: Checkpoint | None = None,
     ) -> None:
+        super().__init__()
         self.settings = settings
         self._group = worker_group
         self._cache_key = cache_key
@@ -41,6 +41,7 @@ class Controller:
         # What warm workers hold, which serves only the first attempt; and what to leave warm after a good end.
         self._held: Dataset | None = None
         self._to_keep: CachedWorkers | None = None
+        self._is_kept = False
         self._snapshots = (
             SnapshotStore(checkpoint.stored, checkpoint.offer, is_stored=True) if checkpoint else SnapshotStore()
         )
@@ -49,40 +50,26 @@ class Controller:
         state.params = settings.as_params(settings.booster)
         self.control = Control()
         self.model: Model | None = None
-        # Called once the state has ended, before anyone who waits is let go.
-        self.epilogue: Callable[[], None] = lambda: None
-        self.error: BaseException | None = None
-        self.checked = threading.Event()
-        self.done = threading.Event()
-
-    def start(self) -> None:
-        start_thread(self._run, "xgb-magics-run")
 
     def stop(self, force: bool = False) -> None:
         self.control.stop.set()
         if force:
             self.control.abandon.set()
 
-    def _run(self) -> None:
-        status: Status = "failed"
-        is_kept = False
+    def _work(self) -> Status:
         try:
             self._claim_warm_workers()
             self._group.serve(RunContext(self.state, self.control.keep_waiting))
             stopped = run_with_retries(
                 self._attempt, self._group.close, self.settings, self._snapshots, self.state, self.control
             )
-            status, is_kept = "stopped" if stopped else "finished", self._leave_workers_warm()
+            self._leave_workers_warm()
         except Abandoned:
-            status = "stopped"
+            return "stopped"
         except BaseException as error:
             self.error = as_ours(error)
-        finally:
-            try:
-                self._finish(status, is_kept)
-            finally:
-                self.checked.set()
-                self.done.set()
+            return "failed"
+        return "stopped" if stopped else "finished"
 
     def _attempt(self, resumed: Settings) -> bool:
         """``resumed`` are the settings to load with. Returns whether it was stopped short on request."""
@@ -141,29 +128,24 @@ class Controller:
                 raise
             self._group, self._to_keep = warm.group, warm
 
-    def _leave_workers_warm(self) -> bool:
+    def _leave_workers_warm(self) -> None:
         if self._to_keep is not None:
             self.state.reasons.append("The workers stay warm until Spark needs them, or xgb_magics.release().")
             WORKER_CACHE.put(self._to_keep)
+            self._is_kept = True
         elif self._cache_key is not None and self._snapshots.has_resumed:
             self.state.notes.append("--keep is off, as workers that resume a run hold its trees.")
-        return self._to_keep is not None
 
-    def _finish(self, status: Status, is_kept: bool) -> None:
-        if not is_kept:
+    def _clean_up(self) -> None:
+        if not self._is_kept:
             with swallowed("Closing the workers"):
                 self._group.close()
         with swallowed("Making a model of the latest snapshot"):
             self._salvage()
         if self._checkpoint is not None:
-            with swallowed("Closing the checkpoint"):
-                self._checkpoint.close(lambda: not self.control.abandon.is_set())
+            self._checkpoint.close(lambda: not self.control.abandon.is_set())
         # A Run outlives its data.
         del self._group, self._cache_key, self._key, self._held, self._to_keep, self._checkpoint, self._snapshots
-        self.state.end(status, None if self.error is None else shorten(str(self.error), 1000))
-        self.checked.set()
-        with swallowed("The run's epilogue"):
-            self.epilogue()
 
     def _salvage(self) -> None:
         """A run that was cut short hands over the trees of its latest copy."""

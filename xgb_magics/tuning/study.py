@@ -42,16 +42,16 @@ _STORED = ("params", "by_hand", "curve", "rounds_kept", "workers", "seconds", "e
 
 
 _is_quiet = contextvars.ContextVar("_is_quiet", default=False)
-# Set once, and only for our own calls: filters and levels are the whole process's, and a search has its own thread.
-warnings.filterwarnings("ignore", ".*constant_liar", module="optuna|xgb_magics")
-warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning, module="xgb_magics")
 for _handler in logging.getLogger("optuna").handlers:
     _handler.addFilter(lambda _: not _is_quiet.get())
 
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """Optuna prints nothing from this thread."""
+    """Optuna says nothing of our calls. The filters stay, since putting earlier ones back would race with the user."""
+    warnings.filterwarnings("ignore", ".*constant_liar", module="optuna|xgb_magics")
+    for kind in (optuna.exceptions.ExperimentalWarning, FutureWarning):
+        warnings.filterwarnings("ignore", category=kind, module=r"xgb_magics\.(tuning|views)")
     token = _is_quiet.set(True)
     try:
         yield

@@ -13,7 +13,6 @@ from typing import Literal
 import optuna
 
 from ..cluster.errors import as_ours
-from ..cluster.jobs import start_thread
 from ..core.errors import DataError, ParameterError, TrainingError, WorkerLost, plural, shorten
 from ..core.log import swallowed
 from ..model.model import Model
@@ -24,6 +23,7 @@ from ..training.dataset.memory import MatrixShape
 from ..training.fit import Abandoned
 from ..training.params.validation import Settings
 from ..training.recovery.retries import after_loss
+from ..training.work import Work
 from ..training.workers.cache import WORKER_CACHE
 from ..training.workers.group import RunContext, WorkerGroup
 from ..training.workers.placement import Placement
@@ -53,10 +53,13 @@ class Options:
     yields: bool = False
 
 
-class Tuner:
+class Tuner(Work):
     """``request``, ``stop`` and ``release`` may be called from any thread, and return at once."""
 
+    state: SearchState
+
     def __init__(self, worker_group: WorkerGroup, settings: Settings, options: Options, state: SearchState) -> None:
+        super().__init__()
         self._worker_group = worker_group
         self.settings = settings
         self._options = options
@@ -73,19 +76,11 @@ class Tuner:
         self.abandoned = threading.Event()
         self.state = state
         self.study: Study | None = None
-        self.error: BaseException | None = None
-        self.checked = threading.Event()
-        self.done = threading.Event()
         self.rested = threading.Event()
-        # Called once the state has ended, before anyone who waits is let go.
-        self.epilogue: Callable[[], None] = lambda: None
 
     @property
     def model(self) -> Model | None:
         return self._winner.model if self._winner else None
-
-    def start(self) -> None:
-        start_thread(self._run, "xgb-magics-search")
 
     def request(self, request: TrialRequest) -> None:
         self._send(request)
@@ -104,41 +99,36 @@ class Tuner:
                 self._inbox.put(message)
                 self.rested.clear()
 
-    def _run(self) -> None:
-        status: Status = "stopped"
+    def _work(self) -> Status:
         try:
             WORKER_CACHE.release()
             self._worker_group.serve(RunContext(self.state, self._keep_waiting))
             self._search()
-            status = "stopped" if self._stopped and not self._options.open_ended else "finished"
+            return "stopped" if self._stopped and not self._options.open_ended else "finished"
         except Abandoned:
-            pass
+            return "stopped"
         except BaseException as error:
-            if self._trials and any(trial.state == "complete" for trial in self._trials.tried):
-                self.state.notes.append(f"The search ended early, and keeps its trials. {shorten(str(as_ours(error)))}")
-                self._salvage()
-            else:
-                status, self.error = "failed", as_ours(error)
-        finally:
-            try:
-                self._finish(status)
-            finally:
-                with self._resting:
-                    for event in (self.checked, self.done, self.rested):
-                        event.set()
+            if not (self._trials and any(trial.state == "complete" for trial in self._trials.tried)):
+                self.error = as_ours(error)
+                return "failed"
+            self.state.notes.append(f"The search ended early, and keeps its trials. {shorten(str(as_ours(error)))}")
+            self._salvage()
+            return "stopped"
 
-    def _finish(self, status: Status) -> None:
+    def _clean_up(self) -> None:
         with swallowed("Closing the workers"):
             self._worker_group.close()
+        # A Search outlives its data.
+        del self._worker_group
         with swallowed("Storing the unfinished trials"):
             if self._trials is not None:
                 self._trials.drop("The search ended.")
         self.state.busy = False
-        self.state.end(status, None if self.error is None else shorten(str(self.error), 1000))
-        # A Search outlives its data.
-        del self._worker_group
-        with swallowed("The search's epilogue"):
-            self.epilogue()
+
+    def _let_go(self) -> None:
+        with self._resting:
+            self.done.set()
+            self.rested.set()
 
     def _search(self) -> None:
         self._read_inbox()

@@ -27,7 +27,7 @@ def only(monkeypatch, *names):
 
 def test_it_runs_from_a_checkout_with_only_the_executors_packages_and_pandas(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({ABSENT.split()}))")
-    command, root = [sys.executable, "-m", "xgb_magics", "check"], Path(__file__).parents[2]
+    command, root = [sys.executable, "-m", "xgb_magics", "check"], Path(__file__).parents[3]
     options = {"cwd": root, "env": {"PYTHONPATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "-1"}, "text": True}
     done = subprocess.run([*command, "--no-spark"], capture_output=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -1,4 +1,4 @@
-"""Parcels as small rows, for Spark Connect: it hands rows to Python 10,000 at a time, and fails past 2 GB."""
+"""Blocks as small rows, for Spark Connect: it hands rows to Python 10,000 at a time, and fails past 2 GB."""
 
 from __future__ import annotations
 

@@ -1,0 +1,54 @@
+"""What a run and a search share: a thread of their own, and an end that nobody waits for in vain."""
+
+from __future__ import annotations
+
+import abc
+import threading
+from collections.abc import Callable
+
+from ..cluster.jobs import start_thread
+from ..core.errors import shorten
+from ..core.log import swallowed
+from ..monitor.state import RunState, Status
+
+
+class Work(abc.ABC):
+    """``checked`` is set once the usual mistakes would have shown. ``epilogue`` runs before ``done`` is set."""
+
+    state: RunState
+
+    def __init__(self) -> None:
+        self.error: BaseException | None = None
+        self.epilogue: Callable[[], None] = lambda: None
+        self.checked, self.done = threading.Event(), threading.Event()
+
+    @abc.abstractmethod
+    def stop(self, force: bool = False) -> None: ...
+
+    @abc.abstractmethod
+    def _work(self) -> Status:
+        """It keeps a failure in ``error``."""
+
+    @abc.abstractmethod
+    def _clean_up(self) -> None: ...
+
+    def start(self) -> None:
+        start_thread(self._run, f"xgb-magics-{type(self).__name__.lower()}")
+
+    def _run(self) -> None:
+        status: Status = "failed"
+        try:
+            status = self._work()
+        finally:
+            try:
+                with swallowed("The clean-up"):
+                    self._clean_up()
+                self.state.end(status, None if self.error is None else shorten(str(self.error), 1000))
+                self.checked.set()
+                with swallowed("The epilogue"):
+                    self.epilogue()
+            finally:
+                self._let_go()
+
+    def _let_go(self) -> None:
+        self.done.set()
