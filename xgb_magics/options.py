@@ -74,7 +74,9 @@ class Option:
 
 
 _FORMAT = Option("format", one_of("parquet", "csv", "orc", "delta"), "of a path whose file names do not show it")
-_READ_OPTION = Option("read_option", PAIRS, "an option of Spark's reader, such as sep=';'; repeat it, or give a dict")
+_READ_OPTION = Option(
+    "read_option", PAIRS, "an option of Spark's reader, such as sep=';'. Repeat the flag, or in Python give a dict"
+)
 _DEVICE = Option("device", DEVICE, "auto, the default, uses GPUs if the executors have them")
 _WORKERS = Option("workers", COUNT, "default: one for each GPU, or each executor")
 
@@ -194,7 +196,7 @@ _SPARK = (
     Option("executors", COUNT, "default: one for each GPU here, or the cluster's"),
     Option("executor_cores", COUNT, "at best, a machine's cores divided by its GPUs"),
     Option("executor_memory", text("SIZE"), "each executor's heap, such as 16g"),
-    Option("conf", PAIRS, "a Spark setting, which beats ours; repeat it, or give a dict"),
+    Option("conf", PAIRS, "a Spark setting, which beats ours. Repeat the flag, or in Python give a dict"),
     Option("dry_run", ON, "show the plan, and start or change nothing", notebook_only=True),
     Option("quiet", ON, "show only warnings and downloads", notebook_only=True),
 )
@@ -241,8 +243,8 @@ def documented(command: str) -> Callable[[Function], Function]:
         arguments, _, example = inspect.cleandoc(function.__doc__ or "").partition("\n\nExample:")
         lines = [arguments if "\nArgs:" in arguments else f"{arguments}\n\nArgs:"]
         for option in options_of(command):
-            said = f"{option.name}: {'If False, ' * (option.kind is OFF)}{option.help}"
-            choices = f" ({', '.join(option.kind['choices'])})" if "choices" in option.kind else ""
+            said = f"{option.name}: {'if False, ' * (option.kind is OFF)}{option.help}"
+            choices = f". One of: {', '.join(option.kind['choices'])}" if "choices" in option.kind else ""
             lines += textwrap.wrap(f"{said}{choices}.", 100, initial_indent="    ", subsequent_indent=" " * 8)
         function.__doc__ = "\n".join(lines) + f"\n\nExample:{example}"
         return function

@@ -1,7 +1,9 @@
 """The declared options, and all that is made from them."""
 
 import inspect
+from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import xgb_magics
@@ -39,7 +41,7 @@ def key_of(**changes):
     request, holdouts = check_data(given)
     settings = check_params({}, workers=given["workers"], device=given["device"], seed=given["seed"])
     settings = with_safeguards(settings, given["external_memory"], given["retries"])
-    return _data_key(given, identity_of(request), settings, holdouts)
+    return _data_key(given, request, settings, holdouts)
 
 
 def test_warm_workers_are_told_apart_by_the_options_that_identify_data():
@@ -53,16 +55,15 @@ def test_warm_workers_are_told_apart_by_the_options_that_identify_data():
     assert key_of(valid=None, seed=1) == key_of(valid=None, seed=2)
 
 
-@pytest.mark.parametrize(
-    ("one", "other"),
-    [
-        ({"valid": "20%"}, {"valid": 0.2}),
-        ({"test": "12.3%"}, {"test": ".123"}),
-        ({"group": "a,b"}, {"group": ["a", "b"]}),
-    ],
-)
-def test_spellings_of_one_run_have_one_identity(one, other):
-    assert key_of(**one) == key_of(**other)
+def test_spellings_of_one_run_have_one_key():
+    assert key_of(valid="20%", test="12.3%") == key_of(valid=0.2, test=".123")
+    assert key_of(exclude=pd.Index([]), group="a") == key_of(exclude=[], group=["a"])
+    assert key_of(valid=Path("2024"))["valid"] == "2024"
+
+
+def test_other_columns_have_another_key():
+    assert key_of(label=" y") != key_of(label="y")
+    assert key_of(features=["a, b"]) != key_of(features=["a", "b"])
 
 
 def test_a_new_column_option_needs_only_its_declaration(monkeypatch):

@@ -259,3 +259,17 @@ def test_figures_and_summary(table):
     state = search._state
     state.trials = list(itertools.islice(itertools.cycle(state.trials), 10_000))
     assert len(search._repr_html_()) < 100_000
+
+
+def test_a_trial_that_is_queued_while_the_best_is_refitted_is_run(table):
+    queued = []
+
+    def queue(_event, state):
+        if state.step.startswith("Training trial") and not queued:
+            queued.append(search.train({"max_depth": 2}))
+
+    search, _ = start_search(table, "bought", SPACE, folds=2, on_event=queue)
+    search.train({"max_depth": 3})
+    eventually(lambda: queued)
+    assert list(search.wait().trials["state"]) == ["complete"] * 2
+    search.release()

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import ParameterError
-from ..data.request import ReadOptions
+from ..data.request import DataRequest, ReadOptions
 from ..data.source_fingerprint import fingerprint_of
 from ..monitor.state import RunState
 from ..options import documented, options_of
@@ -92,7 +92,7 @@ def train(
     stored = None
     if checkpoint is not None:
         stored = Checkpoint(checkpoint, checkpoint_every, settings, identity, state.notes.append)
-    key = _data_key(given | {"read_option": request.read_option}, identity, settings, holdouts)
+    key = _data_key(given, request, settings, holdouts)
     cache_key = (lambda: CacheKey(fingerprint_of(spark, request), key)) if keep else None
     worker_group = WorkerGroup(backend_for(spark, request, "train"), holdouts, monitor)
     controller = Controller(worker_group, settings, state, cache_key, stored)
@@ -107,14 +107,16 @@ def train(
 
 
 def _data_key(
-    given: Mapping[str, Any], identity: Mapping[str, str], settings: Settings, holdouts: Holdouts
+    given: Mapping[str, Any], request: DataRequest, settings: Settings, holdouts: Holdouts
 ) -> dict[str, object]:
     """Each option that identifies the data, as it is once checked, and the parameters that the workers load by."""
+    identity = identity_of(request)
+    # Unless rows are drawn by it, the seed is only XGBoost's.
+    checked = {**given, **vars(settings), "seed": settings.seed if holdouts.valid or holdouts.test else None}
+    checked |= {"valid": identity.get("--valid"), "test": identity.get("--test"), "read_option": request.read_option}
     key = {
-        option.name: identity.get(option.flag, getattr(settings, option.name, given[option.name]))
+        option.name: request.columns.get(option.name) if option.names_columns else checked[option.name]
         for option in options_of("train")
         if option.identifies_data
     }
-    # Unless rows are drawn by it, the seed is only XGBoost's.
-    seed = settings.seed if holdouts.valid or holdouts.test else None
-    return key | {"seed": seed, "missing": settings.missing, "functions": settings.functions}
+    return key | {"missing": settings.missing, "functions": settings.functions}

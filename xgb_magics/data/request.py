@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import numbers
 import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 from ..core.errors import ParameterError
@@ -53,26 +53,22 @@ class DataRequest:
 
 
 def canonical(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's identity, from its flags as text. Spellings of one thing, such as 20% and 0.2, come out the same."""
-    same = dict(flags)
-    for option in (option for option in data_options() if option.flag in flags):
-        text = flags[option.flag]
-        if option.names_columns:
-            same[option.flag] = ", ".join(name.strip() for name in text.split(","))
-        elif fraction := fraction_of(text, option.name):
-            same[option.flag] = f"{fraction:.12g}"
-    return same
+    """A run's identity, from its flags as text. Spellings of a fraction, such as 20% and 0.2, come out the same."""
+    numbers = {o.flag: _as_number(flags.get(o.flag)) for o in data_options() if o.kind is ROWS}
+    return {**flags, **{flag: f"{number:.12g}" for flag, number in numbers.items() if number and 0 < number < 1}}
 
 
 def fraction_of(value: object, name: str) -> float:
     """The fraction that ``value`` asks the set ``name`` to be, or 0 if it is of another form."""
+    if (number := _as_number(value)) is not None and not 0 < number < 1:
+        raise ParameterError(f"--{name} as a fraction must lie between 0 and 1, such as 0.2, but is {number}.")
+    return float(number or 0)
+
+
+def _as_number(value: Any) -> Any:
     if isinstance(value, str) and re.fullmatch(r"-?[\d.]*\d(e-\d+)?%?", value) and value.count(".") < 2:
-        value = float(value[:-1]) / 100 if value.endswith("%") else float(value)
-    if not isinstance(value, numbers.Real):
-        return 0.0
-    if not 0 < float(value) < 1:
-        raise ParameterError(f"--{name} as a fraction must lie between 0 and 1, such as 0.2, but is {value}.")
-    return float(value)
+        return float(value[:-1]) / 100 if value.endswith("%") else float(value)
+    return value if isinstance(value, Real) else None
 
 
 def read_options(given: ReadOptions, sources: Iterable[object]) -> dict[str, str]:

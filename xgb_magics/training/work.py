@@ -44,11 +44,11 @@ class Work(abc.ABC):
                 with swallowed("The clean-up"):
                     self._clean_up()
                 self.state.end(status, None if self.error is None else shorten(str(self.error), 1000))
-                self.checked.set()
                 with swallowed("The epilogue"):
                     self.epilogue()
             finally:
                 self._let_go()
+                self.checked.set()
 
     def _let_go(self) -> None:
         self.done.set()

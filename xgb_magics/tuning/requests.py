@@ -81,6 +81,11 @@ class TrialRequests:
             self._search = None
         return request, request.candidates[index] if index < len(request.candidates) else {}
 
+    def forget_ended(self) -> None:
+        """The last search's limits must not end later trials."""
+        if self._search is None:
+            self._due, self._state.due, self._state.wanted = math.inf, None, None
+
     def clear(self) -> None:
         self._picks.clear()
         self._search, self._due, self._state.due = None, math.inf, None

@@ -307,8 +307,7 @@ class Tuner(Work):
 
     def _rest(self) -> None:
         state, worker_group, since = self.state, self._worker_group, time.monotonic()
-        self._requests.clear()
-        state.wanted = None
+        self._requests.forget_ended()
         state.holding_up, state.step = (
             "",
             "The workers are warm" if worker_group.is_warm else "The next trial loads the data",
