@@ -54,7 +54,7 @@ class ProcessTarget(Target):
             return [worker_group.pool.ask(command, protocol.TrialResult)[-1].value for command in commands]
 
     def transform(self, model: Model, rows: pd.DataFrame, shap: bool) -> pd.DataFrame:
-        return model.transform(rows, device=self.scoring_device, shap=shap)
+        return model.transform(rows, device=self.layout.device, shap=shap)
 
     def _settings(self, job: Job) -> Settings:
         # The workers have this package, so the function can go by its name.

@@ -83,7 +83,7 @@ class SparkTarget(Target):
         return list(trials["value"])
 
     def transform(self, model: Model, rows: pd.DataFrame, shap: bool) -> pd.DataFrame:
-        scored = model.transform(open_source(self._spark, rows).frame, device=self.scoring_device, shap=shap)
+        scored = model.transform(open_source(self._spark, rows).frame, device=self.layout.device, shap=shap)
         return pd.DataFrame([row.asDict() for row in scored.collect()])
 
     def run_plugin_query(self) -> str:
@@ -116,7 +116,7 @@ class SparkTarget(Target):
         trained = self.finish(self._start(job, query))
         reference.compare(job, trained.model, trained.state)
         (mean,) = (
-            trained.model.transform(query, device=self.scoring_device).agg(F.avg(F.col("probability")[1])).collect()[0]
+            trained.model.transform(query, device=self.layout.device).agg(F.avg(F.col("probability")[1])).collect()[0]
         )
         if not math.isclose(mean, expected := trained.model.predict_proba(job.table)[:, 1].mean(), abs_tol=1e-4):
             raise CaseFailed(f"Scoring under the plugin gives a mean of {mean:.5f}, and on the driver {expected:.5f}.")

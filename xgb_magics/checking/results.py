@@ -60,7 +60,7 @@ class Check:
         self._outcomes = list(outcomes)
         self._where = where
         self._versions = ", ".join(f"{name} {version}" for name, version in versions.items())
-        self._no_gpu = hidden_in_text(no_gpu)
+        self._gpu_line = f"The GPU was not checked: {hidden_in_text(no_gpu)}. All ran on CPUs." if no_gpu else ""
 
     @property
     def ok(self) -> bool:
@@ -77,10 +77,6 @@ class Check:
         counts = Counter(outcome.status for outcome in self._outcomes)
         listed = ", ".join(f"{counts[status]} {status}" for status in ("failed", "passed", "skipped") if counts[status])
         return f"{listed}, in {duration(sum(outcome.seconds for outcome in self._outcomes))}."
-
-    @property
-    def _gpu_line(self) -> str:
-        return f"The GPU was not checked: {self._no_gpu}. All ran on CPUs." if self._no_gpu else ""
 
     def __repr__(self) -> str:
         lines = list(filter(None, [f"xgb_magics check: {self._headline}", self._gpu_line, self._where]))

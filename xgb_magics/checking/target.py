@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import abc
-import contextlib
 import functools
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,10 +74,6 @@ class Target(abc.ABC):
         """Where there is a GPU it is demanded, so that nothing falls back to the CPU unseen."""
         return "cuda" if self.on_gpu else self._wish
 
-    @property
-    def scoring_device(self) -> str:
-        return self.layout.device
-
     @functools.cached_property
     def plain_run(self) -> FinishedRun:
         """Several cases look at this one."""
@@ -95,12 +90,15 @@ class Target(abc.ABC):
 
     def finish(self, controller: Controller, until: Callable[[RunState], bool] | None = None) -> FinishedRun:
         deadline, is_stopped = time.monotonic() + RUN_SECONDS, False
-        with _ended(controller):
+        try:
             while not controller.done.wait(0.05):
                 if until and not is_stopped and (is_stopped := until(controller.state)):
                     controller.stop()
                 if time.monotonic() > deadline:
                     raise CaseFailed(f"The run was still at {controller.state.step!r} after {duration(RUN_SECONDS)}.")
+        finally:
+            controller.stop(force=True)
+            controller.done.wait(STOP_SECONDS)
         if controller.error is not None:
             raise controller.error
         if controller.model is None or (controller.state.status == "stopped" and not is_stopped):
@@ -116,12 +114,3 @@ class Target(abc.ABC):
             except ClusterError:
                 log.debug("There is no room for two workers, so the collective is not checked.", exc_info=True)
         return layout
-
-
-@contextlib.contextmanager
-def _ended(controller: Controller) -> Iterator[None]:
-    try:
-        yield
-    finally:
-        controller.stop(force=True)
-        controller.done.wait(STOP_SECONDS)

@@ -25,10 +25,6 @@ class Usage:
         table = np.vstack([self.table, np.array([max(now - sample.seconds, 0), now, *measured], dtype=float)])
         self.table = coarsen(table, 2 * now / MOST_SAMPLES) if len(table) > MOST_SAMPLES else table
 
-    def values(self, name: str, start: float = 0.0, end: float = np.inf) -> Array:
-        """The measured values of samples whose middle lies in that time."""
-        return self._between(name, start, end)[:, COLUMNS.index(name)]
-
     def mean(self, name: str, start: float = 0.0, end: float = np.inf) -> float | None:
         rows = self._between(name, start, end)
         return float(np.average(rows[:, COLUMNS.index(name)], weights=rows[:, 1] - rows[:, 0])) if len(rows) else None
@@ -39,9 +35,11 @@ class Usage:
         return float((rows[:, 1] - rows[:, 0]).sum())
 
     def peak(self, name: str) -> float | None:
-        return float(values.max()) if len(values := self.values(name)) else None
+        rows = self._between(name, 0.0, np.inf)
+        return float(rows[:, COLUMNS.index(name)].max()) if len(rows) else None
 
     def _between(self, name: str, start: float, end: float) -> Array:
+        """The samples that measured it, and whose middle lies in that time."""
         table = self.table
         middle = table[:, :2].mean(axis=1)
         rows: Array = table[(middle >= start) & (middle <= end) & ~np.isnan(table[:, COLUMNS.index(name)])]

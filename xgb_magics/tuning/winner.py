@@ -83,5 +83,5 @@ class Winner:
         best, shared = self._trials.best, self._settings
         assert best is not None
         own = check_params(final_params(best, self._dataset.folds), has_valid=True)
-        model = self._dataset.model(blob, replace(own, missing=shared.missing, functions=shared.functions))
-        self._model, self._blob, self._of = model, blob, best
+        metadata = self._dataset.metadata(replace(own, missing=shared.missing, functions=shared.functions))
+        self._model, self._blob, self._of = Model(blob, metadata), blob, best

@@ -54,7 +54,7 @@ class Dashboard:
 
     def _open(self, body: str) -> None:
         self._body = ipywidgets.HTML(body, layout={"margin": "0", "width": "100%"})
-        sheet = ipywidgets.HTML(panel.style(), layout={"display": "none"})
+        sheet = ipywidgets.HTML(panel.render("style.html"), layout={"display": "none"})
         self._root = ipywidgets.VBox([sheet, self._body, self._make_footer()])
         # By hand, because ipywidgets 7 ignores display_id.
         view = {"version_major": 2, "version_minor": 0, "model_id": self._root.model_id}

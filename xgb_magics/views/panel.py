@@ -62,10 +62,6 @@ def render(template: str, **values: Any) -> str:
     return _templates().get_template(template).render(**values)
 
 
-def style() -> str:
-    return render("style.html")
-
-
 def slow_parts(state: RunState) -> tuple[Markup, list[Advice]]:
     """The lanes and the advice: most of a drawing's cost, and what changes least."""
     return Markup(render("lanes.html", timeline=timeline(state, LIVE_STAGES))), advise(state)

@@ -14,7 +14,6 @@ from ...core.errors import DataError, listing, plural
 from ...core.log import log
 from ...core.requirements import cupy_requirement
 from ...core.vectors import stays_sparse
-from ...model.model import Model
 from ...model.storage import Metadata
 from ...monitor.state import RunState
 from ...worker.matrix.rebinning import MOST_REBINNED
@@ -75,9 +74,6 @@ class Dataset:
         task, params = self.task, settings.as_params(self.task.apply(settings.booster))
         facts = (task.classes, task.objective, settings.missing, params, task.outputs, self.schema.margins)
         return Metadata(self.features, self.label, *facts)
-
-    def model(self, blob: bytes, settings: Settings) -> Model:
-        return Model(blob, self.metadata(settings))
 
 
 # Given the number of rows: whether each worker should get all of them.

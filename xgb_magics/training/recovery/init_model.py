@@ -53,7 +53,8 @@ def adapt(request: DataRequest, start: Model) -> DataRequest:
 
 
 def check_schema(schema: Schema, start: Model) -> None:
-    if left_out := [name for name in start.features if name.casefold() not in _names(schema.features)]:
+    kept = {feature.name.casefold() for feature in schema.features}
+    if left_out := [name for name in start.features if name.casefold() not in kept]:
         raise ParameterError(f"The model to continue reads {listing(left_out)}. Take it out of --exclude.")
     for earlier, now, type_name in zip(start._metadata.features, schema.features, schema.types, strict=False):
         check_kind(earlier, now.kind, type_name, "the data to continue on", exactly=True)
@@ -96,7 +97,3 @@ def bare_booster(start: Model | None) -> bytes:
     booster.feature_names = None
     booster.set_attr(best_iteration=None, best_score=None)
     return bytes(booster.save_raw("ubj"))
-
-
-def _names(features: Sequence[Feature]) -> set[str]:
-    return {feature.name.casefold() for feature in features}

@@ -59,8 +59,7 @@ def _landmarks(ordered: Array, most: int) -> list[Array]:
 
 
 def _merged(one: Array, other: Array, most: int) -> Array:
-    both = np.concatenate([one, other])
-    return _thinned(np.unique(both), most)
+    return _thinned(np.union1d(one, other), most)
 
 
 def _thinned(values: Array, most: int) -> Array:
