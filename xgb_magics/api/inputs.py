@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Union
+from typing import Any, TypeAlias
 
-from pyspark.sql import SparkSession
+import pandas as pd
+from pyspark.sql import DataFrame, SparkSession
 
 from ..cluster.detect import is_connect
 from ..cluster.session import get_session
@@ -19,11 +20,7 @@ from ..training.backends.connect import ConnectBackend
 from ..training.dataset.loading import Holdouts
 from ..views.output import say
 
-if TYPE_CHECKING:
-    import pandas as pd
-    from pyspark.sql import DataFrame
-
-Data = Union["DataFrame", "pd.DataFrame", str, os.PathLike[str]]
+Data: TypeAlias = DataFrame | pd.DataFrame | str | os.PathLike[str]
 Columns = str | Iterable[str] | None
 
 

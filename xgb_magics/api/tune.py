@@ -5,7 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import optuna
+from pyspark.sql import Column
 
 from ..core.errors import ParameterError
 from ..data.request import ReadOptions
@@ -28,10 +31,6 @@ from .inputs import Columns, Data, backend_for, check_data, identity_of, is_show
 from .painter import Painter
 from .search import Search
 from .tracking.tracker import start_tracking
-
-if TYPE_CHECKING:
-    import optuna
-    from pyspark.sql import Column
 
 MOST_FOLDS = 20
 
@@ -105,9 +104,7 @@ def tune(
         raise ParameterError("--study names a study in a storage. Add --storage FILE.")
     _check_folds(folds, valid)
     request, holdouts = check_data(given)
-    sharing = (
-        {True: "on", False: "off"}.get(side_by_side, side_by_side) if isinstance(side_by_side, bool) else side_by_side
-    )
+    sharing = ("on" if side_by_side else "off") if isinstance(side_by_side, bool) else side_by_side
     if sharing not in ("auto", "on", "off"):
         raise ParameterError(f"--side-by-side must be auto, on or off, but is {side_by_side!r}.")
     shown, shell, open_ended = is_shown(progress), notebook_shell(), first_request is None

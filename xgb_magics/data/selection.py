@@ -16,7 +16,7 @@ from ..core.errors import DataError, ParameterError, listing, shorten
 from ..core.log import log
 from ..worker.ingest.parquet import Scan
 from .conversions import entry_names
-from .holdout import HeldOutRows, interpret
+from .holdout import interpret
 from .projection import Positions, locate, project
 from .request import DataRequest
 from .scans import keeps_order, plain_scan
@@ -62,7 +62,7 @@ def select(spark: SparkSession, request: DataRequest) -> Selection:
         frame = project(source.frame.select("*", roles), positions, schema, f"c{len(names.columns)}", bool(keys), TRAIN)
         for role, held in holdouts.items():
             if held.data is not None:
-                frame = frame.union(_held_rows(spark, held, role, request, schema, "key" in frame.columns, notes))
+                frame = frame.union(_held_rows(spark, held.data, role, request, schema, "key" in frame.columns, notes))
     by_spark = Selection(frame, schema, tuple(notes))
     if any(held.data is not None for held in holdouts.values()) or not (scan := _scan(source.frame, positions, schema)):
         return by_spark
@@ -175,20 +175,12 @@ def _label_type(name: str, type_name: str) -> Literal["text", "boolean", "intege
 
 
 def _held_rows(
-    spark: SparkSession,
-    held: HeldOutRows,
-    role: int,
-    request: DataRequest,
-    schema: Schema,
-    keyed: bool,
-    notes: list[str],
+    spark: SparkSession, data: object, role: int, request: DataRequest, schema: Schema, keyed: bool, notes: list[str]
 ) -> DataFrame:
     where = f"the --{SETS[role]} data"
     label = Feature(schema.label, "text" if schema.label_type == "text" else "number")
     text = {column.name.casefold() for column in (*schema.features, label) if column.kind == "text"}
-    source = open_source(
-        spark, held.data, request.file_format, lambda name: name.casefold() in text, request.read_option
-    )
+    source = open_source(spark, data, request.file_format, lambda name: name.casefold() in text, request.read_option)
     names, types = source.names(where), source.frame.dtypes
 
     def find(column: Feature, purpose: str) -> int:

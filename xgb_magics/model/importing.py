@@ -117,8 +117,6 @@ def _own_copy(source: Any) -> xgboost.Booster:
             booster = xgboost.Booster(model_file=given.save_raw("ubj"))
         else:
             raise ModelError(f"A {type(source).__name__} is no booster. Give XGBoost's Booster, estimator or file.")
-    except ModelError:
-        raise
     except ValueError as error:
         reason = xgboost_reason(error).encode("ascii", "ignore").decode()[:150]
         raise ModelError(f"XGBoost cannot read this as a trained model: {reason}. Give one from save_model.") from error

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import statistics
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..cluster.facts import is_local
@@ -31,15 +30,7 @@ class Advice:
 
 def advise(state: RunState) -> list[Advice]:
     """The most pressing first."""
-    rules: tuple[Callable[[RunState], Advice | None], ...] = (
-        _gpu_memory,
-        _memory,
-        _curve,
-        _idle_gpu,
-        _fallback,
-        _spill,
-        _skew,
-    )
+    rules = (_gpu_memory, _memory, _curve, _idle_gpu, _fallback, _spill, _skew)
     return [advice for rule in rules if (advice := rule(state))]
 
 

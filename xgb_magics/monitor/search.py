@@ -67,11 +67,8 @@ class SearchState(RunState):
         return [n for n in names if any(t.params.get(n) != trials[0].params.get(n) for t in trials)]
 
 
-def thin(curve: list[tuple[int, float]], most: int = CURVE_POINTS) -> list[tuple[int, float]]:
+def thin(curve: list[tuple[int, float]]) -> list[tuple[int, float]]:
     """Closer together at the start, where a curve bends, and with both ends."""
     last = len(curve) - 1
-    return (
-        [curve[index] for index in sorted({round(last * (step / most) ** 1.5) for step in range(most + 1)})]
-        if curve
-        else []
-    )
+    places = {round(last * (step / CURVE_POINTS) ** 1.5) for step in range(CURVE_POINTS + 1)}
+    return [curve[index] for index in sorted(places)] if curve else []

@@ -18,10 +18,10 @@ SLOWEST_LANES_SECONDS = 2.0
 class Dashboard:
     """In the ``background`` the cell has returned, so the kernel is free to take a widget's click."""
 
-    def __init__(self, stop: Callable[[], None], background: bool, look: panel.Look | None = None) -> None:
+    def __init__(self, stop: Callable[[], None], background: bool, look: panel.Look) -> None:
         self._stop = stop
         self._background = background
-        self._look = look or panel.run_look()
+        self._look = look
         self._handle: Any = None
         self._lanes_due = 0.0
         self._buttons: list[Any] = []

@@ -31,8 +31,8 @@ def open_view(plain: bool, stop: Callable[[], None], background: bool, look: Loo
 class CellLine:
     """One output that is rewritten, and ends as the summary."""
 
-    def __init__(self, look: Look | None = None) -> None:
-        self._look = look or run_look()
+    def __init__(self, look: Look) -> None:
+        self._look = look
         self._handle: Any = None
         self._shown = ""
 
@@ -55,8 +55,8 @@ class CellLine:
 
 
 class TerminalBar:
-    def __init__(self, look: Look | None = None) -> None:
-        self._look = look or run_look()
+    def __init__(self, look: Look) -> None:
+        self._look = look
         self._bar: tqdm[Any] | None = None
 
     def update(self, state: RunState) -> None:
@@ -77,8 +77,8 @@ class LogLines:
 
     SECONDS = 10.0
 
-    def __init__(self, look: Look | None = None) -> None:
-        self._look = look or run_look()
+    def __init__(self, look: Look) -> None:
+        self._look = look
         self._due = self.SECONDS
 
     def update(self, state: RunState) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from packaging.version import Version
@@ -77,17 +77,7 @@ class Finding:
 
 def audit(survey: Survey) -> list[Finding]:
     """Warnings first."""
-    rules: tuple[Callable[[Survey], Iterator[Finding]], ...] = (
-        _unmet,
-        _versions,
-        _devices,
-        _tasks,
-        _elasticity,
-        _python_memory,
-        _heap,
-        _plugin,
-        _no_plugin,
-    )
+    rules = (_unmet, _versions, _devices, _tasks, _elasticity, _python_memory, _heap, _plugin, _no_plugin)
     return sorted((finding for rule in rules for finding in rule(survey)), key=lambda finding: not finding.warning)
 
 

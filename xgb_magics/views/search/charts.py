@@ -21,7 +21,6 @@ from .panel import best_so_far
 from .text import score, value_text
 
 MOST_LINES = 200
-KINDS = ("history", "importances", "parallel")
 
 
 def search_figure(state: SearchState, study: optuna.Study | None, kinds: Sequence[str]) -> go.Figure:
@@ -33,11 +32,11 @@ def search_figure(state: SearchState, study: optuna.Study | None, kinds: Sequenc
         "parallel": lambda: parallel(state),
     }
     for kind in kinds:
-        if kind not in KINDS:
+        if kind not in builders:
             raise ParameterError(
-                f"There is no figure {kind!r}.{suggestion(kind, KINDS) or ' Use ' + ', '.join(KINDS) + '.'}"
+                f"There is no figure {kind!r}.{suggestion(kind, builders) or ' Use ' + ', '.join(builders) + '.'}"
             )
-    charts = [chart for kind in kinds or KINDS for chart in builders[kind]()]
+    charts = [chart for kind in kinds or builders for chart in builders[kind]()]
     if not charts:
         raise ParameterError("Too few trials have ended to draw that. Run more.")
     return draw(charts)

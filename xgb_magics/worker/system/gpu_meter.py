@@ -11,7 +11,7 @@ import shutil
 import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from ...core.log import log, swallowed
 
@@ -26,15 +26,7 @@ class Reading:
     problem: str | None = None
 
 
-class GpuMeter(Protocol):
-    seconds: float
-
-    def read(self) -> Reading: ...
-
-    def close(self) -> None: ...
-
-
-def open_meter(uuid: str) -> GpuMeter:
+def open_meter(uuid: str) -> NvmlMeter | SmiMeter:
     try:
         return NvmlMeter(importlib.import_module("pynvml"), uuid)
     except Exception:
