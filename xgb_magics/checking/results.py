@@ -16,20 +16,18 @@ from ..core.text.units import duration
 _TEXT_WIDTH = 120
 
 
-class CaseFailed(Exception):
+class _CaseEnded(Exception):
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(cause)
+        self.remedy = remedy
+
+
+class CaseFailed(_CaseEnded):
     """Ends a case. Without a ``remedy``, the case's usual one is shown."""
 
-    def __init__(self, cause: str, remedy: str = "") -> None:
-        super().__init__(cause)
-        self.remedy = remedy
 
-
-class CaseSkipped(Exception):
+class CaseSkipped(_CaseEnded):
     """Ends a case that cannot run here. The ``remedy`` would let it."""
-
-    def __init__(self, cause: str, remedy: str = "") -> None:
-        super().__init__(cause)
-        self.remedy = remedy
 
 
 @dataclass(frozen=True)

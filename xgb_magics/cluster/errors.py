@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ..core import errors
 from ..core.errors import DataError, TrainingError, WorkerLost, XGBMagicsError, shorten
@@ -54,6 +54,17 @@ def as_ours(error: BaseException) -> BaseException:
     return failure
 
 
+@contextlib.contextmanager
+def reraised(make: Callable[[str], Exception]) -> Iterator[None]:
+    """In place of an error of Spark's, raises the one that ``make`` gives for its reason."""
+    try:
+        yield
+    except Exception as error:
+        if not is_spark_error(error):
+            raise
+        raise make(spark_reason(error)) from error
+
+
 def _query_loggers() -> list[logging.Logger]:
     import pyspark
 
@@ -76,11 +87,8 @@ def explained(what: str) -> Iterator[None]:
     for logger in loggers:
         logger.addFilter(silence)
     try:
-        yield
-    except Exception as error:
-        if not is_spark_error(error):
-            raise
-        raise DataError(f"{what}: {spark_reason(error)}") from error
+        with reraised(lambda reason: DataError(f"{what}: {reason}")):
+            yield
     finally:
         for logger in loggers:
             logger.removeFilter(silence)

@@ -14,7 +14,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 
 from ..cluster import jvm
 from ..cluster.detect import is_connect
-from ..cluster.errors import is_spark_error, spark_reason
+from ..cluster.errors import reraised
 from ..core.cudf_frames import is_cudf_frame, to_pandas
 from ..core.errors import ClusterError, Unverifiable
 from . import files
@@ -42,16 +42,13 @@ def fingerprint_of(spark: SparkSession, request: DataRequest) -> SourceFingerpri
         raise Unverifiable("Spark Connect does not show its plan")
     frames: list[DataFrame] = []
     try:
-        sources = [jvm.session_id(spark), _source(spark, request.data, frames)]
-        sources += [_held_out(spark, value, frames) for value in (request.valid, request.test)]
+        with reraised(lambda reason: Unverifiable(f"its version cannot be read: {reason}")):
+            sources = [jvm.session_id(spark), _source(spark, request.data, frames)]
+            sources += [_held_out(spark, value, frames) for value in (request.valid, request.test)]
     except ClusterError as error:
         raise Unverifiable("this Spark does not show its plan") from error
     except OSError as error:
         raise Unverifiable(f"its files cannot be listed: {error}") from error
-    except Exception as error:
-        if not is_spark_error(error):
-            raise
-        raise Unverifiable(f"its version cannot be read: {spark_reason(error)}") from error
     return SourceFingerprint(tuple(sources), tuple(frames))
 
 

@@ -58,25 +58,20 @@ def _offered(parser: Parser, words: list[str], in_list: bool, variables: Mapping
     def holding(*types: str) -> list[str]:
         return [name for name, value in variables.items() if type(value).__name__ in types and name[0] != "_"]
 
-    frames = holding("DataFrame")
+    frames, models = holding("DataFrame"), holding("Run", "Search", "Model", "Booster")
     flags = [index for index, word in enumerate(words) if word in parser.flags]
     if not flags:
         wanted = [action.dest for action in parser._actions if not action.option_strings]
         if wanted == ["runs"]:
             return holding("Run")
         wanted = wanted[len(words) :]
-        return (
-            list(parser.flags)
-            if not wanted
-            else holding("Run", "Search", "Model", "Booster")
-            if wanted[0] == "model"
-            else frames
-        )
+        if not wanted:
+            return list(parser.flags)
+        return models if wanted[0] == "model" else frames
     action = parser.flags[words[flags[-1]]]
     if action.nargs == 0 or (flags[-1] < len(words) - 1 and action.nargs != "+" and not in_list):
         return list(parser.flags)
     data = next((variables[word] for word in words if word in frames), None)
     columns = [] if data is None else [str(column) for column in data.columns]
-    by_kind = {"COLUMN": columns, "ROWS": frames + columns, "VARIABLE": holding("dict")}
-    by_kind["MODEL"] = holding("Run", "Search", "Model", "Booster")
+    by_kind = {"COLUMN": columns, "ROWS": frames + columns, "VARIABLE": holding("dict"), "MODEL": models}
     return list(action.choices or by_kind.get(str(action.metavar), []))

@@ -200,13 +200,7 @@ class HadoopFolder(Folder):
             yield system.getRaw() if system.getUri().getScheme() == "file" else system
 
 
-@contextlib.contextmanager
-def _as_os_error() -> Iterator[None]:
-    from ..cluster.errors import is_spark_error, spark_reason
+def _as_os_error() -> contextlib.AbstractContextManager[None]:
+    from ..cluster.errors import reraised
 
-    try:
-        yield
-    except Exception as error:
-        if not is_spark_error(error):
-            raise
-        raise OSError(errno.EIO, spark_reason(error)) from error
+    return reraised(lambda reason: OSError(errno.EIO, reason))

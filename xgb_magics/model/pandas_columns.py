@@ -42,9 +42,8 @@ def _column(series: pd.Series, feature: Feature) -> pa.Array:
 
 def _seconds(column: pa.Array, feature: Feature) -> pa.Array:
     """Whole seconds since 1970 on the clocks of the feature's zone. A time with no zone is on them already."""
-    times = pd.to_datetime(
-        column.to_pandas().astype(object) if pa.types.is_dictionary(column.type) else column.to_pandas()
-    )
+    values = column.to_pandas()
+    times = pd.to_datetime(values.astype(object) if pa.types.is_dictionary(column.type) else values)
     if times.dt.tz is not None:
         try:
             times = times.dt.tz_convert(feature.zone.replace("GMT+", "+").replace("GMT-", "-")).dt.tz_localize(None)

@@ -60,6 +60,10 @@ class SearchState(RunState):
     def rank(self, trial: TrialState) -> tuple[bool, float]:
         return trial.rank(self.maximize)
 
+    def ranked(self) -> list[TrialState]:
+        """The trials that have a score, the best first."""
+        return sorted((trial for trial in self.trials if trial.state in ("complete", "pruned")), key=self.rank)
+
     @staticmethod
     def varied(trials: list[TrialState]) -> list[str]:
         """The parameters that are not the same in all of these."""

@@ -158,21 +158,16 @@ class Trials:
             pool.start(running.ranks, protocol.Stop())
 
     def _complete(self, running: RunningTrial, reply: protocol.TrialResult) -> None:
-        record = running.record
+        record, error = running.record, ""
         if running.pruned:
             record.state = "pruned"
         elif not math.isfinite(reply.value):
-            self._end(
-                running.trial,
-                record,
-                error=f"Its {self.metric.name} is {reply.value}. Try another --metric, or fewer --folds.",
-            )
-            return
+            error = f"Its {self.metric.name} is {reply.value}. Try another --metric, or fewer --folds."
         else:
             record.state, record.value, record.rounds_kept = "complete", reply.value, reply.rounds_kept
             if reply.stopped:
                 record.params = {**record.params, "num_boost_round": record.rounds}
-        self._end(running.trial, record)
+        self._end(running.trial, record, error)
         self._consider(record, reply.blob)
 
     def _consider(self, trial: TrialState, blob: bytes) -> None:

@@ -74,15 +74,11 @@ def outcome(state: RunState) -> str:
         return f"Failed after {took}: {state.error}"
     if not state.rounds_kept:
         return f"Stopped after {took}, with no model to keep."
-    rounds = plural(done, "round") if done == state.rounds_wanted else f"{done:,} of {state.rounds_wanted:,} rounds"
-    verb = (
-        "Stopped after"
-        if state.status == "stopped"
-        else "Trained"
-        if done == state.rounds_wanted
-        else "Stopped early after"
-    )
-    text = f"{verb} {rounds} in {took}."
+    if done == state.rounds_wanted:
+        verb, rounds = "Trained", plural(done, "round")
+    else:
+        verb, rounds = "Stopped early after", f"{done:,} of {state.rounds_wanted:,} rounds"
+    text = f"{'Stopped after' if state.status == 'stopped' else verb} {rounds} in {took}."
     if state.rounds_kept < done:
         return f"{text} The model keeps the first {state.rounds_kept:,}, where it was best."
     return f"{text} Model kept." if state.status == "stopped" else text

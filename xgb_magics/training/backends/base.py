@@ -25,9 +25,10 @@ class Backend(abc.ABC):
     """It has one dataset. ``jobs`` are those of the latest ``begin``. Run whatever may take long through them."""
 
     jobs: Jobs
-    queue: Queue
+    queue = Queue()
     deadlines: Deadlines
     is_packed = False
+    _missing: float | None = None
 
     @abc.abstractmethod
     def begin(self) -> None:
@@ -50,12 +51,12 @@ class Backend(abc.ABC):
         """Adds what the executors' Python can do."""
 
     @abc.abstractmethod
-    def pack(self, cluster: Cluster, workers: int, missing: float | None) -> None:
-        """This may run the ETL."""
-
-    @abc.abstractmethod
     def run(self, layout: Layout, spec: WorkerSpec, with_rows: bool = True) -> None:
         """Returns when the workers have exited. Those without rows need no ``pack``."""
+
+    def pack(self, cluster: Cluster, workers: int, missing: float | None) -> None:
+        """This may run the ETL. By default that is left to each ``run``."""
+        self._missing, self.is_packed = missing, True
 
     def run_remotely(self, job: RemoteJobSpec) -> RemoteResult:
         """The whole run inside the workers' stage, where ``probe`` has found that they cannot reach this process."""

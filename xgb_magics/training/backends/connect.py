@@ -12,7 +12,6 @@ from pyspark.sql import DataFrame, SparkSession
 from ...cluster import connect
 from ...cluster.errors import loss_in, raised_in_task
 from ...cluster.facts import Cluster
-from ...cluster.queue import Queue
 from ...cluster.shipping import returned, ship
 from ...core.channel import Endpoint
 from ...data.request import DataRequest
@@ -31,8 +30,6 @@ class ConnectBackend(SparkBackend):
 
     def __init__(self, spark: SparkSession, request: DataRequest) -> None:
         super().__init__(spark, request)
-        self._missing: float | None = None
-        self.queue = Queue()
         self.begin()
 
     def begin(self) -> None:
@@ -47,9 +44,6 @@ class ConnectBackend(SparkBackend):
 
     def probe(self, cluster: Cluster, endpoint: Endpoint) -> Cluster:
         return connect.probe_executors(self._spark, cluster, endpoint)
-
-    def pack(self, cluster: Cluster, workers: int, missing: float | None) -> None:
-        self._missing, self.is_packed = missing, True
 
     def run(self, layout: Layout, spec: WorkerSpec, with_rows: bool = True) -> None:
         chunks = self._chunks(layout.workers) if with_rows else self._spark.range(0, layout.workers, 1, layout.workers)

@@ -17,7 +17,6 @@ import pyarrow as pa
 from ...cluster.answers import with_answers
 from ...cluster.facts import Cluster, Executor
 from ...cluster.jobs import Jobs
-from ...cluster.queue import Queue
 from ...core.channel import Endpoint
 from ...core.columns import Schema
 from ...core.errors import WorkerLost
@@ -74,10 +73,8 @@ class LocalBackend(Backend):
         self._schema = schema
         self._slots = slots
         self._start = start
-        self._missing: float | None = None
         self._processes: list[Process] = []
         self.deadlines = Deadlines()
-        self.queue = Queue()
         self.begin()
 
     def begin(self) -> None:
@@ -95,9 +92,6 @@ class LocalBackend(Backend):
 
     def probe(self, cluster: Cluster, endpoint: Endpoint) -> Cluster:
         return with_answers(cluster, probe([], None, Task(0)))
-
-    def pack(self, cluster: Cluster, workers: int, missing: float | None) -> None:
-        self._missing, self.is_packed = missing, True
 
     def run(self, layout: Layout, spec: WorkerSpec, with_rows: bool = True) -> None:
         processes = self._processes

@@ -75,8 +75,7 @@ def importances(state: SearchState, study: optuna.Study) -> list[Chart]:
     It needs only their order, so pruned trials count too, behind those that got further.
     """
     known = {trial.number: trial for trial in study.get_trials(deepcopy=False)}
-    judged = [trial for trial in state.trials if trial.state in ("complete", "pruned")]
-    judged.sort(key=lambda trial: (-trial.rounds if trial.state == "pruned" else -math.inf, state.rank(trial)))
+    judged = sorted(state.ranked(), key=lambda trial: -trial.rounds if trial.state == "pruned" else -math.inf)
     shares: dict[str, float] = {}
     # It needs several trials that have parameters in common.
     with swallowed("Ranking the parameters", ValueError, RuntimeError, AssertionError, IndexError), quietly():
@@ -102,9 +101,7 @@ def importances(state: SearchState, study: optuna.Study) -> list[Chart]:
 
 def parallel(state: SearchState) -> list[Chart]:
     """As lines and not ``parcoords``, which needs WebGL and shares no figure with other charts."""
-    trials = sorted((trial for trial in state.trials if trial.state in ("complete", "pruned")), key=state.rank)[
-        :MOST_LINES
-    ]
+    trials = state.ranked()[:MOST_LINES]
     # A trial that was stopped has rounds of its own, which nobody chose.
     lengths = {trial.params["num_boost_round"] for trial in trials}
     names = [name for name in state.varied(trials) if name != "num_boost_round" or len(lengths) > len(trials) / 2]

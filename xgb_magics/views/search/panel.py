@@ -69,7 +69,7 @@ def final_html(state: SearchState, cell: str) -> str:
 
 
 def _shared(state: SearchState, rows: int) -> dict[str, Any]:
-    ranked = sorted((trial for trial in state.trials if trial.state in ("complete", "pruned")), key=state.rank)
+    ranked = state.ranked()
     columns = [name for name in state.varied(ranked[:50] + search_text.running(state)) if name != "num_boost_round"]
     del columns[MOST_COLUMNS:]
     idle = state.status == "running" and not state.busy
