@@ -74,16 +74,14 @@ def _environment(settings: Mapping[str, str], here: bool) -> Iterator[None]:
     if platform_of(master) == "local-cluster":
         forced |= {"SPARK_HOME": _writable_home(), "SPARK_SCALA_VERSION": installed_spark()[1]}
     changes = {name: value for name, value in defaults.items() if name not in os.environ} | forced
-    before = {name: os.environ.get(name) for name in changes}
+    before = {name: os.environ[name] for name in changes if name in os.environ}
     os.environ.update(changes)
     try:
         yield
     finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
+        os.environ.update(before)
+        for name in changes.keys() - before.keys():
+            del os.environ[name]
 
 
 def _writable_home() -> str:

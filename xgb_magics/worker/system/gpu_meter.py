@@ -18,7 +18,10 @@ from ...core.log import log, swallowed
 
 @dataclass(frozen=True)
 class Reading:
-    """``busy`` is from 0 to 1, and memory is in bytes. What the card does not report is None."""
+    """``busy`` is from 0 to 1, and memory is in bytes. What the card does not report is None.
+
+    The fields are the last of a ``Sample``, in its order.
+    """
 
     busy: float | None = None
     used: float | None = None

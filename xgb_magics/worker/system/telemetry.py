@@ -8,7 +8,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import psutil
@@ -24,24 +24,18 @@ from .memory import memory_pressure
 SAMPLE_SECONDS = 0.5
 
 
+@dataclass
 class Sampler:
     """Sends a Sample now and then, from a thread, until it is closed or its channel is."""
 
-    def __init__(
-        self,
-        channel: Channel,
-        source: str,
-        processes: Callable[[], list[psutil.Process]],
-        cores: int,
-        gpu_uuid: str | None,
-        on_end: Callable[[], None] = lambda: None,
-    ) -> None:
-        self._channel = channel
-        self._source = source
-        self._processes = processes
-        self._cores = cores
-        self._gpu_uuid = gpu_uuid
-        self._on_end = on_end
+    channel: Channel
+    source: str
+    processes: Callable[[], list[psutil.Process]]
+    cores: int
+    gpu_uuid: str | None
+    on_end: Callable[[], None] = lambda: None
+
+    def __post_init__(self) -> None:
         self._closed = threading.Event()
         threading.Thread(target=self._run, name="xgb-magics-sampler", daemon=True).start()
 
@@ -51,32 +45,20 @@ class Sampler:
     def _run(self) -> None:
         # Monitoring never fails a run: the driver sees a gap.
         with swallowed("Sampling utilisation"), contextlib.ExitStack() as held:
-            held.callback(self._on_end)
-            meter = held.enter_context(contextlib.closing(open_meter(self._gpu_uuid))) if self._gpu_uuid else None
+            held.callback(self.on_end)
+            meter = held.enter_context(contextlib.closing(open_meter(self.gpu_uuid))) if self.gpu_uuid else None
             (before, _), then = self._usage(), time.monotonic()
             while not self._closed.wait(max(SAMPLE_SECONDS, meter.seconds if meter else 0)):
                 gpu = meter.read() if meter else Reading()
                 (spent, memory), now = self._usage(), time.monotonic()
-                cpu = sum(seconds - before.get(pid, 0) for pid, seconds in spent.items()) / (now - then) / self._cores
-                self._channel.send(
-                    Sample(
-                        self._source,
-                        now - then,
-                        cpu,
-                        memory,
-                        memory_pressure(),
-                        gpu.busy,
-                        gpu.used,
-                        gpu.total,
-                        gpu.problem,
-                    )
-                )
+                cpu = sum(seconds - before.get(pid, 0) for pid, seconds in spent.items()) / (now - then) / self.cores
+                self.channel.send(Sample(self.source, now - then, cpu, memory, memory_pressure(), *astuple(gpu)))
                 before, then = spent, now
 
     def _usage(self) -> tuple[dict[int, float], int]:
         """CPU seconds by process, so that one which exits takes nothing from the total; and resident bytes."""
         spent, memory = {}, 0
-        for process in self._processes():
+        for process in self.processes():
             with contextlib.suppress(psutil.Error):
                 times = process.cpu_times()
                 spent[process.pid] = times.user + times.system
