@@ -62,26 +62,22 @@ __all__ = [
 ]
 
 # Imported on first use, so that a process which only scores never loads Spark or IPython.
-_HOMES = {
-    "Check": ".checking.results",
-    "Explanation": ".api.explain",
-    "Model": ".model.model",
-    "Run": ".api.run",
-    "Runs": ".api.runs",
-    "Search": ".api.search",
-    "Setup": ".views.setup",
-    "XGBEstimator": ".ml",
-    "XGBTransformer": ".ml",
-    "check": ".checking.run",
-    "explain": ".api.explain",
-    "load_ipython_extension": ".magics",
-    "load_model": ".model.model",
-    "release": ".api.tune",
-    "runs": ".api.runs",
-    "spark_session": ".api.session",
-    "train": ".api.train",
-    "tune": ".api.tune",
+_MODULES = {
+    ".api.explain": ("Explanation", "explain"),
+    ".api.run": ("Run",),
+    ".api.runs": ("Runs", "runs"),
+    ".api.search": ("Search",),
+    ".api.session": ("spark_session",),
+    ".api.train": ("train",),
+    ".api.tune": ("release", "tune"),
+    ".checking.results": ("Check",),
+    ".checking.run": ("check",),
+    ".magics": ("load_ipython_extension",),
+    ".ml": ("XGBEstimator", "XGBTransformer"),
+    ".model.model": ("Model", "load_model"),
+    ".views.setup": ("Setup",),
 }
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
 
 def __getattr__(name: str) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 from typing import Any, NoReturn
 
 from .core.errors import ParameterError, suggestion
@@ -17,7 +18,8 @@ class Parser(argparse.ArgumentParser):
     """Raises where argparse would exit. It takes no abbreviations, so a new flag never breaks an old line."""
 
     def __init__(self, prog: str, description: str, **options: Any) -> None:
-        super().__init__(prog, description=description, allow_abbrev=False, formatter_class=_Formatter, **options)
+        formatter = functools.partial(argparse.RawDescriptionHelpFormatter, max_help_position=26, width=100)
+        super().__init__(prog, description=description, allow_abbrev=False, formatter_class=formatter, **options)
 
     @property
     def flags(self) -> dict[str, argparse.Action]:
@@ -42,11 +44,6 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise ParameterError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
-
-
-class _Formatter(argparse.RawDescriptionHelpFormatter):
-    def __init__(self, prog: str) -> None:
-        super().__init__(prog, max_help_position=26, width=100)
 
 
 def keywords(arguments: argparse.Namespace, command: str) -> dict[str, Any]:

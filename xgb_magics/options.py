@@ -7,6 +7,7 @@ compare. A test holds the functions' signatures to these declarations.
 from __future__ import annotations
 
 import argparse
+import functools
 import inspect
 import re
 import textwrap
@@ -73,6 +74,9 @@ class Option:
         return any(self.kind is kind for kind in (COLUMN, COLUMN_WORD, COLUMNS))
 
 
+# An option that changes nothing in what the workers hold.
+_run_option = functools.partial(Option, identifies_data=False)
+
 _FORMAT = Option("format", one_of("parquet", "csv", "orc", "delta"), "of a path whose file names do not show it")
 _READ_OPTION = Option(
     "read_option", PAIRS, "an option of Spark's reader, such as sep=';'. Repeat the flag, or in Python give a dict"
@@ -111,36 +115,22 @@ _RUN = (
     _DEVICE,
     _FORMAT,
     _READ_OPTION,
-    Option(
-        "progress",
-        one_of("panel", "text", "none"),
-        "in a notebook, text is one line, for hosts without widgets (default: panel)",
-        identifies_data=False,
+    _run_option(
+        "progress", one_of("panel", "text", "none"), "text is one line, for hosts without widgets (default: panel)"
     ),
     Option("monitor", OFF, "do not follow Spark's stages or sample utilisation"),
     Option("external_memory", ON_OR_OFF, "keep the matrix on the executors' disks (default: if it would not fit)"),
-    Option("background", ON, "return at once, and keep the panel live", identifies_data=False, notebook_only=True),
+    _run_option("background", ON, "return at once, and keep the panel live", notebook_only=True),
 )
-_KEEP = Option(
-    "keep",
-    ON,
-    "leave the workers warm, so that a rerun on the same data starts at once",
-    identifies_data=False,
-    notebook_only=True,
-)
+_KEEP = _run_option("keep", ON, "leave the workers warm, so that a rerun starts at once", notebook_only=True)
 _MLFLOW = (
-    Option("mlflow", ON_OR_OFF, "log the run and its model (default: if a run is active)", identifies_data=False),
-    Option("register", text("NAME"), "log it, and register the model under this name", identifies_data=False),
+    _run_option("mlflow", ON_OR_OFF, "log the run and its model (default: if a run is active)"),
+    _run_option("register", text("NAME"), "log it, and register the model under this name"),
 )
 _RECOVERY = (
-    Option(
-        "checkpoint",
-        text("FOLDER"),
-        "save the progress there, and resume from it when run again",
-        identifies_data=False,
-    ),
-    Option("checkpoint_every", TIME, "90 seconds, or as a flag 90s, 20m or 2h (default: 1m)", identifies_data=False),
-    Option("retries", COUNT, "how often to go on after workers are lost (default: 5)", identifies_data=False),
+    Option("checkpoint", text("FOLDER"), "save the progress there, and resume from it when run again"),
+    _run_option("checkpoint_every", TIME, "90 seconds, or as a flag 90s, 20m or 2h (default: 1m)"),
+    _run_option("retries", COUNT, "how often to go on after workers are lost (default: 5)"),
     Option(
         "init_model",
         text("MODEL"),

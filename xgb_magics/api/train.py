@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from pyspark.sql import Column
 
 from ..core.errors import ParameterError
 from ..data.request import DataRequest, ReadOptions
@@ -25,9 +27,6 @@ from .predict import as_model
 from .run import Run
 from .runs import remember
 from .tracking.tracker import start_tracking
-
-if TYPE_CHECKING:
-    from pyspark.sql import Column
 
 __all__ = ["Data", "session_for", "train"]
 
@@ -89,9 +88,8 @@ def train(
     shown = is_shown(progress)
     spark = session_for([data, valid, test], shown)
     state = RunState(request.title, settings.rounds, name=name, flags=identity, notes=list(settings.notes))
-    stored = None
-    if checkpoint is not None:
-        stored = Checkpoint(checkpoint, checkpoint_every, settings, identity, state.notes.append)
+    note = state.notes.append
+    stored = None if checkpoint is None else Checkpoint(checkpoint, checkpoint_every, settings, identity, note)
     key = _data_key(given, request, settings, holdouts)
     cache_key = (lambda: CacheKey(fingerprint_of(spark, request), key)) if keep else None
     worker_group = WorkerGroup(backend_for(spark, request, "train"), holdouts, monitor)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import abc
 import sys
 import threading
 import time
@@ -33,22 +32,23 @@ def start_thread(target: Callable[[], None], name: str) -> None:
     kind(target=target, name=name, daemon=True).start()
 
 
-class Jobs(abc.ABC):
+class Jobs:
+    """By itself it only runs threads. A subclass ties them to a scheduler."""
+
     def __init__(self) -> None:
         self.groups: dict[str, str] = {}
         self._name = f"xgb-magics-{uuid.uuid4().hex[:12]}"
         self._futures: list[Future[Any]] = []
 
-    @abc.abstractmethod
     def _label(self, group: str, purpose: str) -> None:
         """Files the calling thread's next jobs."""
 
-    @abc.abstractmethod
-    def _cancel(self, group: str) -> None: ...
+    def _cancel(self, group: str) -> None:
+        """Ends a group's current jobs."""
 
-    @abc.abstractmethod
     def are_starved(self) -> bool:
         """Whether one waits, and Spark runs no task of any."""
+        return False
 
     def start(self, purpose: str, action: Callable[[], Result]) -> Future[Result]:
         future: Future[Result] = Future()

@@ -57,12 +57,10 @@ class SearchState(RunState):
         if not isinstance(event, protocol.Round) and not (isinstance(event, protocol.Phase) and self.mode):
             super().apply(rank, event)
 
-    def rank(self, trial: TrialState) -> tuple[bool, float]:
-        return trial.rank(self.maximize)
-
     def ranked(self) -> list[TrialState]:
         """The trials that have a score, the best first."""
-        return sorted((trial for trial in self.trials if trial.state in ("complete", "pruned")), key=self.rank)
+        judged = (trial for trial in self.trials if trial.state in ("complete", "pruned"))
+        return sorted(judged, key=lambda trial: trial.rank(self.maximize))
 
     @staticmethod
     def varied(trials: list[TrialState]) -> list[str]:

@@ -82,18 +82,15 @@ class Tuner(Work):
     def model(self) -> Model | None:
         return self._winner.model if self._winner else None
 
-    def request(self, request: TrialRequest) -> None:
-        self._send(request)
-
     def stop(self, force: bool = False) -> None:
         if force:
             self.abandoned.set()
-        self._send("stop")
+        self.request("stop")
 
     def release(self) -> None:
-        self._send("release")
+        self.request("release")
 
-    def _send(self, message: TrialRequest | Literal["stop", "release"]) -> None:
+    def request(self, message: TrialRequest | Literal["stop", "release"]) -> None:
         with self._resting:
             if not self.done.is_set():
                 self._inbox.put(message)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from ...core.log import log
+from ...core.log import swallowed
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -28,9 +28,7 @@ def runs_queries(conf: Mapping[str, str]) -> bool:
 
 def sees_queries(spark: SparkSession) -> bool:
     """Whether the plugin gets this session's next query. One that only explains counts, so it explains the same."""
-    try:
+    with swallowed("Reading the session's plugins"):
         is_loaded = in_use({"spark.plugins": spark.conf.get("spark.plugins", "") or ""})
         return is_loaded and str(spark.conf.get(ENABLED, "true")).lower() == "true"
-    except Exception:
-        log.debug("This session does not show its plugins, so it is taken to have none.", exc_info=True)
-        return False
+    return False

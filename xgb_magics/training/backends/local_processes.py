@@ -135,14 +135,5 @@ def deal(rows: pa.Table, schema: Schema, workers: int, missing: float | None) ->
 class _Threads(Jobs):
     """With no scheduler there is nothing to cancel: ``LocalBackend.end`` sees the processes out."""
 
-    def _label(self, group: str, purpose: str) -> None:
-        pass
-
-    def _cancel(self, group: str) -> None:
-        pass
-
     def cancel(self) -> None:
         pass
-
-    def are_starved(self) -> bool:
-        return False

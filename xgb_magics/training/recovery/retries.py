@@ -40,7 +40,7 @@ def run_with_retries(
                 raise TrainingError(_sentence(loss) + tried * bool(losses)) from loss.__cause__
             losses.append(loss)
             snapshots.rewind(state)
-            where = f"after round {snapshots.done:,}" if snapshots.done else "from the start"
+            where = f"after round {snapshots.latest.done:,}" if snapshots.latest else "from the start"
             state.step, state.quiet = "Recovering", ""
             state.notes.append(f"Restarted {where} ({len(losses)} of {settings.retries}). {_sentence(loss)}")
         close_workers()

@@ -49,10 +49,6 @@ class SnapshotStore:
     is_stored: bool = False
     has_resumed: bool = False
 
-    @property
-    def done(self) -> int:
-        return self.latest.done if self.latest else 0
-
     def take(self, snapshot: TrainingSnapshot) -> None:
         self.latest, self.is_stored = snapshot, False
         if self.on_snapshot is not None:

@@ -95,21 +95,18 @@ class WorkerCache:
         entry.group.serve(None)
         # A copy, so that the thread which watched it before ends.
         entry = replace(entry)
-        self._close(self._swap(entry))
+        self.release(entry)
         threading.Thread(target=self._watch, args=(entry,), name="xgb-magics-warm", daemon=True).start()
 
-    def release(self) -> None:
-        self._close(self._swap(None))
+    def release(self, successor: CachedWorkers | None = None) -> None:
+        if (entry := self._swap(successor)) is not None:
+            with entry.busy:
+                entry.group.close()
 
     def _swap(self, entry: CachedWorkers | None) -> CachedWorkers | None:
         with self._lock:
             earlier, self._entry = self._entry, entry
         return earlier
-
-    def _close(self, entry: CachedWorkers | None) -> None:
-        if entry is not None:
-            with entry.busy:
-                entry.group.close()
 
     def _watch(self, entry: CachedWorkers) -> None:
         since = time.monotonic()

@@ -139,7 +139,7 @@ class Console(Dashboard):
         if self._listed == (len(ended), len(state.trials)):
             return
         self._listed, picked = (len(ended), len(state.trials)), self._picker.value
-        ranked = sorted(ended, key=state.rank)
+        ranked = sorted(ended, key=lambda trial: trial.rank(state.maximize))
         listed = ranked[:MOST_LISTED] + [trial for trial in ranked[MOST_LISTED:] if trial.number == picked]
         labels = [f"Trial {t.number}: {text.score(t.value)}{' (pruned)' * (t.state == 'pruned')}" for t in listed]
         # New options reset the choice, and taking it back must not undo what the user has changed since.
