@@ -224,7 +224,7 @@ def test_blocks_dealt_again_are_those_of_the_new_number(table, workers):
     for rank, direct in enumerate(deal(arrow, schema, workers)):
         assert contents([block for to, block in again if to == rank]) == contents(direct)
     gaps = table[FEATURES].isna().sum().sum()
-    assert sum(EncodedBlock.from_bytes(block).stats.get("gaps", 0) for _, block in again) == gaps > 0
+    assert sum(EncodedBlock.from_bytes(block).stats.get("missing", 0) for _, block in again) == gaps > 0
 
 
 def never_joins(rank):
