@@ -63,14 +63,14 @@ def test_explain_and_train_through_the_plugin(real_jar, tmp_path):
 
 OUR_QUERIES = """
 import xgb_magics
+from xgb_magics.cluster import jvm
 from xgb_magics.cluster.rapids.explain import report_on
 from xgb_magics.cluster.rapids.report import read_report
-from xgb_magics.training.backends import classic
 
 Frame, packed, shuffled = type(loans), [], []
-map_in_arrow, raw_bytes = Frame.mapInArrow, classic._raw_bytes
+map_in_arrow, raw_bytes = Frame.mapInArrow, jvm.raw_bytes
 Frame.mapInArrow = lambda frame, *arguments: packed.append(map_in_arrow(frame, *arguments)) or packed[-1]
-classic._raw_bytes = lambda frame: shuffled.append(frame) or raw_bytes(frame)
+jvm.raw_bytes = lambda frame: shuffled.append(frame) or raw_bytes(frame)
 
 def off_gpu(frame):
     return [each.name for each in read_report(report_on(frame)) if not each.on_gpu or each.bridged]

@@ -91,7 +91,7 @@ def executors(context: SparkContext) -> list[Executor]:
         return [_executor(summary) for summary in stored if on_driver or summary.id() != "driver"]
     conf, listed = (
         context.getConf(),
-        [(each.host(), each.port()) for each in status_tracker(context).getExecutorInfos()],
+        [(each.host(), each.port()) for each in _executor_infos(context)],
     )
     # The list has the driver too, and no ids.
     listed = sorted(listed, key=lambda place: place[0] != conf.get("spark.driver.host"))[0 if on_driver else 1 :]
@@ -103,7 +103,7 @@ def executors(context: SparkContext) -> list[Executor]:
 
 def count_executors(context: SparkContext) -> int:
     """The list has the driver too, which in local mode is the executor."""
-    return max(len(status_tracker(context).getExecutorInfos()) - 1, int(is_local(str(context.master))))
+    return max(len(_executor_infos(context)) - 1, int(is_local(str(context.master))))
 
 
 def job_labels(context: SparkContext, job: int) -> tuple[str, str]:
@@ -119,6 +119,12 @@ def wait_for_events(context: SparkContext, milliseconds: int) -> None:
     """Spark's figures follow its event bus. Without this, the last of them may be a moment old."""
     with swallowed("Waiting for Spark's event bus"):
         context._jsc.sc().listenerBus().waitUntilEmpty(milliseconds)
+
+
+@_needed("Counting the executors")
+def _executor_infos(context: SparkContext) -> Any:
+    """From Scala's tracker: on Spark 4.0 and before, Java's has none."""
+    return context._jsc.sc().statusTracker().getExecutorInfos()
 
 
 def _status_store(context: SparkContext) -> Any:
