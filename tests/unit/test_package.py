@@ -4,10 +4,13 @@ import ast
 import importlib
 import inspect
 import re
+import subprocess
+import sys
 
 import pytest
 
 import xgb_magics
+from xgb_magics.api.tracking import packaging
 from xgb_magics.core.package import PACKAGE, WORKER_PACKAGES, copy_of
 from xgb_magics.monitor.search import SearchState
 
@@ -42,6 +45,13 @@ def test_a_copy_of_the_code_has_every_module_of_its_packages():
     }
     assert set(copy_of(WORKER_PACKAGES, "")[1]) == wanted | {"__init__.py"}
     assert len(copy_of(None, "")[1]) == len(list(PACKAGE.rglob("*.py")))
+
+
+def test_the_code_of_a_served_model_has_all_that_it_imports(tmp_path):
+    name = packaging._copy_code(tmp_path).name
+    script = f"import sys; sys.modules['pyspark'] = sys.modules['xgb_magics'] = None; import {name}.model.pyfunc"
+    found = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert found.returncode == 0, found.stderr
 
 
 def sources(*folders):

@@ -12,6 +12,7 @@ from ...model.model import Model
 from ...model.registry import FOLDER
 
 _REQUIREMENTS = ("numpy", "pandas", "pyarrow", "scipy", "threadpoolctl")
+_SERVED = (*WORKER_PACKAGES, "model", "options.py")
 _BY_CLASS = {str: "string", bool: "boolean", int: "long", float: "double"}
 
 
@@ -34,7 +35,7 @@ def save_pyfunc(mlflow: Any, model: Model, scratch: Path) -> str:
 
 
 def _copy_code(scratch: Path) -> Path:
-    name, files = copy_of((*WORKER_PACKAGES, "model"), f"__version__ = {__version__!r}\n")
+    name, files = copy_of(_SERVED, f"__version__ = {__version__!r}\n")
     for path, text in files.items():
         (scratch / name / path).parent.mkdir(parents=True, exist_ok=True)
         (scratch / name / path).write_text(text, encoding="utf-8")
