@@ -19,6 +19,7 @@ from workloads import Workload, frame
 
 CORES = len(os.sched_getaffinity(0))
 DEPTH = 8
+JAR_VARIABLE = "XGBOOST4J_SPARK_JAR"
 PARAMS = {"objective": "binary:logistic", "max_depth": DEPTH}
 
 
@@ -118,9 +119,9 @@ def _model_to_score(contender: _OnSpark, workload: Workload, folder: str) -> Any
 
 @dataclass(frozen=True)
 class Ours(_OnSpark):
-    """With its defaults, monitoring included. Without ``reads_files``, as on an object store."""
+    """With its defaults, monitoring included. Without ``reads_files``, Spark reads the rows, as on an object store."""
 
-    reads_files: bool = True
+    reads_files: bool = False
 
     @property
     def conf(self) -> tuple[tuple[str, str], ...]:
@@ -154,7 +155,7 @@ class Theirs(_OnSpark):
         return (("spark.task.cpus", str(CORES)),) if self.cores == "threads" else ()
 
     def fit(self, load: Callable[[], Any], rounds: int, clock: Clock) -> Callable[[Any], tuple[Any, Any]]:
-        from pyspark.ml.feature import StringIndexer, VectorAssembler
+        from pyspark.ml.feature import StringIndexer
         from pyspark.ml.functions import vector_to_array
         from xgboost.spark import SparkXGBClassifier
 
@@ -166,13 +167,50 @@ class Theirs(_OnSpark):
         names = [name for name in rows.columns if name not in ("y", *words)] + codes
 
         def prepared(rows: Any) -> Any:
-            rows = indexer.transform(rows) if indexer else rows
-            if self.arrays:
-                return rows.selectExpr("*", f"array({', '.join(f'float({name})' for name in names)}) AS features")
-            return VectorAssembler(inputCols=names, outputCol="features").transform(rows)
+            return _assembled(indexer.transform(rows) if indexer else rows, names, self.arrays)
 
         setup = {"num_workers": CORES if self.cores == "workers" else 1, "verbose": False} if self.cores else {}
         with clock.phase("fit"):
             estimator = SparkXGBClassifier(label_col="y", max_depth=DEPTH, n_estimators=rounds, **setup)
             model = estimator.fit(prepared(rows))
         return lambda rows: (model.transform(prepared(rows)), vector_to_array("probability"))
+
+
+@dataclass(frozen=True)
+class OnJvm(_OnSpark):
+    """XGBoost4J-Spark, which needs Spark 3.5. ``cores`` and ``arrays`` are as for ``xgboost.spark``."""
+
+    cores: str = "workers"
+    arrays: bool = False
+
+    @property
+    def conf(self) -> tuple[tuple[str, str], ...]:
+        cpus = CORES if self.cores == "threads" else 1
+        return (("spark.jars", os.environ[JAR_VARIABLE]), ("spark.task.cpus", str(cpus)))
+
+    def fit(self, load: Callable[[], Any], rounds: int, clock: Clock) -> Callable[[Any], tuple[Any, Any]]:
+        from pyspark.ml.functions import vector_to_array
+        from pyspark.sql import DataFrame
+
+        spark, workers = self.start(), CORES if self.cores == "workers" else 1
+        estimator = spark._jvm.ml.dmlc.xgboost4j.scala.spark.XGBoostClassifier()
+        estimator.setLabelCol("y").setFeaturesCol("features").setObjective(PARAMS["objective"])
+        estimator.setMaxDepth(DEPTH).setNumRound(rounds).setNumWorkers(workers).setNthread(CORES // workers)
+        with clock.phase("fit"):
+            rows = load()
+            names = [name for name in rows.columns if name != "y"]
+            model = estimator.fit(_assembled(rows, names, self.arrays)._jdf)
+
+        def score(rows: Any) -> tuple[Any, Any]:
+            scored = model.transform(_assembled(rows, names, self.arrays)._jdf)
+            return DataFrame(scored, spark), vector_to_array("probability")
+
+        return score
+
+
+def _assembled(rows: Any, names: list[str], arrays: bool) -> Any:
+    from pyspark.ml.feature import VectorAssembler
+
+    if arrays:
+        return rows.selectExpr("*", f"array({', '.join(f'float({name})' for name in names)}) AS features")
+    return VectorAssembler(inputCols=names, outputCol="features").transform(rows)

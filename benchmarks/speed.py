@@ -3,7 +3,10 @@
 The contenders take turns, in alternating order, and their medians are compared. Each has been warmed on a little data.
 Memory is the peak of the Python processes at work, without the JVM. The exit status is 1 if our model is worse than
 another's by over 1% of its loss on held-out rows, or 3% under a million rows, where chance moves it more.
-``--explore`` tries each setup of ``xgboost.spark``.
+``--explore`` tries each setup of the peer.
+
+The races against XGBoost4J-Spark need Spark 3.5, and XGBOOST4J_SPARK_JAR set to the path of
+``ml.dmlc:xgboost4j-spark_2.12``. With that set, they are the default.
 """
 
 from __future__ import annotations
@@ -24,13 +27,19 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from contenders import Clock, Floor, Ours, Theirs
+from contenders import JAR_VARIABLE, Clock, Floor, OnJvm, Ours, Theirs
 from workloads import Workload, write
 
 OURS, FLOOR, BEST, DEFAULTS = "xgb_magics", "plain XGBoost", "xgboost.spark at its best", "xgboost.spark's defaults"
-IN_FILES = {OURS: Ours(), "xgb_magics, read by Spark": Ours(reads_files=False), FLOOR: Floor(), DEFAULTS: Theirs()}
+IN_FILES = {OURS: Ours(), "xgb_magics on local Parquet": Ours(reads_files=True), FLOOR: Floor(), DEFAULTS: Theirs()}
 # The fastest that --explore has found.
 THREADS, WORKERS = Theirs("threads", arrays=True), Theirs("workers", arrays=True)
+ON_JVM = {OURS: Ours(), "XGBoost4J-Spark at its best": OnJvm("workers", arrays=True)}
+JVM_RACES = {
+    "jvm-1": (Workload(4_000_000, 27, 1), ON_JVM),
+    "jvm-100": (Workload(4_000_000, 27, 100), ON_JVM),
+    "jvm-scoring": (Workload(4_000_000, 27, 100, "scoring"), ON_JVM),
+}
 RACES = {
     "tall": (Workload(4_000_000, 27, 100), IN_FILES | {BEST: THREADS}),
     "wide": (Workload(100_000, 1300, 10), IN_FILES | {BEST: THREADS}),
@@ -41,7 +50,9 @@ RACES = {
     "2M": (Workload(2_000_000, 27, 10), {OURS: Ours()}),
     "20M": (Workload(20_000_000, 27, 10), {OURS: Ours()}),
 }
-SETUPS = [Theirs(*choice) for choice in itertools.product(("workers", "threads"), (False, True), (False, True))]
+_CHOICES = list(itertools.product(("workers", "threads"), (False, True)))
+SETUPS = [Theirs(*choice, caches) for choice in _CHOICES for caches in (False, True)]
+JVM_SETUPS = [OnJvm(*choice) for choice in _CHOICES]
 SAMPLE_SECONDS = 0.2
 
 
@@ -124,16 +135,20 @@ def race(workload: Workload, contenders: dict[str, Any], repeats: int) -> dict[s
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("races", nargs="*", default=list(RACES), help=", ".join(RACES))
+    usual = JVM_RACES if JAR_VARIABLE in os.environ else RACES
+    parser.add_argument("races", nargs="*", default=list(usual), help=", ".join(RACES | JVM_RACES))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="of the rows")
     parser.add_argument("--explore", action="store_true")
     options = parser.parse_args()
+    if JVM_RACES.keys() & set(options.races) and not os.path.isfile(os.environ.get(JAR_VARIABLE, "")):
+        parser.error(f"Set {JAR_VARIABLE} to the path of XGBoost4J-Spark's jar.")
     worse = []
     for name in options.races:
-        workload, contenders = RACES[name]
+        workload, contenders = (RACES | JVM_RACES)[name]
         if options.explore:
-            contenders = {OURS: Ours()} | {str(s): s for s in SETUPS if workload.kind == "joined" or not s.caches}
+            setups = [setup for setup in SETUPS if workload.kind == "joined" or not setup.caches]
+            contenders = {OURS: Ours()} | {str(setup): setup for setup in (setups if name in RACES else JVM_SETUPS)}
         results = race(replace(workload, rows=int(workload.rows * options.scale)), contenders, options.repeats)
         most = results[OURS].loss / (1.01 if workload.rows * options.scale >= 10**6 else 1.03)
         worse += [f"{name}: {other}" for other, result in results.items() if result.loss < most]

@@ -105,7 +105,8 @@ def test_a_planned_stage_always_fits_the_cluster(executors, cores, gpus, workers
 def test_without_a_profile_workers_share_out_their_executors_cores():
     facts = cluster(*NO_PROFILES)
     loads = place([hello(0, 0), hello(1, 1), hello(2, 0)], facts, plan_layout(facts, 3, "auto")).loads
-    assert loads == (Load(6, None), Load(12, None), Load(6, None))
+    crowded = Load(6, None, neighbours=1, container=facts.python_memory // 2)
+    assert loads == (crowded, Load(12, None, container=facts.python_memory), crowded)
     assert crowding([hello(0, 0), hello(1, 1), hello(2, 0)], facts) == []
     assert "reduceLocality" in crowding([hello(0, 0), hello(1, 0)], facts)[0]
 
@@ -122,7 +123,10 @@ def test_two_workers_never_share_a_gpu():
 
     facts = cluster("local[8]", executors=1, cores=8, visible=2)
     hellos = [hello(0, "vm", gpus=2), hello(1, "vm", gpus=2)]
-    assert place(hellos, facts, plan_layout(facts, None, "auto")).loads == (Load(4, 0), Load(4, 1))
+    assert place(hellos, facts, plan_layout(facts, None, "auto")).loads == (
+        Load(4, 0, neighbours=1),
+        Load(4, 1, neighbours=1),
+    )
 
 
 def test_a_fresh_application_is_given_time_for_its_executors(monkeypatch):

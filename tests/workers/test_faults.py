@@ -51,9 +51,9 @@ def test_labels_that_cannot_be_learnt(table):
 
 
 def few_categories(_):
-    from xgb_magics.worker.matrix import shard
+    from xgb_magics.worker.matrix import arrival_codes
 
-    shard.MAX_CATEGORIES = 5
+    arrival_codes.MAX_CATEGORIES = 5
 
 
 def test_too_many_categories_are_refused(table):

@@ -7,6 +7,7 @@ from sklearn import metrics
 from xgb_magics import ParameterError
 from xgb_magics.views.figures import run_figure
 from xgb_magics.worker.boosting import diagnostics
+from xgb_magics.worker.boosting.aggregates import Aggregator
 
 from support.processes import train_on_processes
 
@@ -60,6 +61,6 @@ def test_residuals_and_importances(table):
 
 
 def test_predictions_that_overflowed_are_left_out_of_the_residuals():
-    found = diagnostics.residuals(np.ones(4), np.array([0, 2, np.inf, np.nan]), np.ones(4))
+    found = diagnostics.residuals(Aggregator(4, None, 1), np.ones(4), np.array([0, 2, np.inf, np.nan]))
     assert np.sum(found["counts"]) == 2
     assert np.isfinite(found["predicted"]).all()

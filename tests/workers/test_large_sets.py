@@ -82,14 +82,14 @@ def test_sorting_puts_alike_rows_together_and_keeps_each_whole(targets):
 
     def batch(part):
         label = np.multiply.outer((part[:, 0] > 0) * np.float32(3e38), np.ones(targets, np.float32))
-        return Batch(part, {"label": label, "weight": part[:, 1]}, part[:, 1] > 0)
+        return Batch(lambda: part, {"label": label, "weight": part[:, 1]}, part[:, 1] > 0)
 
     parts = np.split(rows, [0, 3000, 4999])
     found = list(alike_together(map(batch, parts), threads=2))
     for part, each in zip(parts, found, strict=True):
-        np.testing.assert_equal(vars(each), vars(batch(each.features)))
-        np.testing.assert_array_equal(each.features[np.argsort(each.features[:, 0])], part[np.argsort(part[:, 0])])
-        assert np.count_nonzero(np.diff(each.features[:, 0] > 0)) <= len(part) / 20
+        np.testing.assert_equal(each.info, batch(each.read()).info)
+        np.testing.assert_array_equal(each.read()[np.argsort(each.read()[:, 0])], part[np.argsort(part[:, 0])])
+        assert np.count_nonzero(np.diff(each.read()[:, 0] > 0)) <= len(part) / 20
 
 
 def test_sorted_rows_give_the_same_trees_and_repeat(large, monkeypatch):

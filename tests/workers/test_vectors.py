@@ -23,7 +23,7 @@ def sparse(row):
 def spill_everything(rank):
     from xgb_magics.worker.matrix import shard, store
 
-    store.Store.__init__.__defaults__, shard.BATCH_BYTES = (0,), 10_000
+    store.MEMORY_BYTES, shard.BATCH_BYTES = 0, 10_000
 
 
 @pytest.mark.parametrize("missing", [np.nan, 0])

@@ -5,20 +5,25 @@ The code it carries is imported under a name made from its digest: executors run
 version, whatever they have installed and whatever a reused Python worker ran before.
 """
 
+import gc
 import importlib
 import importlib.abc
 import importlib.util
 import io
 import json
 import logging
+import os
 import pickle
 import sys
+import zipimport
 import zlib
 from collections.abc import Iterable
 from importlib.machinery import ModuleSpec
 from typing import Any
 
 from pyspark import TaskContext
+
+_SPARKS_ARCHIVES = ("pyspark", "py4j", "spark-core")
 
 
 class _Sources(importlib.abc.SourceLoader):
@@ -45,6 +50,18 @@ class _Renaming(pickle.Unpickler):
         return super().find_class(module, name)
 
 
+def _speed_up_later_tasks(has_imported: bool) -> None:
+    """Between two tasks of one process, PySpark spends about a tenth of a second on what its imports have left."""
+    if has_imported:
+        # It collects garbage after each task, which would visit every object of every module.
+        gc.collect()
+        gc.freeze()
+    # Before Spark 4.3, it has each of these read its archive's list of files again. Python makes them anew on demand.
+    for path, finder in list(sys.path_importer_cache.items()):
+        if isinstance(finder, zipimport.zipimporter) and os.path.basename(finder.archive).startswith(_SPARKS_ARCHIVES):
+            del sys.path_importer_cache[path]
+
+
 class Shipped:
     """``function(items, spec, task)``, called with the items alone."""
 
@@ -65,7 +82,9 @@ class Shipped:
             sys.meta_path.append(_Sources({f"{self._alias}/{path}": text for path, text in files.items()}))
         reader = _Renaming(io.BytesIO(self._call))
         reader.alias = self._alias
+        modules = len(sys.modules)
         function, spec, make_task = reader.load()
+        _speed_up_later_tasks(len(sys.modules) > modules)
         context = TaskContext.get()
         assert context is not None
         gpu = context.resources().get("gpu")

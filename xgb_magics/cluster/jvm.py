@@ -89,10 +89,7 @@ def executors(context: SparkContext) -> list[Executor]:
     with swallowed("Reading the executors from Spark's status store"):
         stored = scala_items(_status_store(context).executorList(True))
         return [_executor(summary) for summary in stored if on_driver or summary.id() != "driver"]
-    conf, listed = (
-        context.getConf(),
-        [(each.host(), each.port()) for each in _executor_infos(context)],
-    )
+    conf, listed = (context.getConf(), [(each.host(), each.port()) for each in _executor_infos(context)])
     # The list has the driver too, and no ids.
     listed = sorted(listed, key=lambda place: place[0] != conf.get("spark.driver.host"))[0 if on_driver else 1 :]
     share = max(context.defaultParallelism // max(len(listed), 1), 1)

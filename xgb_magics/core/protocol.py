@@ -125,9 +125,13 @@ class DryRunDone(Message):
 
 @dataclass(frozen=True)
 class Load(Message):
+    """The worker shares its machine's memory with ``neighbours`` others, and has ``container`` bytes of a container."""
+
     threads: int
     gpu: int | None
     sample: bool = True
+    neighbours: int = 0
+    container: int | None = None
 
 
 @dataclass(frozen=True)
@@ -135,8 +139,9 @@ class Loaded(Message):
     """``labels`` are the distinct ones, or None when there are too many to be classes. ``stats`` are a block's.
 
     The rooms are the bytes that are free on its machine, under its own limits and on its GPU, where those are known.
-    ``route_problem`` says why the route is not the best. Only a worker on a GPU gives ``longest_row``, the most values
-    in a sparse row, and the number of each feature's ``distinct_values`` (None for many).
+    ``held`` are the bytes of rows that it has in memory, and could spill. ``route_problem`` says why the route is not
+    the best. Only a worker on a GPU gives ``longest_row``, the most values in a sparse row, and the number of each
+    feature's ``distinct_values`` (None for many).
     """
 
     rows: int
@@ -151,6 +156,7 @@ class Loaded(Message):
     route_problem: str = ""
     longest_row: int = 0
     distinct_values: list[int | None] = field(default_factory=list)
+    held: int = 0
 
 
 @dataclass(frozen=True)
@@ -236,7 +242,7 @@ class Build(Message):
     worker's, if the bins may be found from a summary of them, and else 0. Without ``bins_valid``, validation
     rows keep their values. With ``sorts``, training rows that are alike are put together. A GPU's ``external``
     matrix has pages of ``page_bytes``, from batches of at most ``batch_rows``, with the share ``host_ratio`` of each
-    in the host's memory.
+    in the host's memory. With ``spills``, the rows that are in memory go to the disk first.
     """
 
     categories: list[list[Any]]
@@ -252,6 +258,7 @@ class Build(Message):
     usual_rows: int = 0
     bins_valid: bool = True
     sorts: bool = False
+    spills: bool = False
     host_ratio: float = 1.0
     page_bytes: int | None = None
     batch_rows: int | None = None

@@ -10,7 +10,7 @@ import socket
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -35,18 +35,20 @@ from .matrix.builder import Matrices, MatrixCache
 from .matrix.new_categories import admit
 from .matrix.pilot import alike_together
 from .matrix.rebinning import MARGINS_ARE_SLOW
-from .matrix.shard import Shard
+from .matrix.shard import BATCH_BYTES, Shard
 from .sharing import exchange
 from .system import nccl
 from .system.gpu_meter import free_bytes
 from .system.gpus import usable_gpus
-from .system.memory import give_back, machine_room, own_room
+from .system.memory import give_back, machine_room, own_room, room_of_worker
 from .system.reuse import end_process_after_task
 from .system.telemetry import Sampler, executor_id
 from .system.transfer import Route
 from .task import Task
 
 REPORT_SECONDS = 0.25
+# The shares of a worker's free memory for its threads' batches, of which each has about three, and for a GPU's rows.
+THREADS_SHARE, ROWS_SHARE = 1 / 4, 1 / 3
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,8 @@ class Worker:
         self._held = held
         self._commands: queue.SimpleQueue[protocol.Message] = queue.SimpleQueue()
         self._stop = threading.Event()
-        self._shard = held.enter_context(contextlib.closing(Shard(spec.schema)))
+        self._shard = Shard(spec.schema)
+        held.callback(lambda: self._shard.close())
         self._cache = held.enter_context(contextlib.closing(MatrixCache(spec.schema.features)))
         self._joined = contextlib.ExitStack()
         self._route = Route()
@@ -137,6 +140,7 @@ class Worker:
                 self._channel.send(failure_of(error))
         # On a CPU, Spark keeps this process for other tasks.
         self._cache.close()
+        self._shard.close()
         self._booster = None
         self._route.release()
         give_back()
@@ -179,15 +183,15 @@ class Worker:
             sampler = Sampler(self._channel, f"worker {self._rank}", lambda: [process], command.threads, uuid)
             self._held.callback(sampler.close)
         self._open_device(command.gpu)
-        reported = 0.0
-        for block in self._blocks:
-            self._shard.add(block)
-            if time.monotonic() - reported > REPORT_SECONDS:
-                self._channel.send(protocol.Rows(len(self._shard)))
-                reported = time.monotonic()
-        self._channel.send(protocol.Rows(len(self._shard)))
+        room = room_of_worker(command.neighbours, command.container)
+        self._cache.readers = max(min(command.threads, int(THREADS_SHARE * room / (3 * BATCH_BYTES))), 1)
+        # Beside a GPU, the host's memory is idle. A CPU's matrix needs it.
+        memory_bytes = None if command.gpu is None else int(ROWS_SHARE * room)
+        self._shard = Shard(self._spec.schema, self._cache.readers, memory_bytes)
+        loaded = self._shard.load(self._arriving())
+        give_back()
         loaded = replace(
-            self._shard.seal(),
+            loaded,
             route=self._route.name,
             route_problem=self._route.problem,
             resident=process.memory_info().rss,
@@ -197,6 +201,15 @@ class Worker:
         )
         self._channel.send(protocol.Phase("waiting"))
         return loaded if uuid is None else self._shard.with_gpu_sizes(loaded)
+
+    def _arriving(self) -> Iterator[bytes]:
+        reported = 0.0
+        for block in self._blocks:
+            yield block
+            if time.monotonic() - reported > REPORT_SECONDS:
+                self._channel.send(protocol.Rows(len(self._shard)))
+                reported = time.monotonic()
+        self._channel.send(protocol.Rows(len(self._shard)))
 
     def _split(self, command: protocol.Split) -> protocol.Divided:
         self._classes = len(command.classes)
@@ -224,14 +237,13 @@ class Worker:
 
     def _share(self, _: protocol.Share) -> protocol.Loaded:
         self._channel.send(protocol.Phase("loading"))
-        whole = self._held.enter_context(contextlib.closing(Shard(self._spec.schema)))
-        for block in exchange(self._shard.blocks()):
-            whole.add(block)
+        whole = self._held.enter_context(contextlib.closing(Shard(self._spec.schema, self._cache.readers)))
+        loaded = whole.load(exchange(self._shard.blocks()))
         # Left only on success, as in ``run``.
         self._joined.close()
         self._shard.close()
         self._shard = whole
-        return whole.seal()
+        return loaded
 
     def _build(self, command: protocol.Build) -> protocol.Built:
         self._channel.send(protocol.Phase("building"))
@@ -243,11 +255,16 @@ class Worker:
             self._route.use_async_pool()
         facts = zip(self._spec.schema.features, command.widths, command.categories, strict=True)
         self._cache.features = [replace(f, width=width, categories=tuple(values)) for f, width, values in facts]
+        if command.spills:
+            self._shard.store.spill()
+        # Held-out rows lie thinly among the others, and vectors are slow to widen, so those are put together only once.
+        stores_train = command.sorts or bool(self._spec.schema.vectors)
         for name in command.sets:
             batches = self._shard.batches(SETS.index(name), command)
             is_sorted = command.sorts and name == "train"
-            self._cache.add(name, alike_together(batches, self._threads) if is_sorted else batches)
-        self._shard.close()
+            batches = alike_together(batches, self._threads) if is_sorted else batches
+            self._cache.add(name, batches, stores=stores_train or name != "train")
+        self._shard.close() if stores_train else self._shard.forget_rows()
         give_back()
         self._cache.matrices(command.max_bin, command.folds, self._route, self._threads)
         give_back()
@@ -274,13 +291,16 @@ class Worker:
         matrices = self._matrices(folds)
         if command.samples_curve:
             matrices = [matrices[0] | {"curve": self._cache.curve_sample(self._counts, self._threads)}]
+        give_back()
         self._channel.send(protocol.Phase("boosting"))
         report = Reporter(self._channel.send, command.snapshots) if self._leads else lambda *_: None
         functions, start = self._spec.functions, self._cache.start
         return boost(command, matrices, watch, self._placement, report, self._stop.is_set, functions, start)
 
     def _judge(self, booster: xgboost.Booster, matrix: xgboost.DMatrix, diagnose: bool = False) -> Evaluation:
-        return evaluate(booster, matrix, self._params, self._classes, self._spec.functions, diagnose)
+        return evaluate(
+            booster, matrix, self._params, self._classes, self._spec.functions, diagnose, self._cache.readers
+        )
 
     def _train(self, command: protocol.Train) -> protocol.Trained:
         (self._booster,), stopped = self._boost(command, 0, "train", "valid")

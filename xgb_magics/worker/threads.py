@@ -10,13 +10,9 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Each holds a few copies of a batch.
-MOST_THREADS = 6
-
 
 def in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
-    """As ``map``. It takes no more items ahead than it has threads."""
-    threads = min(threads, MOST_THREADS)
+    """As ``map``. Every thread has an item to work on while the caller uses a result, and no more are taken."""
     if threads == 1:
         yield from map(function, items)
         return
@@ -24,7 +20,7 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item], thread
         pending: deque[Future[Result]] = deque()
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) == threads:
+            if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -16,8 +16,8 @@ from ...core.requirements import cupy_requirement
 from ...core.vectors import stays_sparse
 from ...model.storage import Metadata
 from ...monitor.state import RunState
+from ...worker.matrix.arrival_codes import too_many_categories
 from ...worker.matrix.rebinning import MOST_REBINNED
-from ...worker.matrix.shard import too_many_categories
 from ...worker.system.transfer import HOST_ARRAYS, NO_CUPY, ROUTES
 from ..params.constraints import by_position
 from ..params.dry_run import dry_run
@@ -160,6 +160,7 @@ def load(
         usual_rows=0 if schema.weight else usual_rows,
         bins_valid=external is not None or not (usual_rows and memory.can_spare(scored, loaded, shape, placement)),
         sorts=usual_rows >= SORTED_ROWS and sum(widths) <= TALL_WIDTH and not schema.group,
+        spills=external is not None or memory.must_spill(loaded, shape, route, placement),
         **asdict(external or memory.ExternalMemory()),
     )
     log.debug("The workers build by %s from %s, with %s.", route, shape, external or "the matrix in memory")

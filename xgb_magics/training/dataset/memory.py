@@ -155,6 +155,12 @@ def can_spare(values: int, loaded: Sequence[Loaded], shape: MatrixShape, placeme
     return more <= MOST_UNBINNED and all(limit.need + more <= NEARLY_FULL * limit.room for limit in limits)
 
 
+def must_spill(loaded: Sequence[Loaded], shape: MatrixShape, route: str, placement: Placement) -> bool:
+    """Whether a worker needs the memory that it has kept rows in."""
+    limits = (limit for limit in _limits(loaded, shape, route, placement) if not limit.on_gpu)
+    return any(limit.need + loaded[limit.rank].held > NEARLY_FULL * limit.room for limit in limits)
+
+
 def _obstacle(shape: MatrixShape, route: str) -> str:
     if shape.padded_row:
         return "cannot take sparse vectors"
@@ -189,22 +195,25 @@ def _limits(
     placement: Placement,
     external: ExternalMemory | None = None,
 ) -> list[_Limit]:
-    """Each limit of each worker. Workers on one machine or executor share its room equally."""
+    """Each limit of each worker, once its rows are spilled. Workers on one machine or executor share it equally."""
     workers, container = placement.hellos, placement.cluster.python_memory
     on_host, on_executor = (Counter(getattr(worker, name) for worker in workers) for name in ("host", "executor"))
     pinned = external.host_ratio if external and route == CUPY else 0.0
-    found = []
+    found, held = [], Counter[str]()
+    for worker, reply in zip(workers, loaded, strict=True):
+        held[worker.host] += reply.held
     for worker, reply, rows in zip(workers, loaded, _rows_of(loaded, shape), strict=True):
         sharing, on_gpu = on_executor[worker.executor], shape.matrix(rows, True)
         # Rows that go straight to a GPU leave only their labels and predictions on the host.
         matrix = pinned * on_gpu if external or route == CUPY else shape.matrix(rows, False)
         need = shape.beside_matrix(rows, False) + matrix
-        wanted = math.ceil(1.3 * (need + reply.resident) * sharing / 2**30)
+        resident, machine, own = reply.resident - reply.held, reply.machine_room, reply.own_room
+        wanted = math.ceil(1.3 * (need + resident) * sharing / 2**30)
         overhead = f"set spark.executor.memoryOverhead={wanted}g"
         rooms = {
-            overhead: container and container / sharing - reply.resident,
-            "add machines, or lower Spark's heap": reply.machine_room and reply.machine_room / on_host[worker.host],
-            "raise spark.executor.pyspark.memory, or add workers": reply.own_room,
+            overhead: container and container / sharing - resident,
+            "add machines, or lower Spark's heap": machine and (machine + held[worker.host]) / on_host[worker.host],
+            "raise spark.executor.pyspark.memory, or add workers": None if own is None else own + reply.held,
         }
         found += [_Limit(worker.rank, need, room, how) for how, room in rooms.items() if room is not None]
         if reply.gpu_room is not None:

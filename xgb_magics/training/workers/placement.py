@@ -53,7 +53,11 @@ def place(hellos: Sequence[Hello], cluster: Cluster, layout: Layout, sample: boo
         for hello, home in zip(hellos, homes, strict=True)
     ]
     gpus = _assign_gpus(hellos, homes) if layout.device == "cuda" else [None] * len(hellos)
-    loads = (Load(count, gpu, sample=sample) for count, gpu in zip(threads, gpus, strict=True))
+    on_host, container = Counter(hello.host for hello in hellos), cluster.python_memory
+    loads = (
+        Load(count, gpu, sample, on_host[hello.host] - 1, container and container // sharing[hello.executor])
+        for hello, count, gpu in zip(hellos, threads, gpus, strict=True)
+    )
     return Placement(cluster, tuple(hellos), tuple(loads))
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from xgboost import collective
 
 from ...core.columns import Array
+from ..threads import in_threads
 
 SCORE_BINS = 2**16
 # Rows are worked on in blocks, so that no wider copy of them all is made.
@@ -44,30 +46,75 @@ def total(values: Array) -> Array:
     return summed
 
 
-def blocks(*arrays: Array) -> Iterator[tuple[Array, ...]]:
-    for start in range(0, len(arrays[0]) or 1, BLOCK_ROWS):
-        yield tuple(array[start : start + BLOCK_ROWS] for array in arrays)
+@dataclass(frozen=True)
+class Aggregator:
+    """Over this worker's ``count`` rows, on ``threads``, and then over the workers.
 
+    A function is given a slice of the rows. The results do not depend on the number of threads.
+    """
 
-def span(values: Array) -> tuple[float, float]:
-    values = values[np.isfinite(values)]
-    ends = np.array([-values.min(initial=np.inf), values.max(initial=-np.inf)], dtype=np.float64)
-    low, high = collective.allreduce(ends, collective.Op.MAX)
-    return (-float(low), float(high)) if np.isfinite(high) else (0.0, 0.0)
+    count: int
+    weight: Array | None
+    threads: int
+
+    def weights(self, rows: slice) -> Array | None:
+        return None if self.weight is None else self.weight[rows]
+
+    def sum(self, function: Callable[[slice], Array]) -> Array:
+        return total(functools.reduce(np.add, self._map(function)))
+
+    def means(self, function: Callable[[slice], list[Array]]) -> list[float]:
+        """Weighted, of each of the columns that it returns."""
+
+        def sums(rows: slice) -> Array:
+            columns, weight = function(rows), self.weights(rows)
+            if weight is None:
+                return np.array([*(column.sum() for column in columns), len(columns[0])], np.float64)
+            weight = weight.astype(np.float64)
+            return np.array([*((column * weight).sum() for column in columns), weight.sum()])
+
+        *weighted, weight = self.sum(sums)
+        return [float(each / weight) for each in weighted]
+
+    def histogram(self, bins: Callable[[slice], Array], size: int) -> Array:
+        """The weight in each of that many bins."""
+        return self.sum(lambda rows: np.bincount(bins(rows), self.weights(rows), size))
+
+    def span(self, function: Callable[[slice], Array]) -> tuple[float, float]:
+        """The least and the greatest of its finite values."""
+
+        def ends(rows: slice) -> Array:
+            values = function(rows)
+            values = values if (finite := np.isfinite(values)).all() else values[finite]
+            return np.array([-values.min(initial=np.inf), values.max(initial=-np.inf)], dtype=np.float64)
+
+        low, high = collective.allreduce(functools.reduce(np.maximum, self._map(ends)), collective.Op.MAX)
+        return (-float(low), float(high)) if np.isfinite(high) else (0.0, 0.0)
+
+    def curve(self, scores: Callable[[slice], Array], positive: Callable[[slice], Array]) -> RocCounts:
+        """``positive`` marks the rows that are so, or gives each row's share of being so."""
+        ends = self.span(scores)
+
+        def sides(rows: slice) -> Array:
+            bins, share, weight = bin_of(scores(rows), *ends, SCORE_BINS), positive(rows), self.weights(rows)
+            if share.dtype == bool:
+                return np.bincount(2 * bins + share, weight, 2 * SCORE_BINS).reshape(-1, 2)
+            parts = (part if weight is None else weight * part for part in (1.0 - share, share))
+            return np.column_stack([np.bincount(bins, part, SCORE_BINS) for part in parts])
+
+        counts = self.sum(sides)[::-1]
+        false, true = np.vstack([[0, 0], counts[counts.sum(axis=1) > 0]]).cumsum(axis=0).T
+        return RocCounts(true, false)
+
+    def _map(self, function: Callable[[slice], Array]) -> Iterator[Array]:
+        blocks = [slice(start, start + BLOCK_ROWS) for start in range(0, self.count or 1, BLOCK_ROWS)]
+        return in_threads(function, blocks, min(self.threads, len(blocks)))
 
 
 def bin_of(values: Array, low: float, high: float, count: int) -> Array:
-    scaled = (values.astype(np.float64) - low) * (count / ((high - low) or 1))
-    bins: Array = np.clip(np.nan_to_num(scaled), 0, count - 1).astype(np.int32)
+    """NaN goes to the first bin."""
+    scaled = values.astype(np.float64)
+    scaled -= low
+    scaled *= count / ((high - low) or 1)
+    bins: Array = np.fmin(np.fmax(scaled, 0, out=scaled), count - 1, out=scaled).astype(np.intp)
     return bins
-
-
-def curve_of(scores: Array, positive: Array, weight: Array) -> RocCounts:
-    """``positive`` is each row's share of being so, which mostly is 0 or 1."""
-    ends, sides = span(scores), np.zeros((SCORE_BINS, 2))
-    for own, share, weights in blocks(scores, positive, weight):
-        bins = bin_of(own, *ends, SCORE_BINS)
-        sides += np.column_stack([np.bincount(bins, weights * part, SCORE_BINS) for part in (1.0 - share, share)])
-    counts = total(sides)[::-1]
-    false, true = np.vstack([[0, 0], counts[counts.sum(axis=1) > 0]]).cumsum(axis=0).T
-    return RocCounts(true, false)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ...core.columns import Array
-from .aggregates import RocCounts, bin_of, blocks, span, total
+from .aggregates import Aggregator, RocCounts, bin_of
 
 CURVE_POINTS = 200
 MOST_CURVES = 8
@@ -30,30 +31,40 @@ def curve_points(curve: RocCounts, positive: int) -> dict[str, Any]:
     }
 
 
-def commonest(label: Array, weight: Array, classes: int, most: int) -> list[int]:
-    shares = total(np.sum([np.bincount(own.astype(np.int32), w, classes) for own, w in blocks(label, weight)], axis=0))
+def commonest(shares: Array, most: int) -> list[int]:
+    """Of the classes, which have those weights."""
     return sorted(np.argsort(-shares, kind="stable")[:most].tolist())
 
 
-def confusion(label: Array, predicted: Array, weight: Array, classes: int) -> dict[str, Any]:
+def confusion(over: Aggregator, label: Array, predicted: Callable[[slice], Array], shares: Array) -> dict[str, Any]:
     """Weight by true class, then by predicted class. Past the commonest, a last row and column hold the rest."""
-    shown = commonest(label, weight, classes, MOST_CONFUSED)
-    size = len(shown) + (classes > len(shown))
-    place = np.full(classes, size - 1)
+    shown = commonest(shares, MOST_CONFUSED)
+    size = len(shown) + (len(shares) > len(shown))
+    place = np.full(len(shares), size - 1)
     place[shown] = np.arange(len(shown))
-    counts = np.zeros(size**2)
-    for truth, guess, weights in blocks(label, predicted, weight):
-        counts += np.bincount(place[truth.astype(np.int32)] * size + place[guess], weights, size**2)
-    return {"classes": shown, "counts": total(counts).reshape(size, -1).tolist()}
+
+    def cells(rows: slice) -> Array:
+        found: Array = place.take(label[rows].astype(np.intp)) * size + place.take(predicted(rows))
+        return found
+
+    return {"classes": shown, "counts": over.histogram(cells, size**2).reshape(size, -1).tolist()}
 
 
-def residuals(label: Array, predicted: Array, weight: Array) -> dict[str, Any]:
+def residuals(over: Aggregator, label: Array, predicted: Array) -> dict[str, Any]:
     """Weight on a grid of residual (label minus prediction) by prediction, and the bins' centres."""
-    found: dict[str, Any] = {}
-    cells = np.zeros(len(label), dtype=np.int32)
-    for name, values in (("residual", label - predicted), ("predicted", predicted)):
-        low, high = span(values)
-        cells = cells * RESIDUAL_BINS + bin_of(values, low, high, RESIDUAL_BINS)
-        found[name] = (low + (np.arange(RESIDUAL_BINS) + 0.5) * ((high - low) or 1) / RESIDUAL_BINS).tolist()
-    counts = total(np.bincount(cells, weight * np.isfinite(predicted), minlength=RESIDUAL_BINS**2))
-    return {**found, "counts": counts.reshape(RESIDUAL_BINS, -1).tolist()}
+    axes: dict[str, Callable[[slice], Array]] = {
+        "residual": lambda rows: label[rows].astype(np.float64) - predicted[rows],
+        "predicted": lambda rows: predicted[rows],
+    }
+    spans = {name: over.span(values) for name, values in axes.items()}
+
+    def cells(rows: slice) -> Array:
+        row, column = (bin_of(values(rows), *spans[name], RESIDUAL_BINS) for name, values in axes.items())
+        return np.where(np.isfinite(predicted[rows]), row * RESIDUAL_BINS + column, RESIDUAL_BINS**2)
+
+    counts = over.histogram(cells, RESIDUAL_BINS**2 + 1)[:-1]
+    centres = {
+        name: (low + (np.arange(RESIDUAL_BINS) + 0.5) * ((high - low) or 1) / RESIDUAL_BINS).tolist()
+        for name, (low, high) in spans.items()
+    }
+    return {**centres, "counts": counts.reshape(RESIDUAL_BINS, -1).tolist()}

@@ -15,10 +15,9 @@ from scipy.sparse import csr_matrix
 from ...core.columns import Array
 from ...core.functions import Functions
 from ...core.metrics import RANKED, levels
-from ..scoring import probabilities
 from ..sharing import exchange
 from . import diagnostics
-from .aggregates import blocks, curve_of, total
+from .aggregates import Aggregator, RocCounts, total
 from .loop import function_inputs, function_scores, score_sets
 
 # A metric that is a function needs all predictions in one place. Past this many it is the workers' mean.
@@ -40,44 +39,51 @@ def evaluate(
     classes: int,
     functions: Functions,
     diagnose: bool,
+    threads: int,
 ) -> Evaluation:
     """The run's own metrics and the usual ones for its task; with ``diagnose``, also what figures need."""
     result, objective = Evaluation(score_sets(booster, {"set": matrix})["set"]), params["objective"]
     if not objective.startswith(("rank:", "survival:")):
         label, weight = matrix.get_label(), matrix.get_weight()
-        weight = weight.astype(np.float64) if len(weight) else np.broadcast_to(1.0, matrix.num_row())
+        over = Aggregator(matrix.num_row(), weight if len(weight) else None, threads)
         if classes:
-            result.diagnostics = _classes(booster, matrix, label, weight, objective, classes, result.metrics, diagnose)
+            result.diagnostics = _classes(over, booster, matrix, label, objective, classes, result.metrics, diagnose)
         elif len(levels(params)) <= 1:
             shape = (matrix.num_row(), params.get("num_target", 1))
-            output, label = booster.predict(matrix).reshape(shape), label.astype(np.float64).reshape(shape)
-            result.diagnostics = _amounts(output, label, weight, result.metrics, diagnose)
+            output, label = booster.predict(matrix).reshape(shape), label.reshape(shape)
+            result.diagnostics = _amounts(over, output, label, result.metrics, diagnose)
     if functions.metrics:
         result.metrics |= _function_scores(function_inputs(booster, matrix, functions), matrix, functions, result.notes)
     return result
 
 
-def _mean(values: Array, weight: Array) -> float:
-    weighted, weights = total(np.array([sum((own * w).sum() for own, w in blocks(values, weight)), weight.sum()]))
-    return float(weighted / weights)
-
-
-def _amounts(output: Array, label: Array, weight: Array, metrics: dict[str, float], diagnose: bool) -> dict[str, Any]:
+def _amounts(
+    over: Aggregator, output: Array, label: Array, metrics: dict[str, float], diagnose: bool
+) -> dict[str, Any]:
     """Each has a column for each target, and the targets count equally."""
-    targets = list(zip(output.T, label.T, strict=True))
-    squared = [_mean((guess - truth) ** 2, weight) for guess, truth in targets]
-    spreads = [_mean((truth - _mean(truth, weight)) ** 2, weight) for _, truth in targets]
-    metrics["rmse"] = math.sqrt(np.mean(squared))
-    metrics["mae"] = _mean(np.abs(output - label).mean(axis=1), weight)
-    metrics["r2"] = float(np.mean([1 - a / b if b else math.nan for a, b in zip(squared, spreads, strict=True)]))
-    if ranked := [name for name in RANKED if name in metrics]:
-        curves = [curve_of(guess, truth, weight) for guess, truth in targets]
-        metrics |= {name: float(np.mean([getattr(curve, name)() for curve in curves])) for name in ranked}
-    return (
-        {"residuals": diagnostics.residuals(label[:, 0], output[:, 0], weight)}
-        if diagnose and len(targets) == 1
-        else {}
-    )
+    ranked = [name for name in RANKED if name in metrics]
+    found = [_target_scores(over, guess, truth, ranked) for guess, truth in zip(output.T, label.T, strict=True)]
+    means = {name: float(np.mean([scores[name] for scores in found])) for name in found[0]}
+    metrics |= {"rmse": math.sqrt(means.pop("mse")), **means}
+    if diagnose and len(found) == 1:
+        return {"residuals": diagnostics.residuals(over, label[:, 0], output[:, 0])}
+    return {}
+
+
+def _target_scores(over: Aggregator, guess: Array, truth: Array, ranked: list[str]) -> dict[str, float]:
+    (centre,) = over.means(lambda rows: [truth[rows].astype(np.float64)])
+
+    def errors(rows: slice) -> list[Array]:
+        exact = truth[rows].astype(np.float64)
+        error = guess[rows] - exact
+        return [error**2, np.abs(error), (exact - centre) ** 2]
+
+    squared, absolute, spread = over.means(errors)
+    scores = {"mse": squared, "mae": absolute, "r2": 1 - squared / spread if spread else math.nan}
+    if ranked:
+        curve = over.curve(lambda rows: guess[rows], lambda rows: truth[rows].astype(np.float64))
+        scores |= {name: getattr(curve, name)() for name in ranked}
+    return scores
 
 
 def _function_scores(
@@ -100,40 +106,46 @@ def _function_scores(
 
 
 def _classes(
+    over: Aggregator,
     booster: xgboost.Booster,
     matrix: xgboost.DMatrix,
     label: Array,
-    weight: Array,
     objective: str,
     classes: int,
     metrics: dict[str, float],
     diagnose: bool,
 ) -> dict[str, Any]:
-    output = booster.predict(matrix).reshape(len(label), classes if objective.startswith("multi:") else 1)
-    chosen = np.concatenate(
-        [probabilities(part, objective, classes).argmax(axis=1).astype(np.int16) for (part,) in blocks(output)]
-    )
-    if objective.startswith("binary:"):
+    is_multi, is_binary = objective.startswith("multi:"), objective.startswith("binary:")
+    output = booster.predict(matrix).reshape(len(label), classes if is_multi else 1)
+    shares = over.histogram(lambda rows: label[rows].astype(np.intp), classes) if diagnose else np.empty(0)
+
+    def chosen(rows: slice) -> Array:
+        boundary = 0 if objective == "binary:logitraw" else 0.5
+        found: Array = output[rows].argmax(axis=1) if is_multi else (output[rows, 0] > boundary).astype(np.intp)
+        return found
+
+    def against_the_rest(index: int) -> RocCounts:
+        return over.curve(lambda rows: _log_odds(output[rows, index]), lambda rows: label[rows] == index)
+
+    if is_binary:
         # Margins spread evenly over the bins, where the probabilities of a rare class crowd near 0.
-        curves = {1: curve_of(booster.predict(matrix, output_margin=True).reshape(-1), label == 1, weight)}
+        margins = booster.predict(matrix, output_margin=True).reshape(-1)
+        curves = {1: over.curve(lambda rows: margins[rows], lambda rows: label[rows] == 1)}
         ranked, drawn = list(RANKED), [1]
     else:
         ranked = [name for name in RANKED if name in metrics]
-        drawn = diagnostics.commonest(label, weight, classes, diagnostics.MOST_CURVES) if diagnose else []
-        curves = {
-            index: curve_of(_log_odds(output[:, index]), label == index, weight)
-            for index in (range(classes) if ranked else drawn)
-        }
+        drawn = diagnostics.commonest(shares, diagnostics.MOST_CURVES)
+        curves = {index: against_the_rest(index) for index in (range(classes) if ranked else drawn)}
     curves = {index: curve for index, curve in curves.items() if curve.true[-1] and curve.false[-1]}
     for name in ranked:
         # Each class against the rest, weighted by its share, as in XGBoost.
         areas = [curve.auc() if name == "auc" else curve.aucpr() for curve in curves.values()]
         metrics[name] = float(np.average(areas, weights=[c.true[-1] for c in curves.values()])) if areas else math.nan
-    metrics["accuracy"] = _mean(chosen == label, weight)
+    (metrics["accuracy"],) = over.means(lambda rows: [chosen(rows) == label[rows]])
     if not diagnose:
         return {}
     points = [diagnostics.curve_points(curves[index], index) for index in drawn if index in curves]
-    return {"curves": points, "confusion": diagnostics.confusion(label, chosen, weight, classes)}
+    return {"curves": points, "confusion": diagnostics.confusion(over, label, chosen, shares)}
 
 
 def _log_odds(chances: Array) -> Array:

@@ -20,10 +20,12 @@ from ...core.packed_columns import PACKED, unpack_columns
 from ...core.vectors import MAX_WIDTH, read_vectors
 from ..task import Task
 from ..threads import in_threads
-from .block import LABEL, EncodedBlock, canonical_order
+from .block import LABEL, EncodedBlock
 from .hashing import absorb, absorb_vectors, scramble, value_hashes
 
 CHUNK_BYTES = 16 * 2**20
+# One thread reads the batches, and cannot keep more than these busy.
+_MOST_THREADS = 6
 # With this many rows for each of a dictionary's values, sending them all is cheaper than finding the unused ones.
 _ROWS_A_VALUE = 200
 # What some objective cannot take in a label.
@@ -60,9 +62,9 @@ def pack_alone(batches: Iterable[pa.RecordBatch], spec: PackSpec, threads: int) 
     """The blocks of the only worker."""
 
     def block(table: pa.Table) -> bytes:
-        return next(_deal(_encode(table, spec), 1))[1]
+        return _encode(table, spec).to_bytes()
 
-    return in_threads(block, _chunks(batches, spec.schema), threads)
+    return in_threads(block, _chunks(batches, spec.schema), min(threads, _MOST_THREADS))
 
 
 def deal_again(blocks: Iterable[bytes], workers: int, _: Task) -> Iterator[tuple[int, bytes]]:
@@ -72,13 +74,15 @@ def deal_again(blocks: Iterable[bytes], workers: int, _: Task) -> Iterator[tuple
 
 
 def _deal(whole: EncodedBlock, workers: int) -> Iterator[tuple[int, bytes]]:
-    order, stats = canonical_order(whole.rows), whole.stats
-    ranks = whole.rows.get("group", whole.rows["hash"])[order] % np.uint64(workers)
-    for rank in range(workers):
-        chosen = order[ranks == rank]
+    if workers == 1:
+        yield 0, whole.to_bytes()
+        return
+    ranks = (whole.rows.get("group", whole.rows["hash"]) % np.uint64(workers)).astype(np.min_scalar_type(workers))
+    bounds, stats = np.bincount(ranks, minlength=workers).cumsum()[:-1], whole.stats
+    for rank, chosen in enumerate(np.split(ranks.argsort(kind="stable"), bounds)):
         if len(chosen):
             yield rank, _take(whole, chosen, stats).to_bytes()
-            # The column statistics is of the whole, so only the first block carries it.
+            # The column statistics are of the whole, so only the first block carries them.
             stats = {}
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ...core.columns import Array, Feature, booster_types
 from ...core.requirements import xgboost_release
 from ..system.scratch import Scratch
 from ..system.transfer import Route
+from ..threads import in_threads
 from . import rebinning
 from .curve_sample import sample
 from .shard import BATCH_BYTES, Batch
@@ -26,19 +28,16 @@ Matrices = dict[str, xgboost.DMatrix]
 HOST_RATIO_SINCE = (3, 1)
 
 
-@dataclass(frozen=True)
-class _Stored:
-    index: int
-    info: dict[str, Array]
-    fold: Array | None
-
-
 class MatrixCache:
-    """A worker's final rows by set, and the matrices last built from them. ``start`` is a booster to go on from."""
+    """A worker's final rows by set, and the matrices last built from them. ``start`` is a booster to go on from.
+
+    Batches are read on ``readers`` threads, ahead of whatever uses them.
+    """
 
     def __init__(self, features: Sequence[Feature]) -> None:
         self.features = features
-        self.store = Store()
+        self._store = Store()
+        self.readers = 1
         self.start = b""
         self.usual_rows = 0
         self.bins_valid = True
@@ -46,7 +45,7 @@ class MatrixCache:
         self._host_ratio = 1.0
         self._scratch: Scratch | None = None
         self._replays: list[tuple[xgboost.DMatrix, BatchIter]] = []
-        self._sets: dict[str, list[_Stored]] = {}
+        self.sets: dict[str, list[Batch]] = {}
         self._built_for: tuple[int, int] | None = None
         self._built: list[Matrices] = []
         self.is_corrected = False
@@ -56,11 +55,16 @@ class MatrixCache:
 
         A GPU's are in pages of ``page_bytes``, with the share ``host_ratio`` of each in the host's memory.
         """
-        self.store, self._scratch = Store(0), Scratch()
+        self._store, self._scratch = Store(0), Scratch()
         self._host_ratio, self.page_bytes = host_ratio, page_bytes
 
-    def add(self, name: str, batches: Iterable[Batch]) -> None:
-        self._sets[name] = [_Stored(self.store.append(b.features), b.info, b.fold) for b in batches]
+    def add(self, name: str, batches: Iterable[Batch], stores: bool) -> None:
+        """With ``stores``, each batch is read once now, and from then on its copy is."""
+
+        def stored(batch: Batch) -> Batch:
+            return replace(batch, read=functools.partial(self._store.read, self._store.append(batch.read())))
+
+        self.sets[name] = list(in_threads(stored, batches, self.readers) if stores else batches)
 
     def has(self, max_bin: int, folds: int) -> bool:
         return self._built_for == (max_bin, folds)
@@ -69,11 +73,11 @@ class MatrixCache:
         """With ``folds``, a training and a validation matrix for each. Without, one matrix for each set."""
         if not self.has(max_bin, folds):
             self._built_for, self._built, self._replays, self.is_corrected = None, [], [], False
-            train = self._sets["train"]
+            train = self.sets["train"]
             plans = [
                 {name: BatchIter(self, train, route, (fold, name == "valid")) for name in ("train", "valid")}
                 for fold in range(folds)
-            ] or [{name: BatchIter(self, batches, route) for name, batches in self._sets.items()}]
+            ] or [{name: BatchIter(self, batches, route) for name, batches in self.sets.items()}]
             self._built = [self._build(parts, max_bin, route, threads) for parts in plans]
             self._built_for = (max_bin, folds)
             if self.is_corrected:
@@ -97,7 +101,7 @@ class MatrixCache:
             return binned(parts["train"], bins)
 
         if stride := stride_for(self.usual_rows, max(BATCH_BYTES // (4 * len(types)), 1), max_bin):
-            summary = summarise((data for data, _ in parts["train"].contents()), stride, max_bin, threads)
+            summary = summarise((data for data, _ in parts["train"].contents()), stride, max_bin, self.readers)
         train = binned_like(summary)
         if self.start:
             thresholds = rebinning.thresholds_of(self.start, self.features, train, max_bin)
@@ -118,7 +122,7 @@ class MatrixCache:
         return built
 
     def curve_sample(self, counts: list[int], threads: int) -> xgboost.DMatrix:
-        batches = ((self.store.read(batch.index), batch.info) for batch in self._sets["train"])
+        batches = in_threads(lambda batch: (batch.read(), batch.info), self.sets["train"], self.readers)
         return sample(batches, counts, booster_types(self.features), threads)
 
     def refit(self, booster: xgboost.Booster, is_dart: bool, device: str, threads: int) -> None:
@@ -143,8 +147,8 @@ class MatrixCache:
 
     def close(self) -> None:
         self._built, self._replays = [], []
-        self._sets.clear()
-        self.store.close()
+        self.sets.clear()
+        self._store.close()
         self.clear_disk()
 
 
@@ -155,9 +159,9 @@ class BatchIter(xgboost.DataIter):
     """
 
     def __init__(
-        self, cache: MatrixCache, batches: Sequence[_Stored], route: Route, part: tuple[int, bool] | None = None
+        self, cache: MatrixCache, batches: Sequence[Batch], route: Route, part: tuple[int, bool] | None = None
     ) -> None:
-        self._store = cache.store
+        self._threads = cache.readers
         self._route = route
         self._part = part
         self._types = booster_types(cache.features)
@@ -171,11 +175,7 @@ class BatchIter(xgboost.DataIter):
         self.reset()
 
     def contents(self) -> Iterator[tuple[Any, dict[str, Array]]]:
-        for batch in self._batches:
-            chosen = self._chosen(batch)
-            data = self._store.read(batch.index)
-            info = {name: values[chosen] for name, values in batch.info.items()}
-            yield data if self._part is None else data[chosen], _by_group(info) if "qid" in info else info
+        return in_threads(self._content, self._batches, self._threads)
 
     def next(self, input_data: Callable[..., Any]) -> bool:
         if (content := next(self._remaining, None)) is None:
@@ -186,7 +186,12 @@ class BatchIter(xgboost.DataIter):
     def reset(self) -> None:
         self._remaining = self.contents()
 
-    def _chosen(self, batch: _Stored) -> Any:
+    def _content(self, batch: Batch) -> tuple[Any, dict[str, Array]]:
+        chosen, data = self._chosen(batch), batch.read()
+        info = {name: values[chosen] for name, values in batch.info.items()}
+        return data if self._part is None else data[chosen], _by_group(info) if "qid" in info else info
+
+    def _chosen(self, batch: Batch) -> Any:
         return slice(None) if self._part is None else (batch.fold == self._part[0]) == self._part[1]
 
 

@@ -25,13 +25,15 @@ class GpuSizes:
             others = block.features.shape[1] - len(block.vectors)
             self.longest_row = max(self.longest_row, int(lengths.max()) + others)
         if self._room:
-            self._rows.append(block.features[: self._room].copy())
+            # Evenly spaced, since the rows may well be sorted by a column.
+            chosen = np.arange(0, len(block.features), -(-len(block.features) // self._room))
+            self._rows.append(block.features[chosen])
             for index, entries in block.vectors.items():
-                self._entries.setdefault(index, []).append(entries[: self._room].data)
+                self._entries.setdefault(index, []).append(entries[chosen].data)
             self._room -= len(self._rows[-1])
 
     def distinct_values(self) -> list[int | None]:
-        """For each feature, those in the first rows, or None where the other rows may well have many more."""
+        """For each feature, those in a sample, or None where the other rows may well have many more."""
         if not self._rows:
             return []
         ordered = np.sort(np.concatenate(self._rows), axis=0)

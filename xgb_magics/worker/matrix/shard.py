@@ -2,173 +2,205 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from scipy.sparse import csr_matrix, vstack
+import pyarrow.compute as pc
 
-from ...core.columns import MAX_CATEGORIES, MAX_CLASSES, SETS, TRAIN, Array, Schema, Value, code_table, indices
-from ...core.errors import DataError
+from ...core.columns import MAX_CLASSES, SETS, TRAIN, Array, Schema, Value, indices
 from ...core.protocol import Build, Divided, Loaded, LowestDraws, SampleDraws, Split
-from ...core.vectors import MAX_WIDTH, stays_sparse, widen
-from ..ingest.block import LABEL, EncodedBlock, canonical_order
+from ...core.vectors import stays_sparse, widen
+from ..ingest.block import LABEL, EncodedBlock
+from ..threads import in_threads
 from . import split
+from .arrival_codes import ArrivalCodes, Recoder
 from .gpu_sizes import GpuSizes
+from .runs import PLACE, RUN, Blocks, Rows, SortedRuns, Window
 from .store import Store
 
+Result = TypeVar("Result")
+
+# The size of a sorted run, and of a batch.
 BATCH_BYTES = 32 * 2**20
-_NO_HASHES = np.empty(0, np.uint64)
+# A batch is read in windows that a cache holds, unless there are so many runs that their stretches would be smaller.
+WINDOW_BYTES, STRETCH_BYTES = 4 * 2**20, 64 * 2**10
+_CLASS = "class"
 
 
 @dataclass(frozen=True)
 class Batch:
-    """``info`` has a value for each row, under the name that XGBoost takes it by."""
+    """``read`` gives the features. ``info`` has a value for each row, under the name that XGBoost takes it by."""
 
-    features: Any
+    read: Callable[[], Any]
     info: dict[str, Array]
     fold: Array | None = None
 
 
-def too_many_categories(name: str) -> DataError:
-    return DataError(
-        f"Column {name!r} has more than {MAX_CATEGORIES:,} distinct values, too many for categories. "
-        "If it is an identifier, leave it out with --exclude."
-    )
-
-
 class Shard:
-    """Call ``add`` for each block, then ``seal``, ``sample_draws`` (for fractions), ``split`` and ``batches``."""
+    """Call ``load``, then ``sample_draws`` (for fractions), ``split`` and ``batches``.
 
-    def __init__(self, schema: Schema) -> None:
+    Each works on ranges of the rows, on ``threads``. Features are kept in memory up to ``memory_bytes``.
+    """
+
+    def __init__(self, schema: Schema, threads: int = 1, memory_bytes: int | None = None) -> None:
         self._schema = schema
+        self._threads = threads
         self._width = len(schema.features)
-        self._store = Store()
-        # For each block, where the store has its features, and where each of its vectors.
-        self._places: list[tuple[int, dict[int, int]]] = []
-        self._entries = 0
+        self.store = Store(memory_bytes)
+        self._runs = SortedRuns(self._width, schema.vectors, self.store, threads)
+        self._codes = ArrivalCodes(schema)
         self._gpu_sizes = GpuSizes()
-        self._starts = [0]
-        self._parts: list[dict[str, Array]] = []
         self._stats: Counter[str] = Counter()
-        # Until the driver sends the merged dictionaries, values are numbered as they arrive.
-        self._seen: dict[str, dict[Value, int]] = {
-            str(index): {} for index, feature in enumerate(schema.features) if feature.categorical
-        }
-        self._categorical = [int(column) for column in self._seen]
-        self._seen[LABEL] = {}
-        self._rows: dict[str, Array] = {}
+        self._count = self._entries = 0
+        numbers = (*schema.label_columns, *schema.margin_columns, "weight")
+        self._rows: Rows = dict.fromkeys(numbers, np.empty(0))
+        self._rows |= dict.fromkeys(("hash", "group"), np.empty(0, np.uint64))
+        self._ranges = [slice(0, 0)]
 
     def __len__(self) -> int:
-        return self._starts[-1]
+        return self._count
 
-    def add(self, data: bytes) -> None:
-        block = EncodedBlock.from_bytes(data)
-        for column, values in block.dictionaries.items():
-            seen = self._seen[column]
-            for value in values:
-                seen.setdefault(value, len(seen))
-            if len(seen) > MAX_CATEGORIES:
-                raise too_many_categories(
-                    self._schema.label if column == LABEL else self._schema.features[int(column)].name
-                )
-            block.codes(column)[:] = code_table(values, seen)[indices(block.codes(column))]
-        self._stats.update(block.stats)
-        vectors = {index: self._store.append(entries) for index, entries in block.vectors.items()}
-        self._places.append((self._store.append(block.features), vectors))
-        self._entries += sum(entries.nnz for entries in block.vectors.values())
-        self._gpu_sizes.add(block)
-        self._parts.append(block.rows)
-        self._starts.append(len(self) + len(block.features))
-
-    def seal(self) -> Loaded:
-        """Puts the per-row vectors in canonical order; ``origin`` then says where each row's features rest."""
-        numbers = (*self._schema.label_columns, *self._schema.margin_columns, "weight")
-        parts = self._parts or [dict.fromkeys(numbers, np.empty(0)) | dict.fromkeys(("hash", "group"), _NO_HASHES)]
-        self._parts = []
-        self._rows = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
-        origin = canonical_order(self._rows, in_runs=True)
-        for name, vector in self._rows.items():
-            self._rows[name] = vector[origin]
-        self._rows["origin"] = origin
+    def load(self, blocks: Iterable[bytes]) -> Loaded:
+        self._runs.add(self._grouped(blocks))
+        if self._count:
+            self._rows, self._ranges = self._runs.merge()
         self._rows.setdefault("role", np.zeros(len(self), np.int8))
-        return Loaded(len(self), self._distinct_labels(), dict(self._stats), int(self._rows["hash"].sum()))
+        fingerprint = sum(self._by_range(lambda rows: int(rows["hash"].sum()))) % 2**64
+        return Loaded(len(self), self._distinct_labels(), dict(self._stats), fingerprint, held=self.store.held_bytes)
 
     def with_gpu_sizes(self, loaded: Loaded) -> Loaded:
         distinct = self._gpu_sizes.distinct_values()
-        for index in self._categorical if distinct else ():
-            distinct[index] = len(self._seen[str(index)])
+        for index in self._codes.categorical if distinct else ():
+            distinct[index] = len(self._codes.values(index))
         return replace(loaded, longest_row=self._gpu_sizes.longest_row, distinct_values=distinct)
 
     def sample_draws(self, command: SampleDraws) -> LowestDraws:
-        free = self._rows["role"] == TRAIN
-        strata = self._class_indices(command.classes)[free]
-        draws = self._draws(free, command.seed)
-        return LowestDraws(split.lowest_draws(draws, strata, len(command.classes) or 1, command.size))
+        self._classify(command.classes)
+        lowest = split.LowestOfClasses(len(command.classes) or 1, command.size)
+
+        def sample(rows: Rows) -> tuple[Array, Array]:
+            free = _unplaced(rows)
+            return lowest.among(rows[_CLASS][free], _draws(rows, free, command.seed))
+
+        for found in self._by_range(sample):
+            lowest.add(*found)
+        return LowestDraws(lowest.by_class())
 
     def split(self, command: Split) -> Divided:
-        role, fold = self._rows["role"], np.zeros(len(self), np.int8)
-        if command.valid or command.test or command.folds:
-            free = role == TRAIN
-            draws = self._draws(free, command.seed)
-            role[free] = split.assign(draws, command)
-            if command.folds:
-                fold[free] = split.assign_folds(draws, command)
-                self._rows["fold"] = fold
-        strata = self._class_indices(command.classes)
-        self._rows[LABEL] = (strata if command.classes else self._rows[LABEL]).astype(np.float32)
-        members = [role == index for index in range(len(SETS))]
-        weight, place = self._rows.get("weight"), role + 4 * fold.astype(np.int16)
-        group = self._rows["group"] if self._schema.group else np.arange(len(self))
+        self._classify(command.classes)
+        assigner, classes = split.Assigner(command), len(command.classes) or 1
+        if command.folds:
+            self._rows["fold"] = np.zeros(len(self), np.int8)
+
+        def divide(rows: Rows) -> tuple[Any, ...]:
+            if command.valid or command.test or command.folds:
+                free = _unplaced(rows)
+                draws = _draws(rows, free, command.seed)
+                rows["role"][free] = assigner.roles(draws)
+                if command.folds:
+                    rows["fold"][free] = assigner.folds(draws)
+            return _totals(rows, classes, len(command.folds), bool(self._schema.group))
+
+        totals: Iterable[Any] = map(sum, zip(*self._by_range(divide), strict=True))
+        counts, weights, fold_rows, fingerprint, cut_groups = totals
+        self._rows[LABEL] = self._rows[_CLASS] if command.classes else self._rows[LABEL]
+        del self._rows["hash"]
+        categories = self._training_categories()
         return Divided(
-            counts=[np.bincount(strata[m], minlength=len(command.classes) or 1).tolist() for m in members],
-            weights=[float(m.sum() if weight is None else weight[m].sum()) for m in members],
-            categories=self._training_categories(),
-            fold_rows=np.bincount(fold[members[TRAIN]], minlength=len(command.folds)).tolist(),
-            fingerprint=int((self._rows["hash"] * (2 * place + 1).astype(np.uint64)).sum()),
-            cut_groups=len(split.distinct(group[split.firsts(place) & ~split.firsts(group)])),
+            counts.tolist(), weights.tolist(), categories, fold_rows.tolist(), fingerprint % 2**64, cut_groups
         )
 
     def batches(self, role: int, command: Build) -> Iterator[Batch]:
-        """One set's rows under the final codes, with no group cut. There is always a batch, if only an empty one."""
-        tables = {
-            index: code_table(list(self._seen[str(index)]), {v: c for c, v in enumerate(command.categories[index])})
-            for index in self._categorical
-        }
-        members = np.flatnonzero(self._rows["role"] == role)
+        """One set's rows under the final codes, with no group cut. There is always a batch, if only an empty one.
+
+        A batch puts its features together each time that it is read, until ``close``.
+        """
+        tables = {str(i): self._codes.table_to(i, command.categories[i]) for i in self._codes.categorical}
+        recoder, runs, rows = Recoder(tables), self._runs, self._rows
+
+        def batch(span: slice) -> Batch:
+            chosen = span.start + np.flatnonzero(rows["role"][span] == role)
+            windows = self._windows(chosen)
+
+            def read() -> Any:
+                features, vectors = runs.gather(windows)
+                recoder.apply(features)
+                return widen(features, vectors, command.widths, command.missing)
+
+            return Batch(read, self._info(chosen, command.bounds), rows["fold"][chosen] if "fold" in rows else None)
+
         size = self._batch_rows(0 if stays_sparse(command.missing) else sum(command.widths) - self._width)
-        size = min(size, command.batch_rows or size)
-        cuts = np.arange(size, len(members), size)
-        if self._schema.group:
-            groups = self._rows["group"][members]
-            cuts = np.setdiff1d(np.searchsorted(groups, groups[cuts]), [0])
-        for chosen in np.split(members, cuts):
-            features, vectors = self._gather(self._rows["origin"][chosen])
-            for index, table in tables.items():
-                features[:, index] = table[indices(features[:, index])]
-            fold = self._rows["fold"][chosen] if "fold" in self._rows else None
-            yield Batch(
-                widen(features, vectors, command.widths, command.missing), self._info(chosen, command.bounds), fold
-            )
+        return in_threads(batch, self._spans(role, min(size, command.batch_rows or size)), self._threads)
 
     def blocks(self) -> Iterator[bytes]:
-        """Between ``seal`` and ``split``: all rows, as another shard's ``add`` takes them."""
-        coded = [column for column in self._seen if column != LABEL or self._schema.label_type == "text"]
-        dictionaries = {column: list(self._seen[column]) for column in coded}
-        size = self._batch_rows(0)
-        for start in range(0, len(self), size):
-            rows = {name: vector[start : start + size] for name, vector in self._rows.items()}
-            features, vectors = self._gather(rows.pop("origin"))
-            yield EncodedBlock(features, rows, dictionaries, {}, vectors).to_bytes()
+        """Between ``load`` and ``split``: all rows, as another shard's ``load`` takes them."""
+        dictionaries, size = self._codes.dictionaries(), self._batch_rows(0)
+
+        def block(start: int) -> bytes:
+            chosen = np.arange(start, min(start + size, len(self)))
+            features, vectors = self._runs.gather(self._windows(chosen))
+            rows = {name: column[chosen] for name, column in self._rows.items() if name not in (RUN, PLACE)}
+            return EncodedBlock(features, rows, dictionaries, {}, vectors).to_bytes()
+
+        return in_threads(block, range(0, len(self), size), self._threads)
+
+    def forget_rows(self) -> None:
+        """Frees all but what the batches read."""
+        self._rows.clear()
 
     def close(self) -> None:
-        self._store.close()
-        self._rows.clear()
+        self.store.close()
+        self.forget_rows()
+
+    def _grouped(self, blocks: Iterable[bytes]) -> Iterator[Blocks]:
+        group: Blocks = []
+        size = 0
+        for data in blocks:
+            block = EncodedBlock.from_bytes(data)
+            group.append((block, self._codes.admit(block.dictionaries)))
+            self._stats.update(block.stats)
+            self._gpu_sizes.add(block)
+            self._count += len(block.features)
+            self._entries += sum(entries.nnz for entries in block.vectors.values())
+            if (size := size + len(data)) >= BATCH_BYTES:
+                yield group
+                group, size = [], 0
+        if group:
+            yield group
+
+    def _by_range(self, function: Callable[[Rows], Result]) -> Iterator[Result]:
+        views = ({name: column[own] for name, column in self._rows.items()} for own in self._ranges)
+        return in_threads(function, views, self._threads)
 
     def _batch_rows(self, more_columns: int) -> int:
         return max(BATCH_BYTES // (4 * (self._width + more_columns) + 8 * self._entries // max(len(self), 1)), 1)
+
+    def _spans(self, role: int, size: int) -> list[slice]:
+        """Stretches of all rows, each with ``size`` of that set's or, so as to cut no group, nearly as many."""
+        counts = list(self._by_range(lambda rows: int(np.count_nonzero(rows["role"] == role))))
+        befores = list(itertools.accumulate(counts, initial=0))
+
+        def starts_in(index: int) -> Array:
+            own = self._ranges[index]
+            found: Array = own.start + np.flatnonzero(self._rows["role"][own] == role)[-befores[index] % size :: size]
+            return found
+
+        starts = np.concatenate(list(in_threads(starts_in, range(len(counts)), self._threads)))
+        if self._schema.group:
+            starts = np.unique(self._rows["group"].searchsorted(self._rows["group"][starts]))
+        return list(itertools.starmap(slice, itertools.pairwise([0, *starts[1:].tolist(), len(self)])))
+
+    def _windows(self, chosen: Array) -> list[Window]:
+        if not len(chosen):
+            return []
+        share = min(max(WINDOW_BYTES, STRETCH_BYTES * len(self._runs)) / BATCH_BYTES, 1)
+        count = int((chosen[-1] - chosen[0]) / (share * self._batch_rows(0))) + 1
+        parts = np.split(chosen, chosen.searchsorted(np.linspace(chosen[0], chosen[-1], count + 1, dtype=int)[1:-1]))
+        return [self._runs.window(self._rows[RUN][part], self._rows[PLACE][part]) for part in parts if len(part)]
 
     def _info(self, chosen: Array, bounds: bool) -> dict[str, Array]:
         def side_by_side(names: Sequence[str]) -> Array:
@@ -188,53 +220,67 @@ class Shard:
             info["qid"] = self._rows["group"][chosen]
         return info
 
-    def _gather(self, origins: Array) -> tuple[Array, dict[int, csr_matrix]]:
-        # Each block is in that order too, so a batch needs one short stretch of each.
-        features = np.empty((len(origins), self._width), dtype=np.float32)
-        pieces = {index: [csr_matrix((0, MAX_WIDTH), dtype=np.float32)] for index in self._schema.vectors}
-        places = np.argsort(origins)
-        ascending = origins[places]
-        bounds = np.searchsorted(ascending, self._starts)
-        for block in np.flatnonzero(np.diff(bounds)).tolist():
-            span = slice(bounds[block], bounds[block + 1])
-            rows = ascending[span] - self._starts[block]
-            stretch, (dense, vectors) = (int(rows[0]), int(rows[-1]) + 1), self._places[block]
-            features[places[span]] = self._store.read(dense, *stretch).take(rows - rows[0], axis=0)
-            for index, place in vectors.items():
-                pieces[index].append(self._store.read(place, *stretch)[rows - rows[0]])
-        return features, {index: vstack(own, format="csr")[np.argsort(places)] for index, own in pieces.items()}
-
-    def _draws(self, free: Array, seed: int) -> Array:
-        if "key" in self._rows:
-            return split.key_draws(self._rows["key"][free], seed)
-        return split.row_draws(self._rows["hash"][free], seed)
-
     def _distinct_labels(self) -> list[Value] | None:
-        labels: list[Value] = list(self._seen[LABEL])
-        if self._schema.label_type != "text":
-            labels = split.distinct(self._rows[LABEL])[: MAX_CLASSES + 1].tolist()
-        return labels if len(labels) <= MAX_CLASSES else None
-
-    def _class_indices(self, classes: Sequence[Value]) -> Array:
-        if not classes:
-            return np.zeros(len(self), dtype=np.int16)
         if self._schema.label_type == "text":
-            table = code_table(list(self._seen[LABEL]), {value: code for code, value in enumerate(classes)})
-            return table[indices(self._rows[LABEL])].astype(np.int16)
-        return np.searchsorted(np.array(classes, dtype=np.float64), self._rows[LABEL]).astype(np.int16)
+            labels = self._codes.values(LABEL)
+            return labels if len(labels) <= MAX_CLASSES else None
+        found = np.empty(0)
+        for own in self._by_range(lambda rows: pc.unique(rows[LABEL]).to_numpy()):
+            if len(found := np.union1d(found, own[: MAX_CLASSES + 2])) > MAX_CLASSES:
+                return None
+        return list(found.tolist())
+
+    def _classify(self, classes: Sequence[Value]) -> None:
+        """Gives each row its place among the classes, once."""
+        if _CLASS in self._rows:
+            return
+        self._rows[_CLASS] = np.zeros(len(self), np.int16)
+        if not classes:
+            return
+        is_text = self._schema.label_type == "text"
+        table = self._codes.table_to(LABEL, classes) if is_text else np.array(classes, np.float64)
+
+        def classify(rows: Rows) -> None:
+            rows[_CLASS][:] = table[indices(rows[LABEL])] if is_text else table.searchsorted(rows[LABEL])
+
+        list(self._by_range(classify))
 
     def _training_categories(self) -> list[list[Value]]:
         """A value met only in held-out rows is left out, so that it counts as missing, as in scoring."""
-        categories: list[list[Value]] = [[] for _ in range(self._width)]
-        if not self._categorical:
-            return categories
-        trains = np.zeros(len(self), dtype=bool)
-        trains[self._rows["origin"]] = self._rows["role"] == TRAIN
-        used = {index: np.zeros(len(self._seen[str(index)]) + 1, dtype=bool) for index in self._categorical}
-        for (dense, _), start, stop in zip(self._places, self._starts, self._starts[1:], strict=False):
-            features = self._store.read(dense)[trains[start:stop]]
+        values = {index: self._codes.values(index) for index in self._codes.categorical}
+        # A last mark is for null.
+        used = {index: np.zeros(len(own) + 1, bool) for index, own in values.items()}
+
+        size = self._batch_rows(0)
+
+        def mark(start: int) -> None:
+            chosen = start + np.flatnonzero(self._rows["role"][start : start + size] == TRAIN)
+            features, _ = self._runs.gather(self._windows(chosen))
             for index, marks in used.items():
                 marks[indices(features[:, index])] = True
-        for index, marks in used.items():
-            categories[index] = [value for value, code in self._seen[str(index)].items() if marks[code]]
-        return categories
+
+        for _ in in_threads(mark, range(0, len(self), size), self._threads) if used else ():
+            if all(marks[:-1].all() for marks in used.values()):
+                break
+        return [list(itertools.compress(values[i], used[i])) if i in used else [] for i in range(self._width)]
+
+
+def _unplaced(rows: Rows) -> Any:
+    """Picks the rows that no flag or condition has held out."""
+    return np.flatnonzero(rows["role"] == TRAIN) if rows["role"].any() else slice(None)
+
+
+def _draws(rows: Rows, free: Any, seed: int) -> Array:
+    return split.key_draws(rows["key"][free], seed) if "key" in rows else split.row_draws(rows["hash"][free], seed)
+
+
+def _totals(rows: Rows, classes: int, folds: int, has_groups: bool) -> tuple[Array, Array, Array, int, int]:
+    """A range's part of what ``Divided`` has: counts, weights, the rows of each fold, a fingerprint, and cut groups."""
+    role = rows["role"].astype(np.intp)
+    place = role + 4 * rows["fold"].astype(np.intp) if folds else role
+    counts = np.bincount(role * classes + rows[_CLASS], minlength=len(SETS) * classes).reshape(len(SETS), classes)
+    weights = np.bincount(role, rows["weight"], len(SETS)) if "weight" in rows else counts.sum(axis=1)
+    fold_rows = np.bincount(place, minlength=4 * folds)[TRAIN::4] if folds else np.zeros(0, np.intp)
+    fingerprint = int((rows["hash"] * (2 * place + 1).view(np.uint64)).sum())
+    cut_groups = len(np.unique(rows["group"][split.firsts(place) & ~split.firsts(rows["group"])])) if has_groups else 0
+    return counts, weights.astype(np.float64), fold_rows, fingerprint, cut_groups

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from . import buffers
+
 _CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -48,8 +50,15 @@ def own_room() -> int | None:
     return min((max(most - taken, 0) for most, taken in limits if most != psutil.RLIM_INFINITY), default=None)
 
 
+def room_of_worker(neighbours: int, container: int | None) -> int:
+    """The bytes that this process can still take, beside that many others, if its container allows it ``container``."""
+    in_container = container and max(container - psutil.Process().memory_info().rss, 0)
+    return min(room for room in (machine_room() // (neighbours + 1), own_room(), in_container) if room is not None)
+
+
 def give_back() -> None:
     """Returns freed memory to the system. glibc would keep that of many batches for as long as the process lives."""
+    buffers.release()
     with contextlib.suppress(AttributeError, OSError):
         ctypes.CDLL(None).malloc_trim(0)
 

@@ -1,0 +1,114 @@
+"""What each short cut gains, on the job that suits it best: ``python benchmarks/short_cuts.py``.
+
+A job runs on one Spark with all short cuts and then without each of its own, in turns, and the medians are compared.
+A short cut that gains under 5% is not worth its code.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+from unittest.mock import patch
+
+import tuning
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
+from workloads import Workload, write
+
+import xgb_magics
+from xgb_magics import mortgage
+from xgb_magics.core import packed_columns, protocol
+from xgb_magics.data import scans, selection
+from xgb_magics.mortgage.columns import LABEL
+from xgb_magics.mortgage.generator import LAST_MONTH
+from xgb_magics.training.workers.pool import WorkerPool
+
+Job = Callable[[], object]
+
+
+def building(**changes: Any) -> Any:
+    ask = WorkerPool.ask
+
+    def changed(pool: WorkerPool, command: protocol.Message, *rest: Any) -> Any:
+        return ask(pool, replace(command, **changes) if isinstance(command, protocol.Build) else command, *rest)
+
+    return patch.object(WorkerPool, "ask", changed)
+
+
+WITHOUT: dict[str, Callable[[], Any]] = {
+    "pyarrow's reading": lambda: patch.object(scans, "MOST_FILES", 0),
+    "picked rows": lambda: patch.object(selection, "keeps_order", lambda _: False),
+    "packed columns": lambda: patch.object(packed_columns, "MOST_FEATURES", 0),
+    "summary bins": lambda: building(usual_rows=0),
+    "pilot sort": lambda: building(sorts=False),
+    "unbinned validation": lambda: building(bins_valid=True),
+}
+
+
+def one_round(spark: SparkSession, folder: str) -> Job:
+    write(Workload(4_000_000, 27, 1), folder)
+    return lambda: xgb_magics.train(f"{folder}/train", "y", {"max_depth": 8, "num_boost_round": 1}, progress=False)
+
+
+def read_by_spark(spark: SparkSession, folder: str) -> Job:
+    return WITHOUT["pyarrow's reading"]()(one_round(spark, folder))
+
+
+def loans(spark: SparkSession, folder: str) -> Job:
+    features = mortgage.read_features(spark, mortgage.generate(spark, folder, 5_000_000))
+    mortgage.for_training(features, LAST_MONTH).write.parquet(f"{folder}/features")
+    known = spark.read.parquet(f"{folder}/features").where(F.xxhash64("loan_id") % 5 != 0)
+    params = {"max_depth": 8, "n_estimators": 100, "learning_rate": 0.1, "min_child_weight": 30}
+    options = {"exclude": "month", "split_by": "loan_id", "workers": spark.sparkContext.defaultParallelism}
+    return lambda: xgb_magics.train(known, LABEL, params, progress=False, **options)
+
+
+def search(spark: SparkSession, folder: str) -> Job:
+    tuning.write_rows(folder, 1_000_000)
+    return lambda: tuning.ours(spark.read.parquet(folder), tuning.draw_candidates(6), 100, prune=False)
+
+
+JOBS = {
+    one_round: ("pyarrow's reading",),
+    read_by_spark: ("packed columns", "summary bins", "pilot sort"),
+    loans: ("picked rows", "pilot sort"),
+    search: ("unbinned validation",),
+}
+
+
+def turns(job: Job, short_cuts: tuple[str, ...], repeats: int) -> Iterator[tuple[str, float]]:
+    for turn in range(repeats):
+        for name in ("", *short_cuts)[:: (-1) ** turn]:
+            with WITHOUT.get(name, contextlib.nullcontext)():
+                began = time.perf_counter()
+                job()
+                yield name, time.perf_counter() - began
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    by_name = {prepare.__name__: prepare for prepare in JOBS}
+    parser.add_argument("jobs", nargs="*", default=list(by_name), help=", ".join(by_name))
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    spark = xgb_magics.spark_session(device="cpu", quiet=True)
+    for prepare in map(by_name.__getitem__, options.jobs):
+        with tempfile.TemporaryDirectory() as folder:
+            (job := prepare(spark, folder))()
+            timed = list(turns(job, JOBS[prepare], options.repeats))
+        seconds = {name: [own for each, own in timed if each == name] for name, _ in timed}
+        usual = statistics.median(seconds[""])
+        for name, own in seconds.items():
+            what, median = f"without {name}" if name else "as it is", statistics.median(own)
+            every = ", ".join(f"{each:.1f}" for each in own)
+            print(f"{prepare.__name__}, {what}: {median:.1f} s ({every}). Gain {1 - usual / median:.1%}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
