@@ -24,7 +24,7 @@ from xgb_magics.worker.ingest.encode import PackSpec, pack
 
 from support.fake_gpu import in_worker
 from support.processes import Forks, loaded, train_on_processes
-from support.tables import trees
+from support.tables import FEATURES, trees
 
 GB = 2**30
 
@@ -50,6 +50,36 @@ def decided(
 def test_what_fits_stays_in_memory_without_a_word():
     assert decided(machine_room=5 * GB) == (None, "")
     assert decided(machine_room=5 * GB, workers=2)[0]
+
+
+def test_rows_in_memory_give_way_to_the_matrix():
+    def spills(room):
+        replies = [protocol.Loaded(10**7, None, {}, 0, resident=5 * GB, machine_room=room, held=4 * GB)]
+        assert memory.decide(replies, SHAPE, "host arrays", None, placed(), RunState("y", 1)) is None
+        return memory.must_spill(replies, SHAPE, "host arrays", placed())
+
+    assert (spills(GB), spills(10 * GB)) == (True, False)
+
+
+def in_little_memory(folder, rank):
+    from xgb_magics.worker.matrix import store
+
+    in_worker(folder, rank)
+    store.MEMORY_BYTES = 0
+
+
+def test_only_a_worker_on_a_gpu_keeps_its_rows_in_memory(table, fake_gpu, monkeypatch):
+    def run(**options):
+        held = []
+        options |= {"on_event": lambda _, event, *__: held.append(getattr(event, "held", 0)), "workers": 1}
+        result = train_on_processes(table, "bought", prepare=functools.partial(in_little_memory, folder), **options)
+        return max(held), trees(result.model)
+
+    folder = fake_gpu.folder
+    (on_cpu, _), (on_gpu, model) = run(), run(gpus=1)
+    assert (on_cpu, on_gpu) == (0, 4 * len(FEATURES) * len(table))
+    monkeypatch.setattr(memory, "must_spill", lambda *_: True)
+    assert run(gpus=1)[1] == model
 
 
 def test_a_small_container_names_its_setting_and_external_memory():
