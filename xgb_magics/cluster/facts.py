@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from packaging.version import Version
 
+UNIX_SOCKETS = "spark.python.unix.domain.socket.enabled"
 EXECUTOR_GPUS = "spark.executor.resource.gpu.amount"
 TASK_GPUS = "spark.task.resource.gpu.amount"
 DATABRICKS_TAGS = "spark.databricks.clusterUsageTags"

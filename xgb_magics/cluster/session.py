@@ -13,6 +13,7 @@ from pyspark.sql import SparkSession
 
 from ..worker.system import memory
 from . import jvm
+from .facts import UNIX_SOCKETS
 from .host import installed_spark, spark_home
 from .setup import launch
 from .setup.java import ensure_java
@@ -70,6 +71,8 @@ def local_settings(memory_bytes: int) -> dict[str, str]:
         "spark.driver.memory": f"{max(memory_bytes // 4 // 2**20, 1024)}m",
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
+        # Older versions of Spark ignore it.
+        UNIX_SOCKETS: "true",
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.execution.arrow.pyspark.enabled": "true",
     }

@@ -10,6 +10,7 @@ from ...core.errors import ClusterError, ParameterError, plural
 from ..facts import (
     EXECUTOR_GPUS,
     TASK_GPUS,
+    UNIX_SOCKETS,
     Cluster,
     Executor,
     gpu_share,
@@ -207,6 +208,8 @@ def _executors_here(plan: Plan, executors: int, cores: int) -> None:
 def _loopback(plan: Plan) -> None:
     for key in ("spark.driver.host", "spark.driver.bindAddress"):
         plan.default(key, "127.0.0.1", "Nothing outside this machine needs to reach it.")
+    if plan.host.spark.release >= (4, 1):
+        plan.default(UNIX_SOCKETS, "true", "Over TCP, Spark and Python can stall for good when both buffers are full.")
 
 
 def _remote(plan: Plan, master: str) -> None:
