@@ -4,7 +4,6 @@
 
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -18,7 +17,6 @@ from ..cluster.rapids.conf import sees_queries
 from ..cluster.shipping import ship
 from ..core.column_types import check_kind, is_converted, spark_kind
 from ..core.columns import Feature
-from ..core.packed_columns import packed_places, packed_sql
 from ..core.text.names import Names, quoted
 from ..data.conversions import converted
 from ..worker.scoring import ScoringSpec, no_gpu, score_arrow, score_pandas
@@ -37,17 +35,11 @@ def score_frame(
     names, types = Names(frame.columns), frame.dtypes
     # The RAPIDS plugin takes a UDF's operator over, and is not known to tell an arrow_udf from a pandas_udf.
     on_arrow = hasattr(F, "arrow_udf") and not sees_queries(frame.sparkSession)
-    # pandas would make an object of each row's packed numbers, and Spark replaces ${...} in SQL, even in a name.
-    may_pack = on_arrow and not any("${" in feature.name for feature in spec.features)
-    places = set(packed_places(spec.features) if may_pack else ())
-    numbers: list[str] = []
     inputs: list[Any] = []
-    for place, (feature, purpose) in enumerate(wanted):
+    for feature, purpose in wanted:
         name, type_name = types[names.find(feature.name, purpose)]
         check_kind(feature, spark_kind(type_name), type_name, "the data to score")
-        if place in places:
-            numbers.append(quoted(name))
-        elif is_converted(feature.kind):
+        if is_converted(feature.kind):
             inputs.append(converted(F.col(quoted(name)), type_name, feature))
         elif type_name == "void" or type_name.startswith("timestamp"):
             inputs.append(F.col(quoted(name)).cast("date" if feature.kind == "date" else "double"))
@@ -56,16 +48,17 @@ def score_frame(
             inputs.append(F.col(quoted(name)).cast("decimal(20,0)"))
         else:
             inputs.append(quoted(name))
-    if numbers:
-        inputs, spec = [F.expr(packed_sql(numbers)), *inputs], replace(spec, is_packed=True)
     if spec.device == "cuda":
         _require_gpus(frame)
     result = f"_xgb_magics_{uuid.uuid4().hex[:8]}"
     # Spark's own names for them, col1 and so on, could be those of other inputs.
     inputs = [each if isinstance(each, str) else each.alias(f"{result}_{at}") for at, each in enumerate(inputs)]
     scored = frame.select("*", _udf(spec, on_arrow)(F.struct(*inputs)).alias(result))
-    fields = zip(("prediction", "probability"), outputs, strict=False)
-    added = [F.col(f"{result}.{field}").alias(name) for field, name in fields]
+    scores = (
+        F.array(*(f"{result}.score{at}" for at in range(spec.spread))) if spec.spread else F.col(f"{result}.scores")
+    )
+    values = [F.col(f"{result}.prediction"), scores] if spec.classes else [scores]
+    added = [value.alias(name) for value, name in zip(values, outputs, strict=True)]
     parts, width = F.col(f"{result}.shap"), spec.margin_width
     for index, name in enumerate(explaining):
         added.append((parts[index] if width == 1 else F.slice(parts, index * width + 1, width)).alias(name))
@@ -86,9 +79,10 @@ def _require_gpus(frame: DataFrame) -> None:
 
 
 def _udf(spec: ScoringSpec, on_arrow: bool) -> Any:
-    returns = "prediction array<double>" if spec.outputs else "prediction double"
+    scores = [f"score{index} double" for index in range(spec.spread)]
+    returns = ", ".join(scores) or ("scores array<double>" if spec.classes or spec.outputs else "scores double")
     if spec.classes:
-        returns = f"prediction {_CLASS_TYPES[type(spec.classes[0])]}, probability array<double>"
+        returns = f"prediction {_CLASS_TYPES[type(spec.classes[0])]}, {returns}"
     returns += ", shap array<double>" * spec.shap
     functions: Any = F
     if on_arrow:

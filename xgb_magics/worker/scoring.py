@@ -17,20 +17,18 @@ from threadpoolctl import threadpool_limits
 from ..core.columns import Array, Encoder, Feature, Value, as_lists, booster_types, feature_numbers, margin_message
 from ..core.errors import ClusterError, DataError
 from ..core.log import log
-from ..core.packed_columns import unpack_columns
 from ..core.vectors import VECTOR
 from .system.gpus import claim_gpu, ordinal_of, usable_gpus
 from .system.reuse import end_process_after_task
 from .system.transfer import Route
 from .task import Task
 
+MOST_SPREAD = 32
+
 
 @dataclass(frozen=True)
 class ScoringSpec:
-    """Its input is a column for each feature, then for each of ``margins``; or those with packed numbers first.
-
-    ``outputs`` is 0 for a single one.
-    """
+    """Its input is a column for each feature, then for each of ``margins``. ``outputs`` is 0 for a single one."""
 
     booster: bytes = field(repr=False)
     features: tuple[Feature, ...]
@@ -42,12 +40,20 @@ class ScoringSpec:
     outputs: int = 0
     threshold: float | None = None
     shap: bool = False
-    is_packed: bool = False
 
     @property
     def margin_width(self) -> int:
         """How many margins a row has."""
         return (len(self.classes) if self.objective.startswith("multi:") else self.outputs) or 1
+
+    @property
+    def spread(self) -> int:
+        """The probabilities or outputs that leave as a column each. With 0, they leave as an array.
+
+        pandas would make an object of each row's array, which takes longer than the trees do.
+        """
+        count = len(self.classes) or self.outputs
+        return count if count <= MOST_SPREAD else 0
 
     def choose(self, chances: Array) -> Array:
         """Each row's index among the classes."""
@@ -169,17 +175,18 @@ class Scorer:
 
 
 def score_arrow(structs: Iterable[pa.StructArray], spec: ScoringSpec, task: Task) -> Iterator[pa.StructArray]:
-    """The body of the scoring UDF: features in; ``prediction``, and maybe ``probability`` and ``shap``, out."""
+    """The body of the scoring UDF: features in; a class's ``prediction``, the ``scores``, and maybe ``shap``, out."""
     scorer = Scorer(spec, choose_gpu(spec.device, task.gpu_addresses, task.partition), task.cpus)
     with threadpool_limits(task.cpus, "openmp"), contextlib.closing(scorer):
         classes = pa.array(spec.classes)
         for struct in structs:
-            columns = unpack_columns(struct.flatten(), spec.features) if spec.is_packed else struct.flatten()
+            columns = struct.flatten()
             output = scorer.score(columns)
-            if spec.classes:
-                results = {"prediction": classes.take(spec.choose(output)), "probability": as_lists(output)}
+            results = {"prediction": classes.take(spec.choose(output))} if spec.classes else {}
+            if spec.spread:
+                results |= {f"score{index}": pa.array(own) for index, own in enumerate(output.T.copy())}
             else:
-                results = {"prediction": as_lists(output) if spec.outputs else pa.array(output)}
+                results["scores"] = as_lists(output) if output.ndim > 1 else pa.array(output)
             if spec.shap:
                 results["shap"] = as_lists(scorer.explain(columns))
             yield pa.StructArray.from_arrays(list(results.values()), list(results))
