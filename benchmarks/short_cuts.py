@@ -16,7 +16,6 @@ from dataclasses import replace
 from typing import Any
 from unittest.mock import patch
 
-import tuning
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 from workloads import Workload, write
@@ -46,8 +45,6 @@ WITHOUT: dict[str, Callable[[], Any]] = {
     "picked rows": lambda: patch.object(selection, "keeps_order", lambda _: False),
     "packed columns": lambda: patch.object(packed_columns, "MOST_FEATURES", 0),
     "summary bins": lambda: building(usual_rows=0),
-    "pilot sort": lambda: building(sorts=False),
-    "unbinned validation": lambda: building(bins_valid=True),
 }
 
 
@@ -69,17 +66,7 @@ def loans(spark: SparkSession, folder: str) -> Job:
     return lambda: xgb_magics.train(known, LABEL, params, progress=False, **options)
 
 
-def search(spark: SparkSession, folder: str) -> Job:
-    tuning.write_rows(folder, 1_000_000)
-    return lambda: tuning.ours(spark.read.parquet(folder), tuning.draw_candidates(6), 100, prune=False)
-
-
-JOBS = {
-    one_round: ("pyarrow's reading",),
-    read_by_spark: ("packed columns", "summary bins", "pilot sort"),
-    loans: ("picked rows", "pilot sort"),
-    search: ("unbinned validation",),
-}
+JOBS = {one_round: ("pyarrow's reading",), read_by_spark: ("packed columns", "summary bins"), loans: ("picked rows",)}
 
 
 def turns(job: Job, short_cuts: tuple[str, ...], repeats: int) -> Iterator[tuple[str, float]]:

@@ -191,3 +191,21 @@ def test_the_log_says_why_spark_reads_the_rows_and_executors_get_its_level(spark
         return [logging.getLogger("xgb_magics").level]
 
     assert spark.sparkContext.parallelize([0], 1).mapPartitions(level).collect() == [logging.DEBUG]
+
+
+def test_a_reused_python_process_has_little_to_do_between_tasks(spark):
+    def look(rows):
+        import gc
+        import sys
+        import zipimport
+
+        list(shipped(rows))
+        archives = [
+            each.archive for each in sys.path_importer_cache.values() if isinstance(each, zipimport.zipimporter)
+        ]
+        yield gc.get_freeze_count(), [archive for archive in archives if archive.endswith("pyspark.zip")]
+
+    shipped = ship(deal_again, 2)
+    ((frozen, archives),) = spark.sparkContext.parallelize([], 1).mapPartitions(look).collect()
+    assert frozen > 10_000
+    assert archives == []

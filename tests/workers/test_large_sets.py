@@ -1,4 +1,4 @@
-"""The short cuts that a large training set gets: bins from a summary, a curve from a sample, and sorted rows."""
+"""The short cuts that a large training set gets: bins from a summary, and a curve from a sample."""
 
 import numpy as np
 import pandas as pd
@@ -6,8 +6,6 @@ import pytest
 import xgboost
 
 from xgb_magics.training.dataset import loading
-from xgb_magics.worker.matrix.pilot import alike_together
-from xgb_magics.worker.matrix.shard import Batch
 from xgb_magics.worker.matrix.summary import stride_for, summarise
 
 from support.processes import train_on_processes
@@ -75,39 +73,7 @@ def test_the_sampled_curve_follows_a_rare_class_and_changes_no_tree(large, monke
     assert sampled.state.metrics == whole.state.metrics
 
 
-@pytest.mark.parametrize("targets", [(), (2,)])
-def test_sorting_puts_alike_rows_together_and_keeps_each_whole(targets):
-    rows = np.random.default_rng(0).normal(size=(5000, 3)).astype(np.float32)
-    rows[::7, 2] = np.nan
-
-    def batch(part):
-        label = np.multiply.outer((part[:, 0] > 0) * np.float32(3e38), np.ones(targets, np.float32))
-        return Batch(lambda: part, {"label": label, "weight": part[:, 1]}, part[:, 1] > 0)
-
-    parts = np.split(rows, [0, 3000, 4999])
-    found = list(alike_together(map(batch, parts), threads=2))
-    for part, each in zip(parts, found, strict=True):
-        np.testing.assert_equal(each.info, batch(each.read()).info)
-        np.testing.assert_array_equal(each.read()[np.argsort(each.read()[:, 0])], part[np.argsort(part[:, 0])])
-        assert np.count_nonzero(np.diff(each.read()[:, 0] > 0)) <= len(part) / 20
-
-
-def test_sorted_rows_give_the_same_trees_and_repeat(large, monkeypatch):
-    def run(params, **options):
-        features = ["smooth", "word", "gaps", "rising"]
-        return train_on_processes(large, "fraud", params, features=features, valid=0.1, **options).model.predict_proba
-
-    plain, plain_sampled = run({})(large), run({"subsample": 0.5})(large)
-    monkeypatch.setattr(loading, "SORTED_ROWS", 1000)
-    np.testing.assert_allclose(run({})(large), plain, rtol=1e-5)
-    sampled = run({"subsample": 0.5})(large)
-    # Sampling goes by a row's place, so this shows that they have moved.
-    assert not np.array_equal(sampled, plain_sampled)
-    np.testing.assert_array_equal(run({"subsample": 0.5}, partitions=7, threads=2)(large), sampled)
-
-
-def test_a_worker_with_no_rows_to_sort_keeps_in_step(large, monkeypatch):
-    monkeypatch.setattr(loading, "SORTED_ROWS", 0)
+def test_a_worker_with_no_rows_keeps_in_step(large):
     # Copies of a row go to one worker.
     result = train_on_processes(large.iloc[[0] * 50 + [1] * 50], "amount", features=["smooth"], workers=3)
     assert 0 in [worker.rows for worker in result.state.workers]

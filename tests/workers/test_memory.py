@@ -149,34 +149,6 @@ def test_bins_and_the_longest_sparse_row_are_measured(table, fake_gpu, monkeypat
     assert (shapes[0].histograms, shapes[0].padded_row) == (2**7 * bins * 16, 43 * 10 / 8)
 
 
-def test_validation_rows_stay_unbinned_only_where_there_is_room():
-    def spares(values, **rooms):
-        return memory.can_spare(values, [protocol.Loaded(1000, None, {}, 0, **rooms)], SHAPE, placed())
-
-    assert spares(10**7, machine_room=GB)
-    assert not spares(10**7, machine_room=GB // 4)
-    assert not spares(10**8, machine_room=100 * GB)
-
-
-@pytest.mark.parametrize(
-    ("label", "options"),
-    [("size", {"weight": "weight"}), ("bought", {"group": "code", "features": ["a", "b", "city"]})],
-)
-def test_unbinned_validation_rows_score_as_binned_ones_do(table, monkeypatch, label, options):
-    def binned(_predictions, matrix):
-        return "binned", float(type(matrix).__name__ == "QuantileDMatrix")
-
-    def scores():
-        run = train_on_processes(table, label, {"custom_metric": binned}, valid=0.3, **options)
-        return [dict(each.scores["valid"]) for each in run.state.rounds]
-
-    unbinned = scores()
-    monkeypatch.setattr(memory, "MOST_UNBINNED", 0)
-    for fast, small in zip(unbinned, scores(), strict=True):
-        assert (fast.pop("binned"), small.pop("binned")) == (0, 1)
-        assert fast == pytest.approx(small, abs=1e-6)
-
-
 def on_disk(folder, _rank):
     from xgb_magics.worker.matrix import shard
 

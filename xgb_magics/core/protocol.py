@@ -239,8 +239,7 @@ class Build(Message):
     """``widths`` are by feature. With ``bounds``, the labels are the ends of a survival time.
 
     ``known`` says, by feature, how many of its categories the booster to go on from has seen. ``usual_rows`` are a
-    worker's, if the bins may be found from a summary of them, and else 0. Without ``bins_valid``, validation
-    rows keep their values. With ``sorts``, training rows that are alike are put together. A GPU's ``external``
+    worker's, if the bins may be found from a summary of them, and else 0. A GPU's ``external``
     matrix has pages of ``page_bytes``, from batches of at most ``batch_rows``, with the share ``host_ratio`` of each
     in the host's memory. With ``spills``, the rows that are in memory go to the disk first.
     """
@@ -256,8 +255,6 @@ class Build(Message):
     external: bool = False
     known: list[int] = field(default_factory=list)
     usual_rows: int = 0
-    bins_valid: bool = True
-    sorts: bool = False
     spills: bool = False
     host_ratio: float = 1.0
     page_bytes: int | None = None

@@ -33,7 +33,6 @@ from .failures import failure_of
 from .heartbeat import beating
 from .matrix.builder import Matrices, MatrixCache
 from .matrix.new_categories import admit
-from .matrix.pilot import alike_together
 from .matrix.rebinning import MARGINS_ARE_SLOW
 from .matrix.shard import BATCH_BYTES, Shard
 from .sharing import exchange
@@ -249,7 +248,6 @@ class Worker:
         self._channel.send(protocol.Phase("building"))
         self._route = self._route.limited_to(command.route)
         self._cache.start, self._cache.usual_rows = admit(self._spec.start, command), command.usual_rows
-        self._cache.bins_valid = command.bins_valid
         if command.external:
             self._cache.use_external_memory(command.host_ratio, command.page_bytes)
             self._route.use_async_pool()
@@ -258,11 +256,9 @@ class Worker:
         if command.spills:
             self._shard.store.spill()
         # Held-out rows lie thinly among the others, and vectors are slow to widen, so those are put together only once.
-        stores_train = command.sorts or bool(self._spec.schema.vectors)
+        stores_train = bool(self._spec.schema.vectors)
         for name in command.sets:
             batches = self._shard.batches(SETS.index(name), command)
-            is_sorted = command.sorts and name == "train"
-            batches = alike_together(batches, self._threads) if is_sorted else batches
             self._cache.add(name, batches, stores=stores_train or name != "train")
         self._shard.close() if stores_train else self._shard.forget_rows()
         give_back()

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ...core import protocol
-from ...core.columns import MAX_CATEGORIES, MAX_CLASSES, SETS, TEST, TRAIN, VALID, Feature, Schema, Value, max_bin_of
+from ...core.columns import MAX_CATEGORIES, MAX_CLASSES, SETS, TEST, TRAIN, Feature, Schema, Value, max_bin_of
 from ...core.errors import DataError, listing, plural
 from ...core.log import log
 from ...core.requirements import cupy_requirement
@@ -31,8 +31,6 @@ from . import memory, stratify
 from .column_stats import check_rows, with_widths
 
 TALL_ROWS, TALL_WIDTH = 1_000_000, 128
-# From this many on a worker, sorting rows saves more than it costs.
-SORTED_ROWS = 250_000
 
 
 @dataclass(frozen=True)
@@ -143,8 +141,6 @@ def load(
         [len(feature.categories) for feature in settings.init_model._metadata.features] if settings.init_model else []
     )
     usual_rows = sets["train"] // len(divided) if not (on_gpu or is_sparse) else 0
-    # With folds, every training row is scored in one of them.
-    scored = max(sum(reply.counts[TRAIN if holdouts.folds else VALID]) for reply in divided) * sum(widths)
     build = protocol.Build(
         categories,
         list(sets),
@@ -158,8 +154,6 @@ def load(
         known=known,
         # A sketch of weighted rows is XGBoost's own.
         usual_rows=0 if schema.weight else usual_rows,
-        bins_valid=external is not None or not (usual_rows and memory.can_spare(scored, loaded, shape, placement)),
-        sorts=usual_rows >= SORTED_ROWS and sum(widths) <= TALL_WIDTH and not schema.group,
         spills=external is not None or memory.must_spill(loaded, shape, route, placement),
         **asdict(external or memory.ExternalMemory()),
     )

@@ -17,7 +17,7 @@ from ...core.text.units import size
 from ...monitor.advice import NEARLY_FULL
 from ...monitor.state import RunState
 from ...worker.matrix.builder import HOST_RATIO_SINCE
-from ...worker.system.transfer import CUPY, HOST_ARRAYS
+from ...worker.system.transfer import CUPY
 from ..workers.placement import Placement
 
 # Bytes, measured on the CPU. A value is a bin's number twice over, and that number is wider where any is missing.
@@ -26,8 +26,6 @@ DENSE_VALUE, MISSING_VALUE, GPU_VALUE = 2.5, 6.0, 2.0
 ROW, ROW_OUTPUT = 70, 24
 # Batches in flight, the sketch, and a CPU's histograms.
 FIXED = 150 * 2**20
-# A value that is not binned, with the copies that it is built from; and the most that a worker spends on those.
-UNBINNED_VALUE, MOST_UNBINNED = 16, 256 * 2**20
 # A bin of a GPU's histogram is two 64-bit sums, and by default XGBoost keeps the histograms of up to this many nodes.
 HISTOGRAM_BIN, MOST_NODES = 16, 4096
 # The shares of a GPU's spare memory for its part of an external matrix, and for each of the few pages in flight.
@@ -146,13 +144,6 @@ def decide(
     else:
         state.notes.append("It uses external memory, which is slower, since a worker ran out of memory.")
     return external
-
-
-def can_spare(values: int, loaded: Sequence[Loaded], shape: MatrixShape, placement: Placement) -> bool:
-    """Whether each worker on a CPU has room to leave that many values unbinned."""
-    more = values * UNBINNED_VALUE
-    limits = _limits(loaded, shape, HOST_ARRAYS, placement)
-    return more <= MOST_UNBINNED and all(limit.need + more <= NEARLY_FULL * limit.room for limit in limits)
 
 
 def must_spill(loaded: Sequence[Loaded], shape: MatrixShape, route: str, placement: Placement) -> bool:

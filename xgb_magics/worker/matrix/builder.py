@@ -21,7 +21,6 @@ from .shard import BATCH_BYTES, Batch
 from .split import firsts
 from .store import Store
 from .summary import stride_for, summarise
-from .unbinned import unbinned
 
 Matrices = dict[str, xgboost.DMatrix]
 # Before this release of XGBoost, all of a GPU's external matrix is in the host's memory.
@@ -40,7 +39,6 @@ class MatrixCache:
         self.readers = 1
         self.start = b""
         self.usual_rows = 0
-        self.bins_valid = True
         self.page_bytes: int | None = None
         self._host_ratio = 1.0
         self._scratch: Scratch | None = None
@@ -112,12 +110,7 @@ class MatrixCache:
                 misjudges = rebinning.misjudge(thresholds, train)
             self.is_corrected |= misjudges
 
-        def held_out(name: str, part: BatchIter) -> xgboost.DMatrix:
-            if name == "valid" and not self.bins_valid:
-                return unbinned(part.contents(), types, threads)
-            return binned(part, train)
-
-        built = {name: train if name == "train" else held_out(name, part) for name, part in parts.items()}
+        built = {name: train if name == "train" else binned(part, train) for name, part in parts.items()}
         self._replays += zip(built.values(), parts.values(), strict=True)
         return built
 

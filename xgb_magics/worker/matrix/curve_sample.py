@@ -8,7 +8,6 @@ import numpy as np
 import xgboost
 
 from ...core.columns import Array
-from .unbinned import unbinned
 
 SAMPLE_ROWS = 50_000
 
@@ -31,4 +30,9 @@ def sample(
         seen += sizes
         picked = {name: values[chosen] for name, values in info.items()}
         parts.append((data[chosen], picked | {"weight": strides[strata[chosen]]}))
-    return unbinned(parts, types, threads)
+    rows, infos = zip(*parts, strict=True)
+    joined = {name: np.concatenate([info[name] for info in infos]) for name in infos[0]}
+    # Not binned: XGBoost scores rows that keep their values about twice as fast.
+    return xgboost.DMatrix(
+        np.concatenate(rows), feature_types=types, enable_categorical=True, nthread=threads, **joined
+    )
