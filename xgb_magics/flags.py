@@ -6,12 +6,23 @@ import argparse
 import functools
 from typing import Any, NoReturn
 
-from .core.errors import ParameterError, suggestion
+from .core.errors import ParameterError, listing, suggestion
 from .options import SECTIONS, options_of
+from .training.params.aliases import is_parameter
 
 CHECK = """\
 Take this cluster through training, tuning and scoring on built-in data, in about a minute, and compare the
 results with plain XGBoost's on a CPU."""
+
+
+class _Once(argparse.Action):
+    """argparse's own action keeps the last value, and drops the others in silence."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        if option_string and (earlier := getattr(namespace, self.dest)) not in (self.default, values):
+            both = f"{listing([earlier])} and {listing([values])}"
+            raise ParameterError(f"{option_string} takes one value, and is given both {both}. Keep one.")
+        setattr(namespace, self.dest, values)
 
 
 class Parser(argparse.ArgumentParser):
@@ -20,6 +31,7 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str, **options: Any) -> None:
         formatter = functools.partial(argparse.RawDescriptionHelpFormatter, max_help_position=26, width=100)
         super().__init__(prog, description=description, allow_abbrev=False, formatter_class=formatter, **options)
+        self.register("action", None, _Once)
 
     @property
     def flags(self) -> dict[str, argparse.Action]:
@@ -38,9 +50,25 @@ class Parser(argparse.ArgumentParser):
         for word in words:
             flag = word.partition("=")[0]
             if flag.startswith("--") and " " not in flag and flag not in self.flags:
-                remedy = suggestion(flag, self.flags) or f" See {self.prog} --help."
-                raise ParameterError(f"Unknown flag {flag}.{remedy}")
-        return self.parse_args(words)
+                raise ParameterError(f"Unknown flag {flag}.{self._remedy(flag)}")
+            if flag.startswith("--no-") and (opposite := f"--{flag[5:]}") in words:
+                raise ParameterError(f"{opposite} and {flag} contradict each other. Keep one.")
+        arguments, extra = self.parse_known_args(words)
+        if extra and extra[0].startswith("-"):
+            self.error(f"unrecognized arguments: {' '.join(extra)}")
+        if extra:
+            place = next((at for at in range(1, len(words)) if words[at : at + len(extra)] == extra), 0)
+            example = " ".join([*words[place - 1 : place], *extra])
+            self.error(f'unrecognized arguments: {" ".join(extra)}. If a value has spaces, quote it: "{example}"')
+        return arguments
+
+    def _remedy(self, flag: str) -> str:
+        name = flag[2:].replace("-", "_")
+        if "-p" in self.flags and is_parameter(name):
+            return f" {name} is a parameter of XGBoost. Give it as -p {name}=VALUE."
+        if "--params" in self.flags and is_parameter(name):
+            return f" XGBoost's parameters go in the body of a %{self.prog} cell, as {name} = VALUE."
+        return suggestion(flag, self.flags) or f" See {self.prog} --help."
 
     def error(self, message: str) -> NoReturn:
         raise ParameterError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")

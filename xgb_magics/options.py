@@ -77,7 +77,9 @@ class Option:
 # An option that changes nothing in what the workers hold.
 _run_option = functools.partial(Option, identifies_data=False)
 
-_FORMAT = Option("format", one_of("parquet", "csv", "orc", "delta"), "of a path whose file names do not show it")
+_FORMAT = Option(
+    "format", one_of("parquet", "csv", "orc", "delta", "libsvm"), "of a path whose file names do not show it"
+)
 _READ_OPTION = Option(
     "read_option", PAIRS, "an option of Spark's reader, such as sep=';'. Repeat the flag, or in Python give a dict"
 )
@@ -92,9 +94,13 @@ _COLUMNS = (
         "and the rest is regression. Several, by commas, are targets, or the bounds of survival:aft",
         required=True,
     ),
-    Option("features", COLUMNS, "what to learn from, by spaces or commas (default: all others)", chooses_features=True),
+    Option(
+        "features", COLUMNS, "what to learn from, by spaces, commas or * (default: all others)", chooses_features=True
+    ),
     Option("exclude", COLUMNS, "columns to leave out, such as identifiers", chooses_features=True),
-    Option("categorical", COLUMNS, "numbers that are codes, not amounts. Strings always are", chooses_features=True),
+    Option(
+        "categorical", COLUMNS, "numbers or vectors' entries that are codes. Strings always are", chooses_features=True
+    ),
     Option("weight", COLUMN, "each row's weight, in training and in the metrics"),
     Option("group", COLUMN_WORD, "the query that rows are ranked within. Not a feature"),
     Option("base_margin", COLUMN_WORD, "where each row's margin starts, such as log exposure; in scoring too"),
@@ -158,6 +164,7 @@ _SCORING = (
     Option("probability_col", text("NAME"), "the probabilities' column (default: probability)"),
     Option("threshold", {"type": float, "metavar": "P"}, "of two classes, predict the second from this probability on"),
     Option("shap", ON, "add each feature's contribution to the margin"),
+    Option("check", ON, "read a Spark DataFrame's categories now, and warn of columns that match none of the model's"),
     _DEVICE,
 )
 _SCORED_TABLE = (

@@ -31,6 +31,11 @@ def test_the_line_form_returns_the_run_and_shows_it_once(with_spark):
     assert with_spark.run(f"r = {TRAIN[1:]} --params p\ndisplay(r)").text.count("Trained 3 rounds") == 2
 
 
+def test_what_is_normal_for_this_machine_is_said_once(with_spark):
+    assert "local mode" not in with_spark.run(f"{TRAIN} -o second\nnum_boost_round = 1").text
+    assert with_spark.value("any('local mode' in note for note in second.notes)")
+
+
 def test_predict_takes_a_run_or_a_path_and_pandas_or_spark(with_spark):
     cell = with_spark.run(
         "run.model.save('saved')\nshop.to_parquet('shop.parquet')\n"
@@ -44,6 +49,8 @@ def test_predict_takes_a_run_or_a_path_and_pandas_or_spark(with_spark):
 @pytest.mark.parametrize(
     ("code", "message"),
     [
+        ("%xgb_predict rnu shop", "Did you mean 'run'"),
+        (f"{TRAIN[1:]}\nmax_depth = 2", "Start the cell with %%xgb_train"),
         ("%xgb_train shop --label bougt", "Did you mean 'bought'"),
         ("%xgb_train shopp --label bought", "no DataFrame, table or path named 'shopp'. Did you mean 'shop'"),
         ("%xgb_train rounds --label bought", "is of type int"),

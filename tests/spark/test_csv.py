@@ -1,12 +1,17 @@
 """CSV files as people save them: the same rows, or a message that names the cause."""
 
+import csv
 import datetime
 
 import pytest
 
 from xgb_magics import DataError, ParameterError
+from xgb_magics.api.predict import predict, write_scores
 from xgb_magics.data.selection import DataRequest, select
 from xgb_magics.data.sources import open_source
+
+from support.quick import quick
+from support.runs import said
 
 CLEAN = "n,x,day,city,y\n1,0.5,2024-01-31,Köln,a\n2,,2024-02-01,Lima,b\n3,1e3,,,a\n"
 ROWS = [
@@ -20,14 +25,30 @@ SAME = {
     "tabs and quotes": "".join('"' + line.replace(",", '"\t"') + '"\n' for line in CLEAN.splitlines()),
     "with an index": "".join(f"{index or ''},{line}\n" for index, line in enumerate(CLEAN.splitlines())),
     "question marks": CLEAN.replace("2,,", "2,?,"),
+    "below a title": "Sales, 2024\n# a, b, c, d, e\nMade today,,,,\n\n" + CLEAN,
+    "from a German Excel": "sep=;\n"
+    + CLEAN.replace(",", ";")
+    .replace("0.5", "0,5")
+    .replace("1e3", "1.000")
+    .replace("2024-01-31", "31.01.2024")
+    .replace("2024-02-01", "1.2.2024"),
+    "from an American one": CLEAN.replace("1e3", '"$1,000"')
+    .replace("0.5", "$0.50")
+    .replace("2024-01-31", "1/31/2024")
+    .replace("2024-02-01", "2/1/2024"),
+    "day first": CLEAN.replace("2024-01-31", "31/01/2024").replace("2024-02-01", "01/02/2024"),
+    "year first": CLEAN.replace("2024-01-31", "2024/01/31").replace("1e3", "1 000"),
+    "months by name": CLEAN.replace("2024-01-31", "31 January 2024").replace("2024-02-01", '"Feb 1, 2024"'),
 }
 REFUSED = {
-    "Sales 2024\n" + CLEAN: "starts with 'Sales 2024', which is not a header",
+    "Sales 2024\n" + CLEAN.partition("\n")[2]: "starts with 'Sales 2024', which is not a header",
     CLEAN.partition("\n")[2]: "add a header line",
-    CLEAN.replace(",", ";").replace("0.5", "0,5"): "'x' looks like numbers.* such as '0,5'. That is a decimal comma",
+    "x,y\n$1,a\n2 €,b\n": "'x' has amounts in . and €",
+    "x;y\n1,500;a\n2;b\n": "'x' has numbers such as '1,500', and none shows whether",
+    "day,y\n01/02/2024,a\n03/04/2024,b\n": "none shows whether the day or the month comes first",
+    "day,y\n13/02/2024,a\n02/14/2024,b\n": "'day' looks like numbers or dates",
+    CLEAN.replace("2024-01-31", "2024-02-31"): "such as '2024-02-31'",
     CLEAN.replace("\n3,", "\nthree,"): "'n' looks like numbers or dates, but has 1 value such as 'three'",
-    CLEAN.replace("2024-01-31", "31/01/2024"): "'day' looks like numbers or dates",
-    CLEAN.replace("2024-01-31", "31 Jan 2024"): "such as '31 Jan 2024'",
     CLEAN + "4,1,2024-03-01,Washington, DC,b\n": "1 row without the header's 5 fields",
     "": "is empty",
 }
@@ -78,3 +99,36 @@ def test_read_options_beat_what_we_find(spark, tmp_path):
     assert (bare.columns[0], bare.collect()) == ("_c0", ROWS)
     with pytest.raises(ParameterError, match=r"no option 'encodng'\. Did you mean 'encoding'"):
         open_source(spark, saved(tmp_path, CLEAN), options={"encodng": "UTF-8"})
+
+
+def test_files_of_a_folder_must_have_one_header(spark, tmp_path):
+    for name in ("1.csv", "2.csv"):
+        (tmp_path / name).write_text("Towns\ntown,land\nOslo,Norway\nLima,Peru\n")
+    assert open_source(spark, tmp_path).frame.count() == 4
+    (tmp_path / "2.csv").write_text("Towns\nland,town\nNorway,Oslo\nPeru,Lima\n")
+    with pytest.raises(DataError, match="has another header"):
+        open_source(spark, tmp_path)
+
+
+def test_scoring_reads_a_file_as_training_did_and_writes_text_as_it_is(spark, tmp_path):
+    lines = [f"{day}/01/2024;{day},5;{'0' * (day % 2)}01;{-9 if day == 3 else 1};{day % 2}\n" for day in range(1, 29)]
+    path = saved(tmp_path, "Export\nday;x;code;n;y\n" + "".join(lines))
+    run = quick(path, "y", categorical="code", read_option={"nullValue": -9})
+    assert run.model.categories == {"code": ["001", "01"]}
+    for assumed in (
+        "Skipped 1 line above",
+        "'day' as written with the day first",
+        "'x' as written with a decimal comma",
+    ):
+        assert assumed in said(run)
+    path = saved(
+        tmp_path, "day;x;code;n;note\n02/03/2024;1,500;001;-9; pad \n02/03/2024;2;01;1;=1+1\n2/3/2024;2;01;1;NA\n"
+    )
+    scored = predict(run, path)
+    assert scored.first()[:6] == (datetime.date(2024, 3, 2), 1.5, "001", None, " pad ", 1)
+    with pytest.warns(UserWarning, match="would run 1 cell of"):
+        write_scores(scored, run.model, str(tmp_path / "plain.csv"))
+    write_scores(scored, run.model, str(tmp_path / "escaped.csv"), escape_formulas=True)
+    for name, formula in (("plain.csv", "=1+1"), ("escaped.csv", "'=1+1")):
+        rows = csv.DictReader((tmp_path / name).read_text().splitlines())
+        assert [row["note"] for row in rows] == [" pad ", formula, "NA"]

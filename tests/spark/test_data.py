@@ -62,7 +62,7 @@ def test_split_by_keeps_keys_whole(frame):
         ({"exclude": ["nope"]}, "no column 'nope' .--exclude.*Its columns are 'id', 'a'"),
         ({"features": ["a", "bought"]}, "'bought' is given to --label"),
         ({"features": ["a"], "exclude": ["a"]}, "No column is left"),
-        ({"features": ["a"], "categorical": ["code"]}, "--categorical names 'code', which is not a feature"),
+        ({"categorical": ["cod"]}, "no column 'cod' .--categorical.* Did you mean 'code'"),
         ({"weight": "city"}, "The weight 'city' is of type string"),
         ({"valid": "city"}, "a flag is boolean or 0/1"),
         ({"valid": "cty"}, "--valid cty names no column.*Did you mean 'city'"),

@@ -12,7 +12,7 @@ import pytest
 import xgb_magics
 from xgb_magics import ModelError, load_model, randint
 
-from support.quick import quick
+from support.quick import at_round, quick
 from support.tables import FEATURES
 
 pytestmark = pytest.mark.slow
@@ -89,3 +89,13 @@ def test_trials_are_child_runs_and_a_failure_costs_only_a_note(client, frame, mo
     children = client.search_runs([parent.info.experiment_id], f"tags.mlflow.parentRunId = '{parent.info.run_id}'")
     assert sorted(child.data.metrics["value"] for child in children) == sorted(search.trials["value"])
     assert load_model(f"runs:/{search.mlflow_run_id}/model").booster.get_dump() == search.model.booster.get_dump()
+
+
+def test_a_stopped_run_is_logged_with_its_warnings_and_not_registered(client, frame, monkeypatch):
+    at_round(monkeypatch, 2, lambda _: xgb_magics.runs()[-1].stop())
+    run = quick(frame, "bought", {"num_boost_round": 100_000, "gamma": 1e9}, features=FEATURES, register="partial")
+    assert "The model is logged and not registered, as the run was stopped before its end." in run.notes
+    assert not client.search_registered_models("name = 'partial'")
+    assert load_model(f"runs:/{run.mlflow_run_id}/model").rounds == run.model.rounds
+    tags = client.get_run(run.mlflow_run_id).data.tags
+    assert tags["xgb_magics.warnings"] == tags["mlflow.note.content"].strip() == f"Warning: {run.warnings[0]}"

@@ -85,7 +85,7 @@ def test_files_as_people_keep_them_give_the_same_rows(spark, tmp_path):
         "quoted.csv": "\n".join('"' + each.replace("|", '"|"') + '"' for each in LINES).encode(),
         "joined.csv": (start + re.sub(r"(Synthetic Lender .)", r'"\1"', rest).replace("\n", "\r\n")).encode(),
         "stray quote.csv": (start + rest.replace("|\n", '|"\n', 1)).encode(),
-        "older/acq/Acquisition_2007Q3.txt": ACQUIRED.encode(),
+        "older/acq/Acquisition_2007Q3.txt": ACQUIRED.replace("\n", "|200703\n").encode(),
         "older/perf/Performance_2007Q3.txt_0": PERFORMED.encode(),
         "empty.csv": b"",
     }

@@ -98,9 +98,11 @@ def test_numbers_round_alike_in_a_bundle(spark):
         }
     )
     rows = spark.createDataFrame([tuple(row.values()) for row in table.to_pylist()], table.column_names)
-    bundle = pa.array([row[0] for row in rows.selectExpr(packed_sql(rows.columns)).collect()], pa.list_(pa.float32()))
+    bundle = pa.array(
+        [row[0] for row in rows.selectExpr(packed_sql(rows.columns, False)).collect()], pa.list_(pa.float64())
+    )
     found = unpack_columns([bundle], [Feature(name, "number") for name in rows.columns])
-    np.testing.assert_array_equal(found, [feature_numbers(column, None) for column in table.columns])
+    np.testing.assert_array_equal(*([feature_numbers(each, None) for each in own] for own in (found, table.columns)))
 
 
 def test_anything_more_is_left_to_spark(spark, folder, tmp_path):

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xgb_magics import ParameterError
-from xgb_magics.magics.body import read_body
+from xgb_magics.magics.body import check_none_below, read_body
 from xgb_magics.magics.line import lookup, parse
 from xgb_magics.magics.magics import PARSERS
 
@@ -28,6 +28,10 @@ def test_quotes_variables_and_comments():
     ("line", "message"),
     [
         ("df --lable y", "Unknown flag --lable. Did you mean '--label'"),
+        ("df --label y --test a --test b", "--test takes one value, and is given both 'a' and 'b'"),
+        ("df --label y --mlflow --no-mlflow", "contradict each other"),
+        ("df --label Body Mass (g) --seed 1", re.escape('quote it: "Body Mass (g)"')),
+        ("df --label y --max_depth 4", "go in the body of a %%xgb_train cell, as max_depth = VALUE"),
         ("df", "required: --label"),
         ("df --label 'y", "not closed"),
         ("df --label $nope", "no variable 'nope'"),
@@ -106,3 +110,12 @@ def test_any_line_gives_arguments_or_our_own_error(name, data):
         }
         return
     assert re.fullmatch(r".+[.?]", message)
+
+
+def test_parameters_below_a_line_magic():
+    line = "df --label y"
+    for below in ("max_depth = 8\neta = 0.1", "# deep\nparams = {\n  'max_depth': 8}"):
+        with pytest.raises(ParameterError, match=r"max_depth would be ignored\. Start the cell with %%xgb_train"):
+            check_none_below("xgb_train", line, f"%xgb_train {line}\n{below}")
+    for below in ("", "auc = run.metrics", "seed = 1\nprint(seed)"):
+        assert check_none_below("xgb_train", line, f"%xgb_train {line}\n{below}") is None

@@ -83,3 +83,18 @@ def test_a_wrong_parameter_is_one_line(params, message):
         check_params(params)
     assert "\n" not in str(caught.value)
     assert len(str(caught.value)) < 330
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"learning_rate": (0.1,)}, "learning_rate takes one value, but is the list .0.1.. Remove the comma"),
+        ({"objective": ("binary:logistic",)}, "objective takes one value"),
+        ({"eta": "fast"}, "eta must be a number, but is 'fast'"),
+        ({"eval_metric": ["auc", "accuracy"]}, "Use 'error' for two classes .* have accuracy anyway"),
+        ({"eval_metric": "loglos"}, "Did you mean 'logloss'"),
+    ],
+)
+def test_a_value_of_the_wrong_form_is_refused_by_name(params, message):
+    with pytest.raises(ParameterError, match=message):
+        check_params(params)

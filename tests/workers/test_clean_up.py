@@ -35,10 +35,10 @@ def test_an_error_in_the_clean_up_is_logged_and_hangs_nobody(table, start, monke
     caplog.set_level(logging.DEBUG, "xgb_magics")
     monkeypatch.setattr(WorkerGroup, "close", failing)
     work = start(table)
-    work._work.epilogue = fail
+    work._work.epilogues.append(fail)
     assert work.wait(60).status == "finished"
     assert work.model is not None
-    for said in ("the plan is Layout(workers=2", "Closing the workers failed.", "The epilogue failed.", "planted"):
+    for said in ("the plan is Layout(workers=2", "Closing the workers failed.", "An epilogue failed.", "planted"):
         assert said in caplog.text
 
 

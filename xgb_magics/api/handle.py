@@ -10,6 +10,7 @@ import time
 import pandas as pd
 
 from ..core.errors import XGBMagicsError
+from ..core.log import log
 from ..model.model import Model
 from ..monitor import frames
 from ..monitor.state import RunState
@@ -47,6 +48,11 @@ class Handle(abc.ABC):
     def metrics(self) -> dict[str, dict[str, float]]:
         """The model's final values over all workers' rows, by set: ``metrics["valid"]["auc"]``."""
         return {name: dict(scores) for name, scores in self._state.metrics.items()}
+
+    @property
+    def warnings(self) -> list[str]:
+        """Why the model or its metrics may be wrong, each with a remedy. They are among ``notes`` too."""
+        return [str(warning) for warning in self._state.warnings]
 
     @property
     def workers(self) -> pd.DataFrame:
@@ -95,6 +101,8 @@ class Handle(abc.ABC):
         """Starts the work and shows it, until it ends or in the background."""
         if painter:
             self._shown_in = getattr(notebook_shell(), "execution_count", None)
+        else:
+            self._work.epilogues.append(self._log_warnings)
         with self._interrupts.noted(self._stop_unless_done):
             self._work.start()
             if background:
@@ -109,6 +117,10 @@ class Handle(abc.ABC):
             finally:
                 if painter:
                     painter.close(error_is_raised=True)
+
+    def _log_warnings(self) -> None:
+        for warning in self.warnings:
+            log.warning("Warning: %s", warning)
 
     @abc.abstractmethod
     def _repr_html_(self) -> str: ...

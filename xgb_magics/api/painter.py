@@ -8,6 +8,7 @@ import time
 
 from ..core.errors import TrainingError
 from ..core.log import swallowed
+from ..core.notes import RoutineNote
 from ..training.work import Work
 from ..views.live import View
 
@@ -15,6 +16,8 @@ DRAW_SECONDS = 0.26
 SLOWEST_DRAW_SECONDS = 0.7
 # The share of one core that drawing may take before it is done less often.
 DRAW_SHARE = 0.005
+
+_shown_reasons: set[str] = set()
 
 
 class Painter:
@@ -25,6 +28,7 @@ class Painter:
         self._view = view
         self._closed = False
         self.pause = DRAW_SECONDS
+        work.state.shown_before = frozenset(_shown_reasons)
 
     def draw(self) -> None:
         began = time.thread_time()
@@ -41,6 +45,8 @@ class Painter:
         mistake = error is not None and not isinstance(error, TrainingError) and not state.rounds
         with swallowed("Closing the panel"):
             self._view.close(state, keep=not (mistake and error_is_raised))
+        if state.rounds:
+            _shown_reasons.update(reason for reason in state.reasons if isinstance(reason, RoutineNote))
 
     def continue_in_background(self) -> None:
         """The first drawing is made here, so that it lands under the calling cell."""

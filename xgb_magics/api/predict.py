@@ -5,21 +5,31 @@ from __future__ import annotations
 import os
 from typing import Any
 
+import xgboost
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from ..cluster.errors import explained
-from ..core.errors import DataError, ModelError, ParameterError
+from ..core.columns import KnownColumns
+from ..core.errors import DataError, ModelError, ParameterError, plural
+from ..core.notes import warn
 from ..core.text.names import quoted
-from ..data import files
+from ..data import files, formulas
+from ..data.csv_files import ColumnUse
 from ..data.request import ReadOptions, read_options
 from ..data.sources import check_is_data, is_frame, open_source
 from ..model.filesystem import is_remote
 from ..model.importing import is_foreign
 from ..model.model import Model, load_model
 from ..model.registry import is_in_mlflow
+from ..model.spark_scoring import check_categories
+from ..views.output import say
 from .handle import Handle
 from .inputs import Data, session_for
+
+
+def holds_model(value: object) -> bool:
+    return isinstance(value, Handle | Model | xgboost.Booster) or hasattr(type(value), "get_booster")
 
 
 def as_model(value: object) -> Model:
@@ -66,13 +76,20 @@ def predict(
     if is_frame(data) and to_table is None:
         return scorer.transform(data, **options)
     # In a CSV, all else stays as it was written: an identifier keeps its leading zeros.
-    typed = {feature.name.casefold() for feature, _ in scorer._inputs if feature.kind != "text"}
-    source = open_source(session_for([data]), data, format, lambda name: name.casefold() not in typed, reading)
+    known = KnownColumns(tuple(feature for feature, _ in scorer._inputs), scorer._metadata.csv)
+    source = open_source(session_for([data]), data, format, ColumnUse(known, keeps_others=True), reading)
     for column in source.doubts:
-        if column.casefold() in typed:
-            source.trust(column, "The model needs it so.")
-    scored = scorer.transform(source.frame, **options)
-    return scored if to_table is None else _write_table(scored, to_table, table_mode)
+        source.trust(column, "The model needs it so.")
+    for note in source.assumptions(source.frame.columns, "the data to score"):
+        say(note)
+    if to_table is None:
+        return scorer.transform(source.frame, **options)
+    # The rows are scored at once, so they are checked. A new table is quicker to read than they are to compute again.
+    checks_source = options.pop("check", False) or (table_mode == "append" and not source.frame.isStreaming)
+    table = _write_table(scorer.transform(source.frame, check=checks_source, **options), to_table, table_mode)
+    if not checks_source:
+        check_categories(table, scorer._metadata.features)
+    return table
 
 
 def _write_table(scored: DataFrame, name: str, mode: str | None) -> DataFrame:
@@ -101,12 +118,23 @@ def _layout(spark: SparkSession, name: str) -> dict[str, Any]:
     return {"format": facts.get("Provider"), "partitionBy": partitions or None}
 
 
-def write_scores(scored: DataFrame, model: Model, path: str, shap: bool = False) -> None:
+def write_scores(scored: DataFrame, model: Model, path: str, shap: bool = False, escape_formulas: bool = False) -> None:
     """A CSV holds no arrays, so there each class or output gets a column."""
-    if files.format_by_name(path) == "csv":
-        parts: list[Any] = model.classes or model.outputs or []
-        added = (2 if model.classes else 1) + (len(model._shap_columns()) if shap else 0)
-        for name in [name for name, type_name in scored.dtypes[-added:] if type_name.startswith("array")]:
-            each = [F.col(quoted(name))[index].alias(f"{name}_{part}") for index, part in enumerate(parts)]
-            scored = scored.select("*", *each).drop(name)
-    files.write(scored, path)
+    if files.format_by_name(path) != "csv":
+        files.write(scored, path)
+        return
+    parts: list[Any] = model.classes or model.outputs or []
+    added = (2 if model.classes else 1) + (len(model._shap_columns()) if shap else 0)
+    for name in [name for name, type_name in scored.dtypes[-added:] if type_name.startswith("array")]:
+        each = [F.col(quoted(name))[index].alias(f"{name}_{part}") for index, part in enumerate(parts)]
+        scored = scored.select("*", *each).drop(name)
+    if escape_formulas:
+        files.write(formulas.escaped(scored), path)
+        return
+    counted, count = formulas.counted(scored)
+    files.write(counted, path)
+    if cells := count():
+        warn(
+            f"A spreadsheet would run {plural(cells, 'cell')} of {path!r} as a formula, since they start with "
+            "=, +, - or @. Add --escape-formulas to put ' before each."
+        )

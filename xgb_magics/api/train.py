@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from pyspark.sql import Column
@@ -69,7 +71,7 @@ def train(
     An interrupt ends the run early and keeps its trees. Mistakes raise an ``XGBMagicsError``.
 
     Args:
-        data: a Spark, pandas or cuDF DataFrame, a table name or a path.
+        data: a Spark, pandas or cuDF DataFrame, a table name, a SQL query or a path.
         params: XGBoost's parameters, in its native, scikit-learn or XGBoost4J-Spark spelling.
         name: labels the run in its panel and in ``runs()``.
 
@@ -90,16 +92,22 @@ def train(
     state = RunState(request.title, settings.rounds, name=name, flags=identity, notes=list(settings.notes))
     note = state.notes.append
     stored = None if checkpoint is None else Checkpoint(checkpoint, checkpoint_every, settings, identity, note)
-    key = _data_key(given, request, settings, holdouts)
-    cache_key = (lambda: CacheKey(fingerprint_of(spark, request), key)) if keep else None
-    worker_group = WorkerGroup(backend_for(spark, request, "train"), holdouts, monitor)
-    controller = Controller(worker_group, settings, state, cache_key, stored)
-    run = Run(controller)
-    if tracker := start_tracking(mlflow, register, name):
-        controller.epilogue = lambda: tracker.finish(state, state.params, controller.model)
-        run.mlflow_run_id = tracker.run_id
-    remember(run)
-    painter = Painter(controller, open_view(progress == "text", run.stop, background)) if shown else None
+    with contextlib.ExitStack() as unless_started:
+        if stored is not None:
+            unless_started.callback(stored.close)
+            if stored.stored is not None:
+                request = replace(request, earlier=stored.stored.metadata.known_columns())
+        key = _data_key(given, request, settings, holdouts)
+        cache_key = (lambda: CacheKey(fingerprint_of(spark, request), key)) if keep else None
+        worker_group = WorkerGroup(backend_for(spark, request, "train"), holdouts, monitor)
+        controller = Controller(worker_group, settings, state, cache_key, stored)
+        run = Run(controller)
+        if tracker := start_tracking(mlflow, register, name):
+            controller.epilogues.append(lambda: tracker.finish(state, state.params, controller.model))
+            run.mlflow_run_id = tracker.run_id
+        remember(run)
+        painter = Painter(controller, open_view(progress == "text", run.stop, background)) if shown else None
+        unless_started.pop_all()
     run._start(painter, background)
     return run
 

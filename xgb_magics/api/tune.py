@@ -118,7 +118,7 @@ def tune(
     tuner = Tuner(worker_group, replace(settings, side_by_side=options.side_by_side), options, state)
     search = Search(tuner, checked, recipe_of(request, settings.device, shell.user_ns if shell else {}), open_ended)
     if tracker := start_tracking(mlflow, register, name):
-        tuner.epilogue = lambda: tracker.finish(state, search.best_params, tuner.model)
+        tuner.epilogues.append(lambda: tracker.finish(state, search.best_params, tuner.model))
         search.mlflow_run_id = tracker.run_id
     view: View | None = None
     if shown and open_ended:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import logging
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from .. import __version__
 from ..core.errors import ParameterError, XGBMagicsError, suggestion
@@ -29,10 +31,15 @@ def _is_no_interrupt(record: logging.LogRecord) -> bool:
     return not str(record.msg).startswith("KeyboardInterrupt")
 
 
+def _one_line(message: Warning | str, *_: Any, **__: Any) -> str:
+    return f"xgb-magics: warning: {message}\n"
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     command, *words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     # py4j logs a traceback for every Ctrl-C that it passes on.
     logging.getLogger().addFilter(_is_no_interrupt)
+    usual, warnings.formatwarning = warnings.formatwarning, _one_line
     try:
         if command == "--version":
             print(__version__)
@@ -51,4 +58,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2 if isinstance(error, ParameterError) else 1
     except KeyboardInterrupt:
         return INTERRUPTED
+    finally:
+        warnings.formatwarning = usual
     return 0

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ..api.run import Run
 
 # They choose or decorate NVIDIA's own example programs.
-_IGNORED = ("mainClass", "numRows", "showFeatures", "hasHeader", "overwrite")
+_IGNORED = ("mainClass", "numRows", "showFeatures", "overwrite")
 _PATHS = {"trainDataPath": "train", "evalDataPath": "trans"}
 
 
@@ -22,26 +22,25 @@ _PATHS = {"trainDataPath": "train", "evalDataPath": "trans"}
 class Translation:
     words: list[str]
     to_score: str | None
+    has_header: bool = True
 
 
 def translate(words: list[str], ours: set[str]) -> Translation | None:
     """The line in our flags, or None if it is not the guide's."""
     if not any(re.match(r"--(trainDataPath|evalDataPath|dataPath)(=|$)", word) for word in words):
         return None
-    kept, paths, rest = [], {}, iter(words)
+    kept, rest, has_header = [], iter(words), True
+    paths: dict[str, str] = {}
     for word in rest:
         flag, equals, value = word.partition("=")
         if flag in ours or not flag.startswith("--"):
             kept.append(word)
             continue
         name, value = flag[2:], value if equals else next(rest, "")
-        if name == "dataPath":
-            role, _, path = value.partition("::")
-            paths[role] = path
-            if role not in ("train", "trans", "eval"):
-                raise ParameterError(f"--dataPath takes train::PATH, trans::PATH or eval::PATH, but got {value!r}.")
-        elif name in _PATHS:
-            paths[_PATHS[name]] = value
+        if name == "dataPath" or name in _PATHS:
+            _add_path(paths, value if name == "dataPath" else f"{_PATHS[name]}::{value}")
+        elif name == "hasHeader":
+            has_header = value.lower() != "false"
         elif name == "modelPath":
             kept.append(f"--output={value}")
         elif name == "mode":
@@ -52,8 +51,26 @@ def translate(words: list[str], ours: set[str]) -> Translation | None:
     if not paths.get("train"):
         raise ParameterError("There are no rows to train on. Add --trainDataPath=PATH.")
     valid = [f"--valid={paths['eval']}"] if "eval" in paths else []
-    # A later --label beats this one.
-    return Translation([paths["train"], f"--label={LABEL}", *valid, *kept], paths.get("trans"))
+    label = [] if any(word.partition("=")[0] == "--label" for word in kept) else [f"--label={LABEL}"]
+    return Translation([paths["train"], *label, *valid, *kept], paths.get("trans"), has_header)
+
+
+def _add_path(paths: dict[str, str], value: str) -> None:
+    role, _, path = value.partition("::")
+    if role not in ("train", "trans", "eval"):
+        raise ParameterError(f"--dataPath takes train::PATH, trans::PATH or eval::PATH, but got {value!r}.")
+    if paths.setdefault(role, path) != path:
+        raise ParameterError(f"The {role} data is given twice. Name one folder or pattern that holds it all.")
+
+
+def options_for(sources: list[Any], file_format: str | None, line: Translation, given: list[str]) -> list[str] | None:
+    """The reader's options for those of the command's data. The mortgage CSV is read already, and needs none."""
+    from ..data.files import format_by_name
+
+    if not (paths := [source for source in sources if isinstance(source, str)]):
+        return None
+    is_csv = any((file_format or format_by_name(path) or "csv") == "csv" for path in paths)
+    return ["header=false"] * (is_csv and not line.has_header) + given
 
 
 def open_data(name: Any, file_format: str | None) -> Any:
@@ -77,7 +94,7 @@ def open_data(name: Any, file_format: str | None) -> Any:
     return spark.read.csv(path, schema=", ".join(f"{column} double" for column in (*FEATURES, LABEL)), mode="FAILFAST")
 
 
-def print_figures(run: Run, data: Any, file_format: str | None) -> None:
+def print_figures(run: Run, data: Any, file_format: str | None, read_option: list[str] | None) -> None:
     from pyspark.sql import functions as F
 
     from ..api.predict import predict
@@ -88,9 +105,11 @@ def print_figures(run: Run, data: Any, file_format: str | None) -> None:
     if data is None or run.model is None:
         return
     began = time.monotonic()
-    scored = predict(run.model, data, format=file_format)
+    scored = predict(run.model, data, format=file_format, read_option=read_option, check=True)
     Names(scored.columns, "the --evalDataPath data").find(run.model.label, "the label")
     label, prediction = F.col(quoted(run.model.label)), F.col("prediction")
+    # A CSV's label comes as it was written.
+    label = F.trim(label) if dict(scored.dtypes).get(run.model.label) == "string" else label
     if (classes := run.model.classes) and not isinstance(classes[0], str | bool):
         label = label.cast("double")
     measure = (

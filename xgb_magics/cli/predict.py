@@ -17,6 +17,9 @@ def predict_parser() -> flags.Parser:
         metavar="PATH",
         help="a new .csv file, or a new folder of Parquet (or .orc). Without it, the first rows are printed",
     )
+    parser.add_argument(
+        "--escape-formulas", action="store_true", help="in a CSV, put ' before text that a spreadsheet would run"
+    )
     return parser
 
 
@@ -27,9 +30,11 @@ def run(words: list[str]) -> int:
     from ..cluster.errors import explained
 
     model = as_model(arguments.model)
-    scored = predict(model, arguments.data, **flags.keywords(arguments, "predict"))
+    options = flags.keywords(arguments, "predict")
+    # What is written is scored at once, and so it is checked.
+    scored = predict(model, arguments.data, **{**options, "check": options["check"] or bool(arguments.output)})
     if arguments.output:
-        write_scores(scored, model, arguments.output, arguments.shap)
+        write_scores(scored, model, arguments.output, arguments.shap, arguments.escape_formulas)
         print(f"Wrote {arguments.output}")
     elif arguments.to_table:
         print(f"Wrote the table {arguments.to_table}")

@@ -12,7 +12,7 @@ from .. import flags
 from ..core.errors import KEPT_IN, ParameterError, XGBMagicsError
 from . import guide
 
-DATA = "a table name, or a path to Parquet, CSV, ORC or Delta"
+DATA = "a table name, a SQL query, or a path to Parquet, CSV, ORC, Delta or libsvm"
 MODEL = "a saved model's folder, XGBoost's own file, or models:/NAME/VERSION"
 INTERRUPTED = 130
 _GUIDE = """\
@@ -48,11 +48,12 @@ def run(words: list[str]) -> int:
     if not arguments.init_model:
         check_params(params, has_valid="valid" in options)
     _check_outputs(arguments.output, arguments.report)
-    data, to_score = arguments.data, None
+    data, to_score, reading = arguments.data, None, options.get("read_option", [])
     if guided:
         data, options["valid"], to_score = (
             guide.open_data(name, arguments.format) for name in (data, arguments.valid, guided.to_score)
         )
+        options["read_option"] = guide.options_for([data, options["valid"]], arguments.format, guided, reading)
     try:
         result = train(data, params=params, **options)
     except XGBMagicsError as error:
@@ -67,7 +68,8 @@ def run(words: list[str]) -> int:
         result.to_html(arguments.report)
         print(f"Wrote the report to {arguments.report}")
     if guided:
-        guide.print_figures(result, to_score, arguments.format)
+        reading = guide.options_for([to_score], arguments.format, guided, reading)
+        guide.print_figures(result, to_score, arguments.format, reading)
     return INTERRUPTED if result.status == "stopped" else 0
 
 

@@ -22,14 +22,21 @@ CANCEL_SECONDS = 30.0
 
 
 def start_thread(target: Callable[[], None], name: str) -> None:
-    """It inherits the caller's Spark properties, such as the scheduler pool, where there are any."""
-    kind: type[threading.Thread] = threading.Thread
-    if sys.modules.get("pyspark"):
-        from pyspark import InheritableThread
-        from pyspark.sql.utils import is_remote
+    """It inherits the caller's Spark properties, such as the scheduler pool, where there are any.
 
-        kind = InheritableThread if jvm.has_context() and not is_remote() else kind
-    kind(target=target, name=name, daemon=True).start()
+    PySpark's own InheritableThread dies before its target runs if Spark has just been stopped.
+    """
+    inherit: Callable[[], None] = lambda: None  # noqa: E731
+    if sys.modules.get("pyspark"):
+        with swallowed("Reading the thread's Spark properties"):
+            inherit = jvm.local_properties()
+
+    def run() -> None:
+        with swallowed("Setting the thread's Spark properties"):
+            inherit()
+        target()
+
+    threading.Thread(target=run, name=name, daemon=True).start()
 
 
 class Jobs:
@@ -49,6 +56,10 @@ class Jobs:
     def are_starved(self) -> bool:
         """Whether one waits, and Spark runs no task of any."""
         return False
+
+    @property
+    def are_done(self) -> bool:
+        return all(future.done() for future in self._futures)
 
     def start(self, purpose: str, action: Callable[[], Result]) -> Future[Result]:
         future: Future[Result] = Future()
@@ -77,7 +88,7 @@ class Jobs:
     def cancel(self) -> None:
         # Again and again: an adaptive query starts job after job, and a cancel reaches only the current one.
         deadline = time.monotonic() + CANCEL_SECONDS
-        while not all(future.done() for future in self._futures) and time.monotonic() < deadline:
+        while not self.are_done and time.monotonic() < deadline:
             for group in list(self.groups.values()):
                 self._cancel(group)
             self.finish(0.2)

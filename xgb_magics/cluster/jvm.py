@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import ClusterError, shorten
@@ -19,6 +19,9 @@ from .facts import EXECUTOR_GPUS, Executor, is_local
 if TYPE_CHECKING:
     from pyspark import RDD, SparkContext
     from pyspark.sql import DataFrame, SparkSession
+
+# Each costs several calls into the JVM. The shuffles beyond them are left to its garbage collection.
+MOST_CLEANED_RDDS = 200
 
 
 @contextlib.contextmanager
@@ -60,6 +63,43 @@ def is_launched() -> bool:
 
 def is_stopped(context: SparkContext) -> bool:
     return context._jsc is None or bool(context._jsc.sc().isStopped())
+
+
+def local_properties() -> Callable[[], None]:
+    """What gives another thread a copy of this one's properties. With no context, or if it fails, there are none."""
+    from py4j.clientserver import ClientServer
+    from pyspark import SparkContext
+
+    # Only that kind of gateway gives each Python thread one of its own in the JVM.
+    if SparkContext._active_spark_context is None or not isinstance(SparkContext._gateway, ClientServer):
+        return lambda: None
+    context = SparkContext._active_spark_context._jsc.sc()
+    properties = context.getLocalProperties().clone()
+    return lambda: context.setLocalProperties(properties)
+
+
+def next_shuffle_id(context: SparkContext) -> int | None:
+    """Without it, shuffle files stay until the JVM collects its garbage."""
+    with swallowed("Asking for Spark's next shuffle"):
+        return int(context._jsc.sc().newShuffleId())
+    return None
+
+
+def remove_shuffles(rdd: RDD[Any], first_id: int) -> None:
+    """The files of the shuffles in its lineage from that id on, but for those that a cached RDD is made from."""
+    with swallowed("Removing the run's shuffle files"):
+        cleaner, pending = rdd.context._jsc.sc().cleaner().get(), [rdd._jrdd.rdd()]
+        seen: set[int] = set()
+        while pending and len(seen) < MOST_CLEANED_RDDS:
+            if (number := (own := pending.pop()).id()) in seen or own.getStorageLevel().isValid():
+                continue
+            seen.add(number)
+            for dependency in scala_items(own.dependencies()):
+                pending.append(dependency.rdd())
+                if dependency.toString().partition("@")[0].endswith("ShuffleDependency") and (
+                    (shuffle := dependency.shuffleId()) >= first_id
+                ):
+                    cleaner.doCleanupShuffle(shuffle, False)
 
 
 def end_idle_jvm() -> None:

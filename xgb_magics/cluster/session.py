@@ -8,11 +8,16 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
+from typing import Any, cast
 
+from py4j.protocol import Py4JError
 from pyspark.sql import SparkSession
 
+from ..core.errors import ClusterError
+from ..core.log import swallowed
 from ..worker.system import memory
 from . import jvm
+from .detect import is_connect
 from .facts import UNIX_SOCKETS
 from .host import installed_spark, spark_home
 from .setup import launch
@@ -76,3 +81,12 @@ def local_settings(memory_bytes: int) -> dict[str, str]:
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.execution.arrow.pyspark.enabled": "true",
     }
+
+
+def check_running(spark: SparkSession) -> None:
+    is_running = False
+    # The JVM may have gone, or PySpark may be halfway through letting go of it.
+    with swallowed("Asking whether Spark runs", Py4JError, OSError, AttributeError):
+        is_running = not (cast(Any, spark).is_stopped if is_connect(spark) else jvm.is_stopped(spark.sparkContext))
+    if not is_running:
+        raise ClusterError("This Spark session was stopped. Start another, and make the DataFrames again in it.")

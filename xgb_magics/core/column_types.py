@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import pyarrow as pa
 from pyarrow import types
 
+from .categories import as_number
 from .errors import DataError
 from .vectors import VECTOR
 
@@ -77,8 +78,12 @@ def is_converted(kind: Kind) -> bool:
 
 def check_kind(feature: Feature, kind: Kind | None, type_name: str, where: str, exactly: bool = False) -> None:
     """Refuses a column that would otherwise be read as all missing, or as something else."""
-    day_as_time = {feature.kind, kind} == {"date", "timestamp"} and not exactly
-    if kind != feature.kind and type_name != "void" and not day_as_time:
+    day_as_time = {feature.kind, kind} == {"date", "timestamp"}
+    # Categories are matched by value, so a number may stand for a code of digits, and the other way round.
+    same_codes = feature.categorical and {feature.kind, kind} == {"number", "text"}
+    if same_codes and feature.categories:
+        same_codes = any(as_number(value) is not None for value in feature.categories)
+    if kind != feature.kind and type_name != "void" and (exactly or not (day_as_time or same_codes)):
         raise DataError(
             f"Column {feature.name!r} holds {KINDS[feature.kind].plural} in the training data, but is of type "
             f"{type_name} in {where}. Cast it to match."

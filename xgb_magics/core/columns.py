@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -12,12 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from .categories import Value as Value
 from .column_types import Kind, kind_of
-from .errors import DataError, plural
-from .vectors import VECTOR, read_vectors, widen
+from .errors import plural
+from .vectors import VECTOR
 
 Array = NDArray[Any]
-Value = str | int | float | bool
+# Under "options", the reader's options that say what values mean. Under "columns", how each writes dates or numbers.
+CsvConventions = dict[str, dict[str, str]]
 
 # The sets that a row can belong to. A row's role is its index here.
 SETS = ("train", "valid", "test")
@@ -33,7 +37,8 @@ MAX_CLASSES = 10_000
 class Feature:
     """One column that a model reads. A value's code is its index in ``categories``.
 
-    A vector has ``width`` entries, which ``entries`` may name. A timestamp is read on the clocks of ``zone``.
+    A vector has ``width`` entries, which ``entries`` may name. Those that are categorical are in ``coded``, each as
+    its place and its categories. A timestamp is read on the clocks of ``zone``.
     """
 
     name: str
@@ -43,6 +48,7 @@ class Feature:
     width: int = 1
     entries: tuple[str, ...] = ()
     zone: str = ""
+    coded: tuple[tuple[int, tuple[Value, ...]], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,8 @@ class Schema:
 
     They are ``f0, f1, ...``, ``label[, label1, ...]`` and ``role``, and where the run has them ``weight``,
     ``margin0, ...``, ``group`` and ``key``. Some features may come first, packed into one array. ``types`` are
-    those of the features and margins in Spark.
+    those of the features and margins in Spark. ``held_as_numbers`` are the places of text features that held-out
+    data has as numbers. ``left_out`` are the data's other columns, and ``csv`` is how its CSV was read.
     """
 
     features: tuple[Feature, ...]
@@ -63,6 +70,10 @@ class Schema:
     margins: tuple[str, ...] = ()
     group: str | None = None
     types: tuple[str, ...] = ()
+    label_spark_type: str = ""
+    held_as_numbers: tuple[int, ...] = ()
+    left_out: tuple[str, ...] = ()
+    csv: CsvConventions | None = None
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -81,13 +92,29 @@ class Schema:
         return [index for index, feature in enumerate(self.features) if feature.kind == "vector"]
 
 
+@dataclass(frozen=True)
+class KnownColumns:
+    """What a model, or a run's training data, has settled for any other data: its columns, and how a CSV is read."""
+
+    columns: tuple[Feature, ...] = ()
+    csv: CsvConventions | None = None
+
+    def get(self, name: str) -> Feature | None:
+        return self._by_name.get(name.casefold())
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str, Feature]:
+        return {column.name.casefold(): column for column in self.columns}
+
+
 def from_pandas(series: Any) -> pa.Array | None:
     """A pandas column in Arrow, or None if it mixes types or is of one that no feature or condition can use."""
     try:
+        series = series.sparse.to_dense() if hasattr(series, "sparse") else series
         if series.dtype == object and hasattr(next(iter(series.dropna()), None), "toArray"):
             return pa.array(series.map(_ml_vector, na_action="ignore"), VECTOR, from_pandas=True)
         array = pa.array(series, from_pandas=True)
-    except (pa.ArrowException, OverflowError, AttributeError):
+    except (pa.ArrowException, OverflowError, AttributeError, TypeError, ValueError):
         return None
     return array if kind_of(array.type) else None
 
@@ -133,8 +160,12 @@ def numbers(column: pa.Array | pa.ChunkedArray) -> Array:
 def feature_numbers(column: pa.Array | pa.ChunkedArray, missing: float | None) -> Array:
     """A numeric feature as XGBoost sees it: float32, with NaN for null and for ``missing``."""
     is_ready = column.type == pa.float32() and not column.null_count
+    return as_float32(np.asarray(column) if is_ready else numbers(column), missing)
+
+
+def as_float32(exact: Array, missing: float | None) -> Array:
     with np.errstate(over="ignore"):
-        values: Array = (np.asarray(column) if is_ready else numbers(column)).astype(np.float32)
+        values: Array = exact.astype(np.float32)
     if missing is not None:
         values[values == np.float32(missing)] = np.nan
     return values
@@ -152,11 +183,6 @@ def factorize(column: pa.Array | pa.ChunkedArray) -> tuple[Array, list[Value]]:
     return encoded.indices.fill_null(-1).to_numpy(), values
 
 
-def code_table(values: Sequence[Value], codes: Mapping[Value, int]) -> Array:
-    """A table from an index into ``values`` to its code. Unknown values, and the index -1, give NaN."""
-    return np.array([*(codes.get(value, math.nan) for value in values), math.nan], dtype=np.float32)
-
-
 def indices(codes: Array) -> Array:
     """Codes held as floats, as integers with -1 for NaN."""
     return np.where(np.isnan(codes), -1, codes).astype(np.int32)
@@ -167,32 +193,6 @@ def infinite_message(name: str, count: int) -> str:
         f"Column {name!r} has {count:,} infinite value{'' if count == 1 else 's'} (or beyond 3.4e38, the "
         "range of float32). Replace them with null or a finite number."
     )
-
-
-class Encoder:
-    """Turns columns into the matrix that a trained model expects."""
-
-    def __init__(self, features: Sequence[Feature], missing: float | None) -> None:
-        self._features = features
-        self._missing = missing
-        self._codes = [{value: code for code, value in enumerate(f.categories)} for f in features]
-
-    def encode(self, columns: Sequence[pa.Array | pa.ChunkedArray]) -> Any:
-        matrix, vectors = np.empty((len(columns), len(columns[0])), dtype=np.float32), {}
-        for index, (row, feature, column) in enumerate(zip(matrix, self._features, columns, strict=True)):
-            if feature.categorical:
-                positions, values = factorize(column)
-                row[:] = code_table(values, self._codes[index])[positions]
-                continue
-            if feature.kind == "vector":
-                row[:], vectors[index] = read_vectors(column)
-                if wrong := np.count_nonzero((row != feature.width) & ~np.isnan(row)):
-                    raise DataError(width_message(feature, int(wrong)))
-            else:
-                row[:] = feature_numbers(column, self._missing)
-            if infinite := int(np.isinf(vectors[index].data if index in vectors else row).sum()):
-                raise DataError(infinite_message(feature.name, infinite))
-        return widen(np.ascontiguousarray(matrix.T), vectors, [f.width for f in self._features], self._missing)
 
 
 def margin_message(name: str, rows: int) -> str:
@@ -207,7 +207,26 @@ def width_message(feature: Feature, rows: int) -> str:
 
 
 def booster_types(features: Sequence[Feature]) -> list[str]:
-    return ["c" if feature.categorical else "q" for feature in features for _ in range(feature.width)]
+    types = ["c" if feature.categorical else "q" for feature in features for _ in range(feature.width)]
+    for place, _ in dictionaries_of(features)[len(features) :]:
+        types[place] = "c"
+    return types
+
+
+def dictionaries_of(features: Sequence[Feature]) -> list[tuple[int, tuple[Value, ...]]]:
+    """A place among the booster's inputs, and its categories: for each feature, and then each categorical entry."""
+    starts = list(zip(itertools.accumulate((feature.width for feature in features), initial=0), features, strict=False))
+    entries = [(start + place, categories) for start, feature in starts for place, categories in feature.coded]
+    return [(start, feature.categories) for start, feature in starts] + entries
+
+
+def with_dictionaries(features: Sequence[Feature], categories: Sequence[Sequence[Value]]) -> tuple[Feature, ...]:
+    """``categories`` are in the order of ``dictionaries_of``."""
+    entries = map(tuple, categories[len(features) :])
+    return tuple(
+        replace(feature, categories=tuple(own), coded=tuple((place, next(entries)) for place, _ in feature.coded))
+        for feature, own in zip(features, categories, strict=False)
+    )
 
 
 def input_names(features: Sequence[Feature]) -> list[str]:

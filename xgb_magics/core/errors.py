@@ -102,6 +102,10 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     """`` Did you mean 'x'?`` for the nearest known name, or nothing."""
     by_lower = {candidate.lower(): candidate for candidate in known}
     close = difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=0.7)
+    # Two letters swapped in a short name leave too little in common.
+    close = close or [
+        each for each in by_lower if sorted(each) == sorted(name.lower()) and each[:1] == name[:1].lower()
+    ]
     return f" Did you mean {by_lower[close[0]]!r}?" if close else ""
 
 

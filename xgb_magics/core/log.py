@@ -1,4 +1,4 @@
-"""The package's logger. It writes at debug level only: what users must know is a note or an error."""
+"""The package's logger. It writes at debug level, but for the warnings of a run that has no progress shown."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Plain numbers leave the JVM as one array of float32, which Spark turns into Arrow far faster than many columns."""
+"""Plain numbers leave the JVM as one array, which Spark turns into Arrow far faster than many columns."""
 
 from __future__ import annotations
 
@@ -21,9 +21,10 @@ def packed_places(features: Sequence[Feature]) -> list[int]:
     return [place for place, feature in enumerate(features) if feature.kind == "number" and not feature.categorical]
 
 
-def packed_sql(columns: Sequence[str]) -> str:
-    # By way of double, so that each value is rounded as ``feature_numbers`` would.
-    return f"array({', '.join(f'CAST(CAST({column} AS double) AS float)' for column in columns)})"
+def packed_sql(columns: Sequence[str], fit_float32: bool) -> str:
+    """Unless all ``fit_float32``, they leave as doubles, so that Python can see what their rounding merges."""
+    type_name = "float" if fit_float32 else "double"
+    return f"array({', '.join(f'CAST({column} AS {type_name})' for column in columns)})"
 
 
 def unpack_columns(columns: Sequence[pa.Array | pa.ChunkedArray], features: Sequence[Feature]) -> list[pa.Array]:
@@ -32,7 +33,7 @@ def unpack_columns(columns: Sequence[pa.Array | pa.ChunkedArray], features: Sequ
     places = packed_places(features)
     chunks = packed.chunks if isinstance(packed, pa.ChunkedArray) else [packed]
     blocks = [chunk.flatten().to_numpy(zero_copy_only=False).reshape(-1, len(places)).T for chunk in chunks]
-    matrix = np.concatenate(blocks, axis=1, out=np.empty((len(places), len(packed)), np.float32))
+    matrix = np.concatenate(blocks, axis=1, out=np.empty((len(places), len(packed)), blocks[0].dtype))
     for place, values in zip(places, matrix, strict=True):
         others.insert(place, pa.array(values))
     return others

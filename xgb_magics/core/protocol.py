@@ -141,7 +141,8 @@ class Loaded(Message):
     The rooms are the bytes that are free on its machine, under its own limits and on its GPU, where those are known.
     ``held`` are the bytes of rows that it has in memory, and could spill. ``route_problem`` says why the route is not
     the best. Only a worker on a GPU gives ``longest_row``, the most values in a sparse row, and the number of each
-    feature's ``distinct_values`` (None for many).
+    feature's ``distinct_values`` (None for many). ``rounding`` is the evidence of what float32 has merged, and each
+    label has in ``label_ranges`` its least and greatest value and the most that float32 is off by.
     """
 
     rows: int
@@ -157,6 +158,8 @@ class Loaded(Message):
     longest_row: int = 0
     distinct_values: list[int | None] = field(default_factory=list)
     held: int = 0
+    rounding: dict[str, list[float] | None] = field(default_factory=dict)
+    label_ranges: list[list[float]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -195,9 +198,11 @@ class Split(Message):
 
 @dataclass(frozen=True)
 class Divided(Message):
-    """``counts`` is by set, then by class. ``categories`` are those of the training rows, by feature.
+    """``counts`` is by set, then by class. ``categories`` are the training rows', as ``dictionaries_of`` lists them.
 
     ``fingerprint`` covers the rows, and the set and fold of each. ``cut_groups`` have rows in several of those.
+    ``unseen`` has a feature's place, a value that only held-out rows have, and their number. ``large_keys`` has the
+    hashes of some of the largest keys, each with a number of its rows.
     """
 
     counts: list[list[int]]
@@ -206,6 +211,8 @@ class Divided(Message):
     fold_rows: list[int] = field(default_factory=list)
     fingerprint: int = 0
     cut_groups: int = 0
+    unseen: list[list[Any]] = field(default_factory=list)
+    large_keys: list[list[int]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -238,7 +245,7 @@ class Joined(Message):
 class Build(Message):
     """``widths`` are by feature. With ``bounds``, the labels are the ends of a survival time.
 
-    ``known`` says, by feature, how many of its categories the booster to go on from has seen. ``usual_rows`` are a
+    ``known`` says how many of each list of ``categories`` the booster to go on from has seen. ``usual_rows`` are a
     worker's, if the bins may be found from a summary of them, and else 0. A GPU's ``external``
     matrix has pages of ``page_bytes``, from batches of at most ``batch_rows``, with the share ``host_ratio`` of each
     in the host's memory. With ``spills``, the rows that are in memory go to the disk first.

@@ -17,8 +17,8 @@ VECTOR = pa.struct([("size", pa.int32()), ("indices", pa.list_(pa.int32())), ("v
 MAX_WIDTH = 2**22
 
 
-def read_vectors(column: pa.Array | pa.ChunkedArray) -> tuple[NDArray[Any], csr_matrix]:
-    """Each row's length (NaN for null), and its entries as float32."""
+def read_vectors(column: pa.Array | pa.ChunkedArray, dtype: type = np.float32) -> tuple[NDArray[Any], csr_matrix]:
+    """Each row's length (NaN for null), and its entries."""
     array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     is_struct = pa.types.is_struct(array.type)
     sizes, indices, values = array.flatten() if is_struct else (pa.nulls(len(array), pa.int32()), None, array)
@@ -29,10 +29,12 @@ def read_vectors(column: pa.Array | pa.ChunkedArray) -> tuple[NDArray[Any], csr_
     if indices is not None:
         places[np.repeat(sizes.is_valid().to_numpy(zero_copy_only=False), held)] = pc.list_flatten(indices).to_numpy()
     with np.errstate(over="ignore"):
-        entries = pc.list_flatten(values).to_numpy(zero_copy_only=False).astype(np.float32)
+        entries: NDArray[Any] = pc.list_flatten(values).to_numpy(zero_copy_only=False).astype(dtype)
     lengths = pc.coalesce(sizes, pc.list_value_length(values)).cast(pa.float64()).to_numpy(zero_copy_only=False)
     matrix = csr_matrix((entries, places, starts), shape=(len(array), int(np.nan_to_num(lengths).max(initial=1))))
     matrix.eliminate_zeros()
+    # A sparse vector whose entries were put in a model's order lists them out of turn.
+    matrix.sort_indices()
     return lengths, matrix
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from pyspark.sql import Column
@@ -33,3 +34,20 @@ def entry_names(metadata: dict[str, Any]) -> tuple[str, ...]:
     named = {each.get("idx"): each.get("name") for kind in described.get("attrs", {}).values() for each in kind}
     names = tuple(named.get(index) or "" for index in range(described.get("num_attrs", 0))) if named else ()
     return names if all(names) else ()
+
+
+def nominal_entries(metadata: dict[str, Any]) -> list[int]:
+    """The places of a vector's entries that a StringIndexer made, if it found more than two values."""
+    nominal = metadata.get("ml_attr", {}).get("attrs", {}).get("nominal", ())
+    return [
+        each["idx"]
+        for each in nominal
+        if not each.get("ord") and len(each.get("vals", "...")) > 2 and not _is_bucketed(each)
+    ]
+
+
+def _is_bucketed(attribute: dict[str, Any]) -> bool:
+    """VectorAssembler drops the mark that a Bucketizer's values are in order. Each is two bounds."""
+    return bool(attribute.get("vals")) and all(
+        re.fullmatch(r"\S+, \S+", value) and re.search(r"\d", value) for value in attribute["vals"]
+    )

@@ -2,103 +2,96 @@
 
 from __future__ import annotations
 
-import csv
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField, StructType
 
 from ..cluster import jvm
+from ..core.columns import CsvConventions, KnownColumns
 from ..core.errors import DataError, ParameterError, plural, shorten, suggestion
+from ..core.text.names import is_named
+from . import csv_types
+from .csv_header import Header, find_header
+from .csv_types import TEXT, Reading, Shapes
 
-_SEPARATORS = ",;\t|"
+SAMPLE_LINES = 50
 _MISSING = "'', 'NA', 'N/A', 'n/a', '#N/A', 'NaN', 'nan', 'null', 'NULL'"
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # Spark's options that say how a file is cut into lines, those that we have our own way for, and those of dates.
 _OF_LINES = ("encoding", "charset", "linesep", "comment", "multiline")
 _NOT_TAKEN = ("inferschema", "locale", "columnnameofcorruptrecord")
 _FORMATS = {"dateformat": "date", "timestampformat": "timestamp"}
+# These say what values mean, so a model's later files are read with them too.
+_INHERITED = ("nullvalue", *_FORMATS)
 _BROKEN = "_xgb_magics_broken"
-# What a value looks like; the first match counts. A "gap" is missing among numbers, but a word among words.
-_SHAPES = {
-    "bigint": "[-+]?[0-9]{1,18}",
-    "double": "[-+]?(([0-9]+[.]?[0-9]*|[.][0-9]+)(e[-+]?[0-9]+)?|inf|infinity)",
-    "gap": "[-?.]|none",
-    "boolean": "true|false",
-    "date": "[0-9]{4}-[0-9]{2}-[0-9]{2}",
-    "timestamp_ntz": "[0-9]{4}-[0-9]{2}-[0-9]{2}[ T][0-9]{2}:[0-9]{2}[0-9:.]*",
-    "timestamp": "[0-9]{4}-[0-9]{2}-[0-9]{2}[ T][0-9]{2}:[0-9]{2}[0-9:.+Z-]*",
-    "formatted": "|".join(
-        [
-            r"[^\p{L}\p{Nd}<>]{0,3}\p{Nd}[\p{Nd}.,/:_’'\h-]*(e[-+]?[0-9]+|[^\p{L}\p{Nd}+]{0,3})",
-            rf"[0-9]{{1,2}}[ -]{_MONTH}[ ,-]+[0-9]{{2,4}}",
-            rf"{_MONTH} [0-9]{{1,2}},? [0-9]{{4}}",
-        ]
-    ),
-    "garbled": ".*\\ufffd.*",
-}
 
 
 @dataclass(frozen=True)
-class _Seen:
-    rows: int
-    example: str
+class ColumnUse:
+    """What the columns are wanted for. ``codes`` and ``keys`` are the words of the flags that name such columns.
+
+    With ``keeps_others``, a column that is not ``known`` stays as it is written.
+    """
+
+    known: KnownColumns = field(default_factory=KnownColumns)
+    codes: Sequence[str] = ()
+    keys: Sequence[str] = ()
+    keeps_others: bool = False
 
 
-def read(
-    spark: SparkSession, path: str, keep_text: Callable[[str], bool], given: Mapping[str, str]
-) -> tuple[DataFrame, dict[str, str], str]:
-    """The rows, doubts by column, and a hint for when a column is not found. The ``given`` options beat ours."""
-    options = _checked(spark, given)
+@dataclass(frozen=True)
+class CsvRows:
+    """``doubts`` are by column. ``assumed`` is too, with the name "" for the whole file.
+
+    ``hint`` is for when a column is not found.
+    """
+
+    frame: DataFrame
+    doubts: dict[str, str]
+    assumed: dict[str, str]
+    conventions: CsvConventions
+    hint: str
+
+
+def read(spark: SparkSession, path: str, use: ColumnUse, given: Mapping[str, str]) -> CsvRows:
+    """The ``given`` options beat ours, and those of a model's training."""
+    earlier = use.known.csv or {}
+    options = {**earlier.get("options", {}), **_checked(spark, given)}
     of_lines = {name: value for name, value in options.items() if name in _OF_LINES}
     lines = spark.read.options(sep="\x01", quote="", **of_lines).csv(path, "line string")
-    separator, header = _header([row[0] or "" for row in lines.limit(50).collect()], path, options)
-    # Files of one folder are checked against each other's header, where it is fit to be a schema.
-    compare = len(lines.inputFiles()) > 1 and all(header) and len(set(header)) == len(header)
-    fields = header if compare else [f"c{index}" for index in range(len(header))]
-    reader = spark.read.options(
-        header=True,
-        sep=separator,
-        escape='"',
-        enforceSchema=not compare,
-        ignoreLeadingWhiteSpace=True,
-        ignoreTrailingWhiteSpace=True,
-        columnNameOfCorruptRecord=_BROKEN,
-    ).schema(StructType([StructField(name, StringType()) for name in [*fields, _BROKEN]]))
-    formats = {kind: options[name] for name, kind in _FORMATS.items() if name in options}
-
-    # Line by line first: only then can Spark read a large file in parallel.
-    for multiline in (False, True):
-        text = _cleaned(reader.options(multiLine=multiline).options(**options).csv(path), len(header))
-        *shapes, broken = _profile(text, len(header), formats)
-        if not broken:
-            break
-    else:
-        raise DataError(
-            f"{path!r} has {plural(sum(seen.rows for seen in broken.values()), 'row')} without the header's "
-            f"{len(header)} fields, such as {shorten(next(iter(broken.values())).example, 60)!r}. Fix or remove them."
-        )
+    header = find_header([row[0] or "" for row in lines.limit(SAMPLE_LINES).collect()], path, options)
+    names, formats = header.names, {kind: options[name] for name, kind in _FORMATS.items() if name in options}
+    kept = [index for index, name in enumerate(names) if use.keeps_others and not use.known.get(name)]
+    text, shapes = _text(spark, path, header, options, formats, kept, len(lines.inputFiles()) > 1)
 
     # A column with no name is a row number that pandas or R wrote, or a trailing separator.
-    named = [index for index, name in enumerate(header) if name]
-    types = {index: "string" if keep_text(header[index]) else _type(shapes[index]) for index in named}
-    for index in (index for index in named if types[index] in formats):
-        own = F.try_to_timestamp(F.col(f"c{index}"), F.lit(formats[types[index]]))
-        text = text.withColumn(f"c{index}", F.coalesce(own, F.expr(f"try_cast(c{index} AS timestamp)")))
-    typed = text.selectExpr(*(f"try_cast(c{index} AS {types[index]})" for index in named))
-    doubts = {header[i]: doubt for i in named if not keep_text(header[i]) and (doubt := _doubt(shapes[i]))}
-    if garbled := next((header[index] for index in named if "garbled" in shapes[index]), None):
+    named = {index: name for index, name in enumerate(names) if name}
+    if garbled := next((name for index, name in named.items() if "garbled" in shapes[index]), None):
         raise DataError(
             f"Column {garbled!r} of {path!r} is not in UTF-8. Save it so, or add --read-option encoding=ISO-8859-1."
         )
-    headless = any(re.fullmatch(_SHAPES["double"], name) for name in header)
-    hint = (
-        " The file's first line looks like data: add a header line, or --read-option header=false." if headless else ""
-    )
-    return typed.toDF(*(header[index] for index in named)), doubts, hint
+    proven = csv_types.proven_ways(shapes)
+    readings = {index: _reading(name, shapes[index], use, proven, header.separator) for index, name in named.items()}
+    plain = text.select(*(_as_plain(f"c{index}", reading, formats) for index, reading in readings.items()))
+    typed = plain.selectExpr(*(f"try_cast(c{index} AS {reading.type_name})" for index, reading in readings.items()))
+
+    by_name = {named[index]: reading for index, reading in readings.items()}
+    assumed = {name: reading.way for name, reading in by_name.items() if not reading.is_plain}
+    hint = ""
+    if header.above:
+        first = shorten(header.separator.join(header.above[0]).rstrip(header.separator), 40)
+        assumed[""] = hint = f"Skipped {plural(len(header.above), 'line')} above the header, from {first!r} on."
+    elif any(re.fullmatch(csv_types.NUMBER, name) for name in names):
+        hint = "The file's first line looks like data: add a header line, or --read-option header=false."
+    conventions = {
+        "options": {name: options[name] for name in _INHERITED if name in options},
+        "columns": {name: reading.way for name, reading in by_name.items() if reading.way},
+    }
+    doubts = {name: reading.doubt for name, reading in by_name.items() if reading.doubt}
+    return CsvRows(typed.toDF(*named.values()), doubts, assumed, conventions, hint and f" {hint}")
 
 
 def _checked(spark: SparkSession, given: Mapping[str, str]) -> dict[str, str]:
@@ -115,79 +108,86 @@ def _checked(spark: SparkSession, given: Mapping[str, str]) -> dict[str, str]:
     return {"sep" if name.lower() == "delimiter" else name.lower(): value for name, value in given.items()}
 
 
-def _header(lines: list[str], path: str, options: Mapping[str, str]) -> tuple[str, list[str]]:
-    lines = [line.lstrip("\ufeff") for line in lines if line.lstrip("\ufeff").strip()]
-    if not lines:
-        raise DataError(f"{path!r} is empty. It needs a header line and rows.")
-    if "\0" in lines[0] or "\ufffd" in lines[0]:
-        raise DataError(
-            f"{path!r} is not text in UTF-8. Save it as CSV in UTF-8, or give its --format or --read-option encoding."
+def _text(
+    spark: SparkSession,
+    path: str,
+    header: Header,
+    options: Mapping[str, str],
+    formats: Mapping[str, str],
+    kept: Sequence[int],
+    has_many_files: bool,
+) -> tuple[DataFrame, list[Shapes]]:
+    """Columns ``c0, c1, ...`` of text, and their shapes. All but the ``kept`` are trimmed, and null where missing."""
+    width, names = len(header.fields), header.names
+    columns = [f"c{index}" for index in range(width)]
+    cleaned = [f"IF(trim({name}) IN ({_MISSING}), NULL, trim({name})) AS {name}" for name in columns]
+    as_written = set(kept)
+    values = [columns[index] if index in as_written else value for index, value in enumerate(cleaned)]
+    # Spark compares each file's header with the schema, and logs any difference. So it gets the names, if they fit one.
+    fits = names == header.fields and all(names) and len(set(map(str.lower, names))) == width and not header.above
+    fits |= options.get("header", "true").lower() == "false"
+    schema = StructType([StructField(name, StringType()) for name in [*(names if fits else columns), _BROKEN]])
+    # Line by line first: only then can Spark read a large file in parallel.
+    for multiline, trims in [
+        (m, t) for m in (False, True) for t in (False, True) if t or (kept and not header.is_spaced)
+    ]:
+        reader = spark.read.schema(schema).options(
+            header=fits,
+            sep=header.separator,
+            escape='"',
+            enforceSchema=not has_many_files,
+            ignoreLeadingWhiteSpace=trims,
+            ignoreTrailingWhiteSpace=trims,
+            columnNameOfCorruptRecord=_BROKEN,
+            multiLine=multiline,
         )
-
-    def fields(line: str, separator: str) -> list[str]:
-        # Spark's separator may be several characters long, and Python's may not.
-        line = line.replace(separator.replace("\\t", "\t"), "\x01")
-        rows = csv.reader(
-            [line], delimiter="\x01", quotechar=options.get("quote", '"')[:1] or None, skipinitialspace=True
+        raw = reader.options(**{name: value for name, value in options.items() if fits or name != "header"}).csv(path)
+        raw = raw.toDF(*columns, _BROKEN)
+        rows = (raw if fits else _below(raw, header, path, has_many_files)).where(
+            f"trim(concat_ws('', {', '.join(columns)})) != ''"
         )
-        return [name.replace("\x01", separator).strip() for name in next(rows)]
-
-    separators = [options["sep"]] if options.get("sep") else _SEPARATORS
-    separator = max(separators, key=lambda candidate: len(fields(lines[0], candidate)))
-    header = fields(lines[0], separator)
-    if options.get("header", "true").lower() == "false":
-        return separator, [f"_c{index}" for index in range(len(header))]
-    widest = max(len(fields(line, candidate)) for line in lines[:5] for candidate in separators)
-    if sum(map(bool, header)) <= 1 and widest > 2:
-        raise DataError(
-            f"{path!r} starts with {shorten(lines[0], 60)!r}, which is not a header but a title or the like. "
-            "Remove the lines above the column names."
-        )
-    return separator, header
+        *shapes, broken = csv_types.profile(rows.selectExpr(*cleaned, _BROKEN), width + 1, formats)
+        if not broken:
+            return rows.selectExpr(*values), shapes
+    raise DataError(
+        f"{path!r} has {plural(sum(seen.rows for seen in broken.values()), 'row')} without the header's "
+        f"{width} fields, such as {shorten(next(iter(broken.values())).example, 60)!r}. Fix or remove them."
+    )
 
 
-def _cleaned(raw: DataFrame, width: int) -> DataFrame:
-    """Columns ``c0, c1, ...`` with null for what is missing, and without empty rows."""
-    names = [f"c{index}" for index in range(width)]
-    values = [f"IF(trim({name}) IN ({_MISSING}), NULL, trim({name})) AS {name}" for name in names]
-    return raw.toDF(*names, _BROKEN).where(f"concat_ws('', {', '.join(names)}) != ''").selectExpr(*values, _BROKEN)
+def _below(raw: DataFrame, header: Header, path: str, has_many_files: bool) -> DataFrame:
+    """Without the header and the lines above it, which Spark has read as rows."""
+    width = len(header.fields)
+    record = F.concat_ws("\x01", *(F.coalesce(F.trim(f"c{index}"), F.lit("")) for index in range(width)))
+    *above, names = (
+        "\x01".join([text.strip() for text in own[:width]] + [""] * (width - len(own)))
+        for own in (*header.above, header.fields)
+    )
+    if has_many_files:
+        files = raw.select(F.input_file_name().alias("file"), (record == names).alias("is_header"))
+        if other := files.groupBy("file").agg(F.max("is_header").alias("has_it")).where("NOT has_it").first():
+            raise DataError(f"{other[0]!r} has another header than other files of {path!r}. Make them alike.")
+    return raw.where(~record.isin(names, *above))
 
 
-def _profile(text: DataFrame, width: int, formats: Mapping[str, str]) -> list[dict[str, _Seen]]:
-    """The shapes found in each column, and last in the broken rows. One job, however many columns."""
-    shape = F.lit("text")
-    for name, pattern in reversed(_SHAPES.items()):
-        shape = F.when(F.col("col").rlike(f"(?is)^({pattern})$"), name).otherwise(shape)
-    for name, pattern in formats.items():
-        shape = F.when(F.try_to_timestamp(F.col("col"), F.lit(pattern)).isNotNull(), name).otherwise(shape)
-    cells = text.selectExpr("posexplode(array(*))").where("col IS NOT NULL")
-    shapes: list[dict[str, _Seen]] = [{} for _ in range(width + 1)]
-    for position, name, rows, example in cells.groupBy("pos", shape).agg(F.count("*"), F.min("col")).collect():
-        shapes[position][name] = _Seen(rows, example)
-    return shapes
+def _reading(name: str, shapes: Shapes, use: ColumnUse, proven: set[str], separator: str) -> Reading:
+    known = use.known.get(name)
+    if (known and known.kind == "text") or (use.keeps_others and not known):
+        return TEXT
+    if known and set(shapes) <= {"gap"}:
+        return Reading({"date": "date", "timestamp": "timestamp"}.get(known.kind, "double"))
+    is_code = is_named(name, use.codes)
+    if not known and (is_code or is_named(name, use.keys)):
+        return csv_types.read_as_code(shapes, keeps_padding=is_code)
+    earlier = (use.known.csv or {}).get("columns", {}).get(known.name if known else name, "")
+    return csv_types.read_as_value(shapes, proven, earlier, separator)
 
 
-def _type(shapes: dict[str, _Seen]) -> str:
-    found = set(shapes) - {"gap"}
-    if not found:
-        return "string" if shapes else "double"
-    for family in (("double", "bigint"), ("timestamp", "timestamp_ntz", "date"), ("boolean",)):
-        if found <= set(family):
-            return next(name for name in family if name in found)
-    return "string"
-
-
-def _doubt(shapes: dict[str, _Seen]) -> str | None:
-    words = sum(shapes[name].rows for name in ("text", "boolean") if name in shapes)
-    figures = sum(seen.rows for name, seen in shapes.items() if name != "gap") - words
-    if _type(shapes) != "string" or figures <= words:
-        return None
-    order = ("text", "formatted", "boolean", "date", "timestamp_ntz", "timestamp", "garbled")
-    odd = next(shapes[name] for name in order if name in shapes)
-    remedy = "Write numbers as 1234.5 and dates as 2024-12-31"
-    if re.fullmatch(r"[-+]?[\d.]*\d,\d+", odd.example):
-        remedy = "That is a decimal comma or a thousands separator: write numbers as 1234.5"
-    elif re.search(r"\d[/.]\d+[/.]\d|[a-zA-Z]{3}.*\d\d", odd.example):
-        remedy += ", or add --read-option dateFormat=dd/MM/yyyy with their pattern"
-    example = shorten(odd.example, 40)
-    return f"looks like numbers or dates, but has {plural(odd.rows, 'value')} such as {example!r}. {remedy}"
+def _as_plain(name: str, reading: Reading, formats: Mapping[str, str]) -> Column:
+    text = F.col(name)
+    if not reading.is_plain:
+        text = csv_types.AS_PLAIN[reading.way](text)
+    elif reading.type_name in formats:
+        own = F.try_to_timestamp(text, F.lit(formats[reading.type_name]))
+        text = F.coalesce(own, F.expr(f"try_cast({name} AS timestamp)"))
+    return text.alias(name)

@@ -17,8 +17,9 @@ from ..cluster.detect import is_connect
 from ..cluster.errors import explained
 from ..core.errors import DataError, NotFound, ParameterError
 
-FORMATS = ("parquet", "csv", "orc", "delta")
+FORMATS = ("parquet", "csv", "orc", "delta", "libsvm")
 _ENDINGS = {"parquet": "parquet", "pq": "parquet", "orc": "orc", "csv": "csv", "tsv": "csv", "txt": "csv"}
+_ENDINGS |= {"libsvm": "libsvm", "svm": "libsvm"}
 
 
 def format_by_name(name: str) -> str | None:
@@ -36,7 +37,9 @@ def _resolve(spark: SparkSession, name: str) -> tuple[Any, Any]:
             f"Spark Connect does not let us look into {name!r}. Read or write it with spark.read or DataFrame.write, "
             "and work with the DataFrame."
         )
-    path = _path(spark, os.path.expanduser(name))
+    # Hadoop takes all before a colon for a scheme, in runs/12:30 too.
+    is_relative = ":" in name and not re.match(r"/|~|[a-zA-Z][\w+.-]*:/", name)
+    path = _path(spark, f"./{name}" if is_relative else os.path.expanduser(name))
     system = path.getFileSystem(jvm.hadoop_conf(spark))
     if system.getUri().getScheme() == "file" and not name.startswith("file:"):
         # The JVM keeps the working folder it started in; a notebook's %cd moves only Python's.
@@ -100,7 +103,9 @@ def locate(spark: SparkSession, name: str, file_format: str | None) -> tuple[str
         matches, pattern = system.globStatus(path), path.toString()
     if not matches:
         raise NotFound(f"There is no DataFrame, table or path named {name!r}. Check the spelling.")
-    found = file_format or _format_of(system, matches[0])
+    if ":" in matches[0].getPath().getName() and not matches[0].isDirectory() and system.getScheme() == "file":
+        raise DataError(f"Hadoop cannot open a local file with a colon in its own name, as {name!r} has. Rename it.")
+    found = file_format or _format_of(spark, system, matches[0])
     if found is None:
         raise DataError(f"The format of {name!r} does not show in its file names. Add --format {'|'.join(FORMATS)}.")
     return pattern, found
@@ -114,16 +119,16 @@ def _format_as_named(name: str, file_format: str | None) -> str:
     return found
 
 
-def _format_of(system: Any, status: Any) -> str | None:
+def _format_of(spark: SparkSession, system: Any, status: Any) -> str | None:
     path = status.getPath()
     if not status.isDirectory():
         return format_by_name(path.getName())
-    if system.exists(path.suffix("/_delta_log")):
+    if system.exists(_path(spark, f"{path.toString()}/_delta_log")):
         return "delta"
     children = system.listStatusIterator(path)
     while children.hasNext():
         child = children.next()
-        if not child.getPath().getName().startswith(("_", ".")) and (found := _format_of(system, child)):
+        if not child.getPath().getName().startswith(("_", ".")) and (found := _format_of(spark, system, child)):
             return found
     return format_by_name(path.getName())
 
@@ -166,13 +171,15 @@ def write(frame: DataFrame, name: str, file_format: str | None = None) -> None:
     """One file for CSV; for Parquet (the default) and ORC, Spark's usual folder. All or nothing."""
     if exists(frame.sparkSession, name):
         raise DataError(f"{name!r} already exists. Remove it, or write to another path.")
-    file_format = file_format or format_by_name(name) or "parquet"
+    if (file_format := file_format or format_by_name(name) or "parquet") == "libsvm":
+        raise ParameterError(f"{name!r} would be libsvm, which has no room for scores. Write Parquet or CSV.")
     system, path = _resolve(frame.sparkSession, name)
-    draft = path.suffix(f".{uuid.uuid4().hex[:8]}.partial")
+    draft = _path(frame.sparkSession, f"{path.toString()}.{uuid.uuid4().hex[:8]}.partial")
     try:
         with explained(f"{name!r} was not written"):
             if file_format == "csv":
                 options = {"sep": "\t" if ".tsv" in name.lower() else ",", "escape": '"', "header": "true"}
+                options |= {"ignoreLeadingWhiteSpace": "false", "ignoreTrailingWhiteSpace": "false"}
                 codec = {"gz": "gzip", "bz2": "bzip2"}.get(name.rpartition(".")[2], "none")
                 frame.coalesce(1).write.options(compression=codec, **options).csv(draft.toString())
                 parts = (status.getPath() for status in system.listStatus(draft))

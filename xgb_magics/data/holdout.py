@@ -16,7 +16,7 @@ from ..core.errors import DataError, suggestion
 from ..core.text.names import quoted
 from . import files
 from .request import fraction_of
-from .sources import Source, check_is_data, is_table
+from .sources import Source, check_is_data, is_query, is_table
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,9 @@ class HeldOutRows:
 
 
 def looks_like_data(spark: SparkSession, text: str) -> bool:
-    """A path or a table, as against a condition."""
+    """A path, a table or a query, as against a condition."""
     looks_like_path = "/" in text and not re.search(r"[<>']|\s=|=\s", text)
-    return looks_like_path or files.format_by_name(text) is not None or is_table(spark, text)
+    return looks_like_path or files.format_by_name(text) is not None or is_query(text) or is_table(spark, text)
 
 
 def interpret(value: object, role: int, source: Source) -> HeldOutRows:

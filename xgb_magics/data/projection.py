@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from ..cluster.rapids.conf import sees_queries
-from ..core.column_types import KINDS, Kind, is_converted
-from ..core.columns import TRAIN, Schema
+from ..core.column_types import KINDS, Kind, is_converted, spark_kind
+from ..core.columns import SETS, TRAIN, Schema
 from ..core.packed_columns import PACKED, packed_places, packed_sql
-from .conversions import converted
+from .matching import matched
+
+_FIT_FLOAT32 = ("float", "smallint", "tinyint", "boolean", "void")
 
 
 @dataclass(frozen=True)
@@ -24,32 +27,54 @@ class Positions:
     margins: list[int]
 
 
-def project(frame: DataFrame, positions: Positions, schema: Schema, role: str, keyed: bool, origin: int) -> DataFrame:
+def project(
+    frame: DataFrame,
+    positions: Positions,
+    schema: Schema,
+    role: str,
+    keyed: bool,
+    origin: int,
+    note: Callable[[str], None],
+) -> DataFrame:
     """The user's names never enter the SQL: columns go by position.
 
     Groups from another ``origin`` are other groups, though their numbers may be the same.
     """
-    types = [type_name for _, type_name in frame.dtypes]
+    fields, types = frame.schema.fields, [type_name for _, type_name in frame.dtypes]
+    where = "the data" if origin == TRAIN else f"the --{SETS[origin]} data"
 
-    def value(index: int, kind: Kind) -> str:
+    def value(index: int, kind: Kind, training_type: str = "") -> str:
         if is_converted(kind):
             return f"converted{index}"
+        if kind == "number" and spark_kind(types[index]) == "text":
+            return _parsed(f"c{index}", training_type, where)
+        if {types[index], training_type} == {"float", "double"}:
+            # By way of its digits, since 4.1 as a float widens to 4.099999904632568.
+            return f"CAST(CAST(c{index} AS string) AS {training_type})"
         # Each cast is to a type that the other frames of a union widen to without loss.
         if types[index] in ("boolean", "void") or kind != "number":
             return f"CAST(c{index} AS {KINDS[kind].cast})"
         return f"c{index}"
 
     pairs = list(zip(positions.features, schema.features, strict=True))
-    values = {place: value(index, feature.kind) for place, (index, feature) in enumerate(pairs)}
+    rich = {
+        f"converted{index}": matched(F.col(f"c{index}"), fields[index], feature, where, note)
+        for index, feature in pairs
+        if is_converted(feature.kind)
+    }
+    values = {
+        place: value(index, feature.kind, schema.types[place] * feature.categorical)
+        for place, (index, feature) in enumerate(pairs)
+    }
     # The RAPIDS plugin turns its columns into rows on the GPU, unless one of them is an array.
-    numbers = (
-        [] if sees_queries(frame.sparkSession) else [values.pop(place) for place in packed_places(schema.features)]
-    )
-    columns = [f"{packed_sql(numbers)} AS {PACKED}"] if numbers else []
+    packed = [] if sees_queries(frame.sparkSession) else packed_places(schema.features)
+    fit_float32 = all(types[positions.features[place]] in _FIT_FLOAT32 for place in packed)
+    columns = [f"{packed_sql([values.pop(place) for place in packed], fit_float32)} AS {PACKED}"] if packed else []
     columns += [f"{sql} AS f{place}" for place, sql in values.items()]
     label_kind: Kind = "text" if schema.label_type == "text" else "number"
     columns += [
-        f"{value(i, label_kind)} AS {name}" for i, name in zip(positions.labels, schema.label_columns, strict=True)
+        f"{value(i, label_kind, schema.label_spark_type)} AS {name}"
+        for i, name in zip(positions.labels, schema.label_columns, strict=True)
     ]
     columns += [
         f"{value(i, 'number')} AS {name}" for i, name in zip(positions.margins, schema.margin_columns, strict=True)
@@ -58,11 +83,6 @@ def project(frame: DataFrame, positions: Positions, schema: Schema, role: str, k
         columns.append(f"CAST({1 if positions.weight is None else f'c{positions.weight}'} AS double) AS weight")
     columns += _placing(positions, role, keyed, origin)
     frame = _by_position(frame)
-    rich = {
-        f"converted{index}": converted(F.col(f"c{index}"), types[index], feature)
-        for index, feature in pairs
-        if is_converted(feature.kind)
-    }
     return (frame.withColumns(rich) if rich else frame).selectExpr(*columns)
 
 
@@ -72,6 +92,14 @@ def locate(frame: DataFrame, positions: Positions, role: Column) -> DataFrame:
     marked = _by_position(frame.select("*", role, "_metadata.file_path", "_metadata.row_index"))
     placing = _placing(positions, f"c{count}", bool(positions.keys), TRAIN)
     return marked.selectExpr(f"c{count + 1} AS file", f"c{count + 2} AS `row`", *placing)
+
+
+def _parsed(text: str, training_type: str, where: str) -> str:
+    """Text, for a column whose categories are numbers in the training data."""
+    type_name = "int" if training_type in ("boolean", "void") else training_type
+    as_flag = f"CAST(CAST(try_cast({text} AS boolean) AS int) AS {type_name})" if training_type == "boolean" else "NULL"
+    error = f"raise_error(concat('A column of numeric codes has the text ', {text}, ' in {where}. Cast it to match.'))"
+    return f"coalesce(try_cast({text} AS {type_name}), {as_flag}, IF(trim({text}) != '', {error}, NULL))"
 
 
 def _by_position(frame: DataFrame) -> DataFrame:

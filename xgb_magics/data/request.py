@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
+from ..core.columns import KnownColumns
 from ..core.errors import ParameterError
 from ..options import COLUMN, ROWS, Option, data_options
 
@@ -17,7 +18,10 @@ ReadOptions = Mapping[str, Any] | str | Iterable[str] | None
 
 @dataclass(frozen=True)
 class DataRequest:
-    """``columns`` holds the names given to each option that takes columns. Timestamps are read in ``zone``, if set."""
+    """``columns`` holds the names given to each option that takes columns. Timestamps are read in ``zone``, if set.
+
+    ``earlier`` are the columns of the model that the run goes on from.
+    """
 
     data: object
     columns: Mapping[str, tuple[str, ...]]
@@ -27,6 +31,7 @@ class DataRequest:
     folded: bool = False
     read_option: Mapping[str, str] = field(default_factory=dict)
     zone: str = ""
+    earlier: KnownColumns = field(default_factory=KnownColumns)
 
     @classmethod
     def of(cls, data: object, **given: Any) -> DataRequest:

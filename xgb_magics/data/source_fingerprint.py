@@ -20,7 +20,7 @@ from ..core.errors import ClusterError, Unverifiable
 from . import files
 from .holdout import looks_like_data
 from .request import DataRequest, fraction_of
-from .sources import is_spark_frame, is_table
+from .sources import is_query, is_spark_frame, is_table, run_query
 
 # Their rows are in the plan, which is compared as a whole.
 _SELF_CONTAINED = ("Range", "LocalRelation", "OneRowRelation", "CTERelationRef", "EmptyRelation")
@@ -77,6 +77,8 @@ def _source(spark: SparkSession, value: Any, frames: list[DataFrame]) -> object:
         return hashlib.sha256(rows).hexdigest(), [(str(name), repr(kind)) for name, kind in value.dtypes.items()]
     if isinstance(value, str) and is_table(spark, value):
         value = spark.table(value)
+    elif is_query(value):
+        value = run_query(spark, value)
     if is_spark_frame(value):
         frames.append(value)
         # A new frame, because a frame remembers which caches there were when it was first planned.

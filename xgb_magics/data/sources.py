@@ -4,27 +4,47 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
 from ..cluster.errors import explained
+from ..cluster.session import check_running
+from ..core.columns import CsvConventions
 from ..core.cudf_frames import is_cudf_frame, to_pandas
-from ..core.errors import DataError
+from ..core.errors import DataError, listing, shorten
 from ..core.text.names import Names
 from . import csv_files, files, pandas_frames
+from .csv_files import ColumnUse
+
+# "select rows.csv" is a file.
+_QUERY = re.compile(r"(\s*--[^\n]*\n)*\s*(select\s.*\bfrom\s|with\s.*\bas\s*\()", re.IGNORECASE | re.DOTALL)
 
 
 @dataclass(frozen=True)
 class Source:
-    """``doubts`` says, by column, why its text is probably not meant as categories."""
+    """``doubts`` says, by column, why its text is probably not meant as categories.
+
+    ``assumed`` and ``csv`` say how a CSV was read.
+    """
 
     frame: DataFrame
     categorical: tuple[str, ...] = ()
     doubts: Mapping[str, str] = field(default_factory=dict)
     hint: str = ""
+    assumed: Mapping[str, str] = field(default_factory=dict)
+    csv: CsvConventions | None = None
+
+    def assumptions(self, columns: Iterable[str], where: str) -> list[str]:
+        """Notes on what was assumed of the file, and of those columns."""
+        by_way: dict[str, list[str]] = {}
+        for name in filter(self.assumed.__contains__, columns):
+            by_way.setdefault(self.assumed[name], []).append(name)
+        notes = [f"{self.assumed[''].rstrip('.')}, in {where}."] if "" in self.assumed else []
+        return notes + [f"Read {listing(names)} as written with {way}, in {where}." for way, names in by_way.items()]
 
     def names(self, where: str) -> Names:
         return Names(self.frame.columns, where, self.hint)
@@ -53,7 +73,7 @@ def check_is_data(data: object, what: str = "The data") -> None:
     if not (is_frame(data) or isinstance(data, str | os.PathLike)):
         remedy = "Call its to_spark() first." if hasattr(data, "to_spark") else "Pass one of those."
         raise DataError(
-            f"{what} must be a Spark, pandas or cuDF DataFrame, a table name or a path, but is of type "
+            f"{what} must be a Spark, pandas or cuDF DataFrame, a table name, a query or a path, but is of type "
             f"{type(data).__name__}. {remedy}"
         )
 
@@ -65,25 +85,40 @@ def is_table(spark: SparkSession, name: str) -> bool:
         return files.format_by_name(name) is None and spark.catalog.tableExists(name)
 
 
+def is_query(text: object) -> bool:
+    return isinstance(text, str) and bool(_QUERY.match(text))
+
+
+def run_query(spark: SparkSession, text: str) -> DataFrame:
+    # As a subquery, since Spark would carry out a statement such as WITH ... INSERT at once.
+    with explained(f"The query {shorten(text, 80)!r} cannot be run"):
+        return spark.sql(f"SELECT * FROM (\n{text.strip().rstrip(';')}\n)")
+
+
 def open_source(
     spark: SparkSession,
-    data: object,
+    data: Any,
     file_format: str | None = None,
-    keep_text: Callable[[str], bool] = lambda _: False,
+    use: ColumnUse | None = None,
     options: Mapping[str, str] | None = None,
 ) -> Source:
-    """``keep_text`` names the columns of a CSV that stay text whatever they look like. ``options`` are Spark's."""
+    """``options`` are those of Spark's reader."""
     if is_spark_frame(data):
-        return Source(data)  # type: ignore[arg-type]
+        check_running(data.sparkSession)
+        return Source(data)
     if is_in_memory(data):
         return Source(*pandas_frames.to_spark(spark, to_pandas(data) if is_cudf_frame(data) else data))
-    assert isinstance(data, str | os.PathLike)
-    name, options = os.fspath(data), options or {}
+    if is_query(data):
+        return Source(run_query(spark, data))
+    name, use, options = os.fspath(data), use or ColumnUse(), options or {}
     with explained(f"{name!r} cannot be read"):
         if isinstance(data, str) and is_table(spark, name):
             return Source(spark.read.options(**options).table(name))
         path, found_format = files.locate(spark, name, file_format)
-        if found_format != "csv":
-            return Source(spark.read.options(**options).format(found_format).load(path))
-        frame, doubts, hint = csv_files.read(spark, path, keep_text, options)
-        return Source(frame, doubts=doubts, hint=hint)
+        if found_format == "csv":
+            rows = csv_files.read(spark, path, use, options)
+            return Source(rows.frame, (), rows.doubts, rows.hint, rows.assumed, rows.conventions)
+        if found_format == "libsvm" and (known := use.known.get("features")):
+            # Or its vectors would end at the last entry that this file has.
+            options = {"numFeatures": str(known.width), **options}
+        return Source(spark.read.options(**options).format(found_format).load(path))

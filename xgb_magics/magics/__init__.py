@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from IPython.core.interactiveshell import InteractiveShell
 
+from ..core.log import swallowed
 from .body import allow_empty_body
 from .completion import register_completer
 from .magics import XGBMagics
@@ -19,7 +20,11 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
     Example:
         >>> %load_ext xgb_magics
     """
-    shell.register_magics(XGBMagics)
+    if (earlier := shell.magics_manager.registry.get(XGBMagics.__name__)) is not None:
+        with swallowed("Removing the hook of an earlier load", ValueError, AttributeError):
+            shell.events.unregister("pre_run_cell", earlier.note_cell)
+    shell.register_magics(magics := XGBMagics(shell))
+    shell.events.register("pre_run_cell", magics.note_cell)
     register_completer(shell, PARSERS)
     if allow_empty_body not in shell.input_transformers_cleanup:
         shell.input_transformers_cleanup.append(allow_empty_body)

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..core.errors import ParameterError, shorten
+from ..training.params.aliases import is_parameter
 
 _FILE = "<parameters>"
 _FUNCTIONS = ("objective", "obj", "eval_metric", "custom_metric", "feval")
@@ -17,6 +18,20 @@ _FUNCTIONS = ("objective", "obj", "eval_metric", "custom_metric", "feval")
 def allow_empty_body(lines: list[str]) -> list[str]:
     """IPython refuses a cell magic with no body before we see it. For us that means the defaults."""
     return [*lines, "\n"] if len(lines) == 1 and re.match(r"%%xgb_(tune|train)\s", lines[0]) else lines
+
+
+def check_none_below(magic: str, line: str, cell: str) -> None:
+    """With one %, the lines below are plain Python. Parameters there would only set variables that nothing reads."""
+    lines = cell.splitlines()
+    own = [at for at, text in enumerate(lines) if text.lstrip().startswith(f"%{magic} ") and line.strip() in text]
+    below = [text for text in lines[own[-1] + 1 :] if text.strip() and not text.lstrip().startswith("#")] if own else []
+    found = re.match(r"""\s*(?:(?:params\s*=\s*)?\{\s*["'](\w+)["']\s*:|(\w+)\s*=(?!=))""", "\n".join(below))
+    if not (found and is_parameter(name := found[1] or found[2])):
+        return
+    if len(re.findall(rf"\b{'params' if found[1] else name}\b", cell)) <= 1:
+        raise ParameterError(
+            f"With one %, the lines below are plain Python, so {name} would be ignored. Start the cell with %%{magic}."
+        )
 
 
 def read_body(body: str, variables: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -11,10 +12,10 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
 
 from .. import flags
-from ..core.errors import DataError, NotFound, ParameterError, XGBMagicsError, suggestion
+from ..core.errors import DataError, ModelError, NotFound, ParameterError, XGBMagicsError, suggestion
 from ..core.ranges import HELPERS
 from ..options import COLUMN_WORD, COLUMNS, ROWS, data_options
-from .body import read_body
+from .body import check_none_below, read_body
 from .line import is_name_list, lookup, parse
 from .parsers import PARSERS
 
@@ -29,7 +30,9 @@ def _magic(body: Body) -> Callable[..., Any]:
         try:
             if (arguments := parse(parser, line, self._variables)) is None:
                 return None
-            with self._suggesting(getattr(arguments, "data", "")):
+            if cell is None and hasattr(arguments, "params"):
+                check_none_below(body.__name__, line, self.running_cell)
+            with self._suggesting(arguments):
                 result = body(self, arguments, cell)
         except XGBMagicsError as error:
             # IPython leaves the traceback out for exactly this class, and for no subclass.
@@ -45,6 +48,12 @@ def _magic(body: Body) -> Callable[..., Any]:
 @magics_class
 class XGBMagics(Magics):
     """The API is imported on first use, so that ``%load_ext`` is instant."""
+
+    running_cell = ""
+
+    def note_cell(self, info: Any) -> None:
+        """For IPython's ``pre_run_cell``. A line magic is not told what is below it."""
+        self.running_cell = info.raw_cell or ""
 
     @property
     def _variables(self) -> dict[str, Any]:
@@ -141,14 +150,24 @@ class XGBMagics(Magics):
         return options
 
     @contextlib.contextmanager
-    def _suggesting(self, word: str) -> Iterator[None]:
-        """Only here is it known that a name which is no table or path may be a misspelt variable."""
+    def _suggesting(self, arguments: argparse.Namespace) -> Iterator[None]:
+        """Only here is it known that a name which is no table, path or saved model may be a misspelt variable."""
         try:
             yield
         except NotFound as error:
             from ..data.sources import is_frame
 
-            near = suggestion(word, [name for name, value in self._variables.items() if is_frame(value)])
-            if not near or word in self._variables:
-                raise
-            raise DataError(f"There is no DataFrame, table or path named {word!r}.{near}") from error
+            if near := self._near(word := getattr(arguments, "data", ""), is_frame):
+                raise DataError(f"There is no DataFrame, table or path named {word!r}.{near}") from error
+            raise
+        except ModelError as error:
+            from ..api.predict import holds_model
+
+            word = getattr(arguments, "model", None) or getattr(arguments, "init_model", None) or ""
+            if not os.path.exists(word) and (near := self._near(word.partition(".")[0], holds_model)):
+                raise ModelError(f"There is no variable or saved model named {word!r}.{near}") from error
+            raise
+
+    def _near(self, word: str, fits: Callable[[Any], bool]) -> str:
+        names = [name for name, value in self._variables.items() if not name.startswith("_") and fits(value)]
+        return "" if word in self._variables else suggestion(word, names)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .. import flags
 
-_DATA = "a variable holding a Spark, pandas or cuDF DataFrame, a table name, or a path to Parquet, CSV, ORC or Delta"
+_DATA = "a variable holding a Spark, pandas or cuDF DataFrame, a table name, a SQL query in quotes, or a path"
 _MODEL = "a variable holding a Run, a Search, a Model or a Booster, a saved model's folder, or models:/NAME/VERSION"
 _TRAIN = """\
 Train XGBoost on Spark's executors. An interrupt stops early and keeps the trees.

@@ -18,6 +18,7 @@ from pyarrow import fs
 
 from ..core.errors import ModelError, shorten
 from ..core.log import swallowed
+from . import locks
 
 
 def draft_of(file: str) -> str:
@@ -46,6 +47,18 @@ class Folder(abc.ABC):
 
     @abc.abstractmethod
     def _remove(self, file: str) -> None: ...
+
+    @contextlib.contextmanager
+    def locked(self, create: bool = False) -> Iterator[None]:
+        """Waits for any other save or load here. ``create`` is for a caller who is about to write."""
+        with locks.among_threads("saving", self.name.rstrip("/"), wait=True):
+            yield
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """For a run's checkpoints. Raises ``Taken`` if another run has the folder."""
+        with locks.among_threads("checkpoints", self.name.rstrip("/"), wait=False):
+            yield
 
     def write(self, contents: Mapping[str, bytes]) -> None:
         """All are written as drafts before any replaces its elder. So at every moment one set is there in full."""
@@ -128,6 +141,32 @@ class ArrowFolder(Folder):
 class LocalFolder(ArrowFolder):
     def __init__(self, folder: Path) -> None:
         self.name, self._system, self._folder = str(folder), fs.LocalFileSystem(), str(folder.absolute())
+
+    @contextlib.contextmanager
+    def locked(self, create: bool = False) -> Iterator[None]:
+        if create:
+            os.makedirs(self._folder, exist_ok=True)
+        with (
+            locks.among_threads("saving", os.path.realpath(self._folder), True),
+            locks.among_processes(self._folder, True),
+        ):
+            yield
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        is_new, file = not os.path.exists(self._folder), self._path(".checkpoint.lock")
+        os.makedirs(self._folder, exist_ok=True)
+        with (
+            locks.among_threads("checkpoints", os.path.realpath(self._folder), False),
+            locks.among_processes(file, False, os.O_RDWR | os.O_CREAT),
+        ):
+            try:
+                yield
+            finally:
+                with swallowed("Removing a checkpoint folder's lock, and the folder if it stayed empty", OSError):
+                    os.remove(file)
+                    if is_new:
+                        os.rmdir(self._folder)
 
     def check_writable(self) -> None:
         """It makes no folder."""

@@ -17,6 +17,7 @@ import xgboost
 from ..core.columns import Feature, Value
 from ..core.errors import ModelError, listing, plural, xgboost_reason
 from ..core.requirements import xgboost_release
+from .integrity import check_whole
 from .storage import Metadata
 
 _OF_OBJECTIVES = (
@@ -111,7 +112,9 @@ def _own_copy(source: Any) -> xgboost.Booster:
     """On the CPU, and ending where the source's own ``predict`` ends."""
     try:
         if isinstance(source, str | os.PathLike):
-            booster = xgboost.Booster(model_file=os.path.expanduser(source))
+            if (file := Path(source).expanduser()).is_file():
+                check_whole(file.read_bytes(), repr(os.fspath(source)))
+            booster = xgboost.Booster(model_file=file)
         elif is_foreign(source):
             given = source if isinstance(source, xgboost.Booster) else source.get_booster()
             booster = xgboost.Booster(model_file=given.save_raw("ubj"))
@@ -147,9 +150,14 @@ def _features(
 ) -> tuple[Feature, ...]:
     width = booster.num_features()
     types = booster.feature_types or ["q"] * width
-    if isinstance(given, str) and width > 1 and "c" not in types:
-        return (Feature(given, "vector", width=width, entries=tuple(booster.feature_names or ())),)
     names = [str(name) for name in ([given] if isinstance(given, str) else [] if given is None else given)]
+    if len(names) == 1 and width > 1:
+        if "c" in types:
+            raise ModelError(
+                f"This booster has categories among its {width:,} features, so it cannot read one column of vectors. "
+                "Give Model.from_booster their columns in order, as features."
+            )
+        return (Feature(names[0], "vector", width=width, entries=tuple(booster.feature_names or ())),)
     names = names or list(booster.feature_names or ())
     if len(names) != width:
         raise ModelError(

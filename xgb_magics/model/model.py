@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import importlib
 import os
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import xgboost
 
-from ..core.columns import Array, Encoder, Feature, Value, booster_types, input_names
+from ..core.columns import Array, Feature, Value, booster_types, dictionaries_of, input_names
 from ..core.cudf_frames import is_cudf_frame, with_columns
+from ..core.encoder import Encoder
 from ..core.errors import DataError, ModelError, ParameterError, plural, xgboost_reason
+from ..core.notes import warn
 from ..core.text.names import Names
 from ..options import documented
 from ..worker.scoring import Scorer, ScoringSpec, base_margin, choose_gpu
 from ..worker.system.gpus import check_device
 from . import importing, registry, storage
+from .integrity import check_agreement, check_whole, legal_names
 from .pandas_columns import columns_of
 from .storage import Metadata
 
@@ -47,6 +50,7 @@ class Model:
     def __init__(self, booster: bytes, metadata: Metadata) -> None:
         self._metadata = metadata
         self._scorers: dict[tuple[str, int | None], Scorer] = {}
+        check_whole(booster, "This model")
         try:
             self._booster = xgboost.Booster(model_file=bytearray(booster))
         except xgboost.core.XGBoostError as error:
@@ -54,7 +58,7 @@ class Model:
                 f"XGBoost {xgboost.__version__} cannot read this model: {xgboost_reason(error)} Upgrade XGBoost."
             ) from error
         self._names = input_names(metadata.features)
-        self._booster.feature_names = _legal_names(self._names)
+        self._booster.feature_names = legal_names(self._names)
         self._raw = bytes(self._booster.save_raw("ubj"))
 
     @classmethod
@@ -96,7 +100,9 @@ class Model:
     @property
     def categories(self) -> dict[str, list[Value]]:
         """The values of each categorical feature. A value's code in the booster is its index."""
-        return {f.name: list(f.categories) for f in self._metadata.features if f.categorical}
+        features = self._metadata.features
+        entries = {self._names[place]: list(values) for place, values in dictionaries_of(features)[len(features) :]}
+        return {f.name: list(f.categories) for f in features if f.categorical} | entries
 
     @property
     def label(self) -> str:
@@ -135,7 +141,7 @@ class Model:
             >>> model.predict(applications, threshold=0.2)
         """
         spec = self._spec(device, threshold)
-        return _decide(self._scorer(spec).score(columns_of(data, self._inputs)), spec)
+        return _decide(self._scorer(spec).score(self._checked(data, spec)), spec)
 
     def predict_proba(self, data: pd.DataFrame, *, device: str = "cpu") -> Array:
         """A row of probabilities for each row, in the order of ``classes``.
@@ -149,7 +155,8 @@ class Model:
         """
         if self.classes is None:
             raise ParameterError("This model has no classes, so it has no probabilities. Use predict.")
-        return self._scorer(self._spec(device)).score(columns_of(data, self._inputs))
+        spec = self._spec(device)
+        return self._scorer(spec).score(self._checked(data, spec))
 
     @documented("transform")
     def transform(
@@ -161,6 +168,7 @@ class Model:
         probability_col: str = "probability",
         threshold: float | None = None,
         shap: bool = False,
+        check: bool = False,
     ) -> Frame:
         """Every column of the data, plus the prediction and any classes' probabilities.
 
@@ -185,9 +193,12 @@ class Model:
         if taken := next((name for name in explaining if name in existing), None):
             raise DataError(f"The data already has a column {taken!r}, which --shap would add. Drop or rename it.")
         if not is_in_memory:
-            from .spark_scoring import score_frame
+            from .spark_scoring import check_categories, score_frame
 
-            return score_frame(data, self._inputs, spec, outputs, explaining)
+            lazy = score_frame(data, self._inputs, spec, outputs, explaining)
+            if check:
+                check_categories(data, spec.features)
+            return lazy
         added = dict(zip(outputs + explaining, self._results(data, spec).values(), strict=True))
         scored: Frame = (
             with_columns(data, added) if is_cudf_frame(data) else pd.concat([data, as_frame(added, data.index)], axis=1)
@@ -216,7 +227,7 @@ class Model:
         Example:
             >>> model.booster.predict(model.to_dmatrix(applications), pred_leaf=True)
         """
-        features, columns = self._metadata.features, columns_of(data, self._inputs)
+        features, columns = self._metadata.features, self._checked(data, self._spec("cpu"))
         return xgboost.DMatrix(
             Encoder(features, self._metadata.missing).encode(columns[: len(features)]),
             base_margin=base_margin(self._metadata.margins, columns[len(features) :]),
@@ -242,7 +253,7 @@ class Model:
             raise ModelError(
                 f"XGBoost {xgboost.__version__} has no {kind} for these trees. Ask for 'weight'."
             ) from error
-        values = [scores.get(name, 0.0) for name in _legal_names(self._names)]
+        values = [scores.get(name, 0.0) for name in legal_names(self._names)]
         series = pd.Series(values, index=pd.Index(self._names, name="feature"), name=kind, dtype=float)
         return series.sort_values(ascending=False, kind="stable")
 
@@ -296,9 +307,16 @@ class Model:
             self._scorers[spec.device, gpu] = Scorer(spec, gpu)
         return self._scorers[spec.device, gpu]
 
+    def _checked(self, data: pd.DataFrame, spec: ScoringSpec) -> list[pa.Array]:
+        """The columns that scoring reads, with a warning for each that matches the model's categories badly."""
+        columns = columns_of(data, self._inputs)
+        for message in self._scorer(spec).warnings(columns):
+            warn(message)
+        return columns
+
     def _results(self, data: pd.DataFrame, spec: ScoringSpec) -> dict[str | int, Array]:
         """The columns that ``transform`` adds, in its order."""
-        scorer, columns = self._scorer(spec), columns_of(data, self._inputs)
+        scorer, columns = self._scorer(spec), self._checked(data, spec)
         scores = scorer.score(columns)
         results: dict[str | int, Array] = {"prediction": _decide(scores, spec)}
         results |= {"probability": scores} if spec.classes else {}
@@ -332,23 +350,16 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     """
     if registry.is_in_mlflow(path):
         with registry.downloaded(str(path)) as folder:
-            return Model(*storage.read(folder))
+            return _opened(folder)
     file = Path(path).expanduser()
     if not file.is_file():
-        return Model(*storage.read(path))
+        return _opened(path)
     if (file.parent / storage.METADATA_FILE).is_file() and file.name in (storage.BOOSTER_FILE, storage.METADATA_FILE):
-        return Model(*storage.read(file.parent))
+        return _opened(file.parent)
     return Model.from_booster(file)
 
 
-def _legal_names(names: Sequence[str]) -> list[str]:
-    """XGBoost refuses ``[``, ``]`` and ``<`` in a name, and cannot store control characters."""
-    taken = set(names)
-    legal = []
-    for name in names:
-        cleaned = re.sub(r"[\[\]<\x00-\x1f]", "_", name)
-        while cleaned != name and cleaned in taken:
-            cleaned += "_"
-        taken.add(cleaned)
-        legal.append(cleaned)
-    return legal
+def _opened(folder: str | os.PathLike[str]) -> Model:
+    booster, metadata = storage.read(folder)
+    check_agreement(booster, metadata, "The model in that folder")
+    return Model(booster, metadata)

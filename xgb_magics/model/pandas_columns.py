@@ -31,7 +31,7 @@ def columns_of(data: pd.DataFrame, inputs: Sequence[tuple[Feature, str]]) -> lis
 
 def _column(series: pd.Series, feature: Feature) -> pa.Array:
     if (column := from_pandas(series)) is None:
-        if feature.kind != "text":
+        if feature.kind != "text" and not (feature.categorical and feature.kind == "number"):
             raise DataError(f"Column {feature.name!r} holds mixed or unsupported values. Give it one plain type.")
         return as_text(series)
     if column.null_count == len(column):

@@ -2,6 +2,7 @@
 
 # Spark reads a UDF's kind from its annotations, so they must stay real objects in this module.
 
+import json
 import uuid
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -14,13 +15,18 @@ from pyspark.sql import functions as F
 from ..cluster import connect, detect
 from ..cluster.errors import explained
 from ..cluster.rapids.conf import sees_queries
+from ..cluster.session import check_running
 from ..cluster.shipping import ship
 from ..core.column_types import check_kind, is_converted, spark_kind
 from ..core.columns import Feature
+from ..core.encoder import UnseenValues
+from ..core.errors import ParameterError
+from ..core.notes import warn
 from ..core.text.names import Names, quoted
-from ..data.conversions import converted
-from ..worker.scoring import ScoringSpec, no_gpu, score_arrow, score_pandas
+from ..data.matching import matched
+from ..worker.scoring import ScoringSpec, count_unseen, no_gpu, score_arrow, score_pandas
 
+_WHERE = "the data to score"
 _CLASS_TYPES = {str: "string", bool: "boolean", int: "bigint", float: "double"}
 
 
@@ -32,15 +38,16 @@ def score_frame(
     explaining: Sequence[str],
 ) -> DataFrame:
     """``outputs`` names the prediction and the probability, and ``explaining`` the contributions."""
-    names, types = Names(frame.columns), frame.dtypes
+    check_running(frame.sparkSession)
+    names, types, fields_of = Names(frame.columns), frame.dtypes, frame.schema.fields
     # The RAPIDS plugin takes a UDF's operator over, and is not known to tell an arrow_udf from a pandas_udf.
     on_arrow = hasattr(F, "arrow_udf") and not sees_queries(frame.sparkSession)
     inputs: list[Any] = []
     for feature, purpose in wanted:
-        name, type_name = types[names.find(feature.name, purpose)]
-        check_kind(feature, spark_kind(type_name), type_name, "the data to score")
+        name, type_name = types[index := names.find(feature.name, purpose)]
+        check_kind(feature, spark_kind(type_name), type_name, _WHERE)
         if is_converted(feature.kind):
-            inputs.append(converted(F.col(quoted(name)), type_name, feature))
+            inputs.append(matched(F.col(quoted(name)), fields_of[index], feature, _WHERE, warn))
         elif type_name == "void" or type_name.startswith("timestamp"):
             inputs.append(F.col(quoted(name)).cast("date" if feature.kind == "date" else "double"))
         elif type_name == "bigint" and feature.categorical and not on_arrow:
@@ -63,6 +70,31 @@ def score_frame(
     for index, name in enumerate(explaining):
         added.append((parts[index] if width == 1 else F.slice(parts, index * width + 1, width)).alias(name))
     return scored.select("*", *added).drop(result)
+
+
+def check_categories(frame: DataFrame, features: Sequence[Feature]) -> None:
+    """Reads the categorical columns now, and warns of those that match the model's categories badly."""
+    if frame.isStreaming:
+        raise ParameterError("--check reads all rows now, which a stream does not have. Check a batch of them instead.")
+    if not (coded := [feature for feature in features if feature.categorical]):
+        return
+    names, types, columns = Names(frame.columns), frame.dtypes, []
+    for place, feature in enumerate(coded):
+        name, type_name = types[index := names.find(feature.name, "a feature of the model")]
+        column = matched(F.col(quoted(name)), frame.schema[index], feature, _WHERE, warn)
+        is_cast = type_name == "void" or (feature.kind == "date" and type_name != "date")
+        columns.append(
+            (column.cast("date" if feature.kind == "date" else "double") if is_cast else column).alias(f"c{place}")
+        )
+    unseen = UnseenValues()
+    with explained("The data to score cannot be checked"):
+        for (found,) in frame.select(*columns).mapInArrow(ship(count_unseen, coded), "found string").collect():
+            rows, by_place = json.loads(found)
+            unseen.rows += rows
+            for place, values in by_place:
+                unseen.add(place, values)
+    for message in unseen.warnings(coded, _WHERE):
+        warn(message)
 
 
 def _require_gpus(frame: DataFrame) -> None:

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from .. import __version__
-from ..core.columns import Feature, Value
+from ..core.columns import CsvConventions, Feature, KnownColumns, Value
 from ..core.errors import ModelError, shorten
 from ..core.log import swallowed
 from .filesystem import Folder, draft_of, folder_at
@@ -18,6 +18,8 @@ FORMAT = "xgb_magics.model"
 FORMAT_VERSION = 2
 BOOSTER_FILE = "model.ubj"
 METADATA_FILE = "metadata.json"
+_OPTIONAL_KEYS = {"coded", "csv"}
+_NEW_IN_VERSION_2 = {"width", "entries", "zone", "outputs", "margins"}
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Metadata:
     """All that scoring needs beside the trees. ``classes`` is empty for regression.
 
     ``outputs`` names the quantiles or targets, if there are several. ``margins`` are the base margin's columns.
+    ``csv`` is how the training data was read, if it was a CSV.
     """
 
     features: tuple[Feature, ...]
@@ -35,11 +38,23 @@ class Metadata:
     params: dict[str, Any]
     outputs: tuple[str, ...] = ()
     margins: tuple[str, ...] = ()
+    csv: CsvConventions | None = None
+
+    def known_columns(self) -> KnownColumns:
+        """The features, the base margin and the label."""
+        is_text = any(isinstance(value, str) for value in self.classes)
+        others = [Feature(name, "number") for name in self.margins]
+        return KnownColumns((Feature(self.label, "text" if is_text else "number"), *others, *self.features), self.csv)
 
 
 def check_target(path: str | os.PathLike[str]) -> Folder:
     """The folder to save to. Only a model of ours is ever replaced."""
-    folder = folder_at(path)
+    with (folder := folder_at(path)).locked():
+        _check_target(folder)
+    return folder
+
+
+def _check_target(folder: Folder) -> None:
     try:
         folder.check_writable()
         # Or the next save's drafts would replace all there is of the last one.
@@ -56,7 +71,6 @@ def check_target(path: str | os.PathLike[str]) -> Folder:
                 f"{folder.name!r} holds a {METADATA_FILE} or {BOOSTER_FILE} that is not part of a model saved "
                 "by xgb_magics. Choose another folder."
             ) from None
-    return folder
 
 
 def write(path: str | os.PathLike[str], booster: bytes, metadata: Metadata) -> None:
@@ -69,7 +83,9 @@ def write(path: str | os.PathLike[str], booster: bytes, metadata: Metadata) -> N
         **asdict(metadata),
     }
     try:
-        folder.write({BOOSTER_FILE: booster, METADATA_FILE: json.dumps(document, indent=1).encode()})
+        with folder.locked(create=True):
+            _check_target(folder)
+            folder.write({BOOSTER_FILE: booster, METADATA_FILE: json.dumps(document, indent=1).encode()})
     except OSError as error:
         raise _unsaved(folder, error) from error
 
@@ -84,7 +100,7 @@ def _interrupted(folder: Folder) -> tuple[str, ...] | None:
         return None
     try:
         digest = json.loads(folder.read(draft_of(METADATA_FILE)))["model_sha256"]
-    except ValueError:
+    except (ValueError, KeyError, TypeError):
         return None
     drafted = (BOOSTER_FILE, METADATA_FILE) if folder.has(draft_of(BOOSTER_FILE)) else (METADATA_FILE,)
     booster = folder.read(draft_of(BOOSTER_FILE) if BOOSTER_FILE in drafted else BOOSTER_FILE)
@@ -96,7 +112,11 @@ def _unsaved(folder: Folder, error: OSError) -> ModelError:
 
 
 def read(path: str | os.PathLike[str]) -> tuple[bytes, Metadata]:
-    folder = folder_at(path)
+    with (folder := folder_at(path)).locked():
+        return _read(folder)
+
+
+def _read(folder: Folder) -> tuple[bytes, Metadata]:
     files = {file: file for file in (BOOSTER_FILE, METADATA_FILE)}
     with swallowed("Looking for an interrupted save", OSError):
         files |= {file: draft_of(file) for file in _interrupted(folder) or ()}
@@ -111,22 +131,27 @@ def read(path: str | os.PathLike[str]) -> tuple[bytes, Metadata]:
         booster = folder.read(files[BOOSTER_FILE])
         if hashlib.sha256(booster).hexdigest() != document["model_sha256"]:
             raise ModelError(f"{damaged}: {BOOSTER_FILE} is not the one saved with {METADATA_FILE}. Copy both again.")
-        return booster, metadata_of(document)
+        return booster, metadata_of(document, document["format_version"])
     except OSError as error:
         raise ModelError(f"{damaged}: {BOOSTER_FILE}: {why(error)}. Copy the whole folder again.") from error
-    except (KeyError, TypeError) as error:
+    except (KeyError, TypeError, AttributeError) as error:
         raise ModelError(f"{damaged}: {METADATA_FILE} is incomplete ({error}). Copy the whole folder again.") from error
 
 
-def metadata_of(document: dict[str, Any]) -> Metadata:
-    # Version 1 lacks the keys that have defaults.
-    features = tuple(Feature(**_frozen(entry, Feature)) for entry in document["features"])
-    return Metadata(**_frozen({**document, "features": features}, Metadata))
+def metadata_of(document: dict[str, Any], version: int = FORMAT_VERSION) -> Metadata:
+    """Raises KeyError for a key that is lacking."""
+    optional = _OPTIONAL_KEYS | (_NEW_IN_VERSION_2 if version < 2 else set())
+
+    def arguments(entry: dict[str, Any], kind: type) -> dict[str, Any]:
+        names = (field.name for field in fields(kind))
+        return {name: _frozen(entry[name]) for name in names if name in entry or name not in optional}
+
+    features = tuple(Feature(**arguments(entry, Feature)) for entry in document["features"])
+    return Metadata(**arguments({**document, "features": features}, Metadata))
 
 
-def _frozen(entry: dict[str, Any], kind: type) -> dict[str, Any]:
-    known = {field.name: entry[field.name] for field in fields(kind) if field.name in entry}
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in known.items()}
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
 def _document(folder: Folder, file: str = METADATA_FILE) -> dict[str, Any]:

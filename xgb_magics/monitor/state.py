@@ -11,6 +11,7 @@ from ..cluster.rapids.conf import runs_queries
 from ..cluster.rapids.report import Cause
 from ..core import protocol
 from ..core.columns import Value
+from ..core.notes import WarningNote
 from .usage import Usage
 
 Status = Literal["running", "finished", "stopped", "failed"]
@@ -106,10 +107,14 @@ class RunState:
     classes: tuple[Value, ...] = ()
     reasons: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # Routine reasons that an earlier run of this process has shown.
+    shown_before: frozenset[str] = frozenset()
     params: dict[str, Any] = field(default_factory=dict)
     rows: dict[str, int] = field(default_factory=dict)
     features: int = 0
     categorical: int = 0
+    # A class, and its share of the training rows.
+    base_rate: tuple[Value, float] | None = None
     fingerprint: int | None = None
     stages: list[StageState] = field(default_factory=list)
     workers: list[WorkerState] = field(default_factory=list)
@@ -140,6 +145,15 @@ class RunState:
     @property
     def title(self) -> str:
         return " ".join(filter(None, [f"Run {self.number}", self.name and f"({self.name})"]))
+
+    @property
+    def warnings(self) -> list[str]:
+        """The notes that say why the model or its metrics may be wrong."""
+        return list(dict.fromkeys(note for note in self.notes if isinstance(note, WarningNote)))
+
+    @property
+    def plain_notes(self) -> list[str]:
+        return [note for note in self.notes if not isinstance(note, WarningNote)]
 
     @property
     def uses_plugin(self) -> bool:
@@ -190,7 +204,8 @@ class RunState:
 
     def take_over(self, earlier: RunState) -> None:
         """What is known of the workers and their data, from the run that loaded it."""
-        for name in ("layout", "device", "conf", "python_memory", "rows", "features", "categorical", "fingerprint"):
+        of_data = ("rows", "features", "categorical", "base_rate", "fingerprint")
+        for name in ("layout", "device", "conf", "python_memory", *of_data):
             setattr(self, name, getattr(earlier, name))
         self.workers = [replace(worker, phases=[]) for worker in earlier.workers]
         self.reasons = list(earlier.reasons)

@@ -46,7 +46,7 @@ CURRENT = FileLayout(
     "MMyyyy",
 )
 ACQUISITION = FileLayout(
-    range(23, 26),
+    range(23, 27),
     _positions(
         """1 loan_id 2 orig_channel 3 seller_name 4 orig_interest_rate 5 orig_upb 6 orig_loan_term 9 orig_ltv
         10 orig_cltv 11 num_borrowers 12 dti 13 borrower_credit_score 14 first_home_buyer 15 loan_purpose
@@ -63,7 +63,7 @@ PERFORMANCE = FileLayout(
     "MM/dd/yyyy",
 )
 _EXPECTED = (
-    "Fannie Mae's files have 108 or more fields between | signs or, in the older layout, 25 (Acquisition) and "
+    "Fannie Mae's files have 108 or more fields between | signs or, in the older layout, 25 or 26 (Acquisition) and "
     "31 (Performance)."
 )
 _LOOKS = {

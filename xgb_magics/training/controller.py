@@ -73,6 +73,10 @@ class Controller(Work):
 
     def _attempt(self, resumed: Settings) -> bool:
         """``resumed`` are the settings to load with. Returns whether it was stopped short on request."""
+        with self._group.noticing_stop():
+            return self._load_and_fit(resumed)
+
+    def _load_and_fit(self, resumed: Settings) -> bool:
         group, settings, state = self._group, self.settings, self.state
         dataset, self._held = self._held, None
         schema = group.select() if dataset is None else dataset.schema
@@ -139,7 +143,7 @@ class Controller(Work):
     def _clean_up(self) -> None:
         if not self._is_kept:
             with swallowed("Closing the workers"):
-                self._group.close()
+                self._group.release()
         with swallowed("Making a model of the latest snapshot"):
             self._salvage()
         if self._checkpoint is not None:

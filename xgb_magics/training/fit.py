@@ -8,10 +8,12 @@ from dataclasses import replace
 
 from ..core import protocol
 from ..core.errors import ModelError, plural
+from ..core.notes import WarningNote
 from ..model.model import Model
 from ..monitor.state import RunState, Scores
 from ..worker.matrix.curve_sample import SAMPLE_ROWS
 from .dataset.loading import Dataset
+from .params.effects import growth_warnings, parameter_notes
 from .params.validation import Settings
 from .recovery.snapshot import SnapshotStore, TrainingSnapshot
 from .workers.pool import WorkerPool
@@ -49,6 +51,7 @@ def fit(
     """The model, and whether it was stopped short on request. It goes on from the snapshot that ``snapshots`` has."""
     snapshots = snapshots or SnapshotStore()
     state.params, params = settings.as_params(dataset.task.apply(settings.booster)), dataset.native(settings.booster)
+    state.notes.extend(parameter_notes(settings.booster, dataset))
     command = protocol.Train(params, settings.rounds, settings.patience, settings.maximize, snapshots=True)
     # A sample could miss the few rows that an amount's or a weighted metric hangs on.
     if (
@@ -78,7 +81,7 @@ def fit(
     describe(model, settings, state)
     if settings.patience and best is None:
         state.notes.append(
-            "The validation metric was never a number, so nothing stopped early. Try another eval_metric."
+            WarningNote("The validation metric was never a number, so nothing stopped early. Try another eval_metric.")
         )
     return model, trained.stopped
 
@@ -87,6 +90,7 @@ def describe(model: Model, settings: Settings, state: RunState) -> None:
     state.rounds_kept = settings.rounds_added(model)
     if settings.init_model and (earlier := settings.init_model.rounds):
         state.notes.append(f"Continued from a model of {plural(earlier, 'round')}. This one has {model.rounds:,}.")
+    state.notes.extend(growth_warnings(model, model.rounds - settings.rounds_added(model)))
     try:
         gains = model.importances()
     except ModelError:

@@ -13,13 +13,13 @@ from ..monitor.state import RunState, Status
 
 
 class Work(abc.ABC):
-    """``checked`` is set once the usual mistakes would have shown. ``epilogue`` runs before ``done`` is set."""
+    """``checked`` is set once the usual mistakes would have shown. ``epilogues`` run before ``done`` is set."""
 
     state: RunState
 
     def __init__(self) -> None:
         self.error: BaseException | None = None
-        self.epilogue: Callable[[], None] = lambda: None
+        self.epilogues: list[Callable[[], None]] = []
         self.checked, self.done = threading.Event(), threading.Event()
 
     @abc.abstractmethod
@@ -44,8 +44,9 @@ class Work(abc.ABC):
                 with swallowed("The clean-up"):
                     self._clean_up()
                 self.state.end(status, None if self.error is None else shorten(str(self.error), 1000))
-                with swallowed("The epilogue"):
-                    self.epilogue()
+                while self.epilogues:
+                    with swallowed("An epilogue"):
+                        self.epilogues.pop(0)()
             finally:
                 self._let_go()
                 self.checked.set()

@@ -21,6 +21,7 @@ from ..monitor.state import Status
 from ..training.dataset.loading import Dataset, Sharing
 from ..training.dataset.memory import MatrixShape
 from ..training.fit import Abandoned
+from ..training.params.effects import parameter_notes
 from ..training.params.validation import Settings
 from ..training.recovery.retries import after_loss
 from ..training.work import Work
@@ -100,7 +101,8 @@ class Tuner(Work):
         try:
             WORKER_CACHE.release()
             self._worker_group.serve(RunContext(self.state, self._keep_waiting))
-            self._search()
+            with self._worker_group.noticing_stop():
+                self._search()
             return "stopped" if self._stopped and not self._options.open_ended else "finished"
         except Abandoned:
             return "stopped"
@@ -114,7 +116,7 @@ class Tuner(Work):
 
     def _clean_up(self) -> None:
         with swallowed("Closing the workers"):
-            self._worker_group.close()
+            self._worker_group.release()
         # A Search outlives its data.
         del self._worker_group
         with swallowed("Storing the unfinished trials"):
@@ -214,6 +216,7 @@ class Tuner(Work):
         state, options, settings = self.state, self._options, self.settings
         target = choose_metric(options.metric, settings.booster, settings.maximize, dataset.task, settings.functions)
         state.metric, state.maximize = target.name, target.maximize
+        state.notes.extend(parameter_notes(settings.booster, dataset))
         identity = identity_of(dataset, target, settings.booster, settings.functions)
         self.study = Study(
             options.storage, options.study, identity, target, settings.seed, options.prune, settings.rounds
@@ -277,6 +280,7 @@ class Tuner(Work):
             self._load()
 
     def _recover(self, trials: Trials, error: Exception) -> None:
+        self._worker_group.check_running()
         trials.interrupt()
         self._worker_group.close()
         cause, died = error.args if isinstance(error, PoolLost) else (as_ours(error), True)

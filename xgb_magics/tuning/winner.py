@@ -9,6 +9,7 @@ from ..core import protocol
 from ..model.model import Model
 from ..monitor.search import SearchState, TrialState
 from ..training.dataset.loading import Dataset
+from ..training.params.effects import growth_warnings
 from ..training.params.validation import Settings, check_params
 from ..training.workers.pool import WorkerPool
 from .trials import Trials
@@ -70,6 +71,7 @@ class Winner:
         """On the held-out sets. This is the only time that the test rows are scored."""
         state, best = self._state, self._trials.best
         assert best is not None
+        state.notes.extend(growth_warnings(self.model, 0) if self.model else ())
         state.metrics = {"valid": {self._trials.metric.name: best.value or 0.0}}
         if pool is not None and len(self._dataset.rows) > 1:
             state.step = "Final metrics"

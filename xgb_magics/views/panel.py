@@ -70,6 +70,7 @@ def slow_parts(state: RunState) -> tuple[Markup, list[Advice]]:
 def live_html(state: RunState, slow: tuple[Markup, list[Advice]] | None = None) -> str:
     """Without the style, which is sent once. ``slow`` may be from an earlier drawing."""
     (lanes, advice), alert = slow or slow_parts(state), text.alert(state)
+    warnings = [] if alert else state.warnings[:1]
     return render(
         "live.html",
         state=state,
@@ -78,17 +79,18 @@ def live_html(state: RunState, slow: tuple[Markup, list[Advice]] | None = None) 
         facts=_facts(state),
         plot=_learning_curves(state),
         lanes=lanes,
-        advice=[] if alert else advice[:1],
-        notes=[f"{alert}."] if alert else [] if advice else state.notes[-1:],
+        warnings=warnings,
+        advice=[] if alert or warnings else advice[:1],
+        notes=[f"{alert}."] if alert else [] if advice or warnings else state.notes[-1:],
         more=max(len(advice) + len(state.notes) + bool(alert) - 1, 0),
     )
 
 
 def final_html(state: RunState) -> str:
     top = state.importances[:TOP_FEATURES]
-    notes = state.notes[: text.MOST_NOTES]
-    if len(state.notes) > text.MOST_NOTES:
-        notes.append(f"{len(state.notes) - text.MOST_NOTES:,} more notes are in run.notes.")
+    warnings, notes = state.warnings[: text.MOST_NOTES], state.plain_notes[: text.MOST_NOTES]
+    if more := len(state.notes) - len(warnings) - len(notes):
+        notes.append(f"{more:,} more notes are in run.notes.")
     return render(
         "final.html",
         state=state,
@@ -98,9 +100,10 @@ def final_html(state: RunState) -> str:
         timeline=timeline(state, FINAL_STAGES),
         metrics=list(state.metrics.get("train", ()))[:MOST_METRICS],
         features=[(name, share, share / top[0][1]) for name, share in top],
+        warnings=warnings,
         advice=advise(state),
         notes=notes,
-        layout=text.layout_line(state),
+        layout=text.layout_line(state, whole=True),
         workers=[_worker_row(worker, state) for worker in spread(state.workers)],
     )
 

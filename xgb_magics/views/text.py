@@ -87,13 +87,26 @@ def outcome(state: RunState) -> str:
 def data_line(state: RunState) -> str:
     rows = ", ".join(f"{count:,} {name}" for name, count in state.rows.items())
     categorical = f" ({state.categorical:,} categorical)" if state.categorical else ""
-    return f"Rows: {rows}. {plural(state.features, 'feature')}{categorical}." if rows else ""
+    return f"Rows: {rows}. {plural(state.features, 'feature')}{categorical}.{_base_rate(state)}" if rows else ""
 
 
-def layout_line(state: RunState) -> str:
+def _base_rate(state: RunState) -> str:
+    if state.base_rate is None:
+        return ""
+    value, share = state.base_rate
+    return f" Base rate: {100 * share:.3g}% {listing([value])}."
+
+
+def warning_lines(state: RunState) -> list[str]:
+    return [f"Warning: {shorten(warning, 600)}" for warning in state.warnings[:MOST_NOTES]]
+
+
+def layout_line(state: RunState, whole: bool = False) -> str:
+    """Unless ``whole``, without what an earlier run has said of this cluster."""
     routes = sorted({worker.route for worker in state.workers if worker.gpu is not None and worker.route})
     fed = f", fed through {' and '.join(routes)}" if routes else ""
-    return " ".join([f"{state.layout}{fed}.", *state.reasons]) if state.layout else ""
+    reasons = [reason for reason in state.reasons if whole or reason not in state.shown_before]
+    return " ".join([f"{state.layout}{fed}.", *reasons]) if state.layout else ""
 
 
 def metric_table(state: RunState) -> list[str]:
@@ -108,8 +121,8 @@ def metric_table(state: RunState) -> list[str]:
 def summary(state: RunState) -> str:
     if state.status == "running":
         return progress_line(state)
-    lines = [outcome(state), state.task, data_line(state), layout_line(state)]
-    lines += [f"Note: {shorten(note)}" for note in state.notes[:MOST_NOTES]]
+    lines = [outcome(state), *warning_lines(state), state.task, data_line(state), layout_line(state)]
+    lines += [f"Note: {shorten(note)}" for note in state.plain_notes[:MOST_NOTES]]
     lines += [f"Advice: {advice}" for advice in advise(state)]
     if top := state.importances[:5]:
         lines.append("Top features: " + ", ".join(f"{shorten(name, 40)} {share:.0%}" for name, share in top))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +15,8 @@ import xgboost
 from scipy.sparse import issparse
 from threadpoolctl import threadpool_limits
 
-from ..core.columns import Array, Encoder, Feature, Value, as_lists, booster_types, feature_numbers, margin_message
+from ..core.columns import Array, Feature, Value, as_lists, booster_types, feature_numbers, margin_message
+from ..core.encoder import Encoder, UnseenValues
 from ..core.errors import ClusterError, DataError
 from ..core.log import log
 from ..core.vectors import VECTOR
@@ -131,6 +133,11 @@ class Scorer:
             return probabilities(output, spec.objective, len(spec.classes))
         return output.reshape((-1, spec.outputs) if spec.outputs else -1).astype(np.float64)
 
+    def warnings(self, columns: Sequence[pa.Array]) -> list[str]:
+        """About columns that match the model's categories badly."""
+        self._encoder.count_unseen(columns, unseen := UnseenValues())
+        return unseen.warnings(self._spec.features, "the data to score")
+
     def explain(self, columns: Sequence[pa.Array]) -> Array:
         """Contributions to the margin, by row, then by input with the bias last, then by output."""
 
@@ -190,6 +197,15 @@ def score_arrow(structs: Iterable[pa.StructArray], spec: ScoringSpec, task: Task
             if spec.shap:
                 results["shap"] = as_lists(scorer.explain(columns))
             yield pa.StructArray.from_arrays(list(results.values()), list(results))
+
+
+def count_unseen(batches: Iterable[pa.RecordBatch], features: Sequence[Feature], _: Task) -> Iterator[pa.RecordBatch]:
+    """The body of ``mapInArrow`` over categorical columns: one row of JSON, with the rows and the unseen values."""
+    encoder, unseen = Encoder(features, None), UnseenValues()
+    for batch in batches:
+        encoder.count_unseen(batch.columns, unseen)
+    found = [unseen.rows, [[place, list(values.items())] for place, values in unseen.values.items()]]
+    yield pa.RecordBatch.from_pydict({"found": [json.dumps(found)]})
 
 
 def score_pandas(frames: Iterable[Any], spec: ScoringSpec, task: Task) -> Iterator[Any]:

@@ -34,7 +34,7 @@ from .heartbeat import beating
 from .matrix.builder import Matrices, MatrixCache
 from .matrix.new_categories import admit
 from .matrix.rebinning import MARGINS_ARE_SLOW
-from .matrix.shard import BATCH_BYTES, Shard
+from .matrix.shard import BATCH_BYTES, Shard, features_of
 from .sharing import exchange
 from .system import nccl
 from .system.gpu_meter import free_bytes
@@ -247,12 +247,12 @@ class Worker:
     def _build(self, command: protocol.Build) -> protocol.Built:
         self._channel.send(protocol.Phase("building"))
         self._route = self._route.limited_to(command.route)
-        self._cache.start, self._cache.usual_rows = admit(self._spec.start, command), command.usual_rows
+        self._cache.features = features_of(self._spec.schema, command)
+        self._cache.start = admit(self._spec.start, self._cache.features, command.known)
+        self._cache.usual_rows = command.usual_rows
         if command.external:
             self._cache.use_external_memory(command.host_ratio, command.page_bytes)
             self._route.use_async_pool()
-        facts = zip(self._spec.schema.features, command.widths, command.categories, strict=True)
-        self._cache.features = [replace(f, width=width, categories=tuple(values)) for f, width, values in facts]
         if command.spills:
             self._shard.store.spill()
         # Held-out rows lie thinly among the others, and vectors are slow to widen, so those are put together only once.
@@ -294,9 +294,8 @@ class Worker:
         return boost(command, matrices, watch, self._placement, report, self._stop.is_set, functions, start)
 
     def _judge(self, booster: xgboost.Booster, matrix: xgboost.DMatrix, diagnose: bool = False) -> Evaluation:
-        return evaluate(
-            booster, matrix, self._params, self._classes, self._spec.functions, diagnose, self._cache.readers
-        )
+        task, cache = (self._params, self._classes, self._spec.functions), self._cache
+        return evaluate(booster, matrix, *task, diagnose, cache.readers, cache.label_error(matrix))
 
     def _train(self, command: protocol.Train) -> protocol.Trained:
         (self._booster,), stopped = self._boost(command, 0, "train", "valid")

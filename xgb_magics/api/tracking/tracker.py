@@ -6,6 +6,7 @@ import math
 import re
 import sys
 import tempfile
+import textwrap
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -19,9 +20,13 @@ from ...monitor import frames
 from ...monitor.search import SearchState
 from ...monitor.state import RunState
 from ...views.search import panel
+from ...views.text import warning_lines
 from .packaging import save_pyfunc
 
 TAG = "xgb_magics.version"
+WARNINGS_TAG = "xgb_magics.warnings"
+_DESCRIPTION = "mlflow.note.content"
+_LONGEST_TAG = 4000
 _STATUS = {"finished": "FINISHED", "complete": "FINISHED", "failed": "FAILED"}
 # A metric's name, value, step, and seconds since the run began.
 Point = tuple[str, float, int, float]
@@ -66,6 +71,7 @@ class Tracker:
             "the parameters and metrics": lambda: self._log(
                 self.run_id, state, {**state.flags, **params}, _points(state)
             ),
+            "the warnings": lambda: self._log_warnings(state),
             "the trials": lambda: self._log_trials(state),
             "the model": lambda: self._log_model(state, model) if model else None,
             "the report": lambda: self._log_report(state),
@@ -93,6 +99,14 @@ class Tracker:
             synchronous=True,
         )
 
+    def _log_warnings(self, state: RunState) -> None:
+        """As a tag, and at the top of the run's page unless the user has described it."""
+        if text := _warnings(state):
+            self._client.set_tag(self.run_id, WARNINGS_TAG, text)
+            if _DESCRIPTION not in self._client.get_run(self.run_id).data.tags:
+                # MLflow reads it as Markdown, in which an indented line stays text.
+                self._client.set_tag(self.run_id, _DESCRIPTION, textwrap.indent(text, "    "))
+
     def _log_trials(self, state: RunState) -> None:
         for trial in state.trials if isinstance(state, SearchState) else ():
             if trial.start is None:
@@ -109,8 +123,12 @@ class Tracker:
     def _log_model(self, state: RunState, model: Model) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             self._client.log_artifacts(self.run_id, save_pyfunc(self._mlflow, model, Path(scratch)), "model")
-        if self._register and state.status != "failed":
-            version = self._mlflow.register_model(f"runs:/{self.run_id}/model", self._register).version
+        if self._register and state.status != "finished":
+            why = "was stopped" if state.status == "stopped" else "failed"
+            state.notes.insert(0, f"The model is logged and not registered, as the run {why} before its end.")
+        elif self._register:
+            tags = {WARNINGS_TAG: _warnings(state)} if state.warnings else None
+            version = self._mlflow.register_model(f"runs:/{self.run_id}/model", self._register, tags=tags).version
             state.notes.insert(0, f"Registered as models:/{self._register}/{version}.")
 
     def _log_report(self, state: RunState) -> None:
@@ -122,6 +140,10 @@ class Tracker:
 
     def _end(self, run_id: str, status: str, at: float | None = None) -> None:
         self._client.set_terminated(run_id, _STATUS.get(status, "KILLED"), int((at or time.time()) * 1000))
+
+
+def _warnings(state: RunState) -> str:
+    return "\n".join(warning_lines(state))[:_LONGEST_TAG]
 
 
 def _points(state: RunState) -> Iterator[Point]:

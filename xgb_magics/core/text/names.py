@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import fnmatch
+import re
+from collections.abc import Container, Sequence
 
-from ..errors import DataError, listing, suggestion
+from ..errors import DataError, ParameterError, listing, suggestion
 
 
 class Names:
@@ -27,18 +29,54 @@ class Names:
         if len(matches) > 1:
             raise DataError(f"{len(matches)} columns of {self._where} are named {name!r}. Rename or drop one.")
         if not matches:
-            remedy = suggestion(name, self.columns) or f" Its columns are {listing(self.columns, 12)}."
+            remedy = self._quoting(name) or suggestion(name, self.columns)
+            remedy = remedy or f" Its columns are {listing(self.columns, 12)}."
             raise DataError(f"There is no column {name!r} ({purpose}) in {self._where}.{remedy}{self._hint}")
         return matches[0]
 
     def find_all(self, names: Sequence[str], purpose: str) -> list[int]:
-        """Each entry is a column's name or, failing that, several names joined by commas."""
-        single = [
-            part
-            for name in names
-            for part in ([name] if name in self else filter(None, map(str.strip, name.split(","))))
-        ]
-        return list(dict.fromkeys(self.find(name, purpose) for name in single))
+        return list(dict.fromkeys(self.find(name, purpose) for name in self.expand(names)))
+
+    def expand(self, names: Sequence[str], but: Container[int] = ()) -> list[str]:
+        """Each entry is a column's name or, failing that, names and patterns such as ``bureau_*`` joined by commas.
+
+        A pattern passes over the columns whose places are in ``but``.
+        """
+        found = []
+        for part in (part for name in names for part in ([name] if name in self else _parts(name))):
+            is_pattern = "*" in part and part not in self
+            own = [c for at, c in enumerate(self.columns) if at not in but and _matches(c, part)] if is_pattern else []
+            found += own or [part]
+        return found
+
+    def is_dropped(self, name: str, purpose: str, left_out: Sequence[str]) -> bool:
+        """Whether it is none of these columns. One that is nearly one's name is an error, unless it is ``left_out``."""
+        if name in self:
+            return False
+        # x1 and x2 are two columns, and not two spellings of one.
+        others = [column for column in self.columns if re.sub(r"\d", "", column) != re.sub(r"\d", "", name)]
+        if name not in Names(left_out) and (remedy := self._quoting(name) or suggestion(name, others)):
+            raise ParameterError(f"There is no column {name!r} ({purpose}) in {self._where}.{remedy}")
+        return True
+
+    def _quoting(self, name: str) -> str:
+        """A name with spaces that was typed without quotes arrives as several words."""
+        whole = next((c for c in self.columns if " " in c and c.casefold().split()[:1] == [name.casefold()]), None)
+        return "" if whole is None else f" If you mean {whole!r}, quote it."
+
+
+def is_named(column: str, names: Sequence[str]) -> bool:
+    """Whether ``names``, as ``Names.expand`` takes them, include the column."""
+    return any(_matches(column, part) for name in names for part in (name, *_parts(name)))
+
+
+def _parts(name: str) -> list[str]:
+    return list(filter(None, map(str.strip, name.split(","))))
+
+
+def _matches(column: str, pattern: str) -> bool:
+    """Only ``*`` is special."""
+    return fnmatch.fnmatchcase(column.casefold(), re.sub(r"[?\[]", r"[\g<0>]", pattern.casefold()))
 
 
 def quoted(name: str) -> str:

@@ -76,6 +76,14 @@ class Backend(abc.ABC):
     def watch_etl(self, cluster: Cluster, layout: Layout, endpoint: Endpoint, state: RunState) -> None:
         return None
 
+    def check_running(self) -> None:
+        """Raises if the session has been stopped."""
+        return
+
+    def release(self) -> None:
+        """Frees the ETL's output, when no worker will read it again."""
+        return
+
     def end(self) -> None:
         """Call it once the workers' channels are closed."""
         return

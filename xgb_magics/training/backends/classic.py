@@ -42,6 +42,7 @@ class ClassicBackend(SparkBackend):
         super().__init__(spark, request)
         self._description = description
         self._blocks: dict[int, RDD[bytes]] = {}
+        self._first_shuffle = jvm.next_shuffle_id(self._context)
         self.queue = JobQueue(self._context, lambda: self.jobs.groups.values())
         self.begin()
 
@@ -123,6 +124,12 @@ class ClassicBackend(SparkBackend):
                 requests = requests.resource("gpu", layout.profile.gpus)
             stage = stage.withResources(ResourceProfileBuilder().require(requests).build)
         stage.collect()
+
+    def release(self) -> None:
+        blocks, self._blocks, self.is_packed = self._blocks, {}, False
+        if self._first_shuffle is not None and self.jobs.are_done and not jvm.is_stopped(self._context):
+            for rdd in blocks.values():
+                jvm.remove_shuffles(rdd, self._first_shuffle)
 
     def _dealt(self, workers: int) -> RDD[bytes]:
         if workers not in self._blocks:

@@ -82,6 +82,10 @@ def with_widths(stats: Counter[str], schema: Schema, rows: int, missing: float |
         features[index] = replace(features[index], width=width)
         if wrong := lengths.total() - lengths[width]:
             raise DataError(width_message(features[index], wrong))
+        if beyond := [place for place, _ in features[index].coded if place >= width]:
+            raise DataError(
+                f"--categorical names {name}[{beyond[0]}], but {name!r} has only {width:,} entries, from 0."
+            )
         filled, dense = stats[f"entries:{index}"] / (rows * width), 4 * rows * width
         if filled < LEAST_FILLED and dense > MOST_EMPTY_BYTES and not stays_sparse(missing):
             raise DataError(

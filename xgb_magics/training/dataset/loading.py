@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ...core import protocol
-from ...core.columns import MAX_CATEGORIES, MAX_CLASSES, SETS, TEST, TRAIN, Feature, Schema, Value, max_bin_of
+from ...core.columns import MAX_CLASSES, SETS, TEST, TRAIN, Feature, Schema, Value, dictionaries_of, max_bin_of
 from ...core.errors import DataError, listing, plural
 from ...core.log import log
+from ...core.notes import RoutineNote, WarningNote
 from ...core.requirements import cupy_requirement
 from ...core.vectors import stays_sparse
 from ...model.storage import Metadata
 from ...monitor.state import RunState
-from ...worker.matrix.arrival_codes import too_many_categories
 from ...worker.matrix.rebinning import MOST_REBINNED
 from ...worker.system.transfer import HOST_ARRAYS, NO_CUPY, ROUTES
-from ..params.constraints import by_position
+from ..params.constraints import by_position, check_names
 from ..params.dry_run import dry_run
 from ..params.task import TaskSpec, choose_task
 from ..params.validation import Settings
@@ -27,7 +26,8 @@ from ..recovery import init_model
 from ..workers.gpu_dry_run import command_for, dry_run_on_gpus
 from ..workers.placement import Placement
 from ..workers.pool import WorkerPool
-from . import memory, stratify
+from . import diagnosis, memory, stratify
+from .categories import category_notes, held_out_warnings, with_categories
 from .column_stats import check_rows, with_widths
 
 TALL_ROWS, TALL_WIDTH = 1_000_000, 128
@@ -49,6 +49,7 @@ class Dataset:
 
     ``rows`` are counted by set. ``labels`` are the distinct ones, and ``fingerprint`` changes with any row, or the
     set or fold of one. Where it ``is_tall``, a sample is much faster to score than the training rows are.
+    ``weight`` is the training rows' total.
     """
 
     features: tuple[Feature, ...]
@@ -63,6 +64,7 @@ class Dataset:
     rows: Mapping[str, int]
     folds: int
     placement: Placement
+    weight: float
 
     def native(self, booster: Mapping[str, Any]) -> dict[str, Any]:
         """The parameters as the workers take them."""
@@ -71,7 +73,7 @@ class Dataset:
     def metadata(self, settings: Settings) -> Metadata:
         task, params = self.task, settings.as_params(self.task.apply(settings.booster))
         facts = (task.classes, task.objective, settings.missing, params, task.outputs, self.schema.margins)
-        return Metadata(self.features, self.label, *facts)
+        return Metadata(self.features, self.label, *facts, self.schema.csv)
 
 
 # Given the number of rows: whether each worker should get all of them.
@@ -105,6 +107,7 @@ def load(
     labels = _merged_labels(loaded)
     task = choose_task(schema, labels, stats, settings)
     features = with_widths(stats, schema, rows, settings.missing)
+    check_names(settings.booster, features, schema.left_out)
     dry_run(task.apply(settings.booster), features)
     state.task, state.classes = task.description, task.classes
 
@@ -125,21 +128,27 @@ def load(
     state.rows = sets = _check_sets(divided, () if settings.init_model else task.classes, holdouts, schema, state)
     _check_groups(divided, schema)
     _check_folds(divided, holdouts.folds)
-    features = _with_categories(features, divided, sets["train"], state)
+    features = with_categories(features, divided, settings.missing)
+    state.notes.extend(diagnosis.merged_features(features, loaded))
+    state.notes.extend(() if task.classes else diagnosis.rounded_labels(schema, loaded))
+    state.notes.extend(diagnosis.uneven_split({"valid": holdouts.valid, "test": holdouts.test}, sets, schema, divided))
+    state.notes.extend(category_notes(features, sets["train"]))
     if settings.init_model:
         features = init_model.merge_features(features, settings.init_model, state.notes.append)
-    state.features, state.categorical = sum(widths), sum(feature.categorical for feature in features)
+    state.notes.extend(held_out_warnings(features, schema, divided, sets))
+    state.features, state.categorical = sum(widths), sum(f.categorical + len(f.coded) for f in features)
+    state.base_rate = _base_rate(divided, task.classes)
 
     if on_gpu and route == HOST_ARRAYS:
         _check_none_empty(divided, sets, bool(is_sparse))
     state.step = "Building the matrix"
     if not shared and pool.size > 1:
         pool.join()
-    categories: list[list[Any]] = [list(feature.categories) for feature in features]
+    categories: list[list[Any]] = [list(own) for _, own in dictionaries_of(features)]
     max_bin = max_bin_of(settings.booster)
-    known = (
-        [len(feature.categories) for feature in settings.init_model._metadata.features] if settings.init_model else []
-    )
+    known = [
+        len(own) for _, own in dictionaries_of(settings.init_model._metadata.features if settings.init_model else ())
+    ]
     usual_rows = sets["train"] // len(divided) if not (on_gpu or is_sparse) else 0
     build = protocol.Build(
         categories,
@@ -163,7 +172,7 @@ def load(
     fingerprint = sum(reply.fingerprint for reply in divided) % 2**64
     is_tall = usual_rows >= TALL_ROWS and sum(widths) <= TALL_WIDTH
     facts = (labels, fingerprint, shared, stats, is_tall, sets, holdouts.folds, placement)
-    return Dataset(features, ", ".join(schema.labels), task, schema, *facts)
+    return Dataset(features, ", ".join(schema.labels), task, schema, *facts, sum(r.weights[TRAIN] for r in divided))
 
 
 def _shape_of(
@@ -196,10 +205,11 @@ def _explain_route(loaded: Sequence[protocol.Loaded], placement: Placement, stat
     """CuPy is optional, so only one that is there and fails gets a note."""
     for worker, reply in zip(placement.hellos, loaded, strict=True):
         if problem := reply.route_problem:
-            (state.reasons.append if problem == NO_CUPY else state.notes.append)(
+            text = (
                 f"The matrix is built on CPUs, which is slower: on {worker.host}, {problem}. "
                 f'On the executors, pip install "{cupy_requirement()}".'
             )
+            state.reasons.append(RoutineNote(text)) if problem == NO_CUPY else state.notes.append(text)
             return
 
 
@@ -278,7 +288,7 @@ def _check_sets(
             )
         if absent:
             state.notes.append(
-                f"The {name} set has no row of class {listing(absent)}, so its metrics cannot judge that."
+                WarningNote(f"The {name} set has no row of class {listing(absent)}, so its metrics cannot judge that.")
             )
     return rows
 
@@ -294,33 +304,10 @@ def _check_none_empty(divided: Sequence[protocol.Divided], rows: dict[str, int],
             )
 
 
-def _with_categories(
-    features: Sequence[Feature], divided: Sequence[protocol.Divided], rows: int, state: RunState
-) -> tuple[Feature, ...]:
-    merged = []
-    for index, feature in enumerate(features):
-        values = sorted(set().union(*(reply.categories[index] for reply in divided)))
-        if len(values) > MAX_CATEGORIES:
-            raise too_many_categories(feature.name)
-        if len(values) > max(rows / 2, 20):
-            state.notes.append(
-                f"{feature.name!r} looks like an identifier: {len(values):,} values in {plural(rows, 'row')}. "
-                "Leave it out with --exclude, or the model will memorise it."
-            )
-        elif twins := _spelt_twice(values):
-            state.notes.append(
-                f"{feature.name!r} has both {listing(twins)} as categories. If they are one, spell them alike."
-            )
-        merged.append(replace(feature, categories=tuple(values)))
-    return tuple(merged)
-
-
-def _spelt_twice(values: Sequence[Value]) -> list[str]:
-    """Two words that differ only in case, in Unicode form, or by spaces or a full stop at the ends."""
-    seen: dict[str, str] = {}
-    # Short codes, such as the grades a and A, often differ by case on purpose.
-    for value in (value for value in values if isinstance(value, str) and len(value) > 2):
-        first = seen.setdefault(unicodedata.normalize("NFKC", value).casefold().strip(" ."), value)
-        if first != value:
-            return [first, value]
-    return []
+def _base_rate(divided: Sequence[protocol.Divided], classes: Sequence[Value]) -> tuple[Value, float] | None:
+    """The positive class, or of more than two the commonest, and its share of the training rows."""
+    if not classes:
+        return None
+    counts = [sum(own) for own in zip(*(reply.counts[TRAIN] for reply in divided), strict=True)]
+    place = 1 if len(classes) == 2 else counts.index(max(counts))
+    return classes[place], counts[place] / sum(counts)

@@ -18,6 +18,25 @@ BOOSTER = frozenset(
     skip_drop sparse_threshold subsample tree_method tweedie_variance_power
     """.split()  # noqa: SIM905
 )
+# Of those, the ones that take a list, and the ones that take one number.
+LISTS = frozenset(
+    {
+        "base_score",
+        "eval_metric",
+        "expectile_alpha",
+        "interaction_constraints",
+        "monotone_constraints",
+        "quantile_alpha",
+    }
+)
+NUMBERS = frozenset(
+    """
+    aft_loss_distribution_scale alpha colsample_bylevel colsample_bynode colsample_bytree eta gamma huber_slope lambda
+    lambdarank_num_pair_per_sample max_bin max_cached_hist_node max_cat_threshold max_cat_to_onehot max_delta_step
+    max_depth max_leaves min_child_weight num_parallel_tree rate_drop scale_pos_weight skip_drop sparse_threshold
+    subsample tweedie_variance_power
+    """.split()  # noqa: SIM905
+)
 # Read by us, and not handed to the booster as they are.
 RUN = frozenset(
     {
@@ -88,6 +107,10 @@ def _key(name: str) -> str:
 
 _NATIVE = {_key(name): name for name in BOOSTER | RUN | IGNORED} | {_key(a): n for a, n in _ALIASES.items()}
 _FLAG_BY_KEY = {_key(name): flag for name, flag in _FLAGS.items()}
+
+
+def is_parameter(name: str) -> bool:
+    return _key(name) in _NATIVE
 
 
 def native_name(name: object) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...core.columns import Feature, booster_types, input_names
-from ...core.errors import DataError, ParameterError
+from ...core.errors import ParameterError, listing
 from ...core.text.names import Names
 
 CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
@@ -27,34 +27,53 @@ def check_constraints(booster: Mapping[str, Any]) -> None:
         )
 
 
+def check_names(booster: Mapping[str, Any], features: Sequence[Feature], left_out: Sequence[str]) -> list[str]:
+    """A note for each constraint that names what is no feature. One that looks misspelt is an error."""
+    notes = []
+    for constraint, named in _named(booster).items():
+        known = Names(list(_places(features)), "the features")
+        if dropped := [name for name in named if known.is_dropped(name, constraint, left_out)]:
+            notes.append(f"{constraint} names {listing(dropped)}, which is not a feature, so that part is ignored.")
+    return notes
+
+
 def by_position(booster: Mapping[str, Any], features: Sequence[Feature]) -> dict[str, Any]:
-    """A vector's name stands for all its entries."""
+    """A vector's name stands for all its entries. A name that is no feature's is passed over."""
     params = dict(booster)
     monotone, groups = (booster.get(name) for name in CONSTRAINTS)
     if not isinstance(monotone, dict) and not isinstance(groups, list):
         return params
+    places, types = _places(features), booster_types(features)
+    names = Names(list(places), "the features")
+
+    def find(name: str) -> list[int]:
+        return places[names.columns[names.find(name, "a constraint")]] if name in names else []
+
+    if isinstance(monotone, dict):
+        signs = {place: int(sign) for name, sign in monotone.items() for place in find(name)}
+        if unordered := [place for place, sign in signs.items() if sign and types[place] == "c"]:
+            name = input_names(features)[unordered[0]]
+            raise ParameterError(f"{name!r} holds categories, which have no order to be monotone in. Take it out.")
+        params[CONSTRAINTS[0]] = [signs.get(place, 0) for place in range(len(types))]
+    if isinstance(groups, list):
+        found = (
+            [place for each in own for place in (find(each) if isinstance(each, str) else [each])] for own in groups
+        )
+        params[CONSTRAINTS[1]] = list(filter(None, found)) or ""
+    return params
+
+
+def _named(booster: Mapping[str, Any]) -> dict[str, list[str]]:
+    monotone, groups = (booster.get(name) for name in CONSTRAINTS)
+    in_groups = [each for own in groups for each in own if isinstance(each, str)] if isinstance(groups, list) else []
+    named = zip(CONSTRAINTS, (list(monotone) if isinstance(monotone, dict) else [], in_groups), strict=True)
+    return {constraint: list(dict.fromkeys(names)) for constraint, names in named if names}
+
+
+def _places(features: Sequence[Feature]) -> dict[str, list[int]]:
     owners = [feature.name for feature in features for _ in range(feature.width)]
     places: dict[str, list[int]] = {}
     for place, pair in enumerate(zip(owners, input_names(features), strict=True)):
         for name in set(pair):
             places.setdefault(name, []).append(place)
-    names = Names(list(places), "the features")
-
-    def find(name: str, purpose: str) -> list[int]:
-        try:
-            return places[names.columns[names.find(name, purpose)]]
-        except DataError as error:
-            raise ParameterError(str(error)) from None
-
-    if isinstance(monotone, dict):
-        signs = {place: int(sign) for name, sign in monotone.items() for place in find(name, CONSTRAINTS[0])}
-        types = booster_types(features)
-        if unordered := next((owners[place] for place, sign in signs.items() if sign and types[place] == "c"), None):
-            raise ParameterError(f"{unordered!r} holds categories, which have no order to be monotone in. Take it out.")
-        params[CONSTRAINTS[0]] = [signs.get(place, 0) for place in range(len(owners))]
-    if isinstance(groups, list):
-        params[CONSTRAINTS[1]] = [
-            [place for each in group for place in (find(each, CONSTRAINTS[1]) if isinstance(each, str) else [each])]
-            for group in groups
-        ]
-    return params
+    return places

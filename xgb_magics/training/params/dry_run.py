@@ -9,11 +9,20 @@ from typing import Any
 import xgboost
 
 from ...core.columns import Feature, booster_types
-from ...core.errors import ParameterError, xgboost_reason
+from ...core.errors import ParameterError, suggestion, xgboost_reason
 from ...core.functions import Functions
 from ...worker.boosting.dry_run import for_made_up_rows, made_up_rows
 from ...worker.boosting.loop import function_inputs
 from .constraints import CONSTRAINTS, by_position
+
+_METRICS = ("logloss", "auc", "aucpr", "error", "mlogloss", "merror", "rmse", "rmsle", "mae", "mape", "ndcg", "map")
+_WATCHED_AS = {
+    "accuracy": "'error' for two classes or 'merror' for more",
+    "r2": "'rmse'",
+    "mse": "'rmse'",
+    "roc_auc": "'auc'",
+    "gini": "'auc'",
+}
 
 
 def default_metric(booster: Mapping[str, Any]) -> str:
@@ -46,7 +55,7 @@ def dry_run(booster: Mapping[str, Any], features: Sequence[Feature] | None = Non
 
 def kinds_of(features: Sequence[Feature]) -> list[str]:
     """The types of two made-up features that stand for these. Some parameters do not work with categories."""
-    return ["q", "c" if any(feature.categorical for feature in features) else "q"]
+    return ["q", "c" if any(feature.categorical or feature.coded for feature in features) else "q"]
 
 
 def _one_round(
@@ -70,7 +79,19 @@ def _one_round(
             return trial, matrix
     except (ValueError, TypeError) as error:
         reason = re.sub(r"^Check failed: .*?: ", "", xgboost_reason(error))
+        if unknown := re.match(r"Unknown metric function:? `?([^\s`]+)", reason):
+            raise _unknown_metric(unknown[1]) from error
         raise ParameterError(f"XGBoost refuses the parameters: {reason.rstrip('.')}. Correct that value.") from error
+
+
+def _unknown_metric(name: str) -> ParameterError:
+    if alike := _WATCHED_AS.get(name.lower()):
+        return ParameterError(
+            f"eval_metric {name!r} is not one that XGBoost computes each round. Use {alike}, which ranks models alike."
+            + f" The final metrics have {name.lower()} anyway." * (name.lower() in ("accuracy", "r2"))
+        )
+    remedy = suggestion(name, _METRICS) or f" Use one of {', '.join(_METRICS)}, or a function."
+    return ParameterError(f"eval_metric {name!r} is unknown.{remedy}")
 
 
 def _score(trial: xgboost.Booster, matrix: xgboost.DMatrix, booster: Mapping[str, Any]) -> str:

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ...core.errors import ParameterError, listing, suggestion
+from ...core.errors import ParameterError, listing, shorten, suggestion
 from ...core.functions import Functions
 from ...core.ranges import Choice, Range
 from ...model.model import Model
 from ...worker.system.gpus import check_device
 from ..recovery.init_model import inherit
-from .aliases import BOOSTER, IGNORED, native_name
+from .aliases import BOOSTER, IGNORED, LISTS, NUMBERS, native_name
 from .constraints import check_constraints
 from .dry_run import dry_run
 from .functions import split_functions
@@ -159,7 +159,20 @@ def _by_native_name(params: Mapping[str, Any]) -> dict[str, Any]:
         if native in values:
             raise ParameterError(f"{spelled[native]!r} and {name!r} are the same parameter. Keep one of them.")
         values[native], spelled[native] = plain_value(name, value), name
+        _check_form(name, native, values[native])
     return values
+
+
+def _check_form(name: str, native: str, value: Any) -> None:
+    """XGBoost's own errors for these are its parser's, and may not name the parameter."""
+    if isinstance(value, list) and native not in LISTS | IGNORED:
+        remedy = "Remove the comma or the brackets." if len(value) == 1 else "To try several, use choice in %%xgb_tune."
+        raise ParameterError(f"{name} takes one value, but is the list {shorten(repr(value), 60)}. {remedy}")
+    if native in NUMBERS and isinstance(value, str):
+        try:
+            float(value)
+        except ValueError:
+            raise ParameterError(f"{name} must be a number, but is {listing([value])}. Give it one.") from None
 
 
 def plain_value(name: str, value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import io
 import json
@@ -14,10 +15,12 @@ from dataclasses import asdict
 from typing import Any
 
 from ... import __version__
-from ...core.columns import Schema
+from ...core.columns import Feature, Schema
 from ...core.errors import DataError, ModelError, ParameterError, listing, plural
 from ...data.request import canonical
 from ...model.filesystem import folder_at
+from ...model.integrity import check_agreement
+from ...model.locks import Taken
 from ...model.storage import BOOSTER_FILE, metadata_of, why
 from ...options import data_options
 from ..params.validation import Settings
@@ -57,17 +60,21 @@ class Checkpoint:
         self._writer: threading.Thread | None = None
         self.stored: TrainingSnapshot | None = None
         try:
-            self._folder.check_writable()
-            self._read(settings)
+            with contextlib.ExitStack() as claim:
+                self._folder.check_writable()
+                claim.enter_context(self._folder.claimed())
+                self._read(settings)
+                self._claim = claim.pop_all()
+        except Taken:
+            raise ParameterError(
+                f"Another run is writing checkpoints to {self._folder.name!r}. Let it end, {_ELSEWHERE}"
+            ) from None
         except OSError as error:
             raise ModelError(f"--checkpoint cannot use {self._folder.name!r}: {why(error)}. Choose another.") from error
 
     def approve(self, schema: Schema) -> None:
         """Call when the columns are known, before the ETL runs."""
-        was = self._columns
-        now = {
-            f.name: "categories" if f.categorical and f.kind != "text" else f.zone or f.kind for f in schema.features
-        }
+        was, now = self._columns, {feature.name: _type_of(feature) for feature in schema.features}
         now |= {f"{schema.label} as classes": "label"} if schema.label_is_categorical else {}
         changes = {
             "lacks": [name for name in was if name not in now],
@@ -92,7 +99,11 @@ class Checkpoint:
             self._writer.start()
 
     def close(self, keep_waiting: Callable[[], bool] = lambda: True) -> None:
-        """Writes what is pending."""
+        """Writes what is pending, and leaves the folder to other runs."""
+        with self._claim:
+            self._flush(keep_waiting)
+
+    def _flush(self, keep_waiting: Callable[[], bool]) -> None:
         with self._changed:
             self._closing = True
             self._changed.notify()
@@ -120,6 +131,7 @@ class Checkpoint:
             "format_version": FORMAT_VERSION,
             "written_by": __version__,
             "sequence": self._sequence + 1,
+            "model_sha256": hashlib.sha256(snapshot.booster).hexdigest(),
             "identity": self._identity,
             "columns": self._columns,
             "fingerprint": snapshot.fingerprint,
@@ -154,11 +166,25 @@ class Checkpoint:
             self._note(f"In {self._folder.name!r}, {' and '.join(torn)} cannot be read, so {instead}.")
         if not whole:
             return
-        document, booster = max(whole, key=lambda content: content[0]["sequence"])
+        what = f"The checkpoint in {self._folder.name!r}"
+        try:
+            self._resume(*max(whole, key=lambda content: content[0]["sequence"]), settings, what)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise ModelError(
+                f"{what} is damaged: {PROGRESS_FILE} is incomplete ({error}). Copy it again, {_ELSEWHERE}"
+            ) from error
+
+    def _resume(self, document: dict[str, Any], booster: bytes, settings: Settings, what: str) -> None:
+        # Earlier releases stored no digest.
+        if document.get("model_sha256", digest := hashlib.sha256(booster).hexdigest()) != digest:
+            raise ModelError(
+                f"{what} is damaged: {BOOSTER_FILE} is not the one saved with it. Copy it again, {_ELSEWHERE}"
+            )
         history = tuple(document["history"])
         self._compare(canonical(document["identity"]), len(history), settings)
         self._sequence, self._columns = document["sequence"], document["columns"]
         metadata = metadata_of(document["metadata"])
+        check_agreement(booster, metadata, what)
         self.stored = TrainingSnapshot(
             booster, metadata, history, document["best"], document["merit"], document["fingerprint"]
         )
@@ -180,6 +206,12 @@ class Checkpoint:
                 f"num_boost_round is {settings.rounds:,}, and the checkpoint in {self._folder.name!r} already has "
                 f"{plural(done, 'round')}. Ask for at least as many, {_ELSEWHERE}"
             )
+
+
+def _type_of(feature: Feature) -> str:
+    if feature.coded:
+        return f"vector with categories at {[place for place, _ in feature.coded]}"
+    return "categories" if feature.categorical and feature.kind != "text" else feature.zone or feature.kind
 
 
 def _identity(settings: Settings, flags: Mapping[str, str]) -> dict[str, Any]:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ...core.categories import Codes
 from ...core.column_types import check_kind
-from ...core.columns import Feature, Schema
+from ...core.columns import Feature, Schema, dictionaries_of, with_dictionaries
 from ...core.errors import DataError, ParameterError, listing
+from ...core.text.names import is_named
 from ...data.request import DataRequest
 from ...model.model import Model
+from ..dataset.categories import dictionary_names
 from ..params.aliases import BOOSTER
 
 # The earlier trees already stand on these.
@@ -37,19 +41,20 @@ def inherit(values: Mapping[str, Any], start: Model, has_function: bool) -> dict
 
 def adapt(request: DataRequest, start: Model) -> DataRequest:
     """The request with the earlier model's columns, in its order."""
-    data = start._metadata
-    given = {part.strip().casefold() for name in request.names("features") for part in (name, *name.split(","))}
-    if given and (lacking := [name for name in start.features if name.casefold() not in given]):
+    data, given = start._metadata, request.names("features")
+    if given and (lacking := [name for name in start.features if not is_named(name, given)]):
         raise ParameterError(f"The model to continue also reads {listing(lacking)}. Leave --features out.")
     if request.names("base_margin") and not data.margins:
         raise ParameterError("--base-margin would replace the intercept of the model to continue. Leave it out.")
+    coded = [f"{feature.name}[{place}]" for feature in data.features for place, _ in feature.coded]
     columns = {
         **request.columns,
         "features": tuple(start.features),
-        "categorical": (*request.names("categorical"), *start.categories),
+        "categorical": (*request.names("categorical"), *(f.name for f in data.features if f.categorical), *coded),
         "base_margin": request.names("base_margin") or data.margins,
     }
-    return replace(request, columns=columns, zone=next((each.zone for each in data.features if each.zone), ""))
+    zone = next((each.zone for each in data.features if each.zone), "")
+    return replace(request, columns=columns, zone=zone, earlier=data.known_columns())
 
 
 def check_schema(schema: Schema, start: Model) -> None:
@@ -58,7 +63,7 @@ def check_schema(schema: Schema, start: Model) -> None:
         raise ParameterError(f"The model to continue reads {listing(left_out)}. Take it out of --exclude.")
     for earlier, now, type_name in zip(start._metadata.features, schema.features, schema.types, strict=False):
         check_kind(earlier, now.kind, type_name, "the data to continue on", exactly=True)
-        if now.categorical and not earlier.categorical:
+        if now.categorical > earlier.categorical or len(now.coded) > len(earlier.coded):
             raise DataError(f"Column {now.name!r} holds categories now, and amounts in the model to continue. Cast it.")
 
 
@@ -76,17 +81,20 @@ def classes_of(labels: Sequence[Any] | None, schema: Schema, start: Model) -> Se
 
 def merge_features(features: Sequence[Feature], start: Model, note: Callable[[str], None]) -> tuple[Feature, ...]:
     """Earlier categories keep their codes, and new ones follow them."""
-    merged = []
-    for earlier, now in zip(start._metadata.features, features, strict=True):
+    earlier_features, merged = start._metadata.features, []
+    for earlier, now in zip(earlier_features, features, strict=True):
         if earlier.width != now.width:
             raise DataError(
                 f"Column {now.name!r} has {now.width:,} entries, and {earlier.width:,} in the model to continue. "
                 "Build it as before, or train a new model."
             )
-        if new := sorted(set(now.categories) - set(earlier.categories)):
-            note(f"{now.name!r} has new categories, which the earlier trees take as missing: {listing(new)}.")
-        merged.append(replace(earlier, categories=(*earlier.categories, *new)))
-    return tuple(merged)
+    both = zip(dictionary_names(features), dictionaries_of(earlier_features), dictionaries_of(features), strict=True)
+    for name, (_, known), (_, found) in both:
+        codes = Codes(name, known).table(found)
+        if new := [value for value, code in zip(found, codes, strict=False) if math.isnan(code)]:
+            note(f"{name!r} has new categories, which the earlier trees take as missing: {listing(new)}.")
+        merged.append((*known, *new))
+    return with_dictionaries(earlier_features, merged)
 
 
 def bare_booster(start: Model | None) -> bytes:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 import xgboost
 
 from ...core.errors import DataError
+from ...core.notes import WarningNote
 from ...model.model import Model
 from ...model.storage import Metadata
 from ...monitor.state import RunState, Scores
@@ -78,8 +79,10 @@ class SnapshotStore:
             state.notes.append("The rows came out different the second time. The final metrics are of those.")
             return latest
         state.notes.append(
-            f"The rows differ from those of the first {latest.done:,} rounds, so later scores are not compared with "
-            "theirs, and held-out rows may have been trained on. Save the data as Parquet to keep it the same."
+            WarningNote(
+                f"The rows differ from those of the first {latest.done:,} rounds, so later scores are not compared "
+                "with theirs, and held-out rows may have been trained on. Save the data as Parquet to keep it the same."
+            )
         )
         self.latest, state.best_round = replace(latest, best=None, merit=-math.inf, fingerprint=fingerprint), None
         return self.latest

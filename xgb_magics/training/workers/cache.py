@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from ...core.log import log, swallowed
 from ...monitor.state import RunState
 from ..dataset.loading import Dataset
+from ..params.constraints import check_names
 from ..params.dry_run import dry_run
 from ..params.task import check_roles, choose_task
 from ..params.validation import Settings
@@ -54,6 +55,7 @@ class CachedWorkers:
             why = "the task changed" if is_warm else f"the workers had left because {self.left_because}"
             state.notes.append(f"Loaded again from the ETL's output, without computing it: {why}.")
             return None
+        check_names(settings.booster, held.features, held.schema.left_out)
         dry_run(task.apply(settings.booster), held.features, on_cpu=not held.placement.on_gpu)
         state.take_over(self.shown)
         state.task, state.classes = task.description, task.classes
@@ -84,7 +86,7 @@ class WorkerCache:
             is_usable = key is not None and key.matches(entry.key)
         finally:
             if not is_usable:
-                entry.group.close()
+                entry.group.release()
         if key is not None and not is_usable:
             state.notes.append(
                 "Loaded afresh: the data, its files, the flags or a function differ from the kept run's."
@@ -101,7 +103,7 @@ class WorkerCache:
     def release(self, successor: CachedWorkers | None = None) -> None:
         if (entry := self._swap(successor)) is not None:
             with entry.busy:
-                entry.group.close()
+                entry.group.release()
 
     def _swap(self, entry: CachedWorkers | None) -> CachedWorkers | None:
         with self._lock:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
@@ -23,6 +24,7 @@ from ...worker.server import WorkerSpec
 from ..backends.base import Backend
 from ..backends.remote_driver import RemoteJobSpec, RemoteResult
 from ..dataset.loading import Dataset, Holdouts, Sharing, load
+from ..params.constraints import check_names
 from ..params.dry_run import dry_run
 from ..params.task import check_roles
 from ..params.validation import Settings
@@ -128,6 +130,7 @@ class WorkerGroup:
         """Lets any earlier workers go, and opens the data."""
         self.close()
         backend = self._backend
+        backend.check_running()
         backend.begin()
         self._opening = WorkerGroup._latest_opening = next(WorkerGroup._openings)
         self._looked = self._fed = time.monotonic()
@@ -144,6 +147,7 @@ class WorkerGroup:
         if settings.init_model:
             init_model.check_schema(self._schema, settings.init_model)
         if not self._schema.vectors:
+            check_names(settings.booster, self._schema.features, self._schema.left_out)
             dry_run(settings.booster, self._schema.features)
         self._state.notes.extend(self._notes or ())
         self._lay_out(settings)
@@ -177,6 +181,23 @@ class WorkerGroup:
         self._dismiss()
         self._stop_watching()
         self._stage = None
+
+    def release(self) -> None:
+        """Closes for good, and frees the ETL's output."""
+        self.close()
+        self._backend.release()
+
+    def check_running(self) -> None:
+        self._backend.check_running()
+
+    @contextlib.contextmanager
+    def noticing_stop(self) -> Iterator[None]:
+        """Once Spark is stopped, anything may fail in any way, and the stop is the cause to name."""
+        try:
+            yield
+        except Exception:
+            self.check_running()
+            raise
 
     @property
     def _state(self) -> RunState:
@@ -215,6 +236,7 @@ class WorkerGroup:
     def _look_at_spark(self) -> None:
         """Spark itself would wait for ever: for a free slot, or for an executor that has gone."""
         self._looked, seconds = time.monotonic(), self._backend.deadlines.start
+        self.check_running()
         if not self._backend.jobs.are_starved():
             self._fed = self._looked
         elif self._looked - self._fed > seconds:

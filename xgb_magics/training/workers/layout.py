@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from ...cluster.facts import Cluster, Executor, profile_obstacle, task_slots
 from ...core.errors import ClusterError, plural
 from ...core.log import swallowed
+from ...core.notes import RoutineNote
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,15 @@ def plan_layout(cluster: Cluster, workers: int | None, device: str, wants_gpu: b
     if device == "cuda" and no_gpu:
         raise ClusterError(f"--device cuda needs a GPU on the executors, but {no_gpu}. Use --device cpu, or add GPUs.")
     on_gpu = device != "cpu" and not no_gpu
-    reasons, notes = [], []
+    reasons: list[str] = []
+    notes = []
     if device == "auto" and no_gpu:
         if wants_gpu:
             notes.append(f"'gpu_hist' asks for a GPU, but {no_gpu}. Training on the CPU.")
         elif cluster.schedules_gpus or cluster.visible_gpus:
             notes.append(f"The executors have GPUs, but {no_gpu}. Training on the CPU.")
         else:
-            reasons.append(f"On the CPU: the executors have no GPU ({no_gpu}).")
+            reasons.append(RoutineNote(f"On the CPU: the executors have no GPU ({no_gpu})."))
 
     holds_gpus = _holds_gpus(cluster, device)
     if holds_gpus or on_gpu:
@@ -67,19 +69,21 @@ def plan_layout(cluster: Cluster, workers: int | None, device: str, wants_gpu: b
     else:
         room = [1] * len(cluster.executors)
         default, unit = len(room), "machine" if cluster.is_local else "executor"
-    reasons.append(f"One worker for each {unit}." if workers is None else f"{plural(workers, 'worker')}, as requested.")
+    usual = RoutineNote(f"One worker for each {unit}.")
+    reasons.append(usual if workers is None else f"{plural(workers, 'worker')}, as requested.")
     workers = workers or default
 
     profile = None
     if obstacle := profile_obstacle(cluster):
-        reasons.append(f"No stage-level scheduling: {obstacle}. Workers take their executor's cores all the same.")
+        scheduling = f"No stage-level scheduling: {obstacle}. Workers take their executor's cores all the same."
     else:
         sharing = max(room) if holds_gpus else math.ceil(workers / len(room))
         profile = Profile(max(min(e.cores for e in cluster.executors) // sharing, 1), int(holds_gpus))
         held = plural(profile.cpus, "core") + (" and a whole GPU" if holds_gpus else "")
-        reasons.append(f"Stage-level scheduling: each training task holds {held}; ETL tasks keep their size.")
+        scheduling = f"Stage-level scheduling: each training task holds {held}; ETL tasks keep their size."
+    reasons.append(RoutineNote(scheduling))
     if cluster.is_dynamic:
-        reasons.append("Not a barrier stage, which Spark refuses under dynamic allocation.")
+        reasons.append(RoutineNote("Not a barrier stage, which Spark refuses under dynamic allocation."))
     return Layout(workers, "cuda" if on_gpu else "cpu", profile, not cluster.is_dynamic, tuple(reasons), tuple(notes))
 
 

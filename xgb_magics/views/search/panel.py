@@ -44,12 +44,14 @@ def slow_parts(state: SearchState) -> dict[str, Any]:
 
 
 def live_html(state: SearchState, slow: dict[str, Any] | None = None) -> str:
-    remarks = [*filter(None, [text.alert(state)]), *search_text.failures(state), *reversed(state.notes)]
+    remarks = [*filter(None, [text.alert(state)]), *search_text.failures(state), *reversed(state.plain_notes)]
+    warnings = [] if text.alert(state) else state.warnings[:1]
     return render(
         "search_live.html",
         share=search_text.share(state) if state.busy else 0,
-        notes=remarks[:1],
-        more=max(len(remarks) - 1, 0),
+        warnings=warnings,
+        notes=[] if warnings else remarks[:1],
+        more=max(len(remarks) + len(state.warnings) - 1, 0),
         **_shared(state, LIVE_ROWS),
         **(slow or slow_parts(state)),
     )
@@ -59,7 +61,8 @@ def final_html(state: SearchState, cell: str) -> str:
     names = list(dict.fromkeys(name for scores in state.metrics.values() for name in scores))[:12]
     return render(
         "search_final.html",
-        notes=[*state.notes[: text.MOST_NOTES], *search_text.failures(state)],
+        warnings=state.warnings[: text.MOST_NOTES],
+        notes=[*state.plain_notes[: text.MOST_NOTES], *search_text.failures(state)],
         metrics=[[name, *(score(scores.get(metric)) for metric in names)] for name, scores in state.metrics.items()],
         metric_names=["", *names],
         cell=cell,

@@ -82,8 +82,8 @@ def failures(state: SearchState) -> list[str]:
 def summary(state: SearchState) -> str:
     if state.status == "running":
         return progress_line(state)
-    lines = [outcome(state), *(fact.strip() for fact in facts(state))]
-    lines += [f"Note: {shorten(note)}" for note in (*state.notes[: text.MOST_NOTES], *failures(state))]
+    lines = [outcome(state), *text.warning_lines(state), *(fact.strip() for fact in facts(state))]
+    lines += [f"Note: {shorten(note)}" for note in (*state.plain_notes[: text.MOST_NOTES], *failures(state))]
     if state.best:
         lines.append("Best: " + ", ".join(f"{name}={value_text(value)}" for name, value in state.best.params.items()))
     for name, scores in state.metrics.items():

@@ -40,8 +40,12 @@ def evaluate(
     functions: Functions,
     diagnose: bool,
     threads: int,
+    label_error: Array | None = None,
 ) -> Evaluation:
-    """The run's own metrics and the usual ones for its task; with ``diagnose``, also what figures need."""
+    """The run's own metrics and the usual ones for its task; with ``diagnose``, also what figures need.
+
+    ``label_error`` is what the matrix's labels have lost in float32. The usual metrics are of the exact labels.
+    """
     result, objective = Evaluation(score_sets(booster, {"set": matrix})["set"]), params["objective"]
     if not objective.startswith(("rank:", "survival:")):
         label, weight = matrix.get_label(), matrix.get_weight()
@@ -51,6 +55,7 @@ def evaluate(
         elif len(levels(params)) <= 1:
             shape = (matrix.num_row(), params.get("num_target", 1))
             output, label = booster.predict(matrix).reshape(shape), label.reshape(shape)
+            label = label if label_error is None else np.add(label, label_error, dtype=np.float64)
             result.diagnostics = _amounts(over, output, label, result.metrics, diagnose)
     if functions.metrics:
         result.metrics |= _function_scores(function_inputs(booster, matrix, functions), matrix, functions, result.notes)

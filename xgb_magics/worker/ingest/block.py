@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from ...core.columns import Array, Value
+from ...core.rounding import Evidence
 from ...core.vectors import MAX_WIDTH
 
 LABEL = "label"
@@ -24,7 +25,8 @@ class EncodedBlock:
 
     ``rows`` holds ``hash``, and the Schema's columns other than the features. A categorical feature or a text label
     is an index into its entry of ``dictionaries``. A vector's entries are in ``vectors``, and its column of
-    ``features`` holds its length. ``stats`` counts oddities, for the driver to judge.
+    ``features`` holds its length. ``stats`` counts oddities, and ``rounding`` shows what float32 has merged, for the
+    driver to judge.
     """
 
     features: Array
@@ -32,12 +34,14 @@ class EncodedBlock:
     dictionaries: dict[str, list[Value]]
     stats: dict[str, int]
     vectors: dict[int, csr_matrix] = field(default_factory=dict)
+    rounding: Evidence = field(default_factory=dict)
 
     def to_bytes(self) -> bytes:
         arrays = [self.features, *self.rows.values()]
         arrays += [part for each in self.vectors.values() for part in (each.data, each.indices, each.indptr)]
         layout = [(array.dtype.str, array.shape) for array in arrays]
-        header = json.dumps([self.dictionaries, self.stats, list(self.rows), list(self.vectors), layout]).encode()
+        facts = [self.dictionaries, self.stats, self.rounding, list(self.rows), list(self.vectors), layout]
+        header = json.dumps(facts).encode()
         parts: list[bytes | memoryview] = [_PREFIX.pack(len(header))]
         for content in (memoryview(header), *(np.ascontiguousarray(array).data for array in arrays)):
             parts += content, bytes(-content.nbytes % _ALIGNMENT)
@@ -47,7 +51,7 @@ class EncodedBlock:
     def from_bytes(cls, data: bytes) -> EncodedBlock:
         """Its arrays are views of ``data``, and cannot be changed."""
         offset = _PREFIX.size + _PREFIX.unpack_from(data)[0]
-        dictionaries, stats, names, indices, layout = json.loads(data[_PREFIX.size : offset])
+        dictionaries, stats, rounding, names, indices, layout = json.loads(data[_PREFIX.size : offset])
         arrays: list[Array] = []
         for kind, shape in layout:
             offset += -offset % _ALIGNMENT
@@ -57,7 +61,7 @@ class EncodedBlock:
         parts = iter(others[len(names) :])
         shape = (len(features), MAX_WIDTH)
         vectors = {index: csr_matrix((next(parts), next(parts), next(parts)), shape) for index in indices}
-        return cls(features, dict(zip(names, others, strict=False)), dictionaries, stats, vectors)
+        return cls(features, dict(zip(names, others, strict=False)), dictionaries, stats, vectors, rounding)
 
     def codes(self, column: str) -> Array:
         """A view of the column that a key of ``dictionaries`` names."""

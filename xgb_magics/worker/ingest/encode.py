@@ -7,16 +7,28 @@ its place there follow from its content, so neither depends on how Spark partiti
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_matrix
 
-from ...core.columns import BAD_FLAG, SETS, Array, Schema, Value, factorize, feature_numbers, indices, numbers
+from ...core.columns import (
+    BAD_FLAG,
+    SETS,
+    Array,
+    Schema,
+    Value,
+    as_float32,
+    factorize,
+    feature_numbers,
+    indices,
+    numbers,
+)
 from ...core.errors import DataError
 from ...core.packed_columns import PACKED, unpack_columns
+from ...core.rounding import evidence_of, sampled_rows
 from ...core.vectors import MAX_WIDTH, read_vectors
 from ..task import Task
 from ..threads import in_threads
@@ -28,6 +40,9 @@ CHUNK_BYTES = 16 * 2**20
 _MOST_THREADS = 6
 # With this many rows for each of a dictionary's values, sending them all is cheaper than finding the unused ones.
 _ROWS_A_VALUE = 200
+_EXACT_IN_FLOAT32 = (pa.float32(), pa.int8(), pa.int16(), pa.date32())
+# Wider vectors are of counts or embeddings, which float32 does not spoil.
+_WIDEST_SAMPLED = 2048
 # What some objective cannot take in a label.
 _ODD_LABELS: dict[str, Any] = {
     "null": np.isnan,
@@ -78,12 +93,12 @@ def _deal(whole: EncodedBlock, workers: int) -> Iterator[tuple[int, bytes]]:
         yield 0, whole.to_bytes()
         return
     ranks = (whole.rows.get("group", whole.rows["hash"]) % np.uint64(workers)).astype(np.min_scalar_type(workers))
-    bounds, stats = np.bincount(ranks, minlength=workers).cumsum()[:-1], whole.stats
+    bounds = np.bincount(ranks, minlength=workers).cumsum()[:-1]
     for rank, chosen in enumerate(np.split(ranks.argsort(kind="stable"), bounds)):
         if len(chosen):
-            yield rank, _take(whole, chosen, stats).to_bytes()
+            yield rank, _take(whole, chosen).to_bytes()
             # The column statistics are of the whole, so only the first block carries them.
-            stats = {}
+            whole = replace(whole, stats={}, rounding={})
 
 
 def _chunks(batches: Iterable[pa.RecordBatch], schema: Schema) -> Iterator[pa.Table]:
@@ -107,6 +122,8 @@ def _encode(table: pa.Table, spec: PackSpec) -> EncodedBlock:
     hashes = np.zeros(len(table), dtype=np.uint64)
     dictionaries: dict[str, list[Value]] = {}
     stats: dict[str, Any] = {}
+    samples: dict[str, Array] = {}
+    sampled = sampled_rows(len(table))
 
     def coded(name: str, column: pa.ChunkedArray) -> Array:
         positions, dictionaries[name] = factorize(column)
@@ -122,8 +139,15 @@ def _encode(table: pa.Table, spec: PackSpec) -> EncodedBlock:
             matrix[index], vectors[index] = read_vectors(column)
             stats |= _vector_stats(index, feature.name, matrix[index], vectors[index])
             absorb_vectors(hashes, matrix[index], vectors[index], spec.missing)
+            if vectors[index].shape[1] <= _WIDEST_SAMPLED:
+                entries = read_vectors(column.take(sampled), np.float64)[1].toarray()
+                samples |= {f"{index}:{place}": values for place, values in enumerate(entries.T)}
         else:
-            matrix[index] = feature_numbers(column, spec.missing)
+            if column.type in _EXACT_IN_FLOAT32:
+                matrix[index] = feature_numbers(column, spec.missing)
+            else:
+                exact = numbers(column)
+                matrix[index], samples[str(index)] = as_float32(exact, spec.missing), exact[sampled]
             stats[f"infinite:{index}"] = np.count_nonzero(np.isinf(matrix[index]))
             absorb(hashes, matrix[index].view(np.uint32))
 
@@ -142,7 +166,7 @@ def _encode(table: pa.Table, spec: PackSpec) -> EncodedBlock:
 
     rows["hash"] = scramble(hashes)
     found = {name: int(count) for name, count in stats.items() if count}
-    return EncodedBlock(np.ascontiguousarray(matrix.T), rows, dictionaries, found, vectors)
+    return EncodedBlock(np.ascontiguousarray(matrix.T), rows, dictionaries, found, vectors, evidence_of(samples))
 
 
 def _vector_stats(index: int, name: str, lengths: Array, entries: csr_matrix) -> dict[str, Any]:
@@ -178,11 +202,12 @@ def _add_roles(table: pa.Table, schema: Schema, rows: dict[str, Array], hashes: 
             stats[f"flag:{SETS[role]}"] = np.count_nonzero(rows["role"] == bad)
 
 
-def _take(whole: EncodedBlock, chosen: Array, stats: dict[str, int]) -> EncodedBlock:
+def _take(whole: EncodedBlock, chosen: Array) -> EncodedBlock:
     """Some rows, with only those entries of a long dictionary that they use."""
     rows = {name: vector[chosen] for name, vector in whole.rows.items()}
     vectors = {index: entries[chosen] for index, entries in whole.vectors.items()}
-    part = EncodedBlock(whole.features.take(chosen, axis=0), rows, dict(whole.dictionaries), stats, vectors)
+    features = whole.features.take(chosen, axis=0)
+    part = replace(whole, features=features, rows=rows, dictionaries=dict(whole.dictionaries), vectors=vectors)
     for column, values in whole.dictionaries.items():
         if len(values) * _ROWS_A_VALUE <= len(chosen):
             continue

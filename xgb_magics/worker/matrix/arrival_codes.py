@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ...core.columns import MAX_CATEGORIES, Array, Schema, Value, code_table
+from ...core.categories import Codes
+from ...core.columns import MAX_CATEGORIES, Array, Schema, Value
 from ...core.errors import DataError
 from ..ingest.block import LABEL
 
@@ -31,6 +32,7 @@ class ArrivalCodes:
         self.categorical = [index for index, feature in enumerate(schema.features) if feature.categorical]
         self._names = {str(index): schema.features[index].name for index in self.categorical}
         self._names |= {LABEL: schema.label} if schema.label_type == "text" else {}
+        self._held_as_numbers = schema.held_as_numbers
         self._seen: dict[str, dict[Value, int]] = {column: {} for column in self._names}
 
     def admit(self, dictionaries: Mapping[str, Sequence[Value]]) -> Tables:
@@ -51,7 +53,7 @@ class ArrivalCodes:
 
     def table_to(self, column: int | str, values: Sequence[Value]) -> Array:
         """From these codes to places among ``values``."""
-        return code_table(self.values(column), {value: code for code, value in enumerate(values)})
+        return Codes(self._names[str(column)], values).table(self.values(column), column in self._held_as_numbers)
 
 
 class Recoder:

@@ -114,6 +114,10 @@ class MatrixCache:
         self._replays += zip(built.values(), parts.values(), strict=True)
         return built
 
+    def label_error(self, matrix: xgboost.DMatrix) -> Array | None:
+        """What the labels of one of the matrices have lost in float32, if anything."""
+        return next(replay for own, replay in self._replays if own is matrix).label_error()
+
     def curve_sample(self, counts: list[int], threads: int) -> xgboost.DMatrix:
         batches = in_threads(lambda batch: (batch.read(), batch.info), self.sets["train"], self.readers)
         return sample(batches, counts, booster_types(self.features), threads)
@@ -169,6 +173,10 @@ class BatchIter(xgboost.DataIter):
 
     def contents(self) -> Iterator[tuple[Any, dict[str, Array]]]:
         return in_threads(self._content, self._batches, self._threads)
+
+    def label_error(self) -> Array | None:
+        errors = [batch.label_error[self._chosen(batch)] for batch in self._batches if batch.label_error is not None]
+        return np.concatenate(errors) if errors else None
 
     def next(self, input_data: Callable[..., Any]) -> bool:
         if (content := next(self._remaining, None)) is None:

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import xgboost
 
-from ...core.protocol import Build
+from ...core.columns import Feature, dictionaries_of
 
 
-def admit(booster: bytes, command: Build) -> bytes:
+def admit(booster: bytes, features: Sequence[Feature], known: Sequence[int]) -> bytes:
     """A split sends its listed categories to the right, so the new ones are listed wherever missing values go there."""
-    places = itertools.accumulate(command.widths, initial=0)
-    facts = zip(places, command.known, command.categories, strict=False)
-    new = {place: range(known, len(values)) for place, known, values in facts if known < len(values)}
+    facts = zip(dictionaries_of(features), known, strict=False)
+    new = {place: range(count, len(values)) for (place, values), count in facts if count < len(values)}
     if not new:
         return booster
 

@@ -5,7 +5,6 @@ Every worker must make the same calls here.
 
 from __future__ import annotations
 
-import itertools
 import json
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -14,7 +13,7 @@ import numpy as np
 import xgboost
 from xgboost import collective
 
-from ...core.columns import Array, Feature
+from ...core.columns import Array, Feature, dictionaries_of
 from ...core.requirements import xgboost_release
 
 # From 3.5 on, XGBoost caches no predictions for a matrix with a base margin: each round then walks all trees again.
@@ -49,8 +48,7 @@ def thresholds_of(trees: bytes, features: Sequence[Feature], matrix: xgboost.DMa
     used, starts = np.unique(owners[order], return_index=True)
     by_feature = zip(used.tolist(), np.split(np.concatenate(values)[order], starts[1:]), strict=False)
     needed = {place: _but_last_edge(np.unique(at), edges[place][-1], max_bin) for place, at in by_feature}
-    inputs = zip(itertools.accumulate((feature.width for feature in features), initial=0), features, strict=False)
-    return needed | {place: np.array([len(f.categories) - 1], np.float32) for place, f in inputs if f.categories}
+    return needed | {place: np.array([len(own) - 1], np.float32) for place, own in dictionaries_of(features) if own}
 
 
 def misjudge(thresholds: Thresholds, matrix: xgboost.DMatrix) -> bool:

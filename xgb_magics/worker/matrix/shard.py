@@ -11,13 +11,16 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow.compute as pc
 
-from ...core.columns import MAX_CLASSES, SETS, TRAIN, Array, Schema, Value, indices
+from ...core import rounding
+from ...core.columns import MAX_CLASSES, SETS, TRAIN, Array, Feature, Schema, Value, indices, with_dictionaries
+from ...core.encoder import with_coded_entries
 from ...core.protocol import Build, Divided, Loaded, LowestDraws, SampleDraws, Split
 from ...core.vectors import stays_sparse, widen
 from ..ingest.block import LABEL, EncodedBlock
 from ..threads import in_threads
 from . import split
 from .arrival_codes import ArrivalCodes, Recoder
+from .category_census import CategoryCensus, Gathered
 from .gpu_sizes import GpuSizes
 from .runs import PLACE, RUN, Blocks, Rows, SortedRuns, Window
 from .store import Store
@@ -29,15 +32,26 @@ BATCH_BYTES = 32 * 2**20
 # A batch is read in windows that a cache holds, unless there are so many runs that their stretches would be smaller.
 WINDOW_BYTES, STRETCH_BYTES = 4 * 2**20, 64 * 2**10
 _CLASS = "class"
+_LARGEST_KEYS = 3
 
 
 @dataclass(frozen=True)
 class Batch:
-    """``read`` gives the features. ``info`` has a value for each row, under the name that XGBoost takes it by."""
+    """``read`` gives the features. ``info`` has a value for each row, under the name that XGBoost takes it by.
+
+    ``label_error`` is what the label has lost in float32, where it has lost anything.
+    """
 
     read: Callable[[], Any]
     info: dict[str, Array]
     fold: Array | None = None
+    label_error: Array | None = None
+
+
+def features_of(schema: Schema, command: Build) -> tuple[Feature, ...]:
+    """With their widths and their categories."""
+    sized = [replace(feature, width=width) for feature, width in zip(schema.features, command.widths, strict=True)]
+    return with_dictionaries(sized, command.categories)
 
 
 class Shard:
@@ -55,6 +69,8 @@ class Shard:
         self._codes = ArrivalCodes(schema)
         self._gpu_sizes = GpuSizes()
         self._stats: Counter[str] = Counter()
+        self._rounding: rounding.Evidence = {}
+        self._has_rounded_labels = False
         self._count = self._entries = 0
         numbers = (*schema.label_columns, *schema.margin_columns, "weight")
         self._rows: Rows = dict.fromkeys(numbers, np.empty(0))
@@ -70,7 +86,10 @@ class Shard:
             self._rows, self._ranges = self._runs.merge()
         self._rows.setdefault("role", np.zeros(len(self), np.int8))
         fingerprint = sum(self._by_range(lambda rows: int(rows["hash"].sum()))) % 2**64
-        return Loaded(len(self), self._distinct_labels(), dict(self._stats), fingerprint, held=self.store.held_bytes)
+        ranges = self._label_ranges()
+        self._has_rounded_labels = any(error > 0 for _, _, error in ranges)
+        loaded = Loaded(len(self), self._distinct_labels(), dict(self._stats), fingerprint)
+        return replace(loaded, held=self.store.held_bytes, rounding=self._rounding, label_ranges=ranges)
 
     def with_gpu_sizes(self, loaded: Loaded) -> Loaded:
         distinct = self._gpu_sizes.distinct_values()
@@ -108,11 +127,12 @@ class Shard:
         totals: Iterable[Any] = map(sum, zip(*self._by_range(divide), strict=True))
         counts, weights, fold_rows, fingerprint, cut_groups = totals
         self._rows[LABEL] = self._rows[_CLASS] if command.classes else self._rows[LABEL]
+        self._has_rounded_labels &= not command.classes
         del self._rows["hash"]
-        categories = self._training_categories()
-        return Divided(
-            counts.tolist(), weights.tolist(), categories, fold_rows.tolist(), fingerprint % 2**64, cut_groups
-        )
+        census = CategoryCensus(self._schema, self._codes, self._visit)
+        sums = (counts.tolist(), weights.tolist(), census.in_training(), fold_rows.tolist(), fingerprint % 2**64)
+        keys = [key for own in self._by_range(_largest_keys) for key in own] if "key" in self._rows else []
+        return Divided(*sums, cut_groups, census.only_held_out(), keys)
 
     def batches(self, role: int, command: Build) -> Iterator[Batch]:
         """One set's rows under the final codes, with no group cut. There is always a batch, if only an empty one.
@@ -121,6 +141,7 @@ class Shard:
         """
         tables = {str(i): self._codes.table_to(i, command.categories[i]) for i in self._codes.categorical}
         recoder, runs, rows = Recoder(tables), self._runs, self._rows
+        described = features_of(self._schema, command)
 
         def batch(span: slice) -> Batch:
             chosen = span.start + np.flatnonzero(rows["role"][span] == role)
@@ -129,9 +150,13 @@ class Shard:
             def read() -> Any:
                 features, vectors = runs.gather(windows)
                 recoder.apply(features)
-                return widen(features, vectors, command.widths, command.missing)
+                return with_coded_entries(widen(features, vectors, command.widths, command.missing), described)
 
-            return Batch(read, self._info(chosen, command.bounds), rows["fold"][chosen] if "fold" in rows else None)
+            info, error = self._info(chosen, command.bounds), None
+            if self._has_rounded_labels and not command.bounds:
+                exact = np.column_stack([rows[name][chosen] for name in self._schema.label_columns])
+                error = (exact - info["label"].reshape(exact.shape)).astype(np.float32)
+            return Batch(read, info, rows["fold"][chosen] if "fold" in rows else None, error)
 
         size = self._batch_rows(0 if stays_sparse(command.missing) else sum(command.widths) - self._width)
         return in_threads(batch, self._spans(role, min(size, command.batch_rows or size)), self._threads)
@@ -163,6 +188,7 @@ class Shard:
             block = EncodedBlock.from_bytes(data)
             group.append((block, self._codes.admit(block.dictionaries)))
             self._stats.update(block.stats)
+            rounding.merge(self._rounding, block.rounding)
             self._gpu_sizes.add(block)
             self._count += len(block.features)
             self._entries += sum(entries.nnz for entries in block.vectors.values())
@@ -245,24 +271,35 @@ class Shard:
 
         list(self._by_range(classify))
 
-    def _training_categories(self) -> list[list[Value]]:
-        """A value met only in held-out rows is left out, so that it counts as missing, as in scoring."""
-        values = {index: self._codes.values(index) for index in self._codes.categorical}
-        # A last mark is for null.
-        used = {index: np.zeros(len(own) + 1, bool) for index, own in values.items()}
-
+    def _visit(self, function: Callable[[Gathered], Result], in_training: bool) -> Iterator[Result]:
         size = self._batch_rows(0)
 
-        def mark(start: int) -> None:
-            chosen = start + np.flatnonzero(self._rows["role"][start : start + size] == TRAIN)
-            features, _ = self._runs.gather(self._windows(chosen))
-            for index, marks in used.items():
-                marks[indices(features[:, index])] = True
+        def visit(start: int) -> Result:
+            chosen = start + np.flatnonzero((self._rows["role"][start : start + size] == TRAIN) == in_training)
+            return function(self._runs.gather(self._windows(chosen)))
 
-        for _ in in_threads(mark, range(0, len(self), size), self._threads) if used else ():
-            if all(marks[:-1].all() for marks in used.values()):
-                break
-        return [list(itertools.compress(values[i], used[i])) if i in used else [] for i in range(self._width)]
+        return in_threads(visit, range(0, len(self), size), self._threads)
+
+    def _label_ranges(self) -> list[list[float]]:
+        """Each numeric label's least and greatest value, and the most that float32 is off by."""
+
+        def measure(rows: Rows) -> Array:
+            labels = np.array([rows[name] for name in self._schema.label_columns])
+            with np.errstate(over="ignore", invalid="ignore"):
+                error = np.abs(labels - labels.astype(np.float32))
+            lowest = np.fmin.reduce(labels, axis=1, initial=np.inf)
+            return np.array([-lowest, *(np.fmax.reduce(each, axis=1, initial=-np.inf) for each in (labels, error))])
+
+        if self._schema.label_type == "text" or not len(self):
+            return []
+        return list((np.max(list(self._by_range(measure)), axis=0).T * [-1, 1, 1]).tolist())
+
+
+def _largest_keys(rows: Rows) -> list[list[int]]:
+    starts = np.flatnonzero(split.firsts(rows["key"]))
+    sizes = np.diff(starts, append=len(rows["key"]))
+    largest = np.argpartition(-sizes, min(_LARGEST_KEYS, len(sizes)) - 1)[:_LARGEST_KEYS] if len(sizes) else sizes
+    return [[int(rows["key"][starts[at]]), int(sizes[at])] for at in largest]
 
 
 def _unplaced(rows: Rows) -> Any:

@@ -1,0 +1,23 @@
+"""The kinds of note that are shown differently from the rest. Each is still a plain string wherever notes are kept."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from pathlib import Path
+
+
+class WarningNote(str):
+    """It says that the model, its metrics or its scores may be wrong, and what to do."""
+
+
+class RoutineNote(str):
+    """It is true of every run on this cluster, so only the first of a session shows it."""
+
+
+def warn(message: str) -> None:
+    """A Python warning, where there is no run to note it in. It points at the user's line."""
+    package, frame, level = str(Path(__file__).parents[1]), sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UserWarning, stacklevel=level)

@@ -1,0 +1,154 @@
+"""Which of the data's columns are features, and what kind of feature or label each is."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Literal
+
+from pyspark.sql import DataFrame
+
+from ..core.column_types import INTEGERS, spark_kind
+from ..core.columns import CsvConventions, Feature, Schema
+from ..core.errors import DataError, ParameterError, listing, shorten
+from ..core.text.names import Names, is_named
+from .conversions import entry_names, nominal_entries
+from .projection import Positions
+from .request import DataRequest
+from .sources import Source
+
+
+def feature_positions(source: Source, request: DataRequest, taken: dict[int, str]) -> list[int]:
+    names = source.names("the data")
+    excluded = set(names.find_all(request.names("exclude"), "--exclude"))
+    if "features" not in request.columns:
+        wanted = [index for index in range(len(names.columns)) if index not in taken]
+    else:
+        wanted = names.find_all(names.expand(request.names("features"), but=taken), "--features")
+    positions = [index for index in wanted if index not in excluded]
+    for index in positions:
+        if index in taken:
+            raise ParameterError(
+                f"Column {names.columns[index]!r} is given to {taken[index]}, so it cannot be a feature. "
+                "Take it out of --features."
+            )
+        names.find(names.columns[index], "a feature")  # Refuses a name that two columns share.
+    if not positions:
+        raise DataError("No column is left to be a feature. Check --features and --exclude.")
+    return positions
+
+
+def schema_of(source: Source, request: DataRequest, positions: Positions, note: Callable[[str], None]) -> Schema:
+    types = source.frame.dtypes
+    names, chosen = source.names("the data"), {*positions.features, *positions.labels}
+    marked = {names.find(name, "--categorical") for name in names.expand(request.names("categorical")) if name in names}
+    features, refused = [], []
+    for index in positions.features:
+        name, type_name = types[index]
+        if (kind := spark_kind(type_name)) is None:
+            refused.append(f"{name!r} ({shorten(type_name, 30)})")
+            continue
+        if index not in marked:
+            source.trust(name, "Or use --categorical to read it as categories, or --exclude to leave it out.")
+        if kind == "vector" and index in marked:
+            raise ParameterError(
+                f"{name!r} holds vectors, which cannot be categories. In --categorical, name its entries, as {name}[0]."
+            )
+        is_categorical = kind == "text" or index in marked or name in source.categorical
+        zone = (request.zone or _session_zone(source.frame)) if kind == "timestamp" else ""
+        feature = Feature(name, kind, is_categorical, zone=zone)
+        features.append(_vector(feature, source, index, request, note) if kind == "vector" else feature)
+    if refused:
+        raise DataError(
+            "Features must be numbers, booleans, dates, timestamps, strings, vectors or arrays of numbers, unlike "
+            f"{shorten(', '.join(refused), 200)}. Cast them to one of those, or leave them out with --exclude."
+        )
+
+    _check_categorical(request, source, [*features, *(Feature(types[i][0], "number") for i in positions.labels)], note)
+
+    def number(index: int, role: str) -> str:
+        name, type_name = types[index]
+        source.trust(name, f"Then it can be the {role}.")
+        if spark_kind(type_name) != "number":
+            raise DataError(f"The {role} {name!r} is of type {type_name}. Cast it to a number.")
+        return name
+
+    first, *others = positions.labels
+    label, label_type = types[first]
+    if first not in marked:
+        source.trust(label, "Or use --categorical to read it as classes.")
+    left_out = set(range(len(types))) - set(positions.features)
+    return Schema(
+        tuple(features),
+        number(first, "label") if others else label,
+        _label_type(label, label_type),
+        weight=None if positions.weight is None else number(positions.weight, "weight"),
+        label_is_categorical=first in marked or label in source.categorical,
+        more_labels=tuple(number(index, "label") for index in others),
+        margins=tuple(number(index, "base margin") for index in positions.margins),
+        group=", ".join(types[index][0] for index in positions.groups) or None,
+        types=tuple(types[index][1] for index in (*positions.features, *positions.margins)),
+        label_spark_type="" if others else label_type,
+        left_out=tuple(types[index][0] for index in sorted(left_out)),
+        csv=_conventions(source, [types[index][0] for index in chosen]) or request.earlier.csv,
+    )
+
+
+def _conventions(source: Source, used: Sequence[str]) -> CsvConventions | None:
+    if source.csv is None:
+        return None
+    ways = source.csv["columns"]
+    return {**source.csv, "columns": {name: ways[name] for name in sorted(used) if name in ways}}
+
+
+def _session_zone(frame: DataFrame) -> str:
+    return str(frame.sparkSession.conf.get("spark.sql.session.timeZone"))
+
+
+def _label_type(name: str, type_name: str) -> Literal["text", "boolean", "integer", "float"]:
+    kind = spark_kind(type_name)
+    if kind == "text":
+        return "text"
+    if kind != "number":
+        remedy = "Give each target a column of its own" if kind == "vector" else "Cast it to a number or a string"
+        raise DataError(f"The label {name!r} is of type {type_name}. {remedy}.")
+    return "boolean" if type_name == "boolean" else "integer" if type_name in INTEGERS else "float"
+
+
+def _vector(feature: Feature, source: Source, index: int, request: DataRequest, note: Callable[[str], None]) -> Feature:
+    """With the names of its entries, and those that are categorical. An earlier model's names set their order."""
+    metadata, earlier = source.frame.schema[index].metadata, request.earlier.get(feature.name)
+    own = entry_names(metadata)
+    entries = earlier.entries if earlier and earlier.entries else own
+    asked = request.names("categorical")
+    coded = {place for place, name in enumerate(entries) if is_named(name, asked)} if asked else set()
+    coded |= {int(found[1]) for name in Names(()).expand(asked) if (found := _by_place(feature.name, name))}
+    indexed = [own[at] if own else f"{feature.name}[{at}]" for at in nominal_entries(metadata)]
+    if amounts := [name for name in indexed if not is_named(name, asked)] * (not earlier):
+        note(
+            f"Spark marks {listing(amounts)} in {feature.name!r} as categories, which are read as amounts. "
+            "Name them in --categorical to split on them as categories."
+        )
+    width = metadata.get("numFeatures", 1)
+    return replace(feature, width=width, entries=entries, coded=tuple((place, ()) for place in sorted(coded)))
+
+
+def _by_place(vector: str, name: str) -> re.Match[str] | None:
+    return re.fullmatch(rf"{re.escape(vector)}\[([0-9]{{1,7}})\]", name, re.IGNORECASE)
+
+
+def _check_categorical(
+    request: DataRequest, source: Source, used: Sequence[Feature], note: Callable[[str], None]
+) -> None:
+    """What ``--categorical`` names need not be a feature any more, but it must not be misspelt."""
+    if not (asked := request.names("categorical")):
+        return
+    known = Names([name for feature in used for name in (feature.name, *feature.entries)])
+    columns = source.frame.columns
+    vectors = [feature.name for feature in used if feature.kind == "vector"]
+    named = [
+        name for name in Names([*known.columns, *columns]).expand(asked) if not any(_by_place(v, name) for v in vectors)
+    ]
+    if dropped := [name for name in dict.fromkeys(named) if known.is_dropped(name, "--categorical", columns)]:
+        note(f"--categorical names {listing(dropped)}, which is not a feature, so that part is ignored.")

@@ -1,0 +1,75 @@
+"""Whether a stored booster is whole, and is the one that its metadata describes."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+
+import xgboost
+
+from ..core.columns import booster_types, input_names
+from ..core.errors import ModelError, listing, xgboost_reason
+from .storage import Metadata
+
+
+def check_whole(booster: bytes, what: str) -> None:
+    """XGBoost reads past the end of a binary model that is cut short, which ends the process.
+
+    Such a model's last key is its version.
+    """
+    if booster[:2] == b"{L" and not re.search(rb"version\[.{6,40}\}\Z", booster[-64:], re.DOTALL):
+        raise ModelError(f"{what} is damaged: its trees are cut short. Copy or save it again.")
+
+
+def check_agreement(booster: bytes, metadata: Metadata, what: str) -> None:
+    """Metadata that was edited or mixed up would score without an error, and wrongly."""
+    check_whole(booster, what)
+    try:
+        trees = xgboost.Booster(model_file=bytearray(booster))
+    except xgboost.core.XGBoostError as error:
+        raise ModelError(
+            f"XGBoost {xgboost.__version__} cannot read this model: {xgboost_reason(error)} Upgrade XGBoost."
+        ) from error
+    try:
+        contradiction = _contradiction(trees, metadata)
+    except (TypeError, ValueError, AttributeError, IndexError) as error:
+        contradiction = f"it has a value of the wrong type ({error})"
+    if contradiction:
+        raise ModelError(f"{what} is damaged: its metadata contradicts its trees, as {contradiction}. Copy it again.")
+
+
+def _contradiction(trees: xgboost.Booster, metadata: Metadata) -> str:
+    learner = json.loads(trees.save_config())["learner"]
+    names, types = legal_names(input_names(metadata.features)), booster_types(metadata.features)
+    if len(names) != trees.num_features():
+        return f"it has {len(names):,} features and they have {trees.num_features():,}"
+    for name, own in zip(names, trees.feature_names or (), strict=False):
+        if name != own:
+            return f"it has the feature {listing([name])} where they have {listing([own])}"
+    for name, kind, own in zip(names, types, trees.feature_types or (), strict=False):
+        if own == "c" and kind != "c":
+            return f"only they take {listing([name])} for categories"
+    if (objective := learner["objective"]["name"]) != metadata.objective:
+        return f"its objective is {metadata.objective!r} and theirs {objective!r}"
+    sizes = learner["learner_model_param"]
+    outputs = max(int(sizes["num_class"]), int(sizes.get("num_target", 1)))
+    classes = outputs if objective.startswith("multi:") else 2 * (objective.startswith("binary:") and outputs == 1)
+    if len(metadata.classes) != classes or len(set(metadata.classes)) != classes:
+        return f"it has {len(set(metadata.classes)):,} distinct classes and they have {classes:,}"
+    if not classes and (len(metadata.outputs) or 1) != outputs:
+        return f"it has {len(metadata.outputs) or 1:,} outputs and they have {outputs:,}"
+    return ""
+
+
+def legal_names(names: Sequence[str]) -> list[str]:
+    """XGBoost refuses ``[``, ``]`` and ``<`` in a name, and cannot store control characters."""
+    taken = set(names)
+    legal = []
+    for name in names:
+        cleaned = re.sub(r"[\[\]<\x00-\x1f]", "_", name)
+        while cleaned != name and cleaned in taken:
+            cleaned += "_"
+        taken.add(cleaned)
+        legal.append(cleaned)
+    return legal

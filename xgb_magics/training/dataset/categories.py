@@ -1,0 +1,81 @@
+"""Merges the categories that the workers found in their training rows, and says what looks wrong with them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ...core import protocol
+from ...core.categories import Codes, as_written, folded, unseen_warning
+from ...core.column_types import check_kind
+from ...core.columns import MAX_CATEGORIES, Feature, Schema, Value, dictionaries_of, input_names, with_dictionaries
+from ...core.errors import listing, plural
+from ...core.notes import WarningNote
+from ...worker.matrix.arrival_codes import too_many_categories
+
+
+def with_categories(
+    features: Sequence[Feature], divided: Sequence[protocol.Divided], missing: float | None
+) -> tuple[Feature, ...]:
+    merged = []
+    for index, name in enumerate(dictionary_names(features)):
+        values = set().union(*(reply.categories[index] for reply in divided))
+        if len(values) > MAX_CATEGORIES:
+            raise too_many_categories(name)
+        if index >= len(features) and missing is not None:
+            values.discard(float(np.float32(missing)))
+        merged.append(sorted(set(map(as_written, values))))
+    return with_dictionaries(features, merged)
+
+
+def dictionary_names(features: Sequence[Feature]) -> list[str]:
+    """In the order of ``dictionaries_of``."""
+    entries = [place for place, _ in dictionaries_of(features)[len(features) :]]
+    inputs = input_names(features) if entries else []
+    return [feature.name for feature in features] + [inputs[place] for place in entries]
+
+
+def category_notes(features: Sequence[Feature], rows: int) -> Iterator[str]:
+    """``rows`` are the training rows."""
+    for name, (_, values) in zip(dictionary_names(features), dictionaries_of(features), strict=True):
+        if _is_identifier(values, rows):
+            yield WarningNote(
+                f"{name!r} looks like an identifier: {len(values):,} values in {plural(rows, 'row')}. "
+                "Leave it out with --exclude, or the model will memorise it."
+            )
+        elif twins := _spelt_twice(values):
+            yield f"{name!r} has both {listing(twins)} as categories. If they are one, spell them alike."
+
+
+def held_out_warnings(
+    features: Sequence[Feature], schema: Schema, divided: Sequence[protocol.Divided], rows: dict[str, int]
+) -> Iterator[str]:
+    for place in schema.held_as_numbers:
+        check_kind(features[place], "number", "number", "the held-out data")
+    by_place: dict[int, Counter[Value]] = {}
+    for place, value, count in (entry for reply in divided for entry in reply.unseen):
+        by_place.setdefault(place, Counter())[value] += count
+    for place, counts in sorted(by_place.items()):
+        name, categories = features[place].name, features[place].categories
+        if _is_identifier(categories, rows["train"]):
+            continue
+        # Another worker's training rows may have the value.
+        codes = Codes(name, categories).table(list(counts), place in schema.held_as_numbers)
+        unseen = {value: count for (value, count), code in zip(counts.items(), codes, strict=False) if np.isnan(code)}
+        if text := unseen_warning(name, categories, unseen, sum(rows.values()) - rows["train"], "the held-out data"):
+            yield WarningNote(text)
+
+
+def _is_identifier(values: Sequence[Value], rows: int) -> bool:
+    return len(values) > max(rows / 2, 20)
+
+
+def _spelt_twice(values: Sequence[Value]) -> list[str]:
+    seen: dict[str, str] = {}
+    # Short codes, such as the grades a and A, often differ by case on purpose.
+    for value in (value for value in values if isinstance(value, str) and len(value) > 2):
+        if (first := seen.setdefault(folded(value), value)) != value:
+            return [first, value]
+    return []

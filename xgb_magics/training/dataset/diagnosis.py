@@ -1,0 +1,81 @@
+"""Warnings about rows that train without an error, and yet give a poor model or a false metric."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from ...core import protocol, rounding
+from ...core.columns import Feature, Schema, input_names
+from ...core.errors import listing
+from ...core.notes import WarningNote
+
+# A label is spoiled where float32 is off by this share of its range.
+LABEL_ERROR = 1 / 500
+# With fewer rows, the classes that must be in every set decide its size.
+LEAST_JUDGED_ROWS = 100
+_MOST_NAMED = 3
+
+
+def merged_features(features: Sequence[Feature], loaded: Sequence[protocol.Loaded]) -> Iterator[str]:
+    evidence: rounding.Evidence = {}
+    for reply in loaded:
+        rounding.merge(evidence, reply.rounding)
+    pairs = {tuple(map(int, key.split(":"))): rounding.merged_pair(values) for key, values in evidence.items()}
+    spoiled = sorted((place, pair) for place, pair in pairs.items() if pair)
+    if not spoiled:
+        return
+    inputs, starts = input_names(features), list(itertools.accumulate((f.width for f in features), initial=0))
+    names = [inputs[starts[index] + sum(entry)] for (index, *entry), _ in spoiled]
+    for name, ((index, *_), (low, high)) in zip(names[:_MOST_NAMED], spoiled, strict=False):
+        values = f"such as {low:.16g} and {high:.16g}"
+        remedy = f"Subtract an offset, such as {low:.16g}"
+        if features[index].kind == "number":
+            remedy = f"If they are codes, name it in --categorical. If amounts, {remedy.lower()}"
+        elif features[index].kind == "timestamp":
+            values, remedy = "that lie within two minutes", "Give it as the seconds since a start of your choice"
+        yield WarningNote(f"XGBoost reads float32, which merges distinct values of {name!r}, {values}. {remedy}.")
+    if others := names[_MOST_NAMED:]:
+        yield WarningNote(f"float32 merges distinct values of {listing(others)} too.")
+
+
+def rounded_labels(schema: Schema, loaded: Sequence[protocol.Loaded]) -> Iterator[str]:
+    """For labels that are amounts."""
+    measured = zip(*(reply.label_ranges for reply in loaded if reply.label_ranges), strict=True)
+    for name, ranges in zip(schema.labels, measured, strict=False):
+        lows, highs, errors = zip(*ranges, strict=True)
+        low, high, error = min(lows), max(highs), max(errors)
+        if 0 < LABEL_ERROR * (high - low) < error:
+            yield WarningNote(
+                f"XGBoost reads and predicts float32, which is off by up to {error:.3g} in the label {name!r}, whose "
+                f"range is only {high - low:.3g}. The curves hide that error, and the final rmse, mae and r2 include "
+                f"it. Subtract an offset, such as {low:.16g}, and add it to the predictions."
+            )
+
+
+def uneven_split(
+    fractions: Mapping[str, float], rows: Mapping[str, int], schema: Schema, divided: Sequence[protocol.Divided]
+) -> Iterator[str]:
+    """``fractions`` are those that were asked for, by set. Only keys and groups keep a draw from meeting them."""
+    keys: Counter[int] = Counter()
+    for key, count in (entry for reply in divided for entry in reply.large_keys):
+        keys[key] += count
+    drawn = rows["train"] + sum(rows[name] for name, fraction in fractions.items() if fraction)
+    if not keys or drawn < LEAST_JUDGED_ROWS:
+        return
+    unit = f"group of {schema.group!r}" if schema.group else "--split-by key"
+    cause = (
+        f"The largest {unit} holds {max(keys.values()) / sum(rows.values()):.0%} of all rows, and is never cut. "
+        "Use a finer one, filter it out, or hold out rows by a condition."
+    )
+    for name, fraction in fractions.items():
+        if fraction and _is_far(share := rows[name] / drawn, fraction):
+            yield WarningNote(f"--{name} asks for {fraction:.0%} of the rows, and got {share:.1%}. {cause}")
+    folds = [sum(own) / rows["train"] for own in zip(*(reply.fold_rows for reply in divided), strict=True)]
+    if any(_is_far(share, 1 / len(folds)) for share in folds):
+        yield WarningNote(f"The {len(folds)} folds hold from {min(folds):.1%} to {max(folds):.1%} of the rows. {cause}")
+
+
+def _is_far(share: float, asked: float) -> bool:
+    return not asked / 2 <= share <= min(2 * asked, (1 + asked) / 2)
