@@ -122,6 +122,7 @@ class Ours(_OnSpark):
     """With its defaults, monitoring included. Without ``reads_files``, Spark reads the rows, as on an object store."""
 
     reads_files: bool = False
+    train_on: str = "auto"
 
     @property
     def conf(self) -> tuple[tuple[str, str], ...]:
@@ -131,7 +132,7 @@ class Ours(_OnSpark):
         import xgb_magics
 
         with clock.phase("other"), contextlib.redirect_stderr(io.StringIO()):
-            run = xgb_magics.train(load(), "y", {"max_depth": DEPTH, "num_boost_round": rounds})
+            run = xgb_magics.train(load(), "y", {"max_depth": DEPTH, "num_boost_round": rounds}, train_on=self.train_on)
         spans = run.timings.groupby("phase")["seconds"].sum()
         known = {
             name: float(spans[name])

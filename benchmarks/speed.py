@@ -31,6 +31,7 @@ from contenders import JAR_VARIABLE, Clock, Floor, OnJvm, Ours, Theirs
 from workloads import Workload, write
 
 OURS, FLOOR, BEST, DEFAULTS = "xgb_magics", "plain XGBoost", "xgboost.spark at its best", "xgboost.spark's defaults"
+ON_DRIVER = "xgb_magics on the driver"
 IN_FILES = {OURS: Ours(), "xgb_magics on local Parquet": Ours(reads_files=True), FLOOR: Floor(), DEFAULTS: Theirs()}
 # The fastest that --explore has found.
 THREADS, WORKERS = Theirs("threads", arrays=True), Theirs("workers", arrays=True)
@@ -47,8 +48,8 @@ RACES = {
     "scoring": (Workload(4_000_000, 27, 100, "scoring"), {OURS: Ours(), BEST: WORKERS}),
     "small": (Workload(10_000, 27, 50, "filtered"), {OURS: Ours(), FLOOR: Floor(), BEST: THREADS}),
     "memory": (Workload(4_000_000, 27, 10), {OURS: Ours(), "plain XGBoost in batches": Floor(batched=True)}),
-    "2M": (Workload(2_000_000, 27, 10), {OURS: Ours()}),
-    "20M": (Workload(20_000_000, 27, 10), {OURS: Ours()}),
+    "2M": (Workload(2_000_000, 27, 10), {OURS: Ours(), ON_DRIVER: Ours(train_on="driver")}),
+    "20M": (Workload(20_000_000, 27, 10), {OURS: Ours(), ON_DRIVER: Ours(train_on="driver")}),
 }
 _CHOICES = list(itertools.product(("workers", "threads"), (False, True)))
 SETUPS = [Theirs(*choice, caches) for choice in _CHOICES for caches in (False, True)]

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A Databricks init script: installs xgb_magics, the NVML binding and CuPy, and changes no package of the runtime's.
+# A Databricks init script: installs xgb_magics, what the runtime lacks of its needs, the NVML binding and CuPy.
 #
 #   XGB_MAGICS_PACKAGE  a wheel in a volume, or a git URL as pip takes it. Required
 #   XGB_MAGICS_CUDF     true also installs cuDF, for data in cuDF's DataFrames
@@ -24,15 +24,21 @@ fi
 
 pins=$(mktemp)
 trap 'rm -f "$pins"' EXIT
-"$bin/pip3" list --format=freeze --disable-pip-version-check >"$pins"
-xgboost=$(sed -n 's/^xgboost\(-cu[0-9]*\)\{0,1\}==//p' "$pins")
-[ -n "$xgboost" ] || fail "This runtime has no XGBoost. Use a Databricks Runtime for Machine Learning."
-if [ "${xgboost%%.*}" -lt 3 ]; then
-  say "This runtime has XGBoost $xgboost. Before training, run: %pip install \"xgboost>=3.0,<3.1\" \"pyarrow>=15\""
-fi
+list_installed() { "$bin/pip3" list --format=freeze --disable-pip-version-check >"$pins"; }
+list_installed
+grep -qE '^xgboost(-cu[0-9]*)?==' "$pins" || fail "This runtime has no XGBoost. Use a Databricks Runtime for Machine Learning."
 
-# Without dependencies: the runtime has them all, and pip would put its own pyspark over the runtime's.
+# xgb-magics-skinny has every dependency but pyspark, which pip would put over the runtime's.
+if [[ $package == git+* && $package != *subdirectory=* ]]; then
+  package="${package%%#*}#subdirectory=skinny"
+fi
 install --no-deps --force-reinstall -- "$package" || fail "pip could not install XGB_MAGICS_PACKAGE. Check it."
+if [[ ${package##*/} == *skinny* ]]; then
+  install -- "$package" || fail "pip could not install what xgb_magics needs. Check that nodes reach a package index."
+  list_installed
+else
+  say "Installed no dependency, as this is not xgb-magics-skinny. Use the wheel that 'xgb-magics databricks' writes."
+fi
 install --no-deps nvidia-ml-py || say "nvidia-ml-py was not installed. The dashboard will ask nvidia-smi instead."
 
 # XGBoost's own wheel needs the NCCL of its CUDA. The runtime has CUDA's other libraries.

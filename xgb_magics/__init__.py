@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from .core.errors import ClusterError, DataError, ModelError, ParameterError, TrainingError, XGBMagicsError
 from .core.ranges import Choice, Range, choice, loguniform, randint, uniform
+from .core.requirements import needing_spark
 
 if TYPE_CHECKING:
     from .api.explain import Explanation, explain
@@ -85,7 +86,8 @@ def __getattr__(name: str) -> Any:
         return import_module(".mortgage", __name__)
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name], __name__), name)
+    with needing_spark(lambda remedy: ModuleNotFoundError(remedy, name="pyspark")):
+        return getattr(import_module(_HOMES[name], __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -116,6 +116,11 @@ _HELD_OUT = (
     Option("split_by", COLUMNS, "keep rows with one key on one side of a fraction. Not a feature"),
 )
 _RUN = (
+    Option(
+        "train_on",
+        one_of("auto", "executors", "driver"),
+        "with driver, Spark runs only the ETL and this machine trains. auto, the default: where executors cannot",
+    ),
     _WORKERS,
     Option("seed", COUNT, "for the split and for XGBoost (default: 0)"),
     _DEVICE,
@@ -157,7 +162,7 @@ _SEARCH = (
     ),
     Option("storage", text("FILE"), "a SQLite file or a database's URL, to continue a study from"),
     Option("study", text("NAME"), "its name there (default: one made from the rows and the metric)"),
-    Option("checkpoint", text("FOLDER"), "the same as --storage FOLDER/study.db"),
+    Option("checkpoint", text("FOLDER"), "keep the study there, as study.db. It may be in a volume or an object store"),
 )
 _SCORING = (
     Option("prediction_col", text("NAME"), "the prediction's column (default: prediction)"),

@@ -146,6 +146,7 @@ def test_spark_connect_trains_recovers_tunes_and_scores(kernel, client):
     assert client.value("scored.where('prediction = size').count()") > 15_000
     client.run("few = spark.range(3).selectExpr('id', 'id / 2 AS y')\n%xgb_train few --label y --keep -o run")
     assert client.value("run.rows") == {"train": 3}
+    assert "--keep is off" in client.value("' '.join(run.notes)")
     assert "has no rows" in client.run("none = few.where('id < 0')\n%xgb_train none --label y", check=False).stderr
 
 
@@ -162,8 +163,10 @@ def test_a_client_out_of_reach_trains_without_the_live_view(kernel, client):
     assert client.value("(run._state.resumed_at, run.model.rounds)") == (400, 405)
     failed = client.run("%xgb_train shop --label b --features a", check=False)
     assert failed.stderr.startswith("UsageError: The label 'b' is null")
-    failed = client.run("%xgb_tune shop --label bought --valid 0.2 --trials 1", check=False)
+    search = "%xgb_tune shop --label bought --features $FEATURES --valid 0.2 --trials 1"
+    failed = client.run(f"{search} --train-on executors", check=False)
     assert "cannot connect to this Spark Connect client" in failed.stderr
+    assert "Trains on the driver" in client.run(search).text
 
 
 def test_a_shrunken_cluster_goes_on_with_fewer_workers(kernel):

@@ -56,7 +56,7 @@ def test_explain_and_train_through_the_plugin(real_jar, tmp_path):
         assert kernel.value("(len(found.operators) > 5, len(found.causes))") == (True, 0), shown
 
         # What the dashboard does where the plugin runs the ETL, which takes a GPU.
-        kernel.run("from xgb_magics.monitor.state import RunState\nRunState.uses_plugin = True")
+        kernel.run("from xgb_magics.training.backends import classic\nclassic.runs_queries = bool")
         kernel.run("%xgb_train slow --label late -o run")
         assert kernel.value("run._state.fallbacks[0].operators") == {"BatchEvalPythonExec": 1}
 

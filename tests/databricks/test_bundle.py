@@ -31,6 +31,7 @@ def test_the_spec_round_trips_through_the_sdk(write, tmp_path, cloud, shape):
     assert spec["spark_conf"].get("spark.task.resource.gpu.amount") == (None if "single" in shape else "0.062")
     named = [script["volumes"]["destination"] for script in spec["init_scripts"]]
     uploaded = {f"{VOLUME}/{path.name}" for path in (tmp_path / "out" / "upload").iterdir()}
+    assert ("spark.plugins" in spec["spark_conf"]) == (cloud != "gcp")
     assert uploaded == {*named, spec["spark_env_vars"]["XGB_MAGICS_PACKAGE"]}
 
 

@@ -110,7 +110,7 @@ def test_by_default_ivy_resolves_the_coordinates(node, repository, tmp_path):
 
 
 def test_the_package_goes_in_without_touching_the_runtimes(node, tmp_path):
-    log, wheel = tmp_path / "pip.log", tmp_path / "ours.whl"
+    log, wheel = tmp_path / "pip.log", tmp_path / "xgb_magics_skinny.whl"
     listed = "numpy==2.1.3\\nnumba==0.61.0\\npyspark==4.0.0\\nxgboost==3.0.0\\n"
     pins = f'while [ $# -gt 0 ]; do [ "$1" = --constraint ] && cat "$2" >>{log}; shift; done; exit 0'
     script(node.bin / "pip3", f'[ "$1" = list ] && printf "{listed}" && exit\necho "$@" >>{log}\n{pins}')
@@ -118,11 +118,24 @@ def test_the_package_goes_in_without_touching_the_runtimes(node, tmp_path):
     assert "There is no file" in node.run("install_xgb_magics.sh", 1, XGB_MAGICS_PACKAGE=wheel)
     wheel.touch()
     node.run("install_xgb_magics.sh", XGB_MAGICS_PACKAGE=wheel, XGB_MAGICS_CUDF="true")
-    ours, nvml, cupy, *rest = log.read_text().splitlines()
+    ours, needs, nvml, cupy, *rest = log.read_text().splitlines()
     all_pinned, (cudf, *pinned) = rest[:4], rest[4:]
     assert cupy.endswith("cupy-cuda12x")
     assert "numba==0.61.0" in all_pinned
     assert ours.endswith(f"--no-deps --force-reinstall -- {wheel}")
+    assert needs.endswith(f"--retries 5 -- {wheel}")
     assert nvml.endswith("--no-deps nvidia-ml-py")
     assert cudf.endswith("cudf-cu12")
     assert pinned == ["numpy==2.1.3", "pyspark==4.0.0", "xgboost==3.0.0"]
+
+
+@pytest.mark.parametrize(
+    ("package", "with_dependencies"),
+    [("git+https://example.com/x.git@v1", ["git+https://example.com/x.git@v1#subdirectory=skinny"]), ("full.whl", [])],
+)
+def test_only_the_distribution_without_pyspark_brings_its_dependencies(node, tmp_path, package, with_dependencies):
+    log = tmp_path / "pip.log"
+    script(node.bin / "pip3", f'[ "$1" = list ] && echo xgboost==3.2.0 && exit\necho "$@" >>{log}')
+    node.run("install_xgb_magics.sh", XGB_MAGICS_PACKAGE=package)
+    lines = [line for line in log.read_text().splitlines() if " -- " in line and "--no-deps" not in line]
+    assert [line.split()[-1] for line in lines] == with_dependencies

@@ -78,7 +78,7 @@ def test_an_active_run_gets_everything_and_its_model_serves_without_spark(client
 
 
 def test_trials_are_child_runs_and_a_failure_costs_only_a_note(client, frame, monkeypatch):
-    monkeypatch.setattr(mlflow, "register_model", lambda *_: 1 / 0)
+    monkeypatch.setattr(mlflow, "register_model", lambda *_, **__: 1 / 0)
     space = {"max_depth": randint(2, 4), "num_boost_round": 5}
     options = {"features": FEATURES, "valid": 0.2, "trials": 2, "progress": False, "register": "bought"}
     search = xgb_magics.tune(frame, "bought", space, **options)
@@ -99,3 +99,20 @@ def test_a_stopped_run_is_logged_with_its_warnings_and_not_registered(client, fr
     assert load_model(f"runs:/{run.mlflow_run_id}/model").rounds == run.model.rounds
     tags = client.get_run(run.mlflow_run_id).data.tags
     assert tags["xgb_magics.warnings"] == tags["mlflow.note.content"].strip() == f"Warning: {run.warnings[0]}"
+
+
+@pytest.mark.parametrize(
+    ("label", "kind", "theirs", "ours"),
+    [
+        ("bought", "classifier", "accuracy_score", "accuracy"),
+        ("size", "classifier", "accuracy_score", "accuracy"),
+        ("amount", "regressor", "root_mean_squared_error", "rmse"),
+    ],
+)
+def test_mlflow_evaluates_a_registered_model(client, frame, table, label, kind, theirs, ours):
+    run = quick(frame, label, features=FEATURES, register=f"judged_{label}")
+    with mlflow.start_run():
+        result = mlflow.models.evaluate(
+            f"models:/judged_{label}/1", table[[*FEATURES, label]], targets=label, model_type=kind
+        )
+    assert result.metrics[theirs] == pytest.approx(run.metrics["train"][ours], rel=1e-5)

@@ -5,7 +5,9 @@ import pytest
 
 from xgb_magics import DataError
 from xgb_magics.api.predict import predict, write_scores
+from xgb_magics.data import files
 from xgb_magics.data.selection import DataRequest, select
+from xgb_magics.data.sources import open_source
 
 from support.quick import quick
 
@@ -65,3 +67,16 @@ def test_a_stream_is_refused(spark, frame):
         quick(stream, "value")
     with pytest.raises(DataError, match="the --valid data is a stream"):
         quick(frame, "bought", valid=stream)
+
+
+def test_sparks_reader_is_asked_where_hadoop_may_not_look(spark, table, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError("No credentials")
+
+    monkeypatch.setattr("xgb_magics.data.listings.HadoopListing.__init__", refuse)
+    (tmp_path / "rows").mkdir()
+    table.to_parquet(tmp_path / "rows" / "part.parquet")
+    assert open_source(spark, tmp_path / "rows").frame.count() == len(table)
+    (tmp_path / "rows" / "_delta_log").mkdir()
+    (tmp_path / "rows" / "_delta_log" / "0.json").write_text("{}")
+    assert files.locate(spark, str(tmp_path / "rows"), None)[1] == "delta"

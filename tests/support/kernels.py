@@ -75,9 +75,9 @@ class Kernel:
 
 
 @contextlib.contextmanager
-def running_kernel(folder, **environment):
+def running_kernel(folder, python=sys.executable, **environment):
     manager = KernelManager()
-    manager.kernel_spec.argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    manager.kernel_spec.argv = [str(python), "-m", "ipykernel_launcher", "-f", "{connection_file}"]
     env = fresh_environment(IPYTHONDIR=str(folder / "ipython"), **environment)
     # Under pytest, ipykernel stops showing what child processes print, which is what a user would see.
     env.pop("PYTEST_CURRENT_TEST", None)

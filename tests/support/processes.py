@@ -93,7 +93,7 @@ class Forks(LocalBackend):
         self.table, self.loads, self.job, self.statuses = table, 0, "", []
         self._open = lambda: (None, blocks[0]) if blocks else arrow_input(self.table, label, **columns)
         super().__init__(*self._open(), workers, forking(prepare))
-        self._host, self._partitions, self._blocks, self.queue = host, partitions, blocks, self
+        self._host, self._partitions, self._given, self.queue = host, partitions, blocks, self
         executors = (Executor("driver", HOST, workers * threads),)
         self._cluster = Cluster(f"local[{workers * threads}]", None, {}, executors, visible_gpus=gpus)
 
@@ -106,15 +106,15 @@ class Forks(LocalBackend):
     def addresses(self):
         return self._host, self._host
 
-    def inspect(self, keep_waiting, check):
+    def inspect(self, keep_waiting, check, patience):
         return self._cluster
 
     def probe(self, cluster, endpoint):
         return cluster
 
-    def _deal(self, workers):
+    def _blocks(self, workers):
         self.loads += 1
-        return self._blocks[1] if self._blocks else deal(*self._open(), workers, self._missing, self._partitions)
+        return self._given[1] if self._given else deal(*self._open(), workers, self._missing, self._partitions)
 
     def end(self):
         processes = self._processes

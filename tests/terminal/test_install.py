@@ -31,6 +31,13 @@ def test_pip_installs_from_git_and_trains(table, tmp_path):
     assert (tmp_path / "model" / "model.ubj").exists()
 
 
+def test_pip_installs_the_skinny_distribution_from_git_and_it_says_that_it_has_no_spark(tmp_path):
+    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
+    run("env/bin/pip", "install", "--no-compile", f"git+{ROOT.as_uri()}#subdirectory=skinny", cwd=tmp_path)
+    (line,) = run("env/bin/xgb-magics", *TRAIN, cwd=tmp_path, check=False).stderr.splitlines()
+    assert "This needs Spark, and Python finds none" in line
+
+
 def test_the_wheel_trains_on_a_machine_without_java(table, tmp_path):
     table.to_csv(tmp_path / "shop.csv", index=False)
     run(UV, "build", "--wheel", "--out-dir", tmp_path, cwd=ROOT)
@@ -40,7 +47,8 @@ def test_the_wheel_trains_on_a_machine_without_java(table, tmp_path):
 
     run("env/bin/xgb-magics", "databricks", "-o", "bundle", cwd=tmp_path)
     (rebuilt,) = (tmp_path / "bundle" / "upload").glob("*.whl")
-    run(UV, "pip", "install", "--python", "env", "--reinstall", "--no-deps", rebuilt, cwd=tmp_path)
+    run(UV, "pip", "uninstall", "--python", "env", "xgb-magics", cwd=tmp_path)
+    run(UV, "pip", "install", "--python", "env", rebuilt, cwd=tmp_path)
     run("env/bin/xgb-magics", "databricks", "-o", "again", cwd=tmp_path)
 
     tools = tmp_path / "tools"

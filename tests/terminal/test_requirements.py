@@ -26,7 +26,8 @@ UV = shutil.which("uv") or "uv"
 PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
 GPU_EXTRAS = ("gpu", "gpu-cu13")
 # What stands for this project in a pip line.
-OURSELVES = re.compile(r"^(\.|/src|PATH_OF_A_CLONE|git\+GIT_URL|/Volumes/\S+\.whl)(?=\[|$)")
+OURSELVES = re.compile(r"^(\.|/src|PATH_OF_A_CLONE|git\+GIT_URL)(?=\[|/skinny|$)")
+SKINNY = re.compile(r"^(git\+GIT_URL#subdirectory=skinny|/Volumes/\S+\.whl)$")
 
 
 def resolve(wanted, python, *options):
@@ -86,7 +87,7 @@ def pip_lines(texts):
         for line in re.findall(r"\bpip install ((?:\"[^\"\n]*\"|[\w./=+:-]+| )+)", text):
             words = [word if word == "." else word.rstrip(".") for word in shlex.split(line)]
             if words and "{" not in line and not line.endswith("=="):
-                yield tuple(OURSELVES.sub(".", word) for word in words)
+                yield tuple(OURSELVES.sub(".", SKINNY.sub("./skinny", word)) for word in words)
 
 
 def test_every_pip_line_that_we_print_or_document_resolves():

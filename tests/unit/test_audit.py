@@ -6,11 +6,12 @@ from packaging.version import Version
 from xgb_magics.api import setups
 from xgb_magics.cluster.databricks.spec import ClusterOptions, choose_artifact, cluster_spec
 from xgb_magics.cluster.facts import TASK_GPUS, Cluster, Executor
-from xgb_magics.cluster.host import databricks_runtime
+from xgb_magics.cluster.host import version_mismatch
 from xgb_magics.cluster.setup.audit import BUSY, Answer, Survey, audit
 from xgb_magics.cluster.setup.request import Request
+from xgb_magics.core.databricks import databricks_runtime
 
-HEALTHY = Answer(None, "node", "3.12.3", "3.0.0", 1, None, "12.6")
+HEALTHY = Answer(None, "node", "3.12.3", "3.0.0", 1, None, "12.6", memory=60 * 2**30)
 TAGS = "spark.databricks.clusterUsageTags"
 AUTOSCALING = {f"{TAGS}.clusterScalingType": "autoscaling", "spark.shuffle.reduceLocality.enabled": "false"}
 
@@ -42,14 +43,20 @@ def test_a_correct_setup_has_no_finding():
         (surveyed(AUTOSCALING), "remove a node", '"num_workers": 2'),
         (surveyed(plugin="26.08.0"), "deadlock", "com.nvidia:rapids-4-spark_2.13:26.08.1"),
         (surveyed(answer=replace(HEALTHY, exclusive=True)), "cannot open", "sudo nvidia-smi -c DEFAULT"),
-        (surveyed(answer=replace(HEALTHY, xgboost="3.1.1")), "No run", '%pip install "xgboost==3.0.0"'),
+        (surveyed(answer=replace(HEALTHY, xgboost="3.1.1")), "on the driver", '%pip install "xgboost==3.0.0"'),
         (surveyed(answer=replace(HEALTHY, xgboost="1.7.6"), xgboost="1.7.6"), "No run", '%pip install "xgboost>=3.0'),
         (
             surveyed(answer=Answer("[PYTHON_VERSION_MISMATCH] 3.10"), runtime=None),
-            "No run",
+            "on the driver",
             "--conf spark.pyspark.python=python3.12",
         ),
-        (surveyed(answer=Answer("The executors' Python cannot import psutil."), runtime=None), "No run", "pip install"),
+        (
+            surveyed(answer=Answer("The executors' Python cannot import psutil."), runtime=None),
+            "on the driver",
+            "pip install",
+        ),
+        (surveyed(answer=replace(HEALTHY, memory=27 * 2**30)), "external memory", "spark.executor.memory 11g"),
+        (surveyed(spark_mismatch=version_mismatch("3.1.2")), "Calls into Spark may fail", ""),
         (
             surveyed(answer=replace(HEALTHY, gpus=0, no_gpu_reason='old: install "xgboost>=3.0,<3.4"')),
             "CPUs",

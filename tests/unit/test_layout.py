@@ -10,9 +10,10 @@ from packaging.version import Version
 
 from xgb_magics import ClusterError
 from xgb_magics.cluster import detect
-from xgb_magics.cluster.facts import Cluster, Executor
+from xgb_magics.cluster.facts import Cluster, Executor, Patience
+from xgb_magics.core.errors import ExecutorsUnfit
 from xgb_magics.core.protocol import Hello, Load
-from xgb_magics.training.workers.layout import Profile, check_capacity, plan_layout
+from xgb_magics.training.workers.layout import Profile, check_capacity, first_notes, plan_layout
 from xgb_magics.training.workers.placement import crowding, place
 
 NO_PROFILES = ("yarn", "3.5.0")
@@ -129,6 +130,33 @@ def test_two_workers_never_share_a_gpu():
     )
 
 
+@pytest.mark.parametrize(
+    ("master", "patience", "expected"),
+    [
+        ("yarn", Patience(), 4),
+        ("k8s://host", Patience(), 4),
+        ("yarn", Patience(200), 2),
+        ("yarn", Patience(None, 2), 2),
+    ],
+)
+def test_gpu_nodes_may_take_minutes_to_boot(monkeypatch, master, patience, expected):
+    facts, seen = cluster(master, executors=4, gpus=1, executor_instances=4), []
+    joined = [replace(executor, joined_at=time.time() - 300) for executor in facts.executors]
+    monkeypatch.setattr(detect, "read_cluster", lambda _: replace(facts, executors=tuple(joined[:2])))
+    monkeypatch.setattr(detect.jvm, "executors", lambda _: joined)
+    found = detect.inspect_cluster(None, lambda now: seen.append(now.shortfall), lambda _: None, patience)
+    assert len(found.executors) == expected
+    assert seen == ["2 of 4 executors have joined"] * (expected == 4)
+    assert bool(first_notes(found, None, "auto", False)) == (expected == 2)
+
+
+def test_a_gpu_that_only_the_driver_has_is_offered_and_taken_on_demand():
+    assert "--train-on driver" in first_notes(cluster(), None, "auto", True)[0]
+    assert first_notes(cluster(), None, "cpu", True) == []
+    with pytest.raises(ExecutorsUnfit):
+        first_notes(cluster(), None, "cuda", True)
+
+
 def test_a_fresh_application_is_given_time_for_its_executors(monkeypatch):
     facts = cluster(executors=3, executor_cores=None)
     joined = [replace(executor, joined_at=time.time()) for executor in facts.executors]
@@ -136,7 +164,7 @@ def test_a_fresh_application_is_given_time_for_its_executors(monkeypatch):
     monkeypatch.setattr(detect, "POSSIBLE_EXECUTOR_SECONDS", 0)
     monkeypatch.setattr(detect, "read_cluster", lambda _: replace(facts, executors=()))
     monkeypatch.setattr(detect.jvm, "executors", lambda *_, **__: next(arrivals))
-    found = detect.inspect_cluster(None, lambda: None, lambda seen: check_capacity(seen, 30, "cpu"))
+    found = detect.inspect_cluster(None, lambda _: None, lambda seen: check_capacity(seen, 30, "cpu"), Patience())
     assert len(found.executors) == 3
 
 

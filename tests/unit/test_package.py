@@ -101,3 +101,11 @@ def test_what_is_public_has_its_arguments_and_an_example(value):
     assert "\nExample:\n    >>> " in text
     names = [] if inspect.isclass(value) else [name for name in inspect.signature(value).parameters if name != "self"]
     assert [name for name in names if not re.search(rf"\n    \**{name}: ", text)] == []
+
+
+def test_the_skinny_distribution_has_every_dependency_but_pyspark():
+    def needs(folder):
+        text = (PACKAGE.parent / folder / "pyproject.toml").read_text(encoding="utf-8")
+        return re.findall(r'"(.+?)"', text.partition("\ndependencies = [")[2].partition("\n]")[0])
+
+    assert needs("skinny") == [each for each in needs(".") if each != "pyspark>=3.5"] != needs(".")

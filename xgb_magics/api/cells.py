@@ -46,7 +46,9 @@ class Recipe:
         return "\n".join([f"%%xgb_train {shlex.join(words)} -o run", *lines])
 
 
-def recipe_of(request: DataRequest, device: str, variables: Mapping[str, Any]) -> Recipe:
+def recipe_of(request: DataRequest, choices: Mapping[str, str], variables: Mapping[str, Any]) -> Recipe:
+    """``choices`` are the options that are ``auto`` by default."""
+
     def named(value: Any, fallback: str) -> Any:
         if isinstance(value, str | os.PathLike):
             return os.fspath(value)
@@ -60,7 +62,7 @@ def recipe_of(request: DataRequest, device: str, variables: Mapping[str, Any]) -
         options[option.name] = named(value[0] if is_word else value, option.name)
     options |= {"format": request.file_format} if request.file_format else {}
     options |= {"read_option": dict(request.read_option)} if request.read_option else {}
-    options |= {} if device == "auto" else {"device": device}
+    options |= {name: value for name, value in choices.items() if value != "auto"}
     data = named(request.data, "data")
     texts = [word for value in (data, *options.values()) for word in (value if isinstance(value, list) else [value])]
     # The magic looks these up among the variables before it takes them as names or paths.

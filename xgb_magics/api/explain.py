@@ -12,11 +12,12 @@ from pyspark.sql import SparkSession
 from ..cluster import detect
 from ..cluster.errors import explained
 from ..cluster.facts import version_of
-from ..cluster.host import databricks_runtime, installed_spark, spark_home
+from ..cluster.host import installed_spark, spark_home
 from ..cluster.rapids import explain as plugin
 from ..cluster.rapids import jar, support
 from ..cluster.rapids.conf import runs_queries, sees_queries
 from ..cluster.rapids.report import causes_of, read_report
+from ..core.databricks import databricks_runtime
 from ..core.errors import ClusterError, DataError
 from ..data.sources import check_is_data, open_source
 from ..options import documented

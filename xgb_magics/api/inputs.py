@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
+from ..cluster.connect import sandbox
 from ..cluster.detect import is_connect
 from ..cluster.session import get_session
 from ..core.errors import ParameterError
@@ -17,6 +18,7 @@ from ..data.sources import check_is_data, is_frame, is_spark_frame
 from ..training.backends.base import Backend
 from ..training.backends.classic import ClassicBackend
 from ..training.backends.connect import ConnectBackend
+from ..training.backends.driver import DriverBackend
 from ..training.dataset.loading import Holdouts
 from ..views.output import say
 
@@ -31,6 +33,8 @@ def check_data(given: Mapping[str, Any]) -> tuple[DataRequest, Holdouts]:
     holdouts = Holdouts(asked, fraction_of(valid, "valid"), fraction_of(test, "test"), given.get("folds") or 0)
     if holdouts.valid + holdouts.test >= 1:
         raise ParameterError(f"--valid {valid} and --test {test} leave no rows to train on. Hold out less.")
+    if given["train_on"] not in ("auto", "executors", "driver", None):
+        raise ParameterError(f"--train-on must be auto, executors or driver, but is {given['train_on']!r}.")
     check_is_data(given["data"])
     return DataRequest.of(**given), holdouts
 
@@ -59,7 +63,12 @@ def session_for(candidates: Iterable[Any], announce: bool = True) -> SparkSessio
     return get_session(say if announce else lambda _: None)
 
 
-def backend_for(spark: SparkSession, request: DataRequest, verb: str) -> Backend:
-    if is_connect(spark):
-        return ConnectBackend(spark, request)
-    return ClassicBackend(spark, request, f"xgb_magics: {verb} {request.title}")
+def backend_for(spark: SparkSession, request: DataRequest, verb: str, train_on: str | None) -> Backend:
+    title = f"xgb_magics: {verb} {request.title}"
+    backend = ConnectBackend(spark, request) if is_connect(spark) else ClassicBackend(spark, request, title)
+    if train_on == "driver":
+        return DriverBackend(backend)
+    backend.may_move = train_on != "executors"
+    if backend.may_move and is_connect(spark) and (reason := sandbox(spark)):
+        return DriverBackend(backend, reason)
+    return backend

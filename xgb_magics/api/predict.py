@@ -14,7 +14,7 @@ from ..core.columns import KnownColumns
 from ..core.errors import DataError, ModelError, ParameterError, plural
 from ..core.notes import warn
 from ..core.text.names import quoted
-from ..data import files, formulas
+from ..data import files, formulas, tables
 from ..data.csv_files import ColumnUse
 from ..data.request import ReadOptions, read_options
 from ..data.sources import check_is_data, is_frame, open_source
@@ -104,18 +104,20 @@ def _write_table(scored: DataFrame, name: str, mode: str | None) -> DataFrame:
             raise DataError(
                 f"The table {name!r} already exists. Add --table-mode overwrite or append, or name another."
             )
-        if exists and mode == "overwrite":
+        layout = _layout(spark, name, mode) if exists else {}
+        if exists and mode == "overwrite" and layout["format"] != "delta":
             # Spark drops a plain table before it computes the new rows, so a bad one among them would cost it.
             scored = scored.localCheckpoint()
-        scored.write.saveAsTable(name, mode=mode or "errorifexists", **(_layout(spark, name) if exists else {}))
+        scored.write.saveAsTable(name, mode=mode or "errorifexists", **layout)
         return spark.table(name)
 
 
-def _layout(spark: SparkSession, name: str) -> dict[str, Any]:
+def _layout(spark: SparkSession, name: str, mode: str | None) -> dict[str, Any]:
     """A table's format and partitioning, which Spark's writer would otherwise refuse or replace."""
-    facts = {row[0]: row[1] for row in spark.sql("DESCRIBE EXTENDED IDENTIFIER(:name)", {"name": name}).collect()}
+    facts = tables.describe(spark, name)
     partitions = [column.name for column in spark.catalog.listColumns(name) if column.isPartition]
-    return {"format": facts.get("Provider"), "partitionBy": partitions or None}
+    layout = {"format": facts.get("Provider"), "partitionBy": partitions or None}
+    return layout | ({"format": "delta", "overwriteSchema": mode == "overwrite"} if tables.is_delta(facts) else {})
 
 
 def write_scores(scored: DataFrame, model: Model, path: str, shap: bool = False, escape_formulas: bool = False) -> None:

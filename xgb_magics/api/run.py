@@ -126,6 +126,11 @@ class Run(Handle):
         self._wait(self._controller.done, timeout=timeout)
         return self
 
+    def _log_warnings(self) -> None:
+        """A run with no number is one of the check's, whose data is odd on purpose."""
+        if self._state.number:
+            super()._log_warnings()
+
     def __repr__(self) -> str:
         return text.summary(self._state)
 

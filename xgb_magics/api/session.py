@@ -11,7 +11,7 @@ from typing import Any, Literal, overload
 
 from pyspark.sql import SparkSession
 
-from ..cluster import detect
+from ..cluster import connect, detect
 from ..cluster.facts import scala_of, version_of
 from ..cluster.host import Host, read_host, spark_home, write_discovery_script
 from ..cluster.rapids import jar, settings
@@ -143,7 +143,7 @@ def _check(spark: SparkSession, request: Request, dry_run: bool) -> Setup:
     if detect.is_connect(spark):
         changes = {} if dry_run else survey.asked_changes(request.conf)
         survey.apply(spark, changes)
-        return setups.connected(spark.version, changes)
+        return setups.connected(spark.version, changes, connect.sandbox(spark))
     changes = survey.runtime_changes(spark, request)
     if not dry_run:
         survey.apply(spark, changes)

@@ -10,8 +10,11 @@ from ..cluster.setup.audit import Finding, Survey
 from ..cluster.setup.plan import Plan, Setting
 from ..core.errors import ClusterError, plural
 from ..core.log import swallowed
+from ..core.text.units import size
 from ..training.workers.layout import plan_layout
 from ..views.setup import Setup
+from ..worker.system.gpus import usable_gpus
+from ..worker.system.memory import cores, memory_bytes
 
 _PLACES = {
     "local": "in local mode",
@@ -42,14 +45,23 @@ def running(found: Survey, changes: Mapping[str, Setting], findings: list[Findin
     return _surveyed("Checked", found, changes, findings, notes)
 
 
-def connected(version: str, changes: Mapping[str, Setting]) -> Setup:
+def connected(version: str, changes: Mapping[str, Setting], sandbox: str) -> Setup:
+    """``sandbox`` is why the executors are not for training, if that is known."""
+    headline = f"Spark {version} through Spark Connect."
+    if sandbox:
+        gpus = len(usable_gpus().uuids)
+        machine = f"{plural(cores(), 'core')}, {size(memory_bytes())} and {plural(gpus, 'GPU') if gpus else 'no GPU'}"
+        facts = [f"{sandbox} So Spark runs the ETL, and this machine trains, with {machine}."]
+        return Setup("Checked", headline, facts, changes, [])
     finding = Finding(
         "This session has no SparkContext.",
-        "Runs show no Spark stages, have no stage-level scheduling, and compute the data again after a loss.",
-        "Use a classic session; on Databricks, a cluster with this in its JSON:",
-        '"data_security_mode": "SINGLE_USER"',
+        "Runs show no Spark stages. On executors they have no stage-level scheduling, and after a loss they "
+        "compute the data again.",
+        "Where executors cannot train, a run takes this machine. To choose that, add:",
+        "--train-on driver",
+        warning=False,
     )
-    return Setup("Checked", f"Spark {version} through Spark Connect.", [], changes, [finding])
+    return Setup("Checked", headline, [], changes, [finding])
 
 
 def _surveyed(

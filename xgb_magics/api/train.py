@@ -65,8 +65,9 @@ def train(
     checkpoint_every: float | None = None,
     retries: int | None = None,
     external_memory: bool | None = None,
+    train_on: str = "auto",
 ) -> Run:
-    """Trains XGBoost on Spark's executors, starting a local Spark if none is running.
+    """Trains XGBoost on Spark's executors or on its driver, starting a local Spark if none is running.
 
     An interrupt ends the run early and keeps its trees. Mistakes raise an ``XGBMagicsError``.
 
@@ -99,7 +100,7 @@ def train(
                 request = replace(request, earlier=stored.stored.metadata.known_columns())
         key = _data_key(given, request, settings, holdouts)
         cache_key = (lambda: CacheKey(fingerprint_of(spark, request), key)) if keep else None
-        worker_group = WorkerGroup(backend_for(spark, request, "train"), holdouts, monitor)
+        worker_group = WorkerGroup(backend_for(spark, request, "train", train_on), holdouts, monitor)
         controller = Controller(worker_group, settings, state, cache_key, stored)
         run = Run(controller)
         if tracker := start_tracking(mlflow, register, name):

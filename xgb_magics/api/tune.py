@@ -10,9 +10,10 @@ from typing import Any
 import optuna
 from pyspark.sql import Column
 
+from ..core.databricks import mounted_path
 from ..core.errors import ParameterError
 from ..data.request import ReadOptions
-from ..model.filesystem import is_remote
+from ..model.filesystem import folder_at, is_remote
 from ..monitor.search import SearchState
 from ..options import documented
 from ..training.params.validation import with_safeguards
@@ -22,6 +23,7 @@ from ..tuning.metric import check_metric
 from ..tuning.requests import TrialRequest
 from ..tuning.space import check_space, check_values
 from ..tuning.study import open_storage
+from ..tuning.study_copy import StudyCopy, open_copy
 from ..tuning.tuner import Options, Tuner
 from ..views.live import View, open_view
 from ..views.output import notebook_shell
@@ -75,6 +77,7 @@ def tune(
     register: str | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     external_memory: bool | None = None,
+    train_on: str = "auto",
 ) -> Search:
     """Searches for XGBoost's parameters on workers that load the data once.
 
@@ -99,8 +102,8 @@ def tune(
     trials = len(picks) if picks and trials is None and timeout is None else trials
     first_request = None if trials is None and timeout is None else TrialRequest(checked, trials, timeout, picks)
     check_metric(None if settings.functions.metrics else metric)
-    settings, storage = with_safeguards(settings, external_memory), _storage_of(storage, checkpoint)
-    if study is not None and storage is None:
+    settings = with_safeguards(settings, external_memory)
+    if study is not None and storage is None and checkpoint is None:
         raise ParameterError("--study names a study in a storage. Add --storage FILE.")
     _check_folds(folds, valid)
     request, holdouts = check_data(given)
@@ -110,13 +113,20 @@ def tune(
     shown, shell, open_ended = is_shown(progress), notebook_shell(), first_request is None
     if open_ended and shown and (shell is None or progress == "text"):
         raise ParameterError("The tuning panel needs a notebook with widgets. Add --trials 40, or --timeout 10m.")
-    options = Options(metric, prune, str(sharing), open_storage(storage), study, open_ended, background or open_ended)
-    worker_group = WorkerGroup(backend_for(session_for([data, valid, test], shown), request, "tune"), holdouts, monitor)
+    # An address is reached with the credentials of the running Spark.
+    if checkpoint is not None and is_remote(checkpoint):
+        session_for([data, valid, test], shown)
+    storage, copy = _storage_of(storage, checkpoint)
+    yields = background or open_ended
+    options = Options(metric, prune, str(sharing), open_storage(storage), study, open_ended, yields, copy)
+    backend = backend_for(session_for([data, valid, test], shown), request, "tune", train_on)
+    worker_group = WorkerGroup(backend, holdouts, monitor)
     state = SearchState(
         request.title, 1, name=name, flags=identity_of(request), notes=list(settings.notes), folds=folds or 0
     )
     tuner = Tuner(worker_group, replace(settings, side_by_side=options.side_by_side), options, state)
-    search = Search(tuner, checked, recipe_of(request, settings.device, shell.user_ns if shell else {}), open_ended)
+    recipe = recipe_of(request, {"device": settings.device, "train_on": train_on}, shell.user_ns if shell else {})
+    search = Search(tuner, checked, recipe, open_ended)
     if tracker := start_tracking(mlflow, register, name):
         tuner.epilogues.append(lambda: tracker.finish(state, search.best_params, tuner.model))
         search.mlflow_run_id = tracker.run_id
@@ -152,15 +162,18 @@ def _end_searches(chosen: Callable[[Search], bool]) -> None:
         search.release()
 
 
-def _storage_of(storage: Any, checkpoint: str | os.PathLike[str] | None) -> Any:
-    if checkpoint is None:
-        return storage
-    if storage is not None or is_remote(checkpoint):
-        raise ParameterError(
-            "A search's --checkpoint is a local folder for its study. Give only that, or only --storage with a "
-            "database's URL."
-        )
-    return os.path.join(checkpoint, "study.db")
+def _storage_of(storage: Any, checkpoint: str | os.PathLike[str] | None) -> tuple[Any, StudyCopy | None]:
+    """What Optuna opens, and the copy that this is, if SQLite cannot write where the study belongs."""
+    if checkpoint is not None and storage is not None:
+        raise ParameterError("--checkpoint and --storage both say where a search keeps its study. Give one of them.")
+    if checkpoint is not None:
+        storage = os.path.join(checkpoint, "study.db")
+    is_path = isinstance(storage, str | os.PathLike)
+    if not (is_path and (mounted_path(os.fspath(storage)) or (checkpoint is not None and is_remote(checkpoint)))):
+        return storage, None
+    folder, file = os.path.split(storage)
+    copy = open_copy(folder_at(folder or "."), file)
+    return copy.path, copy
 
 
 def _check_folds(folds: object, valid: object) -> None:

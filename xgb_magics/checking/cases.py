@@ -144,7 +144,7 @@ def cupy(target: Target) -> str:
 
 def stage_level_scheduling(target: Target) -> str:
     if target.cluster.version is None:
-        raise CaseSkipped("It needs Spark.")
+        raise CaseSkipped("It is for workers on Spark's executors.")
     if (profile := target.layout.profile) is None:
         raise CaseSkipped(f"There is none here: {profile_obstacle(target.cluster)}. Training works without it.")
     workers = target.plain_run.state.workers

@@ -18,18 +18,21 @@ from ..api.tune import tune
 from ..cluster import connect, detect, jvm
 from ..cluster.answers import Answer
 from ..cluster.facts import Cluster, Executor, platform_of
-from ..cluster.host import databricks_runtime
 from ..cluster.rapids.conf import ENABLED, in_use, only_explains, sees_queries
 from ..cluster.rapids.off_gpu import wholly_on_cpu
 from ..cluster.setup import survey
 from ..cluster.setup.request import Request
+from ..core.databricks import databricks_runtime
 from ..core.errors import plural
 from ..core.text.units import duration
 from ..data.request import DataRequest
 from ..data.sources import open_source
 from ..model.model import Model
 from ..training.backends.classic import ClassicBackend
+from ..training.backends.local_processes import this_machine
 from ..training.controller import Controller
+from ..worker.probe import probe
+from ..worker.task import Task
 from . import reference
 from .data import VALID, Job
 from .results import CaseFailed, CaseSkipped
@@ -40,7 +43,9 @@ class SparkTarget(Target):
     def __init__(self, spark: SparkSession, device: str, workers: int | None) -> None:
         self._spark = spark
         self._has_run = False
-        cluster, answers, plugin = _look_through_connect(spark) if detect.is_connect(spark) else _look(spark)
+        self._on_driver = detect.is_connect(spark) and bool(connect.sandbox(spark))
+        look = _look_at_driver if self._on_driver else _look_through_connect if detect.is_connect(spark) else _look
+        cluster, answers, plugin = look(spark)
         reason = next((answer.no_gpu_reason for answer in answers if not answer.gpus), None)
         # With no executor to plan for, the cases still run, and say what they meet.
         executors = cluster.executors or (Executor("", "", 1),)
@@ -53,6 +58,8 @@ class SparkTarget(Target):
 
     @property
     def place(self) -> str:
+        if self._on_driver:
+            return "On the driver, with Spark for the ETL"
         cluster = self.cluster
         kind = "Spark Connect" if cluster.is_connect else platform_of(cluster.master) or "another cluster manager"
         return f"On Spark ({kind}) with {plural(len(cluster.executors), 'executor')}"
@@ -83,7 +90,8 @@ class SparkTarget(Target):
         return list(trials["value"])
 
     def transform(self, model: Model, rows: pd.DataFrame, shap: bool) -> pd.DataFrame:
-        scored = model.transform(open_source(self._spark, rows).frame, device=self.layout.device, shap=shap)
+        device = "cpu" if self._on_driver else self.layout.device
+        scored = model.transform(open_source(self._spark, rows).frame, device=device, shap=shap)
         return pd.DataFrame([row.asDict() for row in scored.collect()])
 
     def run_plugin_query(self) -> str:
@@ -136,6 +144,7 @@ class SparkTarget(Target):
             "workers": self.layout.workers,
             "device": self.training_device,
             "external_memory": job.external_memory,
+            "train_on": "driver" if self._on_driver else "executors",
             "background": True,
             "progress": False,
             "mlflow": False,
@@ -145,6 +154,11 @@ class SparkTarget(Target):
 def _look(spark: SparkSession) -> tuple[Cluster, Sequence[Answer], str | None]:
     found = survey.survey(spark, Request(), lambda: None)
     return found.cluster, found.answers, found.plugin
+
+
+def _look_at_driver(_: SparkSession) -> tuple[Cluster, Sequence[Answer], str | None]:
+    (answer,) = (Answer(**each) for each in probe([], None, Task(0)))
+    return this_machine(answer.gpus), [answer], None
 
 
 def _look_through_connect(spark: SparkSession) -> tuple[Cluster, Sequence[Answer], str | None]:

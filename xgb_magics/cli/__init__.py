@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from .. import __version__
-from ..core.errors import ParameterError, XGBMagicsError, suggestion
+from ..core.errors import ClusterError, ParameterError, XGBMagicsError, suggestion
+from ..core.requirements import needing_spark
 from . import check, conf, databricks, demo, predict, train
 from .predict import predict_parser
 from .train import INTERRUPTED, train_parser
@@ -52,7 +53,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         elif command not in _COMMANDS:
             raise ParameterError(f"Unknown command {command!r}.{suggestion(command, _COMMANDS) or ' See --help.'}")
         else:
-            return _COMMANDS[command][0](words)
+            with needing_spark(ClusterError):
+                return _COMMANDS[command][0](words)
     except XGBMagicsError as error:
         print(f"xgb-magics: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, ParameterError) else 1

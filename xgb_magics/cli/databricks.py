@@ -32,7 +32,7 @@ def run(words: list[str]) -> int:
     parser.add_argument("--user", metavar="NAME", help="whom the cluster is dedicated to")
     parser.add_argument("--cudf", action="store_true", help="also install cuDF, for data in its DataFrames")
     parser.add_argument(
-        "--rapids", choices=("auto", "on", "off"), help="auto, the default: if the runtime has a plugin"
+        "--rapids", choices=("auto", "on", "off"), help="auto, the default: if the runtime has a plugin, and not on GCP"
     )
     parser.add_argument("--stage-jar", action="store_true", help="fetch the jar now, so that no node has to")
     parser.add_argument("-o", "--output", default="xgb-magics-databricks", metavar="FOLDER", help="a new folder")

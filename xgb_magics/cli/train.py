@@ -10,6 +10,7 @@ from typing import Any
 
 from .. import flags
 from ..core.errors import KEPT_IN, ParameterError, XGBMagicsError
+from ..core.settings import read_setting
 from . import guide
 
 DATA = "a table name, a SQL query, or a path to Parquet, CSV, ORC, Delta or libsvm"
@@ -92,7 +93,7 @@ def _check_outputs(model: str | None, report: str | None) -> None:
 
     paths = list(filter(None, (model, report)))
     if paths and (is_provided() or any(map(is_remote, paths))):
-        on_a_node = session_for([]).conf.get("spark.submit.deployMode", "client") == "cluster"
+        on_a_node = read_setting(session_for([]), "spark.submit.deployMode") == "cluster"
         if on_a_node and (lost := next((path for path in paths if not is_remote(path)), None)):
             raise ParameterError(
                 f"In cluster deploy mode, {lost!r} would be on one node's disk, and lost with its container. "

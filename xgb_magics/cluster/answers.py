@@ -8,7 +8,7 @@ from typing import Any
 
 import xgboost
 
-from ..core.errors import ClusterError
+from ..core.errors import ExecutorsUnfit
 from .facts import Cluster
 
 
@@ -26,6 +26,8 @@ class Answer:
     exclusive: bool = False
     # It has a GPU, and ``no_gpu_reason`` is a fault that can be mended.
     is_unusable: bool = False
+    # The bytes of its machine, or of its container.
+    memory: int = 0
     gpu_names: Sequence[str] = ()
     packages: Mapping[str, str] = field(default_factory=dict)
 
@@ -33,7 +35,7 @@ class Answer:
 def with_answers(cluster: Cluster, answers: list[dict[str, Any]]) -> Cluster:
     for answer in answers:
         if "problem" in answer:
-            raise ClusterError(answer["problem"])
+            raise ExecutorsUnfit(answer["problem"])
         check_xgboost(answer["xgboost"])
     fewest = min(answers, key=lambda answer: answer["gpus"])
     return replace(cluster, visible_gpus=fewest["gpus"], no_gpu_reason=fewest["no_gpu_reason"])
@@ -41,7 +43,7 @@ def with_answers(cluster: Cluster, answers: list[dict[str, Any]]) -> Cluster:
 
 def check_xgboost(version: str) -> None:
     if version != xgboost.__version__:
-        raise ClusterError(
+        raise ExecutorsUnfit(
             f"The driver has XGBoost {xgboost.__version__} and an executor has {version}. "
             "Install the same version on both."
         )

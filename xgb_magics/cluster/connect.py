@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import json
+import re
 import socket
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import pyarrow as pa
+
 from ..core.channel import HOST_SETTING, Endpoint
+from ..core.databricks import databricks_runtime
+from ..core.log import swallowed
+from ..core.settings import read_setting
 from ..worker.probe import probe_slot
 from .answers import with_answers
-from .facts import Cluster, Executor, version_of
+from .facts import DATABRICKS_TAGS, Cluster, Executor, version_of
 from .jobs import Jobs
 from .shipping import ship
 
@@ -37,7 +44,7 @@ class TaggedJobs(Jobs):
 
 def client_address(spark: Any) -> str:
     """The one that leads to the server, which is the likeliest to be reached from beside it."""
-    if override := spark.conf.get(HOST_SETTING, None):
+    if override := read_setting(spark, HOST_SETTING):
         return str(override).strip("[]")
     try:
         # IPv4 first, as a name may have an IPv6 address that nothing listens on.
@@ -50,9 +57,34 @@ def client_address(spark: Any) -> str:
         return "127.0.0.1"
 
 
+def sandbox(spark: Any) -> str:
+    """Why the executors are not for training, if they are those of Databricks' serverless or Standard compute."""
+    mode = read_setting(spark, f"{DATABRICKS_TAGS}.clusterUnityCatalogMode")
+    if mode == "USER_ISOLATION":
+        return "Standard compute runs the executors' Python in a sandbox."
+    is_databricks = databricks_runtime() or re.search(r"databricks\.(com|net)$", str(getattr(spark.client, "host", "")))
+    return "Serverless compute runs the executors' Python in a sandbox." if is_databricks and mode is None else ""
+
+
+def check_barrier(spark: Any) -> None:
+    """Raises Spark's error if it refuses a barrier stage."""
+    spark.range(0, 1, 1, 1).mapInArrow(ship(probe_slot, None), "answer string", barrier=True).collect()
+
+
+def arrow_batches(frame: Any) -> Iterator[pa.RecordBatch]:
+    """The rows as they arrive. This is ``toLocalIterator`` without its last step, which makes objects of them."""
+    client = frame.sparkSession.client
+    observations = [frame._plan.observations] if hasattr(frame._plan, "observations") else []
+    for part in client.to_table_as_iterator(frame._plan.to_proto(client), *observations):
+        if isinstance(part, pa.Table):
+            yield from part.to_batches()
+
+
 def read_cluster(spark: Any) -> Cluster:
     """Without its executors."""
-    conf = {row[0]: row[1] for row in spark.sql("SET").collect()}
+    conf: dict[str, str] = {}
+    with swallowed("Listing the session's settings"):
+        conf = {row[0]: row[1] for row in spark.sql("SET").collect()}
     return Cluster(conf.get("spark.master", ""), version_of(spark.version), conf, (), is_connect=True)
 
 

@@ -5,21 +5,25 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
 from ..core.channel import HOST_SETTING, Endpoint
 from ..core.errors import ClusterError, plural
 from ..core.log import swallowed
+from ..core.settings import read_setting
+from ..core.text.units import duration
 from ..worker.probe import probe
 from ..worker.system.telemetry import WatchSpec, watch_executor
 from . import jvm
 from .answers import with_answers
 from .bootstrap import Shipped
-from .facts import EXECUTOR_GPUS, Cluster, version_of
+from .facts import BOOT_SECONDS, EXECUTOR_GPUS, Cluster, Patience, version_of
 from .shipping import ship
+
+if TYPE_CHECKING:
+    from pyspark import SparkContext
 
 FIRST_EXECUTOR_SECONDS = 120.0
 # How long after the latest executor joined another is waited for: when one is lacking, and just in case.
@@ -47,7 +51,7 @@ def context_of(spark: SparkSession, purpose: str = "This") -> SparkContext:
 def driver_addresses(spark: SparkSession) -> tuple[str, str]:
     """The address at which executors reach the driver, and the one to listen on."""
     conf = spark.sparkContext.getConf()
-    override = spark.conf.get(HOST_SETTING, None)
+    override = read_setting(spark, HOST_SETTING)
     host = override or conf.get("spark.driver.host") or "127.0.0.1"
     bind = None if override else conf.get("spark.driver.bindAddress")
     return host.strip("[]"), (bind or host).strip("[]")
@@ -60,18 +64,20 @@ def read_cluster(context: SparkContext) -> Cluster:
 
 
 def inspect_cluster(
-    context: SparkContext, keep_waiting: Callable[[], None], check: Callable[[Cluster], None]
+    context: SparkContext, keep_waiting: Callable[[Cluster], None], check: Callable[[Cluster], None], patience: Patience
 ) -> Cluster:
     """The cluster, once a fresh application's executors have joined. ``check`` raises if they do not suffice."""
     cluster, began = read_cluster(context), time.monotonic()
+    booting = (patience.seconds or BOOT_SECONDS) if cluster.boots_nodes else 0.0
+    first = booting or FIRST_EXECUTOR_SECONDS
     # Under dynamic allocation only a job brings executors, and the probe is one.
-    while not (cluster.is_local or cluster.is_dynamic) and _is_growing(cluster, check):
-        if not cluster.executors and time.monotonic() - began > FIRST_EXECUTOR_SECONDS:
+    while not (cluster.is_local or cluster.is_dynamic) and _is_growing(cluster, check, booting, patience.workers):
+        if not cluster.executors and time.monotonic() - began > first:
             raise ClusterError(
-                f"Spark has had no executor for {FIRST_EXECUTOR_SECONDS:.0f} s. Check in the cluster "
+                f"Spark has had no executor for {duration(first)}. Check in the cluster "
                 f"manager that a worker has {_needs(cluster)} free for each, and that it can reach this machine."
             )
-        keep_waiting()
+        keep_waiting(cluster)
         time.sleep(0.1)
         cluster = replace(cluster, executors=tuple(jvm.executors(context)))
     check(cluster)
@@ -85,12 +91,14 @@ def _needs(cluster: Cluster) -> str:
     return f"{cores}, {conf.get('spark.executor.memory', '1g')} of memory{gpus}"
 
 
-def _is_growing(cluster: Cluster, check: Callable[[Cluster], None]) -> bool:
+def _is_growing(cluster: Cluster, check: Callable[[Cluster], None], booting: float, workers: int | None) -> bool:
     if not cluster.executors:
         return True
     quiet = time.time() - max(executor.joined_at for executor in cluster.executors)
     if cluster.expected_executors is not None:
-        return len(cluster.executors) < cluster.expected_executors and quiet < LACKING_EXECUTOR_SECONDS
+        has_room = workers is not None and workers <= sum(len(each.gpus) or 1 for each in cluster.executors)
+        most = booting if booting and not has_room else LACKING_EXECUTOR_SECONDS
+        return len(cluster.executors) < cluster.expected_executors and quiet < most
     try:
         check(cluster)
     except ClusterError:
@@ -111,6 +119,11 @@ def probe_executors(context: SparkContext, cluster: Cluster, endpoint: Endpoint 
 
 def ask_executors(context: SparkContext, cluster: Cluster, endpoint: Endpoint | None) -> list[dict[str, Any]]:
     return _on_each_executor(context, cluster, ship(probe, endpoint))
+
+
+def is_probed(context: SparkContext) -> bool:
+    """Whether a run has found that the executors have all that they need."""
+    return any(application == context.applicationId for application, _ in _probed)
 
 
 def watch_executors(context: SparkContext, cluster: Cluster, endpoint: Endpoint, on_gpu: bool) -> None:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from ..core import errors
-from ..core.errors import DataError, TrainingError, WorkerLost, XGBMagicsError, shorten
+from ..core.errors import DataError, ExecutorsUnfit, TrainingError, WorkerLost, XGBMagicsError, shorten
 from ..core.package import COPY_PATTERN
 
 _PYTHON_ERROR = re.compile(r"Traceback \(most recent call last\):\n(?:\s.*\n)+(\S.*)")
@@ -63,6 +63,19 @@ def reraised(make: Callable[[str], Exception]) -> Iterator[None]:
         if not is_spark_error(error):
             raise
         raise make(spark_reason(error)) from error
+
+
+@contextlib.contextmanager
+def probing() -> Iterator[None]:
+    """A probe computes nothing, so unless it was cancelled, its failure means that executors cannot run our code."""
+    try:
+        yield
+    except Exception as error:
+        if not is_spark_error(error) or re.search(r"(?i)cancel|shut down|stopped|UNAVAILABLE", spark_reason(error)):
+            raise
+        raise ExecutorsUnfit(
+            f"The executors cannot run our Python code: {spark_reason(error).rstrip('.')}. Mend that on every node."
+        ) from error
 
 
 def _query_loggers() -> list[logging.Logger]:

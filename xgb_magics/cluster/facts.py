@@ -15,6 +15,7 @@ UNIX_SOCKETS = "spark.python.unix.domain.socket.enabled"
 EXECUTOR_GPUS = "spark.executor.resource.gpu.amount"
 TASK_GPUS = "spark.task.resource.gpu.amount"
 DATABRICKS_TAGS = "spark.databricks.clusterUsageTags"
+BOOT_SECONDS = 1800
 _MASTERS = {
     "local": r"local(\[\s*([1-9]\d*|\*)\s*(,\s*\d+\s*)?\])?",
     "local-cluster": r"local-cluster\[\s*[1-9]\d*\s*,\s*[1-9]\d*\s*,\s*\d+\s*\]",
@@ -107,13 +108,28 @@ class Cluster:
         return min(int(self.conf.get(key, 10_000)) for key in limits)
 
     @property
+    def boots_nodes(self) -> bool:
+        """Whether an executor may have to wait for a machine of its own."""
+        return self.master.startswith(("yarn", "k8s://"))
+
+    @property
+    def shortfall(self) -> str:
+        """How many executors have joined, if some have not. Otherwise it is empty."""
+        joined, expected = len(self.executors), self.expected_executors
+        if self.is_connect or self.is_local or self.is_dynamic or not platform_of(self.master):
+            return ""
+        return f"{joined} of {expected} executors {'has' if joined == 1 else 'have'} joined" * (
+            joined < (expected or 0)
+        )
+
+    @property
     def schedules_gpus(self) -> bool:
         return not self.is_local and any(executor.gpus for executor in self.executors)
 
     @property
     def python_memory(self) -> int | None:
         """The bytes that an executor's container has beyond the JVM's heap. Standalone executors have no limit."""
-        if not self.master.startswith(("yarn", "k8s://")):
+        if not self.boots_nodes:
             return None
         # In cluster mode on Kubernetes, Spark sets the older key to 0.4 for Python.
         older = 0.1 if self.master == "yarn" else self.conf.get("spark.kubernetes.memoryOverheadFactor", 0.1)
@@ -137,6 +153,17 @@ class Cluster:
             most, each = (int(self.conf.get("spark.cores.max", 0)), int(self.conf.get("spark.executor.cores", 0)))
             return most // each if most and each else None
         return int(self.conf.get("spark.executor.instances", 2))
+
+
+@dataclass(frozen=True)
+class Patience:
+    """On YARN and Kubernetes, where a node may have to boot: the seconds to wait for an executor, if not the usual.
+
+    Once the first has joined, it waits so long only for as many as ``workers`` need, or with None for all.
+    """
+
+    seconds: float | None = None
+    workers: int | None = None
 
 
 def profile_obstacle(cluster: Cluster) -> str | None:

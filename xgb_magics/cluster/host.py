@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import os
 import platform
 import re
@@ -13,7 +14,6 @@ from pathlib import Path
 
 import pyspark
 from packaging.version import Version
-from pyspark.find_spark_home import _find_spark_home
 
 from ..core.errors import ClusterError
 from ..worker.system import memory
@@ -48,7 +48,19 @@ class Host:
     installed_jars: str = ""
 
 
+def is_client_only() -> bool:
+    """pyspark-client and databricks-connect can only connect to a Spark that runs elsewhere."""
+    return not hasattr(pyspark, "SparkContext") or importlib.util.find_spec("pyspark.find_spark_home") is None
+
+
 def spark_home() -> Path:
+    if is_client_only():
+        raise ClusterError(
+            "This Python has only Spark's client, which cannot start Spark. Make a Spark Connect session first, "
+            "or set SPARK_REMOTE."
+        )
+    from pyspark.find_spark_home import _find_spark_home
+
     return Path(_find_spark_home())
 
 
@@ -104,8 +116,11 @@ def site_settings(environment: Mapping[str, str], home: Path) -> dict[str, str]:
     return settings | {key: value for key, value in given.items() if value is not None}
 
 
-def databricks_runtime(root: Path = Path("/")) -> str | None:
-    """Such as ``17.3``, or None elsewhere."""
-    recorded = root / "databricks" / "DBR_VERSION"
-    text = os.environ.get("DATABRICKS_RUNTIME_VERSION") or (recorded.read_text().strip() if recorded.exists() else "")
-    return (match[0] if (match := re.match(r"\d+(\.\d+)?", text)) else text) or None
+def version_mismatch(jvm_version: str) -> str:
+    """One line if Python's Spark is another release than the JVM's. Otherwise it is empty."""
+    if version_of(pyspark.__version__).release[:2] == version_of(jvm_version).release[:2]:
+        return ""
+    return (
+        f"Python has pyspark {pyspark.__version__}, and the JVM runs Spark {jvm_version}: remove pip's pyspark, "
+        "and install xgb-magics-skinny, which brings none."
+    )

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ..core.databricks import databricks_runtime
 from ..core.log import swallowed
 from . import jvm
 
@@ -46,6 +47,8 @@ class Jobs:
         self.groups: dict[str, str] = {}
         self._name = f"xgb-magics-{uuid.uuid4().hex[:12]}"
         self._futures: list[Future[Any]] = []
+        # An action that runs job after job must look at this between them.
+        self.are_cancelled = False
 
     def _label(self, group: str, purpose: str) -> None:
         """Files the calling thread's next jobs."""
@@ -88,10 +91,12 @@ class Jobs:
     def cancel(self) -> None:
         # Again and again: an adaptive query starts job after job, and a cancel reaches only the current one.
         deadline = time.monotonic() + CANCEL_SECONDS
+        self.are_cancelled = True
         while not self.are_done and time.monotonic() < deadline:
             for group in list(self.groups.values()):
                 self._cancel(group)
             self.finish(0.2)
+        self.are_cancelled = not self.are_done
 
 
 class ContextJobs(Jobs):
@@ -102,6 +107,7 @@ class ContextJobs(Jobs):
 
     def _label(self, group: str, purpose: str) -> None:
         self._context.setJobGroup(group, f"{self._description} ({purpose})")
+        _register_with_databricks(group)
 
     def _cancel(self, group: str) -> None:
         if not jvm.is_stopped(self._context):
@@ -117,3 +123,10 @@ class ContextJobs(Jobs):
             stages = [tracker.getStageInfo(stage) for job in jobs for stage in running & set(job.stageIds)]
             return bool(stages) and not any(stage.numActiveTasks for stage in stages if stage)
         return False
+
+
+def _register_with_databricks(group: str) -> None:
+    """Databricks ends only the job groups that it knows as a notebook's, on Cancel or when that is detached."""
+    if databricks_runtime():
+        with swallowed("Registering a job group with Databricks"):
+            sys.modules["IPython"].get_ipython().user_ns["dbutils"].entry_point.registerBackgroundSparkJobGroup(group)

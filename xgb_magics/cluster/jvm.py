@@ -17,6 +17,7 @@ from ..core.log import swallowed
 from .facts import EXECUTOR_GPUS, Executor, is_local
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from pyspark import RDD, SparkContext
     from pyspark.sql import DataFrame, SparkSession
 
@@ -45,8 +46,13 @@ def scala_items(collection: Any) -> Iterator[Any]:
 
 
 def classes(spark: SparkSession) -> Any:
-    """The root of the JVM's packages. PySpark itself cannot work without it, nor without the next three."""
+    """The root of the JVM's packages. PySpark itself cannot work without it, nor without the next four."""
     return spark._jvm
+
+
+def array_text(spark: SparkSession, array: Any) -> str:
+    """A Java array in one call: one through py4j for each of many thousand files would take seconds."""
+    return str(classes(spark).org.apache.commons.lang3.ArrayUtils.toString(array))
 
 
 def has_context() -> bool:
@@ -196,6 +202,15 @@ def depends_on_time(spark: SparkSession, plan: Any) -> bool:
     return bool(plan.containsPattern(classes(spark).org.apache.spark.sql.catalyst.trees.TreePattern.CURRENT_LIKE()))
 
 
+def file_index(leaf: Any) -> Any:
+    """That of a plan's leaf which reads files, else None. Delta's relation is a nameless subclass of Spark's."""
+    if leaf.nodeName() != "LogicalRelation":
+        return None
+    kind = leaf.relation().getClass()
+    is_files = "HadoopFsRelation" in (kind.getSimpleName(), kind.getSuperclass().getSimpleName())
+    return leaf.relation().location() if is_files else None
+
+
 @_needed("Listing a table's files")
 def all_partitions(spark: SparkSession, catalog_index: Any) -> Any:
     return catalog_index.filterPartitions(classes(spark).PythonUtils.toSeq([]))
@@ -214,6 +229,24 @@ def raw_bytes(frame: DataFrame) -> RDD[bytes]:
 
     dataset = getattr(frame._jdf, "as")(classes(frame.sparkSession).org.apache.spark.sql.Encoders.BINARY())
     return RDD(dataset.toJavaRDD(), frame.sparkSession.sparkContext, NoOpSerializer())
+
+
+def arrow_batches(frame: DataFrame) -> Iterator[pa.RecordBatch]:
+    """The rows as they arrive, in any order. This is ``toArrow`` without the list that it gathers them in."""
+    import pyarrow as pa
+    import pyspark
+
+    with _needed("Training on the driver"):
+        home: Any = pyspark.util if hasattr(pyspark.util, "_create_local_socket") else pyspark.rdd
+        *address, server = frame._jdf.collectAsArrowToPython()
+        opened = home._create_local_socket(address)
+    # From Spark 4.2 on, the socket comes with its file.
+    stream, connection = opened if isinstance(opened, tuple) else (opened, opened)
+    with connection, stream:
+        yield from pa.ipc.open_stream(stream)
+        # Then come the batches' order, or the news of a failure.
+        stream.read()
+    server.getResult()
 
 
 @_needed("Working beside the RAPIDS plugin")

@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, cast
 
-from py4j.protocol import Py4JError
 from pyspark.sql import SparkSession
 
 from ..core.errors import ClusterError
@@ -19,7 +19,7 @@ from ..worker.system import memory
 from . import jvm
 from .detect import is_connect
 from .facts import UNIX_SOCKETS
-from .host import installed_spark, spark_home
+from .host import installed_spark, is_client_only, spark_home
 from .setup import launch
 from .setup.java import ensure_java
 
@@ -29,8 +29,10 @@ _CONFIGURED_BY = ("PYSPARK_GATEWAY_PORT", "PYSPARK_SUBMIT_ARGS", "SPARK_CONF_DIR
 
 def running_session() -> SparkSession | None:
     active = SparkSession.getActiveSession()
-    if active is None and jvm.has_context():
+    if active is None and not is_client_only() and jvm.has_context():
         return SparkSession.builder.getOrCreate()
+    if active is None and (builder := getattr(sys.modules.get("databricks.connect"), "DatabricksSession", None)):
+        return cast(SparkSession, builder.builder.getOrCreate())
     return active
 
 
@@ -42,7 +44,7 @@ def is_provided() -> bool:
 def get_session(say: Callable[[str], None]) -> SparkSession:
     if (running := running_session()) is not None:
         return running
-    if not is_provided() and not jvm.is_launched():
+    if not is_provided() and (is_client_only() or not jvm.is_launched()):
         ensure_java(installed_spark()[0], say)
     with interrupts_raise():
         # In this order: a YARN container has no Spark home, and looking for one ends the process.
@@ -86,7 +88,7 @@ def local_settings(memory_bytes: int) -> dict[str, str]:
 def check_running(spark: SparkSession) -> None:
     is_running = False
     # The JVM may have gone, or PySpark may be halfway through letting go of it.
-    with swallowed("Asking whether Spark runs", Py4JError, OSError, AttributeError):
+    with swallowed("Asking whether Spark runs"):
         is_running = not (cast(Any, spark).is_stopped if is_connect(spark) else jvm.is_stopped(spark.sparkContext))
     if not is_running:
         raise ClusterError("This Spark session was stopped. Start another, and make the DataFrames again in it.")

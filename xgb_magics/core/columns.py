@@ -51,6 +51,10 @@ class Feature:
     coded: tuple[tuple[int, tuple[Value, ...]], ...] = ()
 
 
+# "table" or "path", its name, and its version if it is a Delta table.
+DataSource = tuple[str, str, int | None]
+
+
 @dataclass(frozen=True)
 class Schema:
     """What the columns of a run's input stand for.
@@ -74,6 +78,7 @@ class Schema:
     held_as_numbers: tuple[int, ...] = ()
     left_out: tuple[str, ...] = ()
     csv: CsvConventions | None = None
+    sources: tuple[DataSource, ...] = ()
 
     @property
     def labels(self) -> tuple[str, ...]:

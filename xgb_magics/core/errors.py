@@ -60,6 +60,10 @@ class ClusterError(XGBMagicsError):
     """
 
 
+class ExecutorsUnfit(ClusterError):
+    """The executors can run an ETL, and cannot train."""
+
+
 class TrainingError(XGBMagicsError):
     """A worker or a Spark job failed during a run.
 

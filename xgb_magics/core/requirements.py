@@ -5,6 +5,9 @@ XGBoost is imported late, since the probe of an executor must be able to report 
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Callable, Iterator
+
 # PyPI's builds for CUDA 12, which every later driver runs too.
 XGBOOST_FOR_CUDA_12 = "xgboost>=3.0,<3.4"
 # They all install the same module, so removing one damages the others.
@@ -25,3 +28,17 @@ def cupy_requirement() -> str:
 
     usual = [13 if xgboost_release() >= (3, 4) else 12]
     return f"cupy-cuda{xgboost.build_info().get('CUDA_VERSION', usual)[0]}x[ctk]"
+
+
+@contextlib.contextmanager
+def needing_spark(make: Callable[[str], Exception]) -> Iterator[None]:
+    """xgb-magics-skinny brings no pyspark. Where there is none, this raises what ``make`` gives for the remedy."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name != "pyspark":
+            raise
+        raise make(
+            "This needs Spark, and Python finds none. Put the cluster's own on PYTHONPATH, or install pyspark, "
+            "pyspark-client or databricks-connect."
+        ) from error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField, StructType
 
 from ..cluster import jvm
+from ..cluster.detect import is_connect
 from ..core.columns import CsvConventions, KnownColumns
 from ..core.errors import DataError, ParameterError, plural, shorten, suggestion
 from ..core.text.names import is_named
@@ -26,6 +28,8 @@ _NOT_TAKEN = ("inferschema", "locale", "columnnameofcorruptrecord")
 _FORMATS = {"dateformat": "date", "timestampformat": "timestamp"}
 # These say what values mean, so a model's later files are read with them too.
 _INHERITED = ("nullvalue", *_FORMATS)
+# The options that PySpark's reader has no argument for.
+_NO_ARGUMENTS = ("delimiter", "charset", "timestampNTZFormat", "timeZone", "emptyValue", "inputBufferSize")
 _BROKEN = "_xgb_magics_broken"
 
 
@@ -96,7 +100,10 @@ def read(spark: SparkSession, path: str, use: ColumnUse, given: Mapping[str, str
 
 def _checked(spark: SparkSession, given: Mapping[str, str]) -> dict[str, str]:
     """By their names in lower case. Spark itself passes over one that is misspelt."""
-    known = jvm.csv_options(spark) if given else []
+    if is_connect(spark):
+        known = [*list(inspect.signature(spark.read.csv).parameters)[2:], *_NO_ARGUMENTS]
+    else:
+        known = jvm.csv_options(spark) if given else []
     known += ["pathGlobFilter", "recursiveFileLookup", "modifiedAfter", "modifiedBefore"]
     for name in given:
         if name.lower() in _NOT_TAKEN:
@@ -164,7 +171,7 @@ def _below(raw: DataFrame, header: Header, path: str, has_many_files: bool) -> D
         for own in (*header.above, header.fields)
     )
     if has_many_files:
-        files = raw.select(F.input_file_name().alias("file"), (record == names).alias("is_header"))
+        files = raw.select(F.col("_metadata.file_path").alias("file"), (record == names).alias("is_header"))
         if other := files.groupBy("file").agg(F.max("is_header").alias("has_it")).where("NOT has_it").first():
             raise DataError(f"{other[0]!r} has another header than other files of {path!r}. Make them alike.")
     return raw.where(~record.isin(names, *above))

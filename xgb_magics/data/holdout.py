@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 
-from ..cluster.detect import is_connect
 from ..cluster.errors import explained
 from ..core.column_types import spark_kind
 from ..core.columns import BAD_FLAG, SETS
@@ -50,7 +49,7 @@ def interpret(value: object, role: int, source: Source) -> HeldOutRows:
     if looks_like_data(source.frame.sparkSession, value):
         return HeldOutRows(data=value)
     if re.fullmatch(r"[\w.-]+", value):
-        if not is_connect(source.frame.sparkSession) and files.exists(source.frame.sparkSession, value):
+        if files.exists(source.frame.sparkSession, value):
             return HeldOutRows(data=value)
         raise DataError(f"{flag} {value} names no column, DataFrame, table or path.{suggestion(value, names.columns)}")
     with explained(f"{flag} {value!r} is not a condition that Spark can evaluate"):

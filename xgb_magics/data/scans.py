@@ -12,11 +12,13 @@ from pyspark.sql import DataFrame
 from ..cluster import jvm
 from ..core.column_types import parquet_type
 from ..core.log import swallowed
+from ..core.settings import read_setting
 from ..worker.ingest.parquet import Scan, Split, local_path
 
 SETTING = "spark.xgb_magics.readParquet"
 # The driver reads each one's footer.
 MOST_FILES = 2000
+_BY_IDS = "spark.sql.parquet.fieldId.read.enabled"
 _PARQUET = "org.apache.spark.sql.execution.datasources.parquet.ParquetFileFormat"
 
 
@@ -40,11 +42,11 @@ class _Declined(Exception):
 
 
 def _scan(frame: DataFrame, columns: Mapping[str, str]) -> Scan | None:
-    types, conf = dict(frame.dtypes), frame.sparkSession.conf
+    types, spark = dict(frame.dtypes), frame.sparkSession
     wanted = {name: parquet_type(types[name]) for name in columns.values()}
     if None in wanted.values() or len(wanted) < len(columns) or any("." in name for name in wanted):
         raise _Declined(f"A column is used twice, has a dot in its name, or needs Spark's conversion: {wanted}.")
-    if conf.get(SETTING, "true") != "true" or conf.get("spark.sql.parquet.fieldId.read.enabled") != "false":
+    if read_setting(spark, SETTING, "true") != "true" or read_setting(spark, _BY_IDS, "false") != "false":
         raise _Declined(f"{SETTING} is off, or columns are read by their ids.")
     plan, is_filtered = _beneath_choices(frame)
     splits: list[Split] = []

@@ -16,6 +16,7 @@ from ..core.log import log
 from ..worker.ingest.parquet import Scan
 from .csv_files import ColumnUse
 from .holdout import interpret
+from .lineage import sources_of
 from .projection import Positions, locate, project
 from .request import DataRequest
 from .scans import keeps_order, plain_scan
@@ -52,7 +53,7 @@ def select(spark: SparkSession, request: DataRequest) -> Selection:
     taken |= dict.fromkeys(labels, "--label")
     positions = Positions(feature_positions(source, request, taken), labels, weight, keys, groups, margins)
     notes = source.assumptions((names.columns[index] for index in (*positions.features, *taken)), "the data")
-    schema = schema_of(source, request, positions, notes.append)
+    schema = replace(schema_of(source, request, positions, notes.append), sources=sources_of(source.frame))
 
     marks = [held.marks for held in holdouts.values() if held.marks is not None]
     by_fraction = request.folded or any(held.fraction for held in holdouts.values())

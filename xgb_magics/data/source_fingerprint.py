@@ -1,4 +1,4 @@
-"""Whether data is still what it was, found without running a Spark job."""
+"""Whether data is still what it was, found without computing it."""
 
 from __future__ import annotations
 
@@ -7,23 +7,30 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 from pyspark.sql import Column, DataFrame, SparkSession
 
-from ..cluster import jvm
+from ..cluster import connect_plans, jvm
 from ..cluster.detect import is_connect
 from ..cluster.errors import reraised
 from ..core.cudf_frames import is_cudf_frame, to_pandas
-from ..core.errors import ClusterError, Unverifiable
-from . import files
+from ..core.errors import ClusterError, Unverifiable, shorten
+from . import files, tables
 from .holdout import looks_like_data
+from .lineage import delta_snapshot
+from .listings import listing_of
 from .request import DataRequest, fraction_of
-from .sources import is_query, is_spark_frame, is_table, run_query
+from .sources import is_query, is_spark_frame, is_table, read_table, run_query
 
 # Their rows are in the plan, which is compared as a whole.
 _SELF_CONTAINED = ("Range", "LocalRelation", "OneRowRelation", "CTERelationRef", "EmptyRelation")
+_SELF_CONTAINED_IN_CONNECT = re.compile(r"range|(\w+_)?local_relation|cached_remote_relation")
+_UNSTEADY = re.compile(
+    r"(?i)\b(current_(date|time|timestamp)\b|now ?\(|curdate|localtimestamp|unix_timestamp ?\(\)|select\s)"
+)
+_FILE_FORMATS = ("parquet", "orc", "csv", "json", "text", "avro", "libsvm")
 _FROZEN_RDDS = ("ParallelCollectionRDD", "ReliableCheckpointRDD", "LocalCheckpointRDD")
 
 
@@ -38,12 +45,11 @@ class SourceFingerprint:
 
 def fingerprint_of(spark: SparkSession, request: DataRequest) -> SourceFingerprint:
     """Take it before the data is read, so that a change in between counts as one."""
-    if is_connect(spark):
-        raise Unverifiable("Spark Connect does not show its plan")
     frames: list[DataFrame] = []
     try:
         with reraised(lambda reason: Unverifiable(f"its version cannot be read: {reason}")):
-            sources = [jvm.session_id(spark), _source(spark, request.data, frames)]
+            session = cast(Any, spark).session_id if is_connect(spark) else jvm.session_id(spark)
+            sources = [session, _source(spark, request.data, frames)]
             sources += [_held_out(spark, value, frames) for value in (request.valid, request.test)]
     except ClusterError as error:
         raise Unverifiable("this Spark does not show its plan") from error
@@ -58,10 +64,7 @@ def _held_out(spark: SparkSession, value: Any, frames: list[DataFrame]) -> objec
     if isinstance(value, Column) or (
         isinstance(value, str) and not re.fullmatch(r"[\w.-]+", value) and not looks_like_data(spark, value)
     ):
-        if re.search(
-            r"(?i)\b(current_(date|time|timestamp)\b|now ?\(|curdate|localtimestamp|unix_timestamp ?\(\)|select\s)",
-            str(value),
-        ):
+        if _UNSTEADY.search(str(value)):
             raise Unverifiable(f"the condition {str(value)!r} depends on the time or on another table")
         return str(value)
     return _source(spark, value, frames)
@@ -76,17 +79,42 @@ def _source(spark: SparkSession, value: Any, frames: list[DataFrame]) -> object:
             raise Unverifiable("it has a column of lists or other objects") from error
         return hashlib.sha256(rows).hexdigest(), [(str(name), repr(kind)) for name, kind in value.dtypes.items()]
     if isinstance(value, str) and is_table(spark, value):
-        value = spark.table(value)
+        value = read_table(spark, value)
     elif is_query(value):
         value = run_query(spark, value)
     if is_spark_frame(value):
         frames.append(value)
+        if is_connect(spark):
+            return value.dtypes, list(_connect_leaves(value))
         # A new frame, because a frame remembers which caches there were when it was first planned.
         plan = jvm.plan_of(value.alias("fingerprinted"), "withCachedData")
         return value.dtypes, [
             token for part in (plan, *jvm.scala_items(plan.subqueriesAll())) for token in _leaves(spark, part)
         ]
-    return os.fspath(value), files.fingerprint(spark, os.fspath(value))
+    name = os.fspath(value)
+    listing = listing_of(spark, name if files.exists(spark, name) else tables.split_version(name)[0])
+    if listing.has_matches() and listing.is_delta():
+        return name, tables.latest_commit(spark, path=listing.address)
+    return name, listing.fingerprint()
+
+
+def _connect_leaves(frame: DataFrame) -> Iterator[object]:
+    """Not by ``inputFiles`` alone: a delete through deletion vectors leaves a Delta table's files as they were."""
+    spark = frame.sparkSession
+    if text := next(filter(_UNSTEADY.search, connect_plans.expressions(frame)), None):
+        raise Unverifiable(f"{shorten(text, 60)!r} depends on the time or on another table")
+    for kind in connect_plans.leaves(frame) - {"read"}:
+        if not _SELF_CONTAINED_IN_CONNECT.fullmatch(kind):
+            raise Unverifiable(f"Spark Connect does not show what this reads ({kind})")
+    for read in connect_plans.reads(frame):
+        facts = tables.describe(spark, read.table) if read.table else {"Provider": read.format or "parquet"}
+        paths = [facts.get("Location", "")] if read.table else read.paths
+        if tables.is_delta(facts):
+            yield [tables.latest_commit(spark, read.table, path) for path in paths]
+        elif facts.get("Provider", "").lower() in _FILE_FORMATS and all(paths):
+            yield sorted(frame.inputFiles()), [listing_of(spark, path).fingerprint() for path in paths]
+        else:
+            raise Unverifiable(f"it reads a source with neither files nor a version ({read.table or read.format})")
 
 
 def _leaves(spark: SparkSession, plan: Any) -> Iterator[object]:
@@ -98,22 +126,21 @@ def _leaves(spark: SparkSession, plan: Any) -> Iterator[object]:
             yield jvm.classes(spark).System.identityHashCode(leaf.cacheBuilder())
         elif kind == "LogicalRDD" and _is_frozen(leaf.rdd()):
             yield leaf.rdd().id()
-        elif kind == "LogicalRelation" and leaf.relation().getClass().getSimpleName() == "HadoopFsRelation":
-            yield _files(spark, leaf.relation().location())
+        elif (index := jvm.file_index(leaf)) is not None:
+            yield _files(spark, index)
         elif kind not in _SELF_CONTAINED:
             name = leaf.relation().getClass().getSimpleName() if kind == "LogicalRelation" else kind
             raise Unverifiable(f"it reads a source with neither files nor a version ({name})")
 
 
 def _files(spark: SparkSession, index: Any) -> object:
-    if index.getClass().getSimpleName() == "TahoeLogFileIndex":
-        snapshot = index.getSnapshot()
+    if (snapshot := delta_snapshot(index)) is not None:
         return snapshot.metadata().id(), snapshot.version()
     # Both what the frame listed when it was made, and what is there now.
     if index.getClass().getSimpleName() == "CatalogFileIndex":
         index = jvm.all_partitions(spark, index)
-    listed = hashlib.sha256(files.array_text(spark, index.inputFiles()).encode()).hexdigest(), index.sizeInBytes()
-    return listed, [files.fingerprint(spark, root.toString()) for root in jvm.scala_items(index.rootPaths())]
+    listed = hashlib.sha256(jvm.array_text(spark, index.inputFiles()).encode()).hexdigest(), index.sizeInBytes()
+    return listed, [listing_of(spark, root.toString()).fingerprint() for root in jvm.scala_items(index.rootPaths())]
 
 
 def _is_frozen(rdd: Any) -> bool:

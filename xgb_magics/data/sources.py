@@ -19,6 +19,7 @@ from ..core.errors import DataError, listing, shorten
 from ..core.text.names import Names
 from . import csv_files, files, pandas_frames
 from .csv_files import ColumnUse
+from .tables import describe, is_delta, split_version
 
 # "select rows.csv" is a file.
 _QUERY = re.compile(r"(\s*--[^\n]*\n)*\s*(select\s.*\bfrom\s|with\s.*\bas\s*\()", re.IGNORECASE | re.DOTALL)
@@ -79,10 +80,19 @@ def check_is_data(data: object, what: str = "The data") -> None:
 
 
 def is_table(spark: SparkSession, name: str) -> bool:
+    """It may end in a version, such as ``@v3``."""
+    name = split_version(name)[0]
     if not re.fullmatch(r"(\w+|`[^`$]+`)(\.(\w+|`[^`$]+`)){0,2}", name):
         return False
     with explained(f"The table {name!r} cannot be looked up"):
         return files.format_by_name(name) is None and spark.catalog.tableExists(name)
+
+
+def read_table(spark: SparkSession, name: str, options: Mapping[str, str] | None = None) -> DataFrame:
+    table, version = split_version(name)
+    if version and not is_delta(describe(spark, table)):
+        raise DataError(f"{table!r} is not a Delta table, so it has no versions. Name it without the @.")
+    return spark.read.options(**version, **(options or {})).table(table)
 
 
 def is_query(text: object) -> bool:
@@ -113,7 +123,14 @@ def open_source(
     name, use, options = os.fspath(data), use or ColumnUse(), options or {}
     with explained(f"{name!r} cannot be read"):
         if isinstance(data, str) and is_table(spark, name):
-            return Source(spark.read.options(**options).table(name))
+            return Source(_analysed(read_table(spark, name, options)))
+        base, version = split_version(name)
+        if (
+            version
+            and not files.exists(spark, name)
+            and (found := files.locate(spark, base, file_format))[1] == "delta"
+        ):
+            return Source(_analysed(spark.read.options(**version, **options).format("delta").load(found[0])))
         path, found_format = files.locate(spark, name, file_format)
         if found_format == "csv":
             rows = csv_files.read(spark, path, use, options)
@@ -121,4 +138,10 @@ def open_source(
         if found_format == "libsvm" and (known := use.known.get("features")):
             # Or its vectors would end at the last entry that this file has.
             options = {"numFeatures": str(known.width), **options}
-        return Source(spark.read.options(**options).format(found_format).load(path))
+        return Source(_analysed(spark.read.options(**options).format(found_format).load(path)))
+
+
+def _analysed(frame: DataFrame) -> DataFrame:
+    """Spark Connect finds a fault only when it is asked for the columns."""
+    _ = frame.columns
+    return frame

@@ -12,10 +12,12 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
 
 from .. import flags
-from ..core.errors import DataError, ModelError, NotFound, ParameterError, XGBMagicsError, suggestion
+from ..core.errors import ClusterError, DataError, ModelError, NotFound, ParameterError, XGBMagicsError, suggestion
 from ..core.ranges import HELPERS
+from ..core.requirements import needing_spark
 from ..options import COLUMN_WORD, COLUMNS, ROWS, data_options
 from .body import check_none_below, read_body
+from .config import SettingsConfig
 from .line import is_name_list, lookup, parse
 from .parsers import PARSERS
 
@@ -32,7 +34,7 @@ def _magic(body: Body) -> Callable[..., Any]:
                 return None
             if cell is None and hasattr(arguments, "params"):
                 check_none_below(body.__name__, line, self.running_cell)
-            with self._suggesting(arguments):
+            with needing_spark(ClusterError), self._suggesting(arguments):
                 result = body(self, arguments, cell)
         except XGBMagicsError as error:
             # IPython leaves the traceback out for exactly this class, and for no subclass.
@@ -46,7 +48,7 @@ def _magic(body: Body) -> Callable[..., Any]:
 
 
 @magics_class
-class XGBMagics(Magics):
+class XGBMagics(Magics, SettingsConfig):
     """The API is imported on first use, so that ``%load_ext`` is instant."""
 
     running_cell = ""

@@ -16,6 +16,7 @@ from typing import Any
 
 from pyarrow import fs
 
+from ..core.databricks import mounted_path
 from ..core.errors import ModelError, shorten
 from ..core.log import swallowed
 from . import locks
@@ -83,9 +84,13 @@ def is_remote(path: str | os.PathLike[str]) -> bool:
 
 def folder_at(path: str | os.PathLike[str]) -> Folder:
     """An address goes to the running Spark, which has the user's credentials, if that knows its scheme."""
-    if not is_remote(path):
-        return LocalFolder(Path(path).expanduser())
     name = os.fspath(path)
+    if (mounted := mounted_path(name)) is not None:
+        return LocalFolder(Path(mounted))
+    if name.startswith("/Volumes/") and not os.path.isdir("/Volumes"):
+        raise ModelError(f"{name!r} is in a volume, and this machine has none mounted. Use another folder, or MLflow.")
+    if not is_remote(name):
+        return LocalFolder(Path(path).expanduser())
     if "pyspark" in sys.modules:
         from ..cluster.detect import is_connect
         from ..cluster.session import running_session

@@ -15,6 +15,7 @@ import xgboost
 
 from ..core.columns import Array, Feature, Value, booster_types, dictionaries_of, input_names
 from ..core.cudf_frames import is_cudf_frame, with_columns
+from ..core.databricks import mounted_path
 from ..core.encoder import Encoder
 from ..core.errors import DataError, ModelError, ParameterError, plural, xgboost_reason
 from ..core.notes import warn
@@ -123,6 +124,11 @@ class Model:
     def outputs(self) -> list[str] | None:
         """The quantiles or targets in the order of a prediction's values, or None where it has one."""
         return list(self._metadata.outputs) or None
+
+    @property
+    def sources(self) -> dict[str, int | None]:
+        """The tables and paths that its training data came from, each with its version if it is a Delta table."""
+        return {name: version for _, name, version in self._metadata.sources}
 
     @property
     def rounds(self) -> int:
@@ -351,7 +357,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     if registry.is_in_mlflow(path):
         with registry.downloaded(str(path)) as folder:
             return _opened(folder)
-    file = Path(path).expanduser()
+    file = Path(mounted_path(os.fspath(path)) or path).expanduser()
     if not file.is_file():
         return _opened(path)
     if (file.parent / storage.METADATA_FILE).is_file() and file.name in (storage.BOOSTER_FILE, storage.METADATA_FILE):

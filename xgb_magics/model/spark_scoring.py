@@ -3,29 +3,35 @@
 # Spark reads a UDF's kind from its annotations, so they must stay real objects in this module.
 
 import json
+import re
 import uuid
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import xgboost
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from ..cluster import connect, detect
-from ..cluster.errors import explained
+from ..cluster.errors import explained, probing
+from ..cluster.facts import is_local
 from ..cluster.rapids.conf import sees_queries
 from ..cluster.session import check_running
 from ..cluster.shipping import ship
 from ..core.column_types import check_kind, is_converted, spark_kind
 from ..core.columns import Feature
+from ..core.databricks import databricks_runtime
 from ..core.encoder import UnseenValues
-from ..core.errors import ParameterError
+from ..core.errors import ClusterError, ExecutorsUnfit, ParameterError
 from ..core.notes import warn
 from ..core.text.names import Names, quoted
 from ..data.matching import matched
+from ..worker.probe import PACKAGES
 from ..worker.scoring import ScoringSpec, count_unseen, no_gpu, score_arrow, score_pandas
 
+_able_to_score: set[str] = set()
 _WHERE = "the data to score"
 _CLASS_TYPES = {str: "string", bool: "boolean", int: "bigint", float: "double"}
 
@@ -55,6 +61,7 @@ def score_frame(
             inputs.append(F.col(quoted(name)).cast("decimal(20,0)"))
         else:
             inputs.append(quoted(name))
+    _require_libraries(frame.sparkSession)
     if spec.device == "cuda":
         _require_gpus(frame)
     result = f"_xgb_magics_{uuid.uuid4().hex[:8]}"
@@ -95,6 +102,33 @@ def check_categories(frame: DataFrame, features: Sequence[Feature]) -> None:
                 unseen.add(place, values)
     for message in unseen.warnings(coded, _WHERE):
         warn(message)
+
+
+def _require_libraries(spark: Any) -> None:
+    """Once a session. A model that the driver has trained says nothing of what the executors have."""
+    is_connect = detect.is_connect(spark)
+    context = None if is_connect else spark.sparkContext
+    if context and (is_local(context.master) or detect.is_probed(context)):
+        return
+    if (session := context.applicationId if context else spark.session_id) in _able_to_score:
+        return
+    try:
+        with explained("The executors cannot be checked"), probing():
+            if context:
+                answers = detect.ask_executors(context, detect.read_cluster(context), None)
+            else:
+                answers = connect.ask_executors(spark, None)
+        problem = next((answer["problem"] for answer in answers if "problem" in answer), "")
+    except ExecutorsUnfit as error:
+        problem = str(error)
+    if problem:
+        pip = "In this notebook, run %pip" if databricks_runtime() else "On every executor, run pip"
+        packages = " ".join(name + f"=={xgboost.__version__}" * (name == "xgboost") for name in PACKAGES)
+        raise ClusterError(
+            f"A Spark DataFrame is scored on the executors. {re.sub(r' (Install|Mend) .*', '', problem)} "
+            f"{pip} install {packages}. Or score a pandas DataFrame, which needs no executor."
+        )
+    _able_to_score.add(session)
 
 
 def _require_gpus(frame: DataFrame) -> None:

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from .. import __version__
-from ..core.columns import CsvConventions, Feature, KnownColumns, Value
+from ..core.columns import CsvConventions, DataSource, Feature, KnownColumns, Value
 from ..core.errors import ModelError, shorten
 from ..core.log import swallowed
 from .filesystem import Folder, draft_of, folder_at
@@ -18,7 +18,7 @@ FORMAT = "xgb_magics.model"
 FORMAT_VERSION = 2
 BOOSTER_FILE = "model.ubj"
 METADATA_FILE = "metadata.json"
-_OPTIONAL_KEYS = {"coded", "csv"}
+_OPTIONAL_KEYS = {"coded", "csv", "sources"}
 _NEW_IN_VERSION_2 = {"width", "entries", "zone", "outputs", "margins"}
 
 
@@ -27,7 +27,7 @@ class Metadata:
     """All that scoring needs beside the trees. ``classes`` is empty for regression.
 
     ``outputs`` names the quantiles or targets, if there are several. ``margins`` are the base margin's columns.
-    ``csv`` is how the training data was read, if it was a CSV.
+    ``csv`` is how the training data was read, if it was a CSV, and ``sources`` are what it was read from.
     """
 
     features: tuple[Feature, ...]
@@ -39,6 +39,7 @@ class Metadata:
     outputs: tuple[str, ...] = ()
     margins: tuple[str, ...] = ()
     csv: CsvConventions | None = None
+    sources: tuple[DataSource, ...] = ()
 
     def known_columns(self) -> KnownColumns:
         """The features, the base margin and the label."""

@@ -9,13 +9,14 @@ import urllib.request
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
-from typing import Any
-
-from pyspark import SparkContext
+from typing import TYPE_CHECKING, Any
 
 from ..cluster import jvm
 from ..core.log import log, swallowed
 from .state import RunState, StageState
+
+if TYPE_CHECKING:
+    from pyspark import SparkContext
 
 POLL_SECONDS = 1.0
 # Once the workers have their rows, only the training stage is left and it has nothing new to say.

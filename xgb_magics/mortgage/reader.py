@@ -10,12 +10,13 @@ from collections import defaultdict
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from ..cluster import jvm
+from ..cluster import connect_plans, jvm
 from ..cluster.detect import is_connect
 from ..cluster.errors import explained
 from ..cluster.rapids.conf import runs_queries
 from ..core.errors import DataError, listing
 from ..data import files
+from ..data.listings import as_pattern
 from .columns import CATEGORIES, FEATURES
 from .layouts import ACQUISITION, CURRENT, PERFORMANCE, FileLayout, Shape, recognise
 
@@ -48,7 +49,7 @@ def checked_files(spark: SparkSession, name: str) -> dict[Shape, list[str]]:
     with explained(f"{name!r} cannot be read"):
         for address, start in files.beginnings(spark, name, PEEK_BYTES):
             if shape := recognise(address.removeprefix("file:"), start, len(start) < PEEK_BYTES):
-                groups[shape].append(files.as_pattern(address))
+                groups[shape].append(as_pattern(address))
     _check_together(name, groups)
     return groups
 
@@ -76,13 +77,14 @@ def is_synthetic(loans: DataFrame) -> bool:
     Example:
         >>> mortgage.is_synthetic(loans)
     """
-    if (listed := loans.inputFiles()) or is_connect(loans.sparkSession):
+    if listed := loans.inputFiles():
         return any(map(_SYNTHETIC.search, listed))
     # A cached frame lists no input files, so ask the plan as it was written.
+    if is_connect(loans.sparkSession):
+        return any(_SYNTHETIC.search(path) for read in connect_plans.reads(loans) for path in read.paths)
     leaves = jvm.scala_items(jvm.plan_of(loans, "analyzed").collectLeaves())
-    sources = [leaf.relation() for leaf in leaves if leaf.nodeName() == "LogicalRelation"]
-    found = (source.inputFiles() for source in sources if source.getClass().getSimpleName() == "HadoopFsRelation")
-    return any(_SYNTHETIC.search(files.array_text(loans.sparkSession, some)) for some in found)
+    found = (index.inputFiles() for index in map(jvm.file_index, leaves) if index is not None)
+    return any(_SYNTHETIC.search(jvm.array_text(loans.sparkSession, some)) for some in found)
 
 
 def trimmed(name: str, text: str) -> str:
@@ -116,6 +118,8 @@ def _check_together(name: str, groups: dict[Shape, list[str]]) -> None:
 
 def _need_no_splitting(spark: SparkSession, name: str) -> bool:
     """Whether a task for each file keeps the cores busy. A GPU has a parser of its own."""
+    if is_connect(spark):
+        return False
     context, sizes = spark.sparkContext, files.sizes(spark, name)
     most = max(TASK_BYTES, sum(sizes.values()) / (4 * context.defaultParallelism))
     fits = all(size <= most or address.endswith(".gz") for address, size in sizes.items())

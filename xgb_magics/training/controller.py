@@ -106,7 +106,8 @@ class Controller(Work):
     def _train_remotely(self, resumed: Settings) -> bool:
         self.state.notes.append(
             "No live view: the executors cannot connect to this Spark Connect client. So a stop or a lost worker costs "
-            f"this run's trees, and a checkpoint is written only at the end. To mend that, set {HOST_SETTING}."
+            f"this run's trees, and a checkpoint is written only at the end. To mend that, set {HOST_SETTING}, "
+            "or add --train-on driver."
         )
         outcome = self._group.train_remotely(self.settings, resumed, self._snapshots)
         self.state.adopt(outcome.state)
@@ -133,7 +134,12 @@ class Controller(Work):
             self._group, self._to_keep = warm.group, warm
 
     def _leave_workers_warm(self) -> None:
-        if self._to_keep is not None:
+        if self._to_keep is not None and not self._group.may_keep:
+            self.state.notes.append(
+                "--keep is off, as Spark Connect does not show when idle workers hold up another job. "
+                "With --train-on driver they hold up none."
+            )
+        elif self._to_keep is not None:
             self.state.reasons.append("The workers stay warm until Spark needs them, or xgb_magics.release().")
             WORKER_CACHE.put(self._to_keep)
             self._is_kept = True

@@ -33,6 +33,7 @@ from .metric import choose_metric, identity_of
 from .requests import TrialRequest, TrialRequests
 from .sharing import decide_sharing
 from .study import Study
+from .study_copy import StudyCopy
 from .trials import PoolLost, Trials
 from .winner import Winner
 
@@ -52,6 +53,7 @@ class Options:
     study: str | None = None
     open_ended: bool = False
     yields: bool = False
+    copy: StudyCopy | None = None
 
 
 class Tuner(Work):
@@ -122,7 +124,13 @@ class Tuner(Work):
         with swallowed("Storing the unfinished trials"):
             if self._trials is not None:
                 self._trials.drop("The search ended.")
+        self._save_study(now=True)
         self.state.busy = False
+
+    def _save_study(self, now: bool) -> None:
+        if self.study and self._options.copy and (note := self._options.copy.save(now)):
+            self.state.notes.append(note)
+            self.state.drop_repeated_notes()
 
     def _let_go(self) -> None:
         with self._resting:
@@ -135,6 +143,8 @@ class Tuner(Work):
         while True:
             while self._requests or (self._trials and (self._trials.are_running or self._trials.are_interrupted)):
                 self._step()
+                self._save_study(now=False)
+            self._save_study(now=True)
             self._settle()
             if self._closing:
                 break

@@ -32,6 +32,8 @@ def probe(rows: Iterable[Any], endpoint: Endpoint | None, _: Task) -> list[dict[
             return [{"problem": problem}]
     if endpoint is not None and (problem := _out_of_reach(endpoint)):
         return [{"problem": problem}]
+    from .system.memory import memory_bytes
+
     gpus = usable_gpus()
     return [
         {
@@ -43,6 +45,7 @@ def probe(rows: Iterable[Any], endpoint: Endpoint | None, _: Task) -> list[dict[
             "cuda": gpus.cuda,
             "exclusive": gpus.exclusive,
             "is_unusable": gpus.is_unusable,
+            "memory": memory_bytes(),
             "gpu_names": gpu_names(),
             "packages": versions | (_gpu_packages() if gpus.uuids or gpus.is_unusable else {}),
         }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 import sys
@@ -74,6 +75,7 @@ class Tracker:
             "the warnings": lambda: self._log_warnings(state),
             "the trials": lambda: self._log_trials(state),
             "the model": lambda: self._log_model(state, model) if model else None,
+            "the dataset": lambda: self._log_sources(state, model) if model else None,
             "the report": lambda: self._log_report(state),
             "the status": lambda: self._end(self.run_id, state.status) if self._is_ours else None,
         }
@@ -130,6 +132,22 @@ class Tracker:
             tags = {WARNINGS_TAG: _warnings(state)} if state.warnings else None
             version = self._mlflow.register_model(f"runs:/{self.run_id}/model", self._register, tags=tags).version
             state.notes.insert(0, f"Registered as models:/{self._register}/{version}.")
+
+    def _log_sources(self, state: RunState, model: Model) -> None:
+        """In the forms that ``mlflow.data.get_source`` opens."""
+        entities, inputs = self._mlflow.entities, []
+        for kind, name, version in model._metadata.sources:
+            key = "path" if kind == "path" else "table_name" if version is None else "delta_table_name"
+            source = {key: name} if version is None else {key: name, "delta_table_version": version}
+            dataset = entities.Dataset(
+                shorten(name if version is None else f"{name}@v{version}", 500),
+                f"{state.fingerprint or 0:016x}",
+                "spark" if version is None else "delta_table",
+                json.dumps(source),
+            )
+            inputs.append(entities.DatasetInput(dataset, [entities.InputTag("mlflow.data.context", "training")]))
+        if inputs:
+            self._client.log_inputs(self.run_id, inputs)
 
     def _log_report(self, state: RunState) -> None:
         from ...views.figures import report

@@ -30,10 +30,6 @@ def write_bundle(options: ClusterOptions, folder: Path, say: Callable[[str], Non
             raise ClusterError(
                 f"{source.name} has no code for Databricks {options.runtime}. Use {artifact.coordinates}."
             )
-    if float(options.runtime) < 17:
-        notes.append(
-            'This runtime\'s XGBoost is too old. In the notebook: %pip install "xgboost>=3.0,<3.1" "pyarrow>=15"'
-        )
     if options.node_type and options.workers:
         notes.append(
             "Set spark.executor.memory in cluster.json to under half a node's memory: training needs the rest."

@@ -87,6 +87,8 @@ def choose_artifact(options: ClusterOptions, version: str | None) -> tuple[Artif
     """The plugin's jar, or a note on why there is none."""
     if options.rapids == "off":
         return None, []
+    if options.cloud == "gcp" and not options.demands_plugin:
+        return None, ["This cluster has no plugin, which NVIDIA supports on AWS and Azure only. --rapids on adds it."]
     try:
         return Artifact(options.scala, support.choose_for_runtime(options.runtime, version)), []
     except ClusterError as error:

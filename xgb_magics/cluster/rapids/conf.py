@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from ...core.log import swallowed
+from ...core.settings import read_setting
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -28,7 +28,5 @@ def runs_queries(conf: Mapping[str, str]) -> bool:
 
 def sees_queries(spark: SparkSession) -> bool:
     """Whether the plugin gets this session's next query. One that only explains counts, so it explains the same."""
-    with swallowed("Reading the session's plugins"):
-        is_loaded = in_use({"spark.plugins": spark.conf.get("spark.plugins", "") or ""})
-        return is_loaded and str(spark.conf.get(ENABLED, "true")).lower() == "true"
-    return False
+    is_loaded = in_use({"spark.plugins": read_setting(spark, "spark.plugins", "")})
+    return is_loaded and read_setting(spark, ENABLED, "true").lower() == "true"

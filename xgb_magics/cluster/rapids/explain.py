@@ -5,7 +5,6 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from py4j.java_gateway import JavaPackage
 from pyspark.sql import DataFrame, SparkSession
 
 from .. import jvm
@@ -14,6 +13,8 @@ from .off_gpu import wholly_on_cpu
 
 
 def is_loaded(spark: SparkSession) -> bool:
+    from py4j.java_gateway import JavaPackage
+
     return not isinstance(_entry_point(spark), JavaPackage)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from packaging.version import Version
@@ -50,6 +50,7 @@ class Survey:
     plugin: str | None = None
     request: Request = field(default_factory=Request)
     unmet: Mapping[str, str] = field(default_factory=dict)
+    spark_mismatch: str = ""
 
     @property
     def plugin_runs(self) -> bool:
@@ -77,7 +78,17 @@ class Finding:
 
 def audit(survey: Survey) -> list[Finding]:
     """Warnings first."""
-    rules = (_unmet, _versions, _devices, _tasks, _elasticity, _python_memory, _heap, _plugin, _no_plugin)
+    rules: tuple[Callable[[Survey], Iterator[Finding]], ...] = (
+        _unmet,
+        _sparks,
+        _versions,
+        _devices,
+        _tasks,
+        _elasticity,
+        _python_memory,
+        _node_memory,
+    )
+    rules += (_heap, _plugin, _no_plugin, _absent)
     return sorted((finding for rule in rules for finding in rule(survey)), key=lambda finding: not finding.warning)
 
 
@@ -101,11 +112,24 @@ def _unmet(survey: Survey) -> Iterator[Finding]:
         yield _restart(survey, f"Spark reads {listing(list(unmet))} only when it starts.", cost, unmet)
 
 
+def _sparks(survey: Survey) -> Iterator[Finding]:
+    if survey.spark_mismatch:
+        problem, _, remedy = survey.spark_mismatch.partition(": ")
+        yield Finding(f"{problem}.", "Calls into Spark may fail.", remedy.capitalize())
+
+
+def _absent(survey: Survey) -> Iterator[Finding]:
+    if shortfall := survey.cluster.shortfall:
+        cost = "A run waits for the others." if survey.cluster.boots_nodes else "Fewer workers train."
+        yield Finding(f"{shortfall}.", cost, "If they do not come, the cluster manager says why.", warning=False)
+
+
 def _versions(survey: Survey) -> Iterator[Finding]:
     cost = "No run can start."
     if Version(survey.xgboost).major < 3:
         problem = f"XGBoost is {survey.xgboost}, and xgb_magics needs 3.0."
         yield Finding(problem, cost, "Upgrade it on all nodes:", _pip(survey, "xgboost>=3.0,<3.1"))
+    cost = "Runs train on the driver, and Spark DataFrames may not be scored."
     for problem in sorted({answer.problem for answer in survey.answers if answer.problem}):
         if "PYTHON_VERSION_MISMATCH" in problem or "Cannot run program" in problem:
             python = "python" + ".".join(survey.python.split(".")[:2])
@@ -116,7 +140,7 @@ def _versions(survey: Survey) -> Iterator[Finding]:
                 {"spark.pyspark.python": python},
             )
         elif "cannot import" in problem:
-            packages = f"{_pip(survey, f'xgboost=={survey.xgboost}')} numpy psutil pyarrow threadpoolctl"
+            packages = f"{_pip(survey, f'xgboost=={survey.xgboost}')} numpy psutil pyarrow scipy threadpoolctl"
             yield Finding(problem.partition(" Install ")[0], cost, "On every node:", packages)
         else:
             yield Finding(
@@ -212,6 +236,25 @@ def _python_memory(survey: Survey) -> Iterator[Finding]:
             f"An executor has {size(max(room - pinned, 0))} for training, which lives outside the JVM's heap.",
             "Its container is killed when the matrix outgrows that.",
             {"spark.executor.memoryOverhead": f"{math.ceil((max(heap, 2 * LEAST_PYTHON_MEMORY) + pinned) / 2**30)}g"},
+        )
+
+
+def _node_memory(survey: Survey) -> Iterator[Finding]:
+    """Databricks has no memory overhead to set. It gives the JVM most of a node, and Python gets the rest."""
+    conf, node = survey.cluster.conf, min(filter(None, (answer.memory for answer in survey.answers)), default=0)
+    key = "spark.driver.memory" if survey.cluster.is_local else "spark.executor.memory"
+    if not (survey.runtime and node and (heap := mebibytes(conf.get(key, "")))):
+        return
+    is_off_heap = conf.get("spark.memory.offHeap.enabled", "").lower() == "true"
+    off_heap = (mebibytes(conf.get("spark.memory.offHeap.size", "0")) or 0) * is_off_heap
+    pinned = (mebibytes(conf.get("spark.rapids.memory.pinnedPool.size", "0")) or 0) * survey.plugin_runs
+    if (room := node - (heap + off_heap + pinned << 20)) < node / 3:
+        yield _restart(
+            survey,
+            f"The JVM may take all but {size(max(room, 0))} of a node's {size(node)}, and training lives outside it.",
+            "A matrix larger than that goes to external memory, which is slower.",
+            {key: f"{max(node // 2 - (off_heap + pinned << 20) >> 30, 1)}g"},
+            warning=room < LEAST_PYTHON_MEMORY,
         )
 
 

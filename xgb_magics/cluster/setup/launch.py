@@ -12,8 +12,6 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from pyspark import SparkConf, SparkContext
-from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from ...core.errors import ClusterError, shorten
@@ -28,6 +26,9 @@ _logs: list[str] = []
 
 def start(settings: Mapping[str, str], say: Callable[[str], None]) -> SparkSession:
     """Call it when no session runs."""
+    from pyspark import SparkConf, SparkContext
+    from pyspark.java_gateway import launch_gateway
+
     master = settings["spark.master"]
     here = platform_of(master) in ("local", "local-cluster")
     jvm.end_idle_jvm()

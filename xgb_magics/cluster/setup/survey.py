@@ -8,23 +8,28 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import xgboost
-from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
+from ...core.databricks import databricks_runtime
 from ...core.errors import ClusterError
 from ...core.log import swallowed
+from ...core.settings import OVERRIDES, PREFIX, read_setting
 from .. import detect, jvm
 from ..answers import Answer
 from ..errors import is_spark_error, spark_reason
-from ..facts import Cluster, mebibytes
-from ..host import databricks_runtime
+from ..facts import Cluster, Patience, mebibytes
+from ..host import version_mismatch
 from ..jobs import ContextJobs
 from ..rapids.conf import ENABLED, in_use
 from .audit import BUSY, REBASE_MODES, Survey
 from .plan import YOURS, Setting
 from .request import Request
+
+if TYPE_CHECKING:
+    from pyspark import SparkContext
 
 PROBE_SECONDS = 60.0
 DELAY_SECONDS = 15.0
@@ -35,12 +40,12 @@ _READ_LIVE = (ENABLED, *REBASE_MODES)
 def runtime_changes(spark: SparkSession, request: Request) -> dict[str, Setting]:
     """What a running Spark can take of the request, and does not have yet."""
     wanted = {}
-    if spark.conf.get(_ARROW, None) is None:
+    if read_setting(spark, _ARROW) is None:
         wanted[_ARROW] = Setting("true", "Faster conversion to and from pandas.")
-    if request.rapids != "auto" and in_use({"spark.plugins": spark.conf.get("spark.plugins", "") or ""}):
+    if request.rapids != "auto" and in_use({"spark.plugins": read_setting(spark, "spark.plugins", "")}):
         wanted[ENABLED] = Setting(str(request.rapids == "on").lower(), f"--rapids {request.rapids}")
     wanted |= asked_changes({key: value for key, value in request.conf.items() if _is_live(spark, key)})
-    return {key: setting for key, setting in wanted.items() if spark.conf.get(key, None) != setting.value}
+    return {key: setting for key, setting in wanted.items() if read_setting(spark, key) != setting.value}
 
 
 def asked_changes(conf: Mapping[str, str]) -> dict[str, Setting]:
@@ -51,8 +56,11 @@ def apply(spark: SparkSession, changes: Mapping[str, Setting]) -> None:
     for key, setting in changes.items():
         try:
             spark.conf.set(key, setting.value)
+            OVERRIDES.pop(key, None)
         except Exception as error:
-            raise ClusterError(f"Spark refuses {key}={setting.value}: {spark_reason(error)} Correct it.") from error
+            if not key.startswith(PREFIX):
+                raise ClusterError(f"Spark refuses {key}={setting.value}: {spark_reason(error)} Correct it.") from error
+            OVERRIDES[key] = setting.value
 
 
 def _is_live(spark: SparkSession, key: str) -> bool:
@@ -73,9 +81,10 @@ def survey(spark: SparkSession, request: Request, on_delay: Callable[[], None]) 
             due = float("inf")
             on_delay()
 
-    cluster = detect.inspect_cluster(context, keep_waiting, lambda _: None)
+    first = int(seconds) if (seconds := read_setting(spark, f"{PREFIX}startSeconds", "")).isdecimal() else None
+    cluster = detect.inspect_cluster(context, lambda _: keep_waiting(), lambda _: None, Patience(first, 0))
     answers = _probe(context, cluster)
-    live = {key: value for key in _READ_LIVE if (value := spark.conf.get(key, None)) is not None}
+    live = {key: value for key in _READ_LIVE if (value := read_setting(spark, key)) is not None}
     cluster = detect.read_cluster(context)
     cluster = replace(cluster, conf={**cluster.conf, **live}, visible_gpus=min(answer.gpus for answer in answers))
     unmet = {
@@ -95,6 +104,7 @@ def survey(spark: SparkSession, request: Request, on_delay: Callable[[], None]) 
         plugin,
         request,
         unmet,
+        version_mismatch(spark.version),
     )
 
 

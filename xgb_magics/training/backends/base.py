@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
-from ...cluster.facts import Cluster
+from ...cluster.facts import Cluster, Patience
 from ...cluster.jobs import Jobs
 from ...cluster.queue import Queue
 from ...core.channel import Endpoint
@@ -21,6 +22,10 @@ if TYPE_CHECKING:
     from .remote_driver import RemoteJobSpec, RemoteResult
 
 
+# It is called often, with the cluster so far if that is known, and raises to give up.
+Waiting = Callable[[Cluster | None], None]
+
+
 class Backend(abc.ABC):
     """It has one dataset. ``jobs`` are those of the latest ``begin``. Run whatever may take long through them."""
 
@@ -28,6 +33,12 @@ class Backend(abc.ABC):
     queue = Queue()
     deadlines: Deadlines
     is_packed = False
+    # Whether ``on_driver`` gives a backend.
+    may_move = False
+    # Whether idle workers can tell when they are in another job's way, or are in none's.
+    may_keep = True
+    # Where the workers run, if not on the executors, and whether that is for want of executors that can train.
+    placing, is_forced = "", False
     _missing: float | None = None
 
     @abc.abstractmethod
@@ -43,7 +54,7 @@ class Backend(abc.ABC):
         """Opens the data without computing it. Returns what its columns stand for, and notes for the user."""
 
     @abc.abstractmethod
-    def inspect(self, keep_waiting: Callable[[], None], check: Callable[[Cluster], None]) -> Cluster:
+    def inspect(self, keep_waiting: Waiting, check: Callable[[Cluster], None], patience: Patience) -> Cluster:
         """What is known without a job. ``check`` raises if that does not suffice."""
 
     @abc.abstractmethod
@@ -54,7 +65,14 @@ class Backend(abc.ABC):
     def run(self, layout: Layout, spec: WorkerSpec, with_rows: bool = True) -> None:
         """Returns when the workers have exited. Those without rows need no ``pack``."""
 
-    def pack(self, cluster: Cluster, workers: int, missing: float | None) -> None:
+    def start_workers(self, purpose: str, run: Callable[[], None]) -> Future[None]:
+        return self.jobs.start(purpose, run)
+
+    def on_driver(self, reason: str) -> Backend | None:
+        """After ``select``: the same data for workers on this machine, if the user has left that choice to us."""
+        return None
+
+    def pack(self, cluster: Cluster, workers: int, missing: float | None, state: RunState) -> None:
         """This may run the ETL. By default that is left to each ``run``."""
         self._missing, self.is_packed = missing, True
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from pyspark import RDD
 from pyspark.resource import ResourceProfileBuilder, TaskResourceRequests
 from pyspark.sql import SparkSession
 
 from ...cluster import detect, jvm
-from ...cluster.facts import Cluster
+from ...cluster.errors import probing
+from ...cluster.facts import Cluster, Patience
 from ...cluster.jobs import ContextJobs
 from ...cluster.queue import JobQueue
 from ...cluster.rapids.conf import runs_queries, sees_queries
@@ -27,8 +28,12 @@ from ...worker.ingest.parquet import pack_files, pack_picks, read_blocks
 from ...worker.server import WorkerSpec, serve
 from ..dataset.loading import no_rows
 from ..workers.layout import Layout
+from .base import Waiting
 from .slots import slot_keys
 from .spark import SparkBackend
+
+if TYPE_CHECKING:
+    from pyspark import RDD
 
 TASK_BYTES = 256 * 2**20
 _BLOCKS = "slot int, block binary"
@@ -52,11 +57,12 @@ class ClassicBackend(SparkBackend):
     def addresses(self) -> tuple[str, str]:
         return detect.driver_addresses(self._spark)
 
-    def inspect(self, keep_waiting: Callable[[], None], check: Callable[[Cluster], None]) -> Cluster:
-        return detect.inspect_cluster(self._context, keep_waiting, check)
+    def inspect(self, keep_waiting: Waiting, check: Callable[[Cluster], None], patience: Patience) -> Cluster:
+        return detect.inspect_cluster(self._context, keep_waiting, check, patience)
 
     def probe(self, cluster: Cluster, endpoint: Endpoint) -> Cluster:
-        return detect.probe_executors(self._context, cluster, endpoint)
+        with probing():
+            return detect.probe_executors(self._context, cluster, endpoint)
 
     def has_etl(self, workers: int) -> bool:
         return super().has_etl(workers) and not self._worker_reads_files(workers)
@@ -89,7 +95,7 @@ class ClassicBackend(SparkBackend):
         query = self._selection.frame.mapInArrow(ship(pack, self._spec(1, None)), _BLOCKS)
         return causes_of(read_report(report_on(query))[1:])
 
-    def pack(self, cluster: Cluster, workers: int, missing: float | None) -> None:
+    def pack(self, cluster: Cluster, workers: int, missing: float | None, state: RunState) -> None:
         spec, scan = self._spec(workers, missing), self._selection.scan
         cores = [executor.cores for executor in cluster.executors]
         if scan is None:

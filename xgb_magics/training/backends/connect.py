@@ -10,8 +10,8 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 
 from ...cluster import connect
-from ...cluster.errors import loss_in, raised_in_task
-from ...cluster.facts import Cluster
+from ...cluster.errors import loss_in, probing, raised_in_task
+from ...cluster.facts import Cluster, Patience
 from ...cluster.shipping import returned, ship
 from ...core.channel import Endpoint
 from ...data.request import DataRequest
@@ -20,6 +20,7 @@ from ...worker.ingest.encode import PackSpec
 from ...worker.server import WorkerSpec
 from ..dataset.loading import no_rows
 from ..workers.layout import Layout
+from .base import Waiting
 from .remote_driver import RemoteJobSpec, RemoteResult, train_remotely
 from .slots import slot_keys
 from .spark import SparkBackend
@@ -27,6 +28,8 @@ from .spark import SparkBackend
 
 class ConnectBackend(SparkBackend):
     """No shuffle outlives its query here, so each start of the workers computes the data."""
+
+    may_keep = False
 
     def __init__(self, spark: SparkSession, request: DataRequest) -> None:
         super().__init__(spark, request)
@@ -39,11 +42,15 @@ class ConnectBackend(SparkBackend):
         host = connect.client_address(self._spark)
         return host, host
 
-    def inspect(self, keep_waiting: Callable[[], None], check: Callable[[Cluster], None]) -> Cluster:
-        return self.jobs.run("check", lambda: connect.read_cluster(self._spark), keep_waiting)
+    def inspect(self, keep_waiting: Waiting, check: Callable[[Cluster], None], patience: Patience) -> Cluster:
+        return self.jobs.run("check", lambda: connect.read_cluster(self._spark), lambda: keep_waiting(None))
 
     def probe(self, cluster: Cluster, endpoint: Endpoint) -> Cluster:
-        return connect.probe_executors(self._spark, cluster, endpoint)
+        with probing():
+            cluster = connect.probe_executors(self._spark, cluster, endpoint)
+            if self.may_move and not cluster.is_dynamic:
+                connect.check_barrier(self._spark)
+        return cluster
 
     def run(self, layout: Layout, spec: WorkerSpec, with_rows: bool = True) -> None:
         chunks = self._chunks(layout.workers) if with_rows else self._spark.range(0, layout.workers, 1, layout.workers)

@@ -1,7 +1,8 @@
-"""Workers as processes on this machine, with rows that are already in memory. It needs neither Spark nor Java."""
+"""Workers as processes on this machine. This needs neither Spark nor Java."""
 
 from __future__ import annotations
 
+import abc
 import os
 import pickle
 import socket
@@ -9,13 +10,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
 from typing import Protocol
 
 import pyarrow as pa
 
 from ...cluster.answers import with_answers
-from ...cluster.facts import Cluster, Executor
+from ...cluster.facts import Cluster, Executor, Patience
 from ...cluster.jobs import Jobs
 from ...core.channel import Endpoint
 from ...core.columns import Schema
@@ -28,7 +30,7 @@ from ...worker.system.memory import cores
 from ...worker.task import Task
 from ..workers.deadlines import Deadlines
 from ..workers.layout import Layout
-from .base import Backend
+from .base import Backend, Waiting
 
 HOST = "127.0.0.1"
 EXIT_SECONDS = 5.0
@@ -44,9 +46,9 @@ class Process(Protocol):
     def kill(self) -> None: ...
 
 
-def start_interpreter(blocks: list[bytes], spec: WorkerSpec, task: Task) -> Process:
+def start_interpreter(blocks: Iterable[bytes], spec: WorkerSpec, task: Task) -> Process:
     """A new Python, since CUDA does not survive a fork, and multiprocessing would run the user's script again."""
-    path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(PACKAGE.parent)]))
+    path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *sys.path, str(PACKAGE.parent)]))
     with tempfile.TemporaryFile() as arguments:
         pickle.dump((blocks, spec, task), arguments)
         arguments.seek(0)
@@ -59,43 +61,38 @@ def start_interpreter(blocks: list[bytes], spec: WorkerSpec, task: Task) -> Proc
         )
 
 
-class LocalBackend(Backend):
-    """``rows`` has the columns that ``schema`` describes. ``slots`` is how many workers may share the cores."""
+Start = Callable[[Iterable[bytes], WorkerSpec, Task], Process]
 
-    def __init__(
-        self,
-        rows: pa.Table,
-        schema: Schema,
-        slots: int = 1,
-        start: Callable[[list[bytes], WorkerSpec, Task], Process] = start_interpreter,
-    ) -> None:
-        self._rows = rows
-        self._schema = schema
+
+class ProcessBackend(Backend):
+    """``slots`` is how many workers may share the cores, if that is more than there are cores."""
+
+    def __init__(self, slots: int, start: Start = start_interpreter) -> None:
         self._slots = slots
         self._start = start
         self._processes: list[Process] = []
-        self.deadlines = Deadlines()
-        self.begin()
 
-    def begin(self) -> None:
-        self.jobs = _Threads()
+    @abc.abstractmethod
+    def _blocks(self, workers: int) -> Sequence[Iterable[bytes]]:
+        """Each worker's, as something that can be pickled."""
 
     def addresses(self) -> tuple[str, str]:
         return HOST, HOST
 
-    def select(self) -> tuple[Schema, tuple[str, ...]]:
-        return self._schema, ()
-
-    def inspect(self, keep_waiting: Callable[[], None], check: Callable[[Cluster], None]) -> Cluster:
+    def inspect(self, keep_waiting: Waiting, check: Callable[[Cluster], None], patience: Patience) -> Cluster:
         check(cluster := this_machine(self._slots))
         return cluster
 
     def probe(self, cluster: Cluster, endpoint: Endpoint) -> Cluster:
         return with_answers(cluster, probe([], None, Task(0)))
 
+    def start_workers(self, purpose: str, run: Callable[[], None]) -> Future[None]:
+        """Not among ``jobs``, since no scheduler can cancel them: ``end`` sees the processes out."""
+        return Jobs().start(purpose, run)
+
     def run(self, layout: Layout, spec: WorkerSpec, with_rows: bool = True) -> None:
         processes = self._processes
-        blocks = self._deal(layout.workers) if with_rows else [[]] * layout.workers
+        blocks = self._blocks(layout.workers) if with_rows else [[]] * layout.workers
         for rank, own in enumerate(blocks):
             processes.append(self._start(own, spec, Task(rank)))
         while (statuses := {process.poll() for process in processes}) != {0}:
@@ -103,9 +100,6 @@ class LocalBackend(Backend):
                 time.sleep(BLAME_SECONDS)
                 raise WorkerLost(f"A worker's process ended with status {failed.pop()}. Its output says why.")
             time.sleep(0.01)
-
-    def _deal(self, workers: int) -> list[list[bytes]]:
-        return deal(self._rows, self._schema, workers, self._missing)
 
     def end(self) -> None:
         """A worker exits when its channel closes. One that is frozen, or has no channel yet, is killed."""
@@ -116,6 +110,26 @@ class LocalBackend(Backend):
                 if time.monotonic() > deadline:
                     process.kill()
                 time.sleep(0.01)
+
+
+class LocalBackend(ProcessBackend):
+    """For ``rows`` that are already in memory, with the columns that ``schema`` describes."""
+
+    def __init__(self, rows: pa.Table, schema: Schema, slots: int = 1, start: Start = start_interpreter) -> None:
+        super().__init__(slots, start)
+        self._rows = rows
+        self._schema = schema
+        self.deadlines = Deadlines()
+        self.begin()
+
+    def begin(self) -> None:
+        self.jobs = Jobs()
+
+    def select(self) -> tuple[Schema, tuple[str, ...]]:
+        return self._schema, ()
+
+    def _blocks(self, workers: int) -> Sequence[Iterable[bytes]]:
+        return deal(self._rows, self._schema, workers, self._missing)
 
 
 def this_machine(slots: int) -> Cluster:
@@ -130,10 +144,3 @@ def deal(rows: pa.Table, schema: Schema, workers: int, missing: float | None) ->
         for slot, block in zip(batch["slot"].to_pylist(), batch["block"].to_pylist(), strict=True):
             blocks[slot].append(block)
     return blocks
-
-
-class _Threads(Jobs):
-    """With no scheduler there is nothing to cancel: ``LocalBackend.end`` sees the processes out."""
-
-    def cancel(self) -> None:
-        pass

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from pyspark.sql import SparkSession
+import functools
 
+from pyspark.sql import DataFrame, SparkSession
+
+from ...cluster.detect import is_connect
+from ...cluster.host import version_mismatch
 from ...cluster.session import check_running
 from ...core.columns import Schema
+from ...core.settings import read_setting
 from ...data.request import DataRequest
 from ...data.selection import Selection, select
 from ...data.sources import is_in_memory
 from ..workers.deadlines import Deadlines
 from .base import Backend
+from .driver import DriverBackend
 
 
 class SparkBackend(Backend):
@@ -20,11 +26,24 @@ class SparkBackend(Backend):
         self._spark = spark
         self.check_running()
         self._request = request
-        self.deadlines = Deadlines.read(spark.conf.get)
+        self.deadlines = Deadlines.read(functools.partial(read_setting, spark))
 
     def select(self) -> tuple[Schema, tuple[str, ...]]:
         self._selection = select(self._spark, self._request)
-        return self._selection.schema, self._selection.notes
+        mismatch = "" if is_connect(self._spark) else version_mismatch(self._spark.version)
+        return self._selection.schema, (mismatch,) * bool(mismatch) + self._selection.notes
+
+    @property
+    def schema(self) -> Schema:
+        return self._selection.schema
+
+    @property
+    def frame(self) -> DataFrame:
+        """After ``select``: the columns that the schema describes."""
+        return self._selection.frame
+
+    def on_driver(self, reason: str) -> Backend | None:
+        return DriverBackend(self, reason) if self.may_move else None
 
     def check_running(self) -> None:
         check_running(self._spark)

@@ -73,7 +73,7 @@ class Dataset:
     def metadata(self, settings: Settings) -> Metadata:
         task, params = self.task, settings.as_params(self.task.apply(settings.booster))
         facts = (task.classes, task.objective, settings.missing, params, task.outputs, self.schema.margins)
-        return Metadata(self.features, self.label, *facts, self.schema.csv)
+        return Metadata(self.features, self.label, *facts, self.schema.csv, self.schema.sources)
 
 
 # Given the number of rows: whether each worker should get all of them.

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 
+from ...cluster.facts import BOOT_SECONDS
 from ...core.errors import ParameterError
+from ...core.settings import PREFIX
 
 
 @dataclass(frozen=True)
@@ -13,7 +15,7 @@ class Deadlines:
     """In seconds. docs/recovery.md says what each is for."""
 
     idle: float = 900
-    start: float = 1800
+    start: float = BOOT_SECONDS
     arrival: float = 300
     join: float = 120
     silence: float = 30
@@ -35,4 +37,4 @@ class Deadlines:
 
 
 def setting(name: str) -> str:
-    return f"spark.xgb_magics.{name}Seconds"
+    return f"{PREFIX}{name}Seconds"

@@ -6,21 +6,23 @@ import contextlib
 import itertools
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
 
 from ...cluster.answers import check_xgboost
 from ...cluster.errors import loss_in
-from ...cluster.facts import Cluster
+from ...cluster.facts import Cluster, Patience
+from ...cluster.queue import Queue
 from ...core import protocol
 from ...core.channel import HOST_SETTING, Endpoint
 from ...core.columns import Schema
-from ...core.errors import ClusterError, TrainingError, WorkerLost, plural
+from ...core.errors import ClusterError, ExecutorsUnfit, TrainingError, WorkerLost, plural
 from ...core.log import log, swallowed
 from ...core.text.units import duration
 from ...monitor.state import RunState
 from ...worker.server import WorkerSpec
+from ...worker.system.gpus import usable_gpus
 from ..backends.base import Backend
 from ..backends.remote_driver import RemoteJobSpec, RemoteResult
 from ..dataset.loading import Dataset, Holdouts, Sharing, load
@@ -32,7 +34,7 @@ from ..recovery import init_model
 from ..recovery.snapshot import SnapshotStore
 from .deadlines import setting
 from .gpu_dry_run import command_for, dry_run_on_gpus
-from .layout import Layout, check_capacity, plan_again, plan_layout
+from .layout import Layout, check_capacity, first_notes, plan_again, plan_layout
 from .placement import Placement, place
 from .pool import TooFew, WorkerPool
 
@@ -83,7 +85,15 @@ class WorkerGroup:
         self._opening = 0
         self._looked = self._fed = 0.0
         self.pool: WorkerPool | None = None
-        self.queue = self._backend.queue
+        self._needs_reach = False
+
+    @property
+    def queue(self) -> Queue:
+        return self._backend.queue
+
+    @property
+    def may_keep(self) -> bool:
+        return self._backend.may_keep
 
     @property
     def is_warm(self) -> bool:
@@ -115,13 +125,9 @@ class WorkerGroup:
         self, settings: Settings, sharing: Sharing | None = None, on_planned: Callable[[], None] = lambda: None
     ) -> Dataset:
         """All four steps, for a search."""
+        self._needs_reach = True
         self.select()
         self.plan(settings)
-        if not self.is_reachable:
-            raise ClusterError(
-                f"The executors cannot connect to this Spark Connect client at {self._endpoint.host}, which a search "
-                f"needs. Set {HOST_SETTING} to an address that they can reach, or run the notebook on the cluster."
-            )
         on_planned()
         self.pack(settings)
         return self.load(settings, sharing)
@@ -211,8 +217,8 @@ class WorkerGroup:
     def _dismiss(self) -> None:
         pool, self.pool = self.pool, None
         if pool is not None:
-            if pool.dismiss():
-                self._backend.jobs.finish(EXIT_SECONDS)
+            if pool.dismiss() and self._stage is not None:
+                wait([self._stage], EXIT_SECONDS)
             # Before the channels close: Spark would take the workers' exits for failures, and start them again.
             with swallowed("Cancelling the jobs"):
                 self._backend.jobs.cancel()
@@ -261,16 +267,16 @@ class WorkerGroup:
             context.state.apply(rank, event)
 
     def _lay_out(self, settings: Settings) -> None:
-        backend, state, demand = self._backend, self._state, None if self._strength else settings.workers
-        deadline = time.monotonic() + backend.deadlines.replacement
+        state, deadline = self._state, time.monotonic() + self._backend.deadlines.replacement
         while self._is_planned and self._has_shrunk() and time.monotonic() < deadline:
             state.step = "Waiting for an executor to replace a lost one"
             self.keep_waiting()
             time.sleep(0.1)
-        state.step = "Waiting for executors"
-        seen = backend.inspect(self.keep_waiting, lambda found: check_capacity(found, demand, settings.device))
-        state.step = "Checking the executors"
-        cluster = backend.jobs.run("check", lambda: backend.probe(seen, self._endpoint), self.keep_waiting)
+        try:
+            cluster = self._look_at_cluster(settings)
+        except ExecutorsUnfit as unfit:
+            self._move_to_driver(unfit)
+            cluster = self._look_at_cluster(settings)
         wishes = (settings.device, settings.wants_gpu)
         if not cluster.reaches_us and cluster.is_dynamic:
             # With no barrier, and no driver to ask, workers could not find each other.
@@ -290,16 +296,54 @@ class WorkerGroup:
         self._cluster, self._layout, self._is_planned = cluster, layout, True
         self._strength, state.reasons = self._strength or layout.workers, list(layout.reasons)
         state.plan(layout.workers, layout.device, cluster.conf, cluster.python_memory)
+        if self._backend.is_forced:
+            state.notes.append(self._backend.placing)
+        elif self._backend.placing:
+            state.reasons.append(self._backend.placing)
+
+    def _look_at_cluster(self, settings: Settings) -> Cluster:
+        backend, state, demand = self._backend, self._state, None if self._strength else settings.workers
+
+        def keep_waiting(seen: Cluster | None) -> None:
+            if seen is not None and seen.shortfall:
+                state.step = f"{seen.shortfall}. With --workers, a run starts on fewer"
+            self.keep_waiting()
+
+        # After a loss, the replacement's deadline has already passed.
+        patience = Patience(backend.deadlines.start, 0 if self._is_planned else settings.workers)
+        state.step = "Waiting for executors"
+        seen = backend.inspect(keep_waiting, lambda found: check_capacity(found, demand, settings.device), patience)
+        state.step = "Checking the executors"
+        cluster = backend.jobs.run("check", lambda: backend.probe(seen, self._endpoint), self.keep_waiting)
+        if self._needs_reach and not cluster.reaches_us:
+            raise ExecutorsUnfit(
+                f"The executors cannot connect to this Spark Connect client at {self._endpoint.host}, which a search "
+                f"on them needs. Set {HOST_SETTING} to an address that they can reach."
+            )
+        if not self._is_planned:
+            has_gpu = backend.may_move and not cluster.visible_gpus and bool(usable_gpus().uuids)
+            state.notes.extend(first_notes(cluster, settings.workers, settings.device, has_gpu))
+        return cluster
+
+    def _move_to_driver(self, unfit: ExecutorsUnfit) -> None:
+        self.check_running()
+        if self._is_planned:
+            raise unfit
+        if (backend := self._backend.on_driver(str(unfit))) is None:
+            raise ClusterError(f"{unfit}{' Or use --train-on driver.' * (not self._backend.placing)}") from unfit
+        self._dismiss()
+        self._backend = backend
+        self._listen()
 
     def _run_etl(self, settings: Settings) -> None:
         """Plans again if the ETL leaves another cluster behind."""
-        backend, cluster, parts = self._backend, self._cluster, self._layout.workers
+        backend, cluster, parts, state = self._backend, self._cluster, self._layout.workers, self._state
         if may_grow := cluster.is_dynamic and settings.workers is None:
             parts = max(parts, min(cluster.most_executors, DYNAMIC_PARTS))
         if self._monitor:
             backend.watch_etl(cluster, replace(self._layout, workers=parts), self._endpoint, self._state)
         self._state.step = "Computing the data"
-        backend.jobs.run("ETL", lambda: backend.pack(cluster, parts, settings.missing), self.keep_waiting)
+        backend.jobs.run("ETL", lambda: backend.pack(cluster, parts, settings.missing, state), self.keep_waiting)
         if backend.executors() not in (None, len(cluster.executors)):
             self._strength = 0 if may_grow else self._strength
             self._lay_out(settings)
@@ -328,7 +372,7 @@ class WorkerGroup:
     def _launch(self, layout: Layout, settings: Settings, purpose: str, run: Callable[[], None]) -> Placement:
         assert self.pool is not None
         self.pool.expect(layout.workers)
-        self._stage = self._backend.jobs.start(purpose, run)
+        self._stage = self._backend.start_workers(purpose, run)
         try:
             hellos = self.pool.greet()
         except TooFew as error:

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from ...cluster.facts import Cluster, Executor, profile_obstacle, task_slots
-from ...core.errors import ClusterError, plural
+from ...core.errors import ClusterError, ExecutorsUnfit, plural
 from ...core.log import swallowed
 from ...core.notes import RoutineNote
 
@@ -38,8 +38,20 @@ def check_capacity(cluster: Cluster, workers: int | None, device: str) -> None:
     if workers is None or not executors:
         return
     if _holds_gpus(cluster, device):
-        _refuse_past(workers, sum(len(executor.gpus) for executor in executors), "GPU")
-    _refuse_past(workers, sum(_slots(cluster, executor) for executor in executors), "task slot")
+        _refuse_past(cluster, workers, sum(len(executor.gpus) for executor in executors), "GPU")
+    _refuse_past(cluster, workers, sum(_slots(cluster, executor) for executor in executors), "task slot")
+
+
+def first_notes(cluster: Cluster, workers: int | None, device: str, only_driver_has_gpu: bool) -> list[str]:
+    """What the user could have had instead. It raises if a GPU was demanded, and only the driver's could serve."""
+    notes = []
+    if only_driver_has_gpu and device == "cuda":
+        raise ExecutorsUnfit(f"--device cuda needs a GPU, and the executors have none ({_gpu_obstacle(cluster)}).")
+    if only_driver_has_gpu and device == "auto":
+        notes.append("The driver has a GPU, and the executors have none. To train on it, add --train-on driver.")
+    if cluster.shortfall and workers is None:
+        notes.append(f"Only {cluster.shortfall}, so fewer workers train. The cluster manager says why.")
+    return notes
 
 
 def plan_layout(cluster: Cluster, workers: int | None, device: str, wants_gpu: bool = False) -> Layout:
@@ -47,8 +59,9 @@ def plan_layout(cluster: Cluster, workers: int | None, device: str, wants_gpu: b
     if not cluster.executors:
         raise ClusterError("Spark has no executor left. Check the cluster manager, and run again.")
     no_gpu = _gpu_obstacle(cluster)
+    where, have = ("the executors", "have") if cluster.version else ("this machine", "has")
     if device == "cuda" and no_gpu:
-        raise ClusterError(f"--device cuda needs a GPU on the executors, but {no_gpu}. Use --device cpu, or add GPUs.")
+        raise ClusterError(f"--device cuda needs a GPU on {where}, but {no_gpu}. Use --device cpu, or add GPUs.")
     on_gpu = device != "cpu" and not no_gpu
     reasons: list[str] = []
     notes = []
@@ -58,13 +71,13 @@ def plan_layout(cluster: Cluster, workers: int | None, device: str, wants_gpu: b
         elif cluster.schedules_gpus or cluster.visible_gpus:
             notes.append(f"The executors have GPUs, but {no_gpu}. Training on the CPU.")
         else:
-            reasons.append(RoutineNote(f"On the CPU: the executors have no GPU ({no_gpu})."))
+            reasons.append(RoutineNote(f"On the CPU: {where} {have} no GPU ({no_gpu})."))
 
     holds_gpus = _holds_gpus(cluster, device)
     if holds_gpus or on_gpu:
         room = [len(executor.gpus) if holds_gpus else cluster.visible_gpus for executor in cluster.executors]
         if workers is not None and not cluster.is_dynamic:
-            _refuse_past(workers, sum(room), "GPU")
+            _refuse_past(cluster, workers, sum(room), "GPU")
         default, unit = (sum(min(n, _slots(cluster, e)) for n, e in zip(room, cluster.executors, strict=True)), "GPU")
     else:
         room = [1] * len(cluster.executors)
@@ -81,7 +94,7 @@ def plan_layout(cluster: Cluster, workers: int | None, device: str, wants_gpu: b
         profile = Profile(max(min(e.cores for e in cluster.executors) // sharing, 1), int(holds_gpus))
         held = plural(profile.cpus, "core") + (" and a whole GPU" if holds_gpus else "")
         scheduling = f"Stage-level scheduling: each training task holds {held}; ETL tasks keep their size."
-    reasons.append(RoutineNote(scheduling))
+    reasons += [RoutineNote(scheduling)] if cluster.version else []
     if cluster.is_dynamic:
         reasons.append(RoutineNote("Not a barrier stage, which Spark refuses under dynamic allocation."))
     return Layout(workers, "cuda" if on_gpu else "cpu", profile, not cluster.is_dynamic, tuple(reasons), tuple(notes))
@@ -121,9 +134,10 @@ def _slots(cluster: Cluster, executor: Executor) -> int:
     return executor.cores if profile_obstacle(cluster) is None else task_slots(cluster, executor)
 
 
-def _refuse_past(workers: int, available: int, unit: str) -> None:
+def _refuse_past(cluster: Cluster, workers: int, available: int, unit: str) -> None:
     if workers > available:
+        where, other = ("the cluster", ", or add executors") if cluster.version else ("this machine", "")
         raise ClusterError(
-            f"{plural(workers, 'worker')} requested, but the cluster has {plural(available, unit)}. "
-            f"Use --workers {available}, or add executors."
+            f"{plural(workers, 'worker')} requested, but {where} has {plural(available, unit)}. "
+            f"Use --workers {available}{other}."
         )

@@ -271,8 +271,8 @@ class WorkerPool:
             )
         if failure is None:
             return WorkerLost(
-                f"{worker} died or lost its connection. The usual cause is too little memory: raise "
-                "spark.executor.memoryOverhead, add workers or use --external-memory. Its executor's log has more."
+                f"{worker} died or lost its connection. The usual cause is too little memory: use --external-memory, "
+                "or on executors raise spark.executor.memoryOverhead or add workers. Its log has more."
             )
         said = f"{worker} failed: {failure.reason}"
         final = {"data": DataError(failure.reason), "user": TrainingError(said)}

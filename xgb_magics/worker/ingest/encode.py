@@ -73,13 +73,19 @@ def pack(batches: Iterable[pa.RecordBatch], spec: PackSpec, _: Task) -> Iterator
         yield pa.RecordBatch.from_arrays([slots, pa.array(dealt.values(), pa.binary())], ["slot", "block"])
 
 
+def pack_by_rank(batches: Iterable[pa.RecordBatch], spec: PackSpec, threads: int) -> Iterator[tuple[int, bytes]]:
+    """Blocks for workers on this machine, each with its worker's rank."""
+
+    def blocks(table: pa.Table) -> list[tuple[int, bytes]]:
+        return list(_deal(_encode(table, spec), len(spec.slots)))
+
+    for dealt in in_threads(blocks, _chunks(batches, spec.schema), min(threads, _MOST_THREADS)):
+        yield from dealt
+
+
 def pack_alone(batches: Iterable[pa.RecordBatch], spec: PackSpec, threads: int) -> Iterator[bytes]:
     """The blocks of the only worker."""
-
-    def block(table: pa.Table) -> bytes:
-        return _encode(table, spec).to_bytes()
-
-    return in_threads(block, _chunks(batches, spec.schema), min(threads, _MOST_THREADS))
+    return (block for _, block in pack_by_rank(batches, spec, threads))
 
 
 def deal_again(blocks: Iterable[bytes], workers: int, _: Task) -> Iterator[tuple[int, bytes]]:

@@ -15,11 +15,14 @@ import psutil
 
 from ...core.errors import ClusterError
 
+# It is far larger than the disk that holds a node's /tmp.
+_DATABRICKS_DISK = "/local_disk0/tmp"
 _NAME = re.compile(r"xgb-magics-cache-(\d+)-\w+")
 
 
 def local_disk() -> str:
-    return os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or tempfile.gettempdir()
+    usual = _DATABRICKS_DISK if os.access(_DATABRICKS_DISK, os.W_OK) else tempfile.gettempdir()
+    return os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or usual
 
 
 def private_folder(name: str) -> str:
@@ -35,7 +38,7 @@ def private_folder(name: str) -> str:
 def unwritable(reason: str | None) -> ClusterError:
     return ClusterError(
         f"Cannot write training rows to {local_disk()}: {reason}. "
-        "Point spark.local.dir at a disk with room, or add workers."
+        "Point spark.local.dir, or on the driver SPARK_LOCAL_DIRS, at a disk with room, or add workers."
     )
 
 

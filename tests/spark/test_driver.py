@@ -1,0 +1,69 @@
+"""Training on the driver, beside executors that could."""
+
+import shutil
+from types import SimpleNamespace
+
+import pytest
+from pyspark.ml.feature import VectorAssembler
+
+import xgb_magics
+from xgb_magics.cluster import detect, fetching
+from xgb_magics.worker.system.scratch import local_disk
+
+from support.quick import quick
+from support.tables import FEATURES
+
+
+def trees(run):
+    return run.model.booster.get_dump(), run.metrics, run.rows
+
+
+def test_the_model_is_that_of_as_many_executors_and_the_data_is_computed_once(spark, frame, monkeypatch):
+    seen = spark.sparkContext.accumulator(0)
+
+    def counting(batches):
+        for batch in batches:
+            seen.add(len(batch))
+            yield batch
+
+    rows = frame.mapInArrow(counting, frame.schema)
+    rows = VectorAssembler(inputCols=["a", "b"], outputCol="pair", handleInvalid="keep").transform(rows)
+    options = {"features": [*FEATURES, "pair"], "valid": 0.2, "workers": 2}
+    monkeypatch.setattr(fetching, "MOST_SLICE_BYTES", 100_000)
+    frame.count()
+    cached = spark.sparkContext._jsc.getPersistentRDDs().size()
+    on_driver = quick(rows, "size", train_on="driver", **options)
+    assert seen.value == frame.count()
+    assert sum(stage.purpose == "ETL" for stage in on_driver._state.stages) > 3
+    assert spark.sparkContext._jsc.getPersistentRDDs().size() == cached
+    assert trees(on_driver) == trees(quick(rows, "size", **options))
+    assert "Trains on the driver" in repr(on_driver)
+
+
+def test_auto_takes_the_driver_where_executors_cannot_train(frame, monkeypatch):
+    monkeypatch.setattr(detect, "_probed", {})
+    monkeypatch.setattr(detect, "ask_executors", lambda *_: [{"problem": "They cannot import xgboost."}])
+    with pytest.raises(xgb_magics.ClusterError, match=r"cannot import xgboost\. Or use --train-on driver"):
+        quick(frame, "bought", features=FEATURES, train_on="executors")
+    run = quick(frame, "bought", features=FEATURES)
+    assert "Trains on the driver, and Spark runs only the ETL. They cannot import xgboost." in run.notes
+    assert run.model.rounds == 5
+    monkeypatch.setattr("xgb_magics.model.spark_scoring._able_to_score", set())
+    with pytest.raises(xgb_magics.ClusterError, match=r"cannot import xgboost\. On every executor, run pip install"):
+        run.model.transform(frame)
+
+
+def test_rows_that_would_not_fit_the_disk_are_refused_with_their_size(spark, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=2**20))
+    message = rf"about 5\.3 MiB of disk for these 100,000 rows, and {local_disk()} has 1\.0 MiB free"
+    with pytest.raises(xgb_magics.ClusterError, match=message):
+        quick(spark.range(100_000).selectExpr("id", "id / 2 AS y"), "y", train_on="driver")
+
+
+def test_rows_that_differ_between_slices_are_refused(spark, monkeypatch):
+    rows = spark.range(2000).selectExpr("reflect('java.lang.Math', 'random') AS chance")
+    monkeypatch.setattr(type(rows), "persist", lambda frame, _: frame)
+    with fetching.Fetch(rows, has_vectors=False) as fetch:
+        assert fetch.measure().rows == 2000
+        with pytest.raises(xgb_magics.DataError, match="changed while it was fetched"):
+            list(fetch.batches())

@@ -1,0 +1,66 @@
+"""What a Spark Connect DataFrame reads, from the plan that its client has built."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+_TEXTS = {"ExpressionString": "expression", "UnresolvedFunction": "function_name"}
+_TEXTS |= {"UnresolvedAttribute": "unparsed_identifier"}
+
+
+@dataclass(frozen=True)
+class Read:
+    """Of a ``table``, or of ``paths``. The names of its ``options`` are in lower case."""
+
+    table: str
+    paths: tuple[str, ...]
+    format: str
+    options: Mapping[str, str]
+
+
+def reads(frame: Any) -> list[Read]:
+    found = []
+    for read in (message for message in _messages(frame) if message.DESCRIPTOR.name == "Read"):
+        table, source = read.named_table, read.data_source
+        options = {name.lower(): value for name, value in (*table.options.items(), *source.options.items())}
+        paths = (*source.paths, *([options["path"]] if "path" in options else ()))
+        found.append(Read(table.unparsed_identifier, paths, source.format.lower(), options))
+    return found
+
+
+def leaves(frame: Any) -> set[str]:
+    """The kinds of the relations that have no input, such as ``read``, ``sql`` and ``range``."""
+    relations = (message for message in _messages(frame) if _is_relation(message))
+    return {
+        each.WhichOneof("rel_type")
+        for each in relations
+        if not any(map(_is_relation, itertools.islice(_within(each), 1, None)))
+    }
+
+
+def expressions(frame: Any) -> Iterator[str]:
+    """Its SQL expressions, its columns' names, and a call of each of its functions."""
+    for message in _messages(frame):
+        if field := _TEXTS.get(message.DESCRIPTOR.name):
+            is_call = field == "function_name"
+            yield getattr(message, field) + ("" if not is_call else "(...)" if message.arguments else "()")
+
+
+def _is_relation(message: Any) -> bool:
+    return bool(message.DESCRIPTOR.name == "Relation")
+
+
+def _messages(frame: Any) -> Iterator[Any]:
+    return _within(frame._plan.plan(frame.sparkSession.client))
+
+
+def _within(root: Any) -> Iterator[Any]:
+    pending = [root]
+    while pending:
+        yield (message := pending.pop())
+        for field, value in message.ListFields():
+            if field.message_type is not None and not field.message_type.GetOptions().map_entry:
+                pending += [value] if hasattr(value, "ListFields") else value

@@ -1,0 +1,142 @@
+"""A DataFrame's rows, brought to this process as Arrow batches, however many there are. It runs no Python in Spark.
+
+Spark refuses a job whose results pass ``spark.driver.maxResultSize``, and holds them in its driver's heap on the way.
+So the rows are cached on the executors' disks, which computes them once, and fetched in slices well below both.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark import StorageLevel
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType, DataType, StringType, StructType
+
+from ..core.errors import DataError
+from ..core.log import swallowed
+from ..core.settings import read_setting
+from . import connect, jvm
+from .detect import is_connect
+from .errors import is_spark_error
+from .facts import mebibytes
+
+MOST_SLICE_BYTES = 2**30
+# A slice is made of stretches of this many rows, or with vectors of fewer.
+STRETCH_ROWS, VECTOR_STRETCH_ROWS = 4096, 256
+_PLACE, _DIGEST = "_place", "_digest"
+_LIMIT = re.compile(r"maxResultSize \(([\d.]+) ([KMGT])i?B\)")
+_WIDTHS = {"boolean": 1, "tinyint": 1, "smallint": 2, "int": 4, "float": 4, "date": 4}
+
+
+class TooLargeAtOnce(Exception):
+    """Spark has refused a job's results, and so has shown its limit. Measure the rows, and start again."""
+
+
+@dataclass(frozen=True)
+class Extent:
+    """``size`` is in bytes, as Arrow. ``digest`` is the sum of the rows' hashes."""
+
+    rows: int
+    size: int
+    digest: int
+    slices: tuple[Column, ...]
+
+
+class Fetch(contextlib.AbstractContextManager["Fetch"]):
+    """Where Spark refuses to cache, as serverless compute does, each ``measure`` and each slice computes the rows."""
+
+    def __init__(self, frame: DataFrame, has_vectors: bool) -> None:
+        self._spark, self._schema = frame.sparkSession, frame.schema
+        self._stretch = VECTOR_STRETCH_ROWS if has_vectors else STRETCH_ROWS
+        self._rows = frame.selectExpr("*", f"hash(*) AS {_DIGEST}", f"monotonically_increasing_id() AS {_PLACE}")
+        self.is_cached = False
+        self._refused_past = ""
+        self.extent: Extent | None = None
+        with swallowed("Caching the rows for the driver"):
+            self._rows.persist(StorageLevel.DISK_ONLY)
+            self.is_cached = True
+
+    def __exit__(self, *_: object) -> None:
+        if self.is_cached:
+            with swallowed("Dropping the cached rows"):
+                self._rows.unpersist()
+
+    def measure(self) -> Extent:
+        if self.extent is not None:
+            return self.extent
+        width = " + ".join(["4", *(_bytes(f"`{field.name}`", field.dataType) for field in self._schema.fields)])
+        stretch = f"{_PLACE} DIV {self._stretch}" if self.is_cached else "0"
+        stretches = self._rows.selectExpr(f"{stretch} AS stretch", f"{width} AS size", _DIGEST).groupBy("stretch")
+        found = sorted(map(tuple, stretches.agg(F.count("*"), F.sum("size"), F.sum(_DIGEST)).collect()))
+        rows, size, digest = (sum(each[place] for each in found) for place in (1, 2, 3))
+        if self.is_cached:
+            # Spark passes over the cached batches that lie outside such a range.
+            ranges = _ranges([(each[0], each[2]) for each in found], self._slice_bytes())
+            slices = [
+                F.col(_PLACE).between(low * self._stretch, (high + 1) * self._stretch - 1) for low, high in ranges
+            ]
+        else:
+            count = math.ceil(size / self._slice_bytes())
+            slices = [F.pmod(_DIGEST, F.lit(count)) == index for index in range(count)]
+        self.extent = Extent(rows, size, digest, tuple(slices))
+        return self.extent
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """Before ``measure``, they come from one job. This raises TooLargeAtOnce at most once."""
+        extent, rows, digest = self.extent, 0, 0
+        stream = connect.arrow_batches if is_connect(self._spark) else jvm.arrow_batches
+        try:
+            for part in (self._rows,) if extent is None else map(self._rows.where, extent.slices):
+                for batch in stream(part.drop(_PLACE)):
+                    rows, digest = rows + len(batch), digest + (pc.sum(batch[_DIGEST]).as_py() or 0)
+                    yield batch.select(self._schema.names)
+        except Exception as error:
+            if self._refused_past or not (is_spark_error(error) and (limit := _LIMIT.search(str(error)))):
+                raise
+            self._refused_past, self.extent = f"{int(float(limit[1]))}{limit[2]}", None
+            raise TooLargeAtOnce from error
+        if extent is not None and (rows, digest) != (extent.rows, extent.digest):
+            raise DataError(
+                "The data changed while it was fetched for the driver, so some rows may be lacking or doubled. "
+                "Write it to a table, and train on one version of that."
+            )
+
+    def _slice_bytes(self) -> int:
+        limit = self._refused_past or read_setting(self._spark, "spark.driver.maxResultSize", "1g")
+        heaps = [read_setting(self._spark, "spark.driver.memory", "1g")]
+        heaps += [own] if (own := read_setting(self._spark, "spark.executor.memory")) else []
+        # A result is copied a few times on its way, and one task may have all of a slice.
+        shares = [(limit, 2), *((heap, 8) for heap in heaps)]
+        return min(((mebibytes(text) or 0) << 20) // parts or MOST_SLICE_BYTES for text, parts in [*shares, ("", 1)])
+
+
+def _ranges(sizes: Iterable[tuple[int, int]], most: int) -> list[tuple[int, int]]:
+    """From sorted stretches and their bytes: the first and last stretch of each slice."""
+    ranges: list[tuple[int, int]] = []
+    held = 0
+    for stretch, size in sizes:
+        if ranges and held + size <= most:
+            ranges[-1], held = (ranges[-1][0], stretch), held + size
+        else:
+            ranges.append((stretch, stretch))
+            held = size
+    return ranges
+
+
+def _bytes(column: str, kind: DataType) -> str:
+    """The SQL for the bytes of a value in Arrow."""
+    kind = kind.sqlType() if hasattr(kind, "sqlType") else kind
+    if isinstance(kind, StructType):
+        return " + ".join(_bytes(f"{column}.`{field.name}`", field.dataType) for field in kind.fields)
+    if isinstance(kind, ArrayType):
+        return f"4 + {_bytes('', kind.elementType)}L * greatest(size({column}), 0)"
+    if isinstance(kind, StringType):
+        return f"4 + coalesce(octet_length({column}), 0)"
+    return str(_WIDTHS.get(kind.simpleString(), 8))

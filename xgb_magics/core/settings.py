@@ -1,0 +1,27 @@
+"""Reads Spark's settings, ours among them, on compute that may refuse to show or to take any."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, overload
+
+from .log import swallowed
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+PREFIX = "spark.xgb_magics."
+# Our own settings, as %config has given them. They beat the session's.
+OVERRIDES: dict[str, str] = {}
+
+
+@overload
+def read_setting(spark: SparkSession, key: str) -> str | None: ...
+@overload
+def read_setting(spark: SparkSession, key: str, default: str) -> str: ...
+def read_setting(spark: SparkSession, key: str, default: str | None = None) -> str | None:
+    """Databricks' serverless compute raises for most keys, even when it is given a default."""
+    value = OVERRIDES.get(key)
+    if value is None:
+        with swallowed(f"Reading the setting {key}"):
+            value = spark.conf.get(key, None)
+    return default if value is None else str(value)

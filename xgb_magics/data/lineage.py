@@ -1,0 +1,61 @@
+"""The tables and paths that a DataFrame reads, with the versions of Delta tables, for a model to record."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from ..cluster import connect_plans, jvm
+from ..cluster.detect import is_connect
+from ..core.columns import DataSource
+from ..core.log import swallowed
+from ..core.text.redaction import hidden_in_text
+from . import tables
+
+MOST_SOURCES = 20
+
+
+def sources_of(frame: DataFrame) -> tuple[DataSource, ...]:
+    """Those that Spark shows. A run does not depend on them."""
+    found: list[DataSource] = []
+    with swallowed("Listing the data's sources"):
+        reads = _through_connect(frame) if is_connect(frame.sparkSession) else _in_plan(frame)
+        for kind, name, version in itertools.islice(reads, MOST_SOURCES):
+            found.append((kind, hidden_in_text(name), version))
+    return tuple(dict.fromkeys(found))
+
+
+def delta_snapshot(index: Any) -> Any:
+    """The snapshot that one of Catalyst's file indexes stands for, or None if it is not Delta's."""
+    name = index.getClass().getSimpleName()
+    if name == "PreparedDeltaFileIndex":
+        return index.preparedScan().scannedSnapshot()
+    return index.getSnapshot() if name == "TahoeLogFileIndex" else None
+
+
+def _in_plan(frame: DataFrame) -> Iterator[DataSource]:
+    for leaf in jvm.scala_items(jvm.plan_of(frame, "analyzed").collectLeaves()):
+        if (index := jvm.file_index(leaf)) is None:
+            continue
+        table = leaf.catalogTable()
+        version = None if (snapshot := delta_snapshot(index)) is None else int(snapshot.version())
+        if table.isDefined():
+            yield "table", table.get().qualifiedName(), version
+        else:
+            yield from (("path", root.toString(), version) for root in jvm.scala_items(index.rootPaths()))
+
+
+def _through_connect(frame: DataFrame) -> Iterator[DataSource]:
+    spark = frame.sparkSession
+    for read in connect_plans.reads(frame):
+        for name in [read.table] if read.table else read.paths:
+            name, asked = tables.split_version(name) if read.format == "delta" else (name, {})
+            options = {key.lower(): value for key, value in asked.items()} | dict(read.options)
+            version = int(options["versionasof"]) if "versionasof" in options else None
+            is_delta = tables.is_delta(tables.describe(spark, name)) if read.table else read.format == "delta"
+            if is_delta and not {"versionasof", "timestampasof"} & set(options):
+                version = tables.latest_commit(spark, read.table, name)[0]
+            yield "table" if read.table else "path", name, version

@@ -1,0 +1,41 @@
+"""Our Spark settings for ``%config``, since serverless compute takes no setting that it does not know."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from traitlets import All, Bool, Int, Unicode, observe
+from traitlets.config import Configurable
+
+from ..core.settings import OVERRIDES, PREFIX
+
+
+def _seconds(name: str, purpose: str) -> Any:
+    return Int(None, allow_none=True, help=f"Seconds {purpose}.").tag(config=True, key=f"{name}Seconds")
+
+
+class SettingsConfig(Configurable):
+    """None leaves a setting to the session."""
+
+    driver_host = Unicode(None, allow_none=True, help="The address at which executors reach this machine.").tag(
+        config=True, key="driver.host"
+    )
+    read_parquet = Bool(None, allow_none=True, help="Whether pyarrow may read plain Parquet files.").tag(
+        config=True, key="readParquet"
+    )
+    idle_seconds = _seconds("idle", "for which idle workers stay warm")
+    start_seconds = _seconds("start", "to wait for executors, and for room on them")
+    arrival_seconds = _seconds("arrival", "from the first worker's start to the last one's")
+    join_seconds = _seconds("join", "for the workers to reach each other")
+    silence_seconds = _seconds("silence", "without a heartbeat, after which a worker counts as lost")
+    stall_seconds = _seconds("stall", "without any work, after which a run counts as stuck")
+    replacement_seconds = _seconds("replacement", "to wait for an executor in place of a lost one")
+
+    @observe(All)
+    def _override(self, change: dict[str, Any]) -> None:
+        if key := self.trait_metadata(change["name"], "key"):
+            value = change["new"]
+            if value is None:
+                OVERRIDES.pop(PREFIX + key, None)
+            else:
+                OVERRIDES[PREFIX + key] = str(value).lower()
