@@ -46,10 +46,10 @@ def key_of(**changes):
 
 def test_warm_workers_are_told_apart_by_the_options_that_identify_data():
     values = {"workers": 3, "seed": 3, "retries": 3, "device": "cpu", "monitor": False, "read_option": "sep=;"}
-    values |= {"valid": 0.3, "test": 0.3, "external_memory": True}
+    values |= {"valid": 0.3, "test": 0.3, "external_memory": True, "train_on": "driver"}
     for option in options.options_of("train"):
         if option.name != "init_model":
-            is_same = key_of(**{option.name: values.get(option.name, "driver" if option.name == "train_on" else "x")}) == key_of()
+            is_same = key_of(**{option.name: values.get(option.name, "x")}) == key_of()
             assert is_same != option.identifies_data, option.name
     assert "init_model" in key_of()
     assert key_of(valid=None, seed=1) == key_of(valid=None, seed=2)
