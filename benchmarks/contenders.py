@@ -114,7 +114,9 @@ def _session(conf: tuple[tuple[str, str], ...]) -> Any:
 
 @functools.cache
 def _model_to_score(contender: _OnSpark, workload: Workload, folder: str) -> Any:
-    return contender.fit(lambda: frame(contender.start(), workload, folder, "test"), workload.rounds, Clock(bool))
+    # XGBoost4J-Spark fails on an empty partition.
+    rows = frame(contender.start(), workload, folder, "test").repartition(CORES)
+    return contender.fit(lambda: rows, workload.rounds, Clock(bool))
 
 
 @dataclass(frozen=True)
