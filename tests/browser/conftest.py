@@ -4,9 +4,15 @@ from support.lab import browser_page, find_chromium, running_lab
 
 
 @pytest.fixture
-def lab(tmp_path):
+def page():
     """Screenshots of each step are left in pytest's temporary folder."""
     if find_chromium() is None:
         pytest.skip("Chromium is not on the PATH")
-    with browser_page(width=900) as page, running_lab(tmp_path, page) as lab:
+    with browser_page(width=900) as page:
+        yield page
+
+
+@pytest.fixture(params=["jupyterlab", "notebook"])
+def lab(tmp_path, page, request):
+    with running_lab(tmp_path, page, request.param) as lab:
         yield lab

@@ -32,14 +32,14 @@ def test_slide_train_search_stop_and_use(lab, tmp_path):
         cell.get_by_role("button", name=name, exact=True).click()
 
     depth = cell.locator(".xgbm-knob").filter(has_text="max_depth")
-    readout, handle = depth.locator(".widget-readout").first, depth.locator(".noUi-handle").first
+    readout, handle = depth.locator("input[type=number]"), depth.locator(".noUi-handle").first
     handle.drag_to(depth.locator(".widget-label").first)
-    expect(readout).to_have_text("3")
+    expect(readout).to_have_value("3")
     click("Train this")
-    expect(headline).to_contain_text(re.compile(r"warm · best logloss .* \(trial 0\)"))
+    expect(headline).to_contain_text(re.compile(r"Best logloss .* \(trial 0\) · The workers are warm"))
 
-    cell.locator("input[type=number]").fill("500")
-    cell.locator("input[type=number]").blur()
+    cell.locator("input[type=number]").last.fill("500")
+    cell.locator("input[type=number]").last.blur()
     click("Search")
     expect(headline).to_contain_text(re.compile(r"\d\d of 500 trials done"))
     cell.screenshot(path=tmp_path / "searching-light.png")
@@ -50,13 +50,17 @@ def test_slide_train_search_stop_and_use(lab, tmp_path):
 
     picker = cell.locator("select").last
     labels = picker.locator("option").all_inner_texts()
-    handle.drag_to(depth.locator("input[type=checkbox]"))
-    expect(readout).to_have_text("10")
+    handle.drag_to(readout)
+    expect(readout).to_have_value("10")
     picker.select_option(label=next(label for label in labels if re.match(r"Trial\s0:", label)))
-    expect(readout).to_have_text("3")
+    expect(readout).to_have_value("3")
     click("Use this")
     code = cell.locator(".widget-html pre.paste")
     expect(code).to_contain_text("max_depth = 3")
+    page.set_viewport_size({"width": 560, "height": 1400})
+    cell.screenshot(path=tmp_path / "idle-narrow.png")
+    assert cell.locator(".xgbm-knob .slider-container").first.bounding_box()["width"] > 100
+    page.set_viewport_size({"width": 900, "height": 1000})
     lab.theme("Dark")
     cell.screenshot(path=tmp_path / "idle-dark.png")
     page.evaluate(

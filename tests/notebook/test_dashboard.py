@@ -3,7 +3,11 @@
 import itertools
 import re
 
+import optuna
+import pytest
+
 from support.clusters import eventually
+from support.kernels import running_kernel
 
 TRAIN = "%%xgb_train shop --label bought --features a b code city --valid 0.2 "
 WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -21,18 +25,20 @@ def updates(cell, comm):
     return [m for m in cell.messages if m["msg_type"] == "comm_msg" and m["content"]["comm_id"] == comm]
 
 
-def test_the_panel_ends_as_html_and_text_and_leaves_no_widget(first_cell):
+def test_the_panel_ends_as_html_and_text_and_leaves_no_control(first_cell):
     shown = next(message for message in first_cell.messages if message["msg_type"] == "display_data")
     assert WIDGET in shown["content"]["data"]
-    (final,) = first_cell.outputs.values()
+    (final,) = first_cell.shown
     assert set(final) == {"text/html", "text/plain"}
     for expected in ("Final metrics", "Top features", "Parameters and layout", "· training", "None in use"):
         assert expected in final["text/html"]
     assert "<script" not in final["text/html"]
-    comms = {kind: set() for kind in ("comm_open", "comm_close")}
-    for message in first_cell.messages:
-        comms.get(message["msg_type"], set()).add(message["content"].get("comm_id"))
-    assert comms["comm_open"] == comms["comm_close"]
+    # A page that was reloaded follows only the widget.
+    body = updates(first_cell, opened(first_cell, "HTMLModel")[0])[-1]
+    assert body["content"]["data"]["state"]["value"] == final["text/html"]
+    closed = {message["content"]["comm_id"] for message in first_cell.messages if message["msg_type"] == "comm_close"}
+    assert opened(first_cell, "HBoxModel")[0] in closed
+    assert opened(first_cell, "VBoxModel")[0] not in closed
 
 
 def test_updates_are_spaced_and_no_button_is_offered_that_cannot_work(with_spark):
@@ -64,11 +70,28 @@ def test_in_the_background_the_button_works_on_any_host(with_spark):
     assert with_spark.value("(behind.status, len(behind.model.predict(shop)))") == ("stopped", 3000)
 
 
+def test_the_variable_keeps_the_last_run_with_a_model(with_spark):
+    with_spark.run("""bad = spark.range(9).selectExpr("id", "int(raise_error('bad month')) AS y")\ngood = kept = run""")
+    for _ in range(2):
+        with_spark.run("%xgb_train bad --label y --background -o kept", check=False)
+    eventually(lambda: with_spark.value("kept is good"))
+    with_spark.run("slow = spark.range(10**12).where('sin(id) > 2').selectExpr('id', 'id / 2 AS y')")
+    cell = with_spark.run("%xgb_train slow --label y -o kept", interrupt_when=lambda text: "Computing" in text)
+    assert with_spark.value("kept is good")
+    assert "kept still holds the earlier one" in cell.stdout
+
+
+def test_the_session_is_shown_once_and_can_still_be_assigned(with_spark):
+    assert len(with_spark.run("%xgb_spark").shown) == 1
+    with_spark.run("session = %xgb_spark --quiet")
+    assert with_spark.value("session is spark")
+
+
 def test_a_failed_run_leaves_its_panel(with_spark):
     with_spark.run("""bad = spark.range(9).selectExpr("id", "int(raise_error('<b>bad</b> month')) AS y")""")
     cell = with_spark.run("%xgb_train bad --label y", check=False)
     assert re.fullmatch(r"UsageError: [^\n]*<b>bad</b> month[^\n]*\n", cell.stderr)
-    (final,) = cell.outputs.values()
+    (final,) = cell.shown
     assert "&lt;b&gt;bad&lt;/b&gt; month" in final["text/html"]
     assert final["text/plain"].startswith("Failed after")
 
@@ -91,7 +114,20 @@ def test_runs_are_compared_and_plotted(with_spark):
         "(deep), valid",
     )
     assert "(shallow), valid" in next(iter(cell.outputs.values()))["text/html"]
+    assert "The curves are of logloss, as no run followed auc" in cell.text
     assert "shallow" not in with_spark.run("%xgb_runs run deep").text
     assert "No run has the metric 'acu'" in with_spark.run("%xgb_runs --metric acu", check=False).stderr
     shown = with_spark.run("deep.plot()").outputs.values()
     assert any("application/vnd.plotly.v1+json" in data for data in shown)
+
+
+@pytest.mark.slow
+def test_a_restart_during_a_trial_is_not_stored_as_a_lack_of_memory(tmp_path):
+    with running_kernel(tmp_path) as kernel:
+        kernel.run("from support.tables import make_table\nshop = make_table()")
+        line = "%%xgb_tune shop --label bought --features a b --valid 0.2 --storage s.db --trials 1 --background -o s"
+        kernel.run(f"{line}\neta = uniform(0.001, 0.002)\nnumRound = 1_000_000")
+        eventually(lambda: kernel.value("bool(len(s.trials) and s.trials['rounds'][0])"))
+        kernel.manager.restart_kernel()
+    (trial,) = optuna.load_study(study_name=None, storage=f"sqlite:///{tmp_path}/s.db").trials
+    assert trial.user_attrs["xgb_magics"]["error"] in ("", "Its kernel ended.")

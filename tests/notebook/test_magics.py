@@ -14,7 +14,7 @@ TRAIN = "%%xgb_train shop --label bought --features a b code,city "
 def test_the_first_cell_starts_a_quiet_spark_and_trains(kernel, first_cell):
     assert first_cell.stderr == ""
     assert re.fullmatch(r"Starting a local Spark [^\n]*\n", first_cell.stdout)
-    assert len(first_cell.outputs) == 1
+    assert len(first_cell.shown) == 1
     for expected in ("Trained 40 rounds", "Binary classification of 'bought'", "1 worker ×", "local mode"):
         assert expected in first_cell.text
     assert kernel.value("(run.status, len(run.history))") == ("finished", 40)
@@ -146,11 +146,15 @@ def test_help_explains_every_flag(kernel, magic):
         ("r = %xgb_train shop --exclude id,am", ["r = %xgb_train shop --exclude id,amount"]),
         ("%xgb_train shop --device cu", ["%xgb_train shop --device cuda"]),
         ("%xgb_train wide --label x --exclude Bo", ["%xgb_train wide --label x --exclude 'Body Mass (g)'"]),
+        ('%xgb_train wide --label "Bo', ['%xgb_train wide --label "Body Mass (g)"']),
+        ("%xgb_train wide --label 'Body Ma", ["%xgb_train wide --label 'Body Mass (g)'"]),
+        ("%xgb_train pengu", ["%xgb_train penguins"]),
+        ("%xgb_train penguins --label Bo", ["%xgb_train penguins --label 'Body Mass (g)'"]),
         ("%xgb_predict ru", ["%xgb_predict run"]),
     ],
 )
 def test_tab_completes(with_spark, typed, offered):
-    with_spark.run("wide = spark.range(1).toDF('Body Mass (g)')")
+    with_spark.run("wide = spark.range(1).toDF('Body Mass (g)')\nwide.createOrReplaceTempView('penguins')")
     assert with_spark.complete(typed) == offered
 
 
@@ -187,7 +191,7 @@ def test_a_search_gives_a_model_and_the_cell_that_reproduces_it(with_spark):
 
 
 def test_an_empty_body_searches_a_usual_space_and_an_interrupt_keeps_the_best(with_spark):
-    cell = with_spark.run(f"{TUNE} --timeout 1h -o search", interrupt_when=lambda text: "best logloss" in text)
+    cell = with_spark.run(f"{TUNE} --timeout 1h -o search", interrupt_when=lambda text: "Best logloss" in text)
     assert "Best: " in cell.text
     assert with_spark.value("(search.status, search.model is not None)") == ("stopped", True)
     assert {"eta", "max_depth", "lambda"} < set(with_spark.value("list(search.trials.columns)"))

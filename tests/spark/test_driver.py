@@ -18,6 +18,7 @@ def trees(run):
     return run.model.booster.get_dump(), run.metrics, run.rows
 
 
+@pytest.mark.slow
 def test_the_model_is_that_of_as_many_executors_and_the_data_is_computed_once(spark, frame, monkeypatch):
     seen = spark.sparkContext.accumulator(0)
 
@@ -40,6 +41,7 @@ def test_the_model_is_that_of_as_many_executors_and_the_data_is_computed_once(sp
     assert "Trains on the driver" in repr(on_driver)
 
 
+@pytest.mark.slow
 def test_auto_takes_the_driver_where_executors_cannot_train(frame, monkeypatch):
     monkeypatch.setattr(detect, "_probed", {})
     monkeypatch.setattr(detect, "ask_executors", lambda *_: [{"problem": "They cannot import xgboost."}])

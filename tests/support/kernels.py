@@ -32,8 +32,13 @@ class Cell:
     messages: list = field(default_factory=list)
 
     @property
+    def shown(self):
+        """The outputs that have not been emptied."""
+        return [data for data in self.outputs.values() if data != {"text/plain": ""}]
+
+    @property
     def text(self):
-        return "\n".join(data.get("text/plain", "") for data in self.outputs.values())
+        return "\n".join(data.get("text/plain", "") for data in self.shown)
 
 
 class Kernel:

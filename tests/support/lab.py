@@ -1,4 +1,4 @@
-"""A real JupyterLab on loopback, driven through Chromium."""
+"""A real JupyterLab or Notebook 7 on loopback, driven through Chromium."""
 
 import contextlib
 import json
@@ -34,8 +34,8 @@ def browser_page(width=1100, height=1000):
 
 
 class Lab:
-    def __init__(self, folder, url, env, page):
-        self.folder, self.url, self.env, self.page = folder, url, env, page
+    def __init__(self, folder, url, env, page, app):
+        self.folder, self.url, self.env, self.page, self.app = folder, url, env, page, app
 
     def write(self, name, *cells):
         kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
@@ -45,12 +45,18 @@ class Lab:
         trust = [sys.executable, "-m", "jupyter", "trust", name]
         subprocess.run(trust, cwd=self.folder, env=self.env, check=True, capture_output=True)
 
-    def open(self, name):
-        self.page.goto(f"{self.url}lab/tree/{name}?token={self.env['JUPYTER_TOKEN']}&reset")
-        self.page.wait_for_function(
-            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
-        )
+    def open(self, name, busy=False):
+        """As a reload does. A ``busy`` kernel may not say so."""
+        place = f"lab/tree/{name}" if self.app == "jupyterlab" else f"notebooks/{name}"
+        self.page.goto(f"{self.url}{place}?token={self.env['JUPYTER_TOKEN']}&reset")
+        kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
+        self.page.wait_for_function(f"Boolean({kernel})" if busy else f"{kernel}?.status === 'idle'")
         self.page.evaluate("window.jupyterapp.shell.collapseLeft()")
+
+    def saved(self, name):
+        """The notebook's outputs, once it has been saved."""
+        self.save()
+        return [cell.outputs for cell in nbformat.read(self.folder / name, 4).cells]
 
     def command(self, name, **arguments):
         """Does not wait for it, since running a cell may never end."""
@@ -74,7 +80,7 @@ class Lab:
 
 
 @contextlib.contextmanager
-def running_lab(folder, page):
+def running_lab(folder, page, app="jupyterlab"):
     home, token = folder / ".jupyter", secrets.token_hex()
     places = {f"JUPYTER_{name}_DIR": str(home / name.lower()) for name in ("CONFIG", "DATA", "RUNTIME")}
     env = fresh_environment(**places, IPYTHONDIR=str(home / "ipython"), JUPYTER_TOKEN=token, PYTHONPATH=str(TESTS))
@@ -90,14 +96,14 @@ def running_lab(folder, page):
     options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"]
     offline = ["--LabApp.news_url=None", "--LabApp.extension_manager=readonly"]
     with (home / "server.log").open("w") as log:
-        command = [sys.executable, "-m", "jupyterlab", *options, *offline]
+        command = [sys.executable, "-m", app, *options, *offline]
         server = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
     try:
         eventually(lambda: "is running at" in (home / "server.log").read_text())
         described = eventually(
             lambda: [p.read_text() for p in (home / "runtime").glob("jpserver-*.json") if p.stat().st_size]
         )
-        yield Lab(folder, json.loads(described[0])["url"], env, page)
+        yield Lab(folder, json.loads(described[0])["url"], env, page, app)
     finally:
         server.terminate()
         server.wait(30)

@@ -1,6 +1,7 @@
 """RunStates built from events, for clusters and run lengths that tests cannot have."""
 
 import math
+import random
 import time
 
 from xgb_magics.core import protocol
@@ -18,6 +19,20 @@ def sampled(state, source, start, end, step=0.5, **values):
 
 def levelling(number):
     return 0.3 + 0.4 * math.exp(-number / 8)
+
+
+def gpu_run(**fields):
+    """A simulated run on 8 GPUs, which idle through the ETL. That of worker 5 is slow, and the others wait for it."""
+    state, noise = make_state(300, 8, 200, device="cuda", **fields), random.Random(0).uniform
+    for rank in range(8):
+        load, memory = 0.96 if rank == 5 else 0.58, {"gpu_total": 24 * 2**30}
+        sampled(state, f"executor {rank}", 0, 20, memory=6 * 2**30, gpu=0.0, gpu_memory=2**29, **memory)
+        sampled(state, f"worker {rank}", 20, 40, gpu=lambda now: 0.3 * (now > 33), gpu_memory=2**31, **memory)
+        sampled(
+            state, f"worker {rank}", 40, 200, cpu=0.15, gpu=lambda _, load=load: load + noise(-0.04, 0.04),
+            gpu_memory=9 * 2**30, **memory,
+        )  # fmt: skip
+    return state
 
 
 def make_state(rounds=100, workers=2, seconds=100.0, valid=levelling, device="cpu", **fields):

@@ -51,7 +51,7 @@ class Work:
 
 
 class Followed(Handle):
-    status = model = None
+    status = model = _live_view = None
 
     def _repr_html_(self):
         return ""

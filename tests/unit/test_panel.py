@@ -16,7 +16,7 @@ from xgb_magics.views import comparison, figures, panel, text
 from xgb_magics.views.sketch import Curve, curves_plot, thinned
 from xgb_magics.views.timeline import timeline
 
-from support.states import make_state, sampled
+from support.states import gpu_run, make_state, sampled
 
 HOSTILE = '"><img src=x onerror=alert(1)><script>alert(1)</script>$x$'
 
@@ -138,3 +138,26 @@ def test_a_comparison_lists_only_what_differed():
     second.fingerprint = 1
     assert [row["rows"] for row in comparison.table([first, second], None)] == ["A", "B"]
     assert "Compare their scores with care" in comparison.html([first, second], None)
+
+
+def test_the_gpu_lane_gives_the_busy_share_the_time_before_round_1_and_the_slow_gpu():
+    state = gpu_run()
+    state.end("finished")
+    gpu, memory = lanes(state)["GPU"], lanes(state)["Memory"]
+    assert (gpu.figures, gpu.detail) == ("63% busy while boosting", "40 s before round 1, 5% busy")
+    assert gpu.words == "Worker 5: 96%, the others 58%"
+    assert (memory.figures, memory.detail) == ("6.0 GiB at its peak", "on executor 0; a worker, 1.0 GiB")
+    del state.usage["worker 5"]
+    assert lanes(state)["GPU"].words == ""
+
+
+def test_the_legend_is_of_the_round_that_was_kept():
+    state = make_state(valid=lambda number: abs(number - 40) / 100 + 0.25, rounds_kept=40, status="finished")
+    assert "valid 0.2500<" in panel.final_html(state)
+    state.rounds_kept = 100
+    assert "valid 0.8500 at round 100" in panel.final_html(state)
+
+
+@pytest.mark.parametrize(("top", "label"), [(310_000, "300k"), (2.1e9, "2B"), (2100, "2000"), (2.1e-5, "0.00002")])
+def test_axes_have_no_exponents(top, label):
+    assert curves_plot("m", [Curve("c", "red", [(1, 0), (2, top)])], 2).y_ticks[-1].label == label

@@ -168,14 +168,15 @@ def test_a_stop_or_a_timeout_keeps_the_trial_as_it_is(table):
     assert (search.wait().status, len(search.trials)) == ("stopped", 1)
     assert search.model.booster.num_boosted_rounds() == search.best_params["num_boost_round"] < 10**6
     timed = run_search(table, "bought", ENDLESS, timeout=2, prune=False)
-    assert (timed.status, list(timed.trials["state"])) == ("finished", ["complete"] * 2)
+    assert (timed.status, list(timed.trials["state"])) == ("finished", ["stopped"] * 2)
 
 
 def test_hand_picked_and_searched_trials_share_a_study_and_give_way(table):
     search, worker_group = start_search(table, "bought", SPACE, test=0.2)
     search.train({"max_depth": 9, "eta": 0.2, "subsample": 1.0, "max_bin": 16}).wait()
     assert (search.status, search.best_params["max_bin"], search.study.trials[0].params["max_depth"]) == ("idle", 16, 9)
-    assert search.metrics == {}, "the test set is scored once, at the end"
+    with pytest.raises(KeyError, match="scored once, when the search ends"):
+        search.metrics["test"]
     worker_group.backend.job = "Spark job 7"
     eventually(lambda: worker_group.pool is None)
     worker_group.backend.job = ""
@@ -273,3 +274,21 @@ def test_a_trial_that_is_queued_while_the_best_is_refitted_is_run(table):
     eventually(lambda: queued)
     assert list(search.wait().trials["state"]) == ["complete"] * 2
     search.release()
+
+
+@pytest.mark.parametrize("side_by_side", ["on", "off"])
+def test_no_set_of_parameters_is_trained_twice_and_a_search_ends_with_its_space(table, tmp_path, side_by_side):
+    space = {"max_depth": randint(2, 4), "grow_policy": choice("depthwise", "lossguide"), "max_bin": [8, 64]}
+    options = {"storage": tmp_path / "study.db", "side_by_side": side_by_side}
+    run_search(table, "bought", space, 5, **options)
+    search = run_search(table, "bought", space, 30, **options)
+    assert len(search.trials) == len(search.trials[list(space)].drop_duplicates()) == 12
+    assert "every set of parameters in its ranges has been tried" in search.notes[-1]
+    assert [trial.params for trial in search.study.trials] == search.trials[list(space)].to_dict("records")
+
+    reopened = start_search(table, "bought", space, **options)[0].wait()
+    assert trees(reopened.model) == trees(search.model)
+    reopened.train({name: search.best_params[name] for name in space}).wait()
+    assert (len(reopened.trials), reopened._state.latest.number) == (12, search.best_trial)
+    reopened.release()
+    reopened.wait()

@@ -9,12 +9,13 @@ import time
 
 import pandas as pd
 
-from ..core.errors import XGBMagicsError
+from ..core.errors import XGBMagicsError, listing
 from ..core.log import log
 from ..model.model import Model
 from ..monitor import frames
 from ..monitor.state import RunState
 from ..training.work import Work
+from ..views.live import View
 from ..views.output import notebook_shell
 from .interrupts import Interrupts
 from .painter import Painter
@@ -23,11 +24,22 @@ CHECK_SECONDS = 0.7
 LISTEN_SECONDS = 0.05
 
 
+class _Metrics(dict[str, dict[str, float]]):
+    pending = ""
+
+    def __missing__(self, name: str) -> dict[str, float]:
+        others = f"There are those of {listing(list(self))}." if self else "There are none."
+        raise KeyError(f"No metrics of a {name!r} set. {self.pending or f'{others} --valid and --test make sets.'}")
+
+
 class Handle(abc.ABC):
+    _METRICS_COME = "They come when the run ends: call wait() first."
+
     def __init__(self, work: Work) -> None:
         self._work = work
         self._state: RunState = work.state
         self._shown_in: int | None = None
+        self._painter: Painter | None = None
         self._interrupts = Interrupts()
         self.mlflow_run_id: str | None = None
 
@@ -47,7 +59,9 @@ class Handle(abc.ABC):
     @property
     def metrics(self) -> dict[str, dict[str, float]]:
         """The model's final values over all workers' rows, by set: ``metrics["valid"]["auc"]``."""
-        return {name: dict(scores) for name, scores in self._state.metrics.items()}
+        metrics = _Metrics({name: dict(scores) for name, scores in self._state.metrics.items()})
+        metrics.pending = self._METRICS_COME if self._state.status == "running" else ""
+        return metrics
 
     @property
     def warnings(self) -> list[str]:
@@ -99,6 +113,7 @@ class Handle(abc.ABC):
 
     def _start(self, painter: Painter | None, background: bool) -> None:
         """Starts the work and shows it, until it ends or in the background."""
+        self._painter = painter
         if painter:
             self._shown_in = getattr(notebook_shell(), "execution_count", None)
         else:
@@ -123,6 +138,10 @@ class Handle(abc.ABC):
             log.warning("Warning: %s", warning)
 
     @abc.abstractmethod
+    def _live_view(self) -> View:
+        """A new panel with controls, for work in the background."""
+
+    @abc.abstractmethod
     def _repr_html_(self) -> str: ...
 
     def _ipython_display_(self) -> None:
@@ -131,5 +150,10 @@ class Handle(abc.ABC):
         shell = notebook_shell()
         # As the value of the cell that started it, it is already there. A kernel's hook holds a message then.
         is_cell_value = shell is not None and getattr(shell.displayhook, "msg", None) is not None
-        if not (is_cell_value and self._shown_in == shell.execution_count):
+        if is_cell_value and self._shown_in == shell.execution_count:
+            return
+        if shell is None or self._state.status != "running":
             display({"text/plain": repr(self), "text/html": self._repr_html_()}, raw=True)
+        elif not (self._painter and self._painter.show_again()):
+            self._painter = Painter(self._work, self._live_view())
+            self._painter.continue_in_background()

@@ -36,6 +36,10 @@ class Painter:
             self._view.update(self._work.state)
         self.pause = min(max((time.thread_time() - began) / DRAW_SHARE, DRAW_SECONDS), SLOWEST_DRAW_SECONDS)
 
+    def show_again(self) -> bool:
+        """Under the running cell, if the view is a live panel."""
+        return bool((show := getattr(self._view, "show", None)) and show(self._work.state))
+
     def close(self, error_is_raised: bool) -> None:
         """A mistake that is about to be raised is one line, and needs no panel above it."""
         if self._closed:

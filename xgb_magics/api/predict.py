@@ -40,7 +40,8 @@ def as_model(value: object) -> Model:
         return load_model(value)
     if isinstance(value, Handle):
         if value.model is None:
-            remedy = "Wait for it with .wait()." if value.status == "running" else "Train again."
+            remedies = {"running": "Wait for it with .wait().", "idle": "Train a trial first."}
+            remedy = remedies.get(value.status, "Train again.")
             raise ModelError(f"This run has no model: its status is {value.status!r}. {remedy}")
         return value.model
     if is_foreign(value):

@@ -16,6 +16,7 @@ from ..monitor.advice import advise
 from ..monitor.state import Status
 from ..training.controller import Controller
 from ..views import panel, text
+from ..views.live import View, open_view
 from .handle import Handle
 
 if TYPE_CHECKING:
@@ -130,6 +131,9 @@ class Run(Handle):
         """A run with no number is one of the check's, whose data is odd on purpose."""
         if self._state.number:
             super()._log_warnings()
+
+    def _live_view(self) -> View:
+        return open_view(False, self.stop, True)
 
     def __repr__(self) -> str:
         return text.summary(self._state)

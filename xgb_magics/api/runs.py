@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, overload
 import pandas as pd
 
 from ..core.errors import ParameterError
+from ..monitor.state import RunState
 from ..options import documented
 from ..views import comparison
 from .run import Run
@@ -40,6 +41,12 @@ def remember(run: Run) -> None:
         return
     run._state.number = next(_numbers)
     _runs[:] = [*_worth_listing()[-(MOST_RUNS - 1) :], run]
+
+
+def still_training(state: RunState) -> list[Run]:
+    """Earlier runs that look like this one's cell: those of its name or, with no name, of its data flags too."""
+    live = (run for run in _runs if run.status == "running" and not run._state.stopping)
+    return [run for run in live if run._state.name == state.name and (state.name or run._state.flags == state.flags)]
 
 
 def _worth_listing() -> list[Run]:
@@ -106,7 +113,7 @@ class Runs(Sequence[Run]):
     def __repr__(self) -> str:
         if not self._runs:
             return "No runs yet."
-        return "\n".join([self.table.to_string(index=False), *comparison.notes(self._states)])
+        return "\n".join([self.table.to_string(index=False), *comparison.notes(self._states, self._metric)])
 
     def _repr_html_(self) -> str:
         return comparison.html(self._states, self._metric)

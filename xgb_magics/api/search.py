@@ -15,6 +15,7 @@ from ..tuning.requests import TrialRequest
 from ..tuning.space import Space, check_space, check_values
 from ..tuning.tuner import Tuner
 from ..tuning.winner import final_params
+from ..views.live import View, open_view
 from ..views.search import panel, text
 from .cells import Recipe
 from .handle import Handle
@@ -32,6 +33,7 @@ class Search(Handle):
         >>> search.best_params, search.model
     """
 
+    _METRICS_COME = "The best model is scored once, when the search ends: call release() and wait(), or press Release."
     _state: SearchState
 
     def __init__(self, tuner: Tuner, space: Space, recipe: Recipe, open_ended: bool) -> None:
@@ -171,6 +173,20 @@ class Search(Handle):
 
     def _params_of(self, trial: TrialState) -> dict[str, Any]:
         return final_params(trial, self._state.folds) | self._tuner.settings.functions.as_params()
+
+    def _cell_with(self, values: Mapping[str, Any]) -> str:
+        """The cell for values that no trial need have had."""
+        params = {**self._space.fixed, **values, "eval_metric": self.metric or self._space.fixed.get("eval_metric")}
+        trial = TrialState(-1, {name: value for name, value in params.items() if value is not None})
+        workers = self._state.trials[-1].workers if self._state.trials else len(self._state.workers) or 1
+        return self._recipe.cell(self._params_of(trial), workers)
+
+    def _live_view(self) -> View:
+        if not self._open_ended:
+            return open_view(False, self.stop, True, panel.look(self._best_cell))
+        from ..views.search.console import Console
+
+        return Console(self, self._space, panel.look(self._best_cell))
 
     def _request(self, request: TrialRequest) -> Search:
         if not self._open_ended or self._tuner.done.is_set():

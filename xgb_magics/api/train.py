@@ -23,11 +23,12 @@ from ..training.recovery.init_model import adapt
 from ..training.workers.cache import CacheKey
 from ..training.workers.group import WorkerGroup
 from ..views.live import open_view
+from ..views.panel import Rival
 from .inputs import Columns, Data, backend_for, check_data, identity_of, is_shown, session_for
 from .painter import Painter
 from .predict import as_model
 from .run import Run
-from .runs import remember
+from .runs import remember, still_training
 from .tracking.tracker import start_tracking
 
 __all__ = ["Data", "session_for", "train"]
@@ -106,8 +107,12 @@ def train(
         if tracker := start_tracking(mlflow, register, name):
             controller.epilogues.append(lambda: tracker.finish(state, state.params, controller.model))
             run.mlflow_run_id = tracker.run_id
+        rivals = [Rival(earlier._state, earlier.stop) for earlier in still_training(state)] if shown else []
+        for rival in rivals:
+            note(f"{rival.state.title} was still training when this run began. xgb_magics.runs() holds it.")
         remember(run)
-        painter = Painter(controller, open_view(progress == "text", run.stop, background)) if shown else None
+        view = open_view(progress == "text", run.stop, background, rivals=rivals) if shown else None
+        painter = Painter(controller, view) if view else None
         unless_started.pop_all()
     run._start(painter, background)
     return run

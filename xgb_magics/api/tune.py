@@ -132,9 +132,7 @@ def tune(
         search.mlflow_run_id = tracker.run_id
     view: View | None = None
     if shown and open_ended:
-        from ..views.search.console import Console
-
-        view = Console(search, checked, panel.look(search._best_cell))
+        view = search._live_view()
     elif shown:
         view = open_view(progress == "text", search.stop, background, panel.look(search._best_cell))
     if first_request is not None:

@@ -80,4 +80,5 @@ class JobQueue(Queue):
 
     def _describe(self, job: int) -> str:
         what = jvm.job_labels(self._context, job)[1]
-        return f"Spark job {job} ({shorten(what, 60)})" if what else f"Spark job {job}"
+        # A DataFrame's job is named after a closure of Spark's own.
+        return f"Spark job {job} ({shorten(what, 60)})" if what and "$anonfun" not in what else f"Spark job {job}"

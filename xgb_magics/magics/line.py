@@ -74,3 +74,10 @@ def lookup(word: str, variables: Mapping[str, Any]) -> Any:
             return word
         value = getattr(value, attribute)
     return value
+
+
+def stands_alone(magic: str, cell: str) -> bool:
+    """Whether a cell ends with that line magic, and assigns the result of none."""
+    lines = [line.strip() for line in cell.splitlines() if line.strip() and not line.lstrip().startswith("#")]
+    uses = [line for line in lines if magic in line]
+    return bool(uses) and uses[-1] is lines[-1] and all(line.startswith(f"%{magic}") for line in uses)

@@ -18,7 +18,8 @@ from ..core.requirements import needing_spark
 from ..options import COLUMN_WORD, COLUMNS, ROWS, data_options
 from .body import check_none_below, read_body
 from .config import SettingsConfig
-from .line import is_name_list, lookup, parse
+from .line import is_name_list, lookup, parse, stands_alone
+from .outputs import store
 from .parsers import PARSERS
 
 Body = Callable[["XGBMagics", argparse.Namespace, str | None], Any]
@@ -40,8 +41,12 @@ def _magic(body: Body) -> Callable[..., Any]:
             # IPython leaves the traceback out for exactly this class, and for no subclass.
             raise UsageError(str(error)) from error
         if arguments.output is not None:
-            self._variables[arguments.output] = result
-        return None if cell is not None and arguments.output else result
+            store(self._variables, arguments.output, result)
+        # Our card has shown the session, and PySpark's own block would follow it.
+        is_shown = (
+            body.__name__ == "xgb_spark" and not arguments.dry_run and stands_alone(body.__name__, self.running_cell)
+        )
+        return None if is_shown or (cell is not None and arguments.output) else result
 
     magic.__name__, magic.__doc__ = body.__name__, parser.format_help()
     return no_var_expand(magic)

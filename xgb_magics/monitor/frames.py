@@ -42,7 +42,7 @@ def utilisation(state: RunState) -> pd.DataFrame:
 
 def trials(state: SearchState, searched: Iterable[str]) -> pd.DataFrame:
     known = list(state.trials)
-    facts = ["number", "state", "value", "rounds", "rounds_kept", "seconds", "by_hand", "workers", "error"]
+    facts = ["number", "outcome", "value", "rounds", "rounds_kept", "seconds", "by_hand", "workers", "error"]
     names = list(dict.fromkeys([*searched, *state.varied(known)]))
     rows = [[*(getattr(trial, fact) for fact in facts), *map(trial.params.get, names)] for trial in known]
-    return pd.DataFrame(rows, columns=[*facts, *names]).astype({"value": float})
+    return pd.DataFrame(rows, columns=[*facts, *names]).astype({"value": float}).rename(columns={"outcome": "state"})

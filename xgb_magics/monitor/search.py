@@ -26,6 +26,12 @@ class TrialState:
     start: float | None = None
     seconds: float = 0.0
     error: str = ""
+    # The rounds that it was to have, if it was stopped short of them. It counts as complete, with those that it has.
+    planned_rounds: int = 0
+
+    @property
+    def outcome(self) -> str:
+        return "stopped" if self.planned_rounds else self.state
 
     @property
     def rounds(self) -> int:
@@ -47,6 +53,8 @@ class SearchState(RunState):
     mode: str = ""
     trials: list[TrialState] = field(default_factory=list)
     best: TrialState | None = None
+    # The last to get a score, or to be asked for again.
+    latest: TrialState | None = None
     busy: bool = True
     wanted: int | None = None
     finished: int = 0

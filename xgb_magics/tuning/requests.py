@@ -81,6 +81,9 @@ class TrialRequests:
             self._search = None
         return request, request.candidates[index] if index < len(request.candidates) else {}
 
+    def end_search(self) -> None:
+        self._search = None
+
     def forget_ended(self) -> None:
         """The last search's limits must not end later trials."""
         if self._search is None:

@@ -39,7 +39,7 @@ _DEFAULT_RANGES = ("max_depth", "eta", "min_child_weight", "subsample", "colsamp
 _DEFAULT_LENGTH = {"num_boost_round": 500, "early_stopping_rounds": 20}
 _TAKE_LISTS = ("eval_metric", "monotone_constraints", "interaction_constraints", "quantile_alpha", "expectile_alpha")
 # The others decide what the workers hold, or what a score means.
-_SEARCHABLE = (BOOSTER | set(_DEFAULT_LENGTH)) - {
+SEARCHABLE = (BOOSTER | set(_DEFAULT_LENGTH)) - {
     "objective",
     "num_class",
     "num_target",
@@ -117,7 +117,7 @@ def _dimension(name: str, value: Any) -> Dimension | None:
 
 
 def _check_searchable(name: str) -> None:
-    if native_name(name) not in _SEARCHABLE:
+    if native_name(name) not in SEARCHABLE:
         raise ParameterError(f"{name} cannot differ between the trials of a search. Give it one value.")
 
 

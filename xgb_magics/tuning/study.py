@@ -31,9 +31,11 @@ from ..core.ranges import Choice, Range
 from ..monitor.search import TrialState
 from .metric import TuningMetric
 from .space import Dimension
+from .untried import Untried, UntriedSampler
 
 KEY = "xgb_magics"
 FORMAT_VERSION = 1
+KERNEL_ENDED = "Its kernel ended."
 RANDOM_TRIALS = 8
 # At each rung of the pruning, one trial in this many goes on, to this many times the rounds.
 REDUCTION = 3
@@ -107,7 +109,7 @@ class Study:
             )
             earlier = self.optuna.get_trials(deepcopy=False)
             # A study that continues must not draw its first trials again.
-            seed = (seed + 7919 * len(earlier)) % 2**32
+            self._seed = seed = (seed + 7919 * len(earlier)) % 2**32
             self._random = optuna.samplers.RandomSampler(seed + 1 if seed < 2**32 - 1 else 0)
             self._tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS, constant_liar=True)
         stored = self.optuna.user_attrs.get(KEY, {} if earlier else ours)
@@ -141,29 +143,37 @@ class Study:
             if stored is None:
                 continue
             if state == State.RUNNING and _is_abandoned(trial, *stored["process"]):
-                state, stored = State.FAIL, stored | {"error": "Its kernel ended."}
+                state, stored = State.FAIL, stored | {"error": KERNEL_ENDED}
                 self.optuna.tell(trial.number, state=state)
             if state.is_finished():
                 known = TrialState(trial.number, **{name: stored[name] for name in _STORED})
+                known.planned_rounds = stored.get("planned_rounds", 0)
                 known.state = next(name for name, value in _STATES.items() if value == state)
                 known.value, known.curve = trial.value, [(n, float(value)) for n, value in known.curve]
                 trials.append(known)
         return trials
 
-    def ask(self, ranges: Mapping[str, Dimension], given: Mapping[str, Any]) -> tuple[optuna.Trial, dict[str, Any]]:
-        """A trial with the ``given`` values, and a draw for each other range."""
+    def ask(
+        self, ranges: Mapping[str, Dimension], given: Mapping[str, Any], untried: Untried
+    ) -> tuple[optuna.Trial, dict[str, Any]]:
+        """A trial with the ``given`` values, and a draw from the ``untried`` for the other ranges."""
         wanted = {name: each for name, span in ranges.items() if (each := _distribution(span, given.get(name)))}
         aliases = {name: self._alias(name, each) for name, each in wanted.items()}
         if fixed := {aliases[name]: given[name] for name in wanted if name in given}:
             self.optuna.enqueue_trial(fixed)
         # TPE never learns of failures, and would go back to the same unexplored place for ever.
         self.optuna.sampler = self._random if self._last_failed else self._tpe
+        usual = self.optuna.sampler
+        if untried.is_finite:
+            drawn = {aliases[name]: wanted[name] for name in untried.names}
+            self.optuna.sampler = UntriedSampler(usual, untried, drawn, self._seed)
         with quietly():
             trial = self.optuna.ask({aliases[name]: each for name, each in wanted.items()})
+        self.optuna.sampler = usual
         return trial, {name: trial.params[alias] for name, alias in aliases.items()} | dict(given)
 
     def record(self, trial: optuna.Trial, state: TrialState) -> None:
-        stored = {name: getattr(state, name) for name in _STORED}
+        stored = {name: getattr(state, name) for name in (*_STORED, "planned_rounds")}
         trial.set_user_attr(KEY, stored | {"process": [socket.gethostname(), os.getpid()]})
 
     def should_prune(self, trial: optuna.Trial, number: int, value: float, rounds: int) -> bool:

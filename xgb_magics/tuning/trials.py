@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,12 +13,15 @@ from ..core import protocol
 from ..core.errors import ParameterError, WorkerLost, XGBMagicsError, shorten
 from ..monitor.search import SearchState, TrialState, thin
 from ..training.dataset.loading import Dataset
+from ..training.fit import Abandoned
 from ..training.params.dry_run import dry_run
 from ..training.params.validation import DEFAULT_ROUNDS, check_params
+from ..training.work import is_exiting
 from ..training.workers.pool import WorkerPool
 from .metric import TuningMetric
 from .space import Space
-from .study import Study
+from .study import KERNEL_ENDED, Study
+from .untried import Untried
 
 
 class PoolLost(Exception):
@@ -48,6 +51,8 @@ class Trials:
         self._running: list[RunningTrial] = []
         # Trials that lost their workers through no fault of their own.
         self._interrupted: list[RunningTrial] = []
+        # The numbers of those that failed for their own parameters.
+        self._refused: set[int] = set()
         self.best: TrialState | None = None
         self.best_blob = b""
         self.failures_in_a_row = 0
@@ -80,10 +85,22 @@ class Trials:
             booster, settings.rounds, settings.patience, settings.maximize, self.metric.name, self._dataset.folds
         )
 
-    def start(self, pool: WorkerPool, team: range, space: Space, given: Mapping[str, Any], by_hand: bool) -> None:
-        trial, values = self._study.ask(space.ranges, given)
+    def start(self, pool: WorkerPool, team: range, space: Space, given: Mapping[str, Any], by_hand: bool) -> bool:
+        """False if every set of parameters that it could have has been tried."""
         metrics = self.metric.eval_metric
-        params = {**space.fixed, **values, "eval_metric": list(metrics) if len(metrics) > 1 else metrics[0]}
+        settled = {**space.fixed, **given, "eval_metric": list(metrics) if len(metrics) > 1 else metrics[0]}
+        drawn = {name: span for name, span in space.ranges.items() if name not in given}
+        alike = self._tried_with(settled, drawn, by_hand)
+        if (untried := Untried(drawn, (trial.params for trial in alike))).is_exhausted:
+            if given:
+                self._state.notes.append(
+                    f"Trial {alike[-1].number} has those parameters, so they are not trained again."
+                )
+                self._state.finished += not by_hand
+                self._show(alike[-1])
+            return False
+        trial, values = self._study.ask(space.ranges, given, untried)
+        params = {**space.fixed, **values, "eval_metric": settled["eval_metric"]}
         params.setdefault("num_boost_round", DEFAULT_ROUNDS)
         record = TrialState(trial.number, params, by_hand, workers=len(team), start=self._state.seconds)
         self.all.append(record)
@@ -91,7 +108,24 @@ class Trials:
         try:
             self._launch(pool, team, RunningTrial(trial, record, self.command(params)))
         except ParameterError as error:
+            self._refused.add(record.number)
             self._end(trial, record, error=str(error))
+        return True
+
+    def _tried_with(self, settled: Mapping[str, Any], drawn: Container[str], by_hand: bool) -> list[TrialState]:
+        """The trials that need no second try, and differ only in what is drawn. By hand, a pruned one gets it."""
+
+        def rest(params: Mapping[str, Any]) -> dict[str, Any]:
+            whole = {"num_boost_round": DEFAULT_ROUNDS, **params}
+            return {name: value for name, value in whole.items() if name not in drawn}
+
+        states, wanted = ("running", "complete") if by_hand else ("running", "complete", "pruned"), rest(settled)
+        done = (trial for trial in self.all if trial.state in states or (trial.number in self._refused and not by_hand))
+        return [trial for trial in done if rest(trial.params) == wanted]
+
+    def _show(self, trial: TrialState) -> None:
+        if trial.state in ("complete", "pruned"):
+            self._state.latest = trial
 
     def restart(self, pool: WorkerPool, team: range) -> None:
         self._launch(pool, team, self._interrupted.pop())
@@ -166,6 +200,7 @@ class Trials:
         else:
             record.state, record.value, record.rounds_kept = "complete", reply.value, reply.rounds_kept
             if reply.stopped:
+                record.planned_rounds = running.command.rounds
                 record.params = {**record.params, "num_boost_round": record.rounds}
         self._end(running.trial, record, error)
         self._consider(record, reply.blob)
@@ -176,10 +211,14 @@ class Trials:
             self.best, self._state.best, self.best_blob = trial, trial, blob
 
     def _fail(self, pool: WorkerPool, running: RunningTrial | None, rank: int, failure: protocol.Failed | None) -> None:
+        if is_exiting():
+            self.drop(KERNEL_ENDED)
+            raise Abandoned
         alone = failure is not None and running is not None and len(running.ranks) == 1
         error: XGBMagicsError | str = failure.reason if failure and alone else pool.blame(rank, failure)
         if running is not None:
             self._running.remove(running)
+            self._refused |= {running.record.number} if alone else set()
             self._end(running.trial, running.record, error=str(error))
         if not alone:
             # A peer's failure may come before word of the death that caused it.
@@ -192,3 +231,4 @@ class Trials:
         self.failures_in_a_row = self.failures_in_a_row + 1 if error else 0
         self._state.finished += not record.by_hand
         self._study.tell(trial, record)
+        self._show(record)

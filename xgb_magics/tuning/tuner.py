@@ -24,7 +24,7 @@ from ..training.fit import Abandoned
 from ..training.params.effects import parameter_notes
 from ..training.params.validation import Settings
 from ..training.recovery.retries import after_loss
-from ..training.work import Work
+from ..training.work import Work, is_exiting
 from ..training.workers.cache import WORKER_CACHE
 from ..training.workers.group import RunContext, WorkerGroup
 from ..training.workers.placement import Placement
@@ -32,7 +32,7 @@ from ..training.workers.pool import WorkerPool
 from .metric import choose_metric, identity_of
 from .requests import TrialRequest, TrialRequests
 from .sharing import decide_sharing
-from .study import Study
+from .study import KERNEL_ENDED, Study
 from .study_copy import StudyCopy
 from .trials import PoolLost, Trials
 from .winner import Winner
@@ -123,7 +123,7 @@ class Tuner(Work):
         del self._worker_group
         with swallowed("Storing the unfinished trials"):
             if self._trials is not None:
-                self._trials.drop("The search ended.")
+                self._trials.drop(KERNEL_ENDED if is_exiting() else "The search ended.")
         self._save_study(now=True)
         self.state.busy = False
 
@@ -273,12 +273,18 @@ class Tuner(Work):
                 state.step, state.holding_up = f"Giving way to {job}", ""
                 worker_group.close()
         elif (team := trials.free_team(worker_group.pool)) is not None and (trials.are_interrupted or self._requests):
-            self._tried_since_load += 1
             if trials.are_interrupted:
                 trials.restart(worker_group.pool, team)
-            else:
-                request, given = self._requests.take()
-                trials.start(worker_group.pool, team, request.space, given, request.by_hand)
+            elif not self._start_trial(trials, worker_group.pool, team):
+                return
+            self._tried_since_load += 1
+
+    def _start_trial(self, trials: Trials, pool: WorkerPool, team: range) -> bool:
+        request, given = self._requests.take()
+        if not (started := trials.start(pool, team, request.space, given, request.by_hand)) and not given:
+            self._requests.end_search()
+            self.state.notes.append("The search ended, as every set of parameters in its ranges has been tried.")
+        return started
 
     def _wait_for_turn(self) -> None:
         self._keep_waiting()
@@ -313,7 +319,7 @@ class Tuner(Work):
         winner, (tried, best) = self._winner, (self._trials.tried, self._trials.best) if self._trials else ([], None)
         if self._closing and not self._options.open_ended and best is None and tried and not self._stopped:
             raise TrainingError(f"No trial succeeded. The last: {tried[-1].error}")
-        if winner is not None and winner.needs_training and (tried or self._closing):
+        if winner is not None and winner.needs_training:
             self._with_workers(winner.train)
 
     def _rest(self) -> None:
@@ -341,7 +347,7 @@ class Tuner(Work):
         state.busy = True
 
     def _keep_waiting(self) -> None:
-        if self.abandoned.is_set():
+        if self.abandoned.is_set() or is_exiting():
             raise Abandoned
         if self._read_inbox() and self._loading and not self._requests:
             raise _Interrupted

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Callable
+import textwrap
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +19,7 @@ from .timeline import spread, stage_figures
 
 CURVE_POINTS = 2000
 TOP_FEATURES = 20
+_LABEL_WIDTH = 10
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Chart:
     y: dict[str, Any] = field(default_factory=dict)
     height: int = 260
     wide: bool = False
+    # Pixels for an x axis whose labels take more than a line.
+    below: int = 0
 
 
 def literal(value: object, width: int = 40) -> str:
@@ -68,7 +72,7 @@ def curves(state: RunState) -> list[Chart]:
 
 def timeline(state: RunState) -> list[Chart]:
     now, workers = state.seconds, spread(state.workers)
-    names = [f"stage {stage.id} · {stage.purpose}" for stage in state.stages]
+    names = [f"stage {stage.id}<br>{stage.purpose}" for stage in state.stages]
     groups = {
         "Spark stage": [
             (name, stage.start, stage.end or now, "<br>".join(stage_figures(stage, state)))
@@ -96,7 +100,7 @@ def timeline(state: RunState) -> list[Chart]:
     ]
     lanes = [*names, *(worker.name for worker in workers)]
     y = {"categoryorder": "array", "categoryarray": lanes[::-1], "showgrid": False}
-    height = min(max(24 * len(lanes), 120), 900)
+    height = min(max(30 * len(lanes), 120), 900)
     return [Chart("Timeline", traces, {"title": "seconds", "range": [0, now]}, y, height, wide=True)] if traces else []
 
 
@@ -125,35 +129,44 @@ def utilisation(state: RunState) -> list[Chart]:
     return charts
 
 
-def _named_axis(names: list[Any], **more: Any) -> dict[str, Any]:
+def _named_axis(labels: list[str], **more: Any) -> dict[str, Any]:
     """Positions with labels, since two shortened names may be equal and a class may look like a number."""
-    ticks = [literal(name, 28) for name in names]
-    return {"tickmode": "array", "tickvals": list(range(len(names))), "ticktext": ticks, "showgrid": False, **more}
+    return {"tickmode": "array", "tickvals": list(range(len(labels))), "ticktext": labels, "showgrid": False, **more}
 
 
-def importances(state: RunState) -> list[Chart]:
-    top = state.importances[:TOP_FEATURES]
+def _wrapped(name: object, lines: int) -> str:
+    """To fit the figure's margin."""
+    parts = textwrap.wrap(str(name), _LABEL_WIDTH) or [""]
+    return "<br>".join(
+        literal(part, _LABEL_WIDTH + 1) for part in [*parts[: lines - 1], " ".join(parts[lines - 1 :])] if part
+    )
+
+
+def ranked_bars(title: str, shares: Sequence[tuple[str, float]], unit: str) -> Chart:
+    """The names lie on the bars, so that long ones need no margin."""
     bars = {
         "type": "bar",
         "orientation": "h",
         "showlegend": False,
-        "x": [share for _, share in top],
-        "y": list(range(len(top))),
-        "customdata": [literal(name, 200) for name, _ in top],
+        "x": [float(share) for _, share in shares],
+        "y": list(range(len(shares))),
+        "customdata": [literal(name, 200) for name, _ in shares],
         "hovertemplate": "%{customdata}: %{x:.1%}<extra></extra>",
-        "marker": {"color": palette.BLUE, "line": {"width": 0}},
+        "marker": {"color": palette.SKY, "opacity": 0.35, "line": {"width": 0}},
     }
-    x, y = (
-        {"title": "share of total gain", "tickformat": ".0%"},
-        _named_axis([name for name, _ in top], autorange="reversed"),
-    )
-    return [Chart("Feature importance", [bars], x, y, max(20 * len(top), 100), wide=True)] if top else []
+    y = _named_axis([literal(name) for name, _ in shares], autorange="reversed", ticklabelposition="inside")
+    return Chart(title, [bars], {"title": unit, "tickformat": ".0%"}, y, max(22 * len(shares), 60), wide=True)
+
+
+def importances(state: RunState) -> list[Chart]:
+    top = state.importances[:TOP_FEATURES]
+    return [ranked_bars("Feature importance", top, "share of total gain")] if top else []
 
 
 def _class_curves(state: RunState, title: str, x: str, y: str, names: tuple[str, str]) -> list[Chart]:
     found = state.diagnostics.get("curves", ())
     traces = [
-        trace(literal(state.classes[curve["class"]], 20), curve[x], curve[y], colour)
+        trace(literal(state.classes[curve["class"]], 34), curve[x], curve[y], colour)
         for curve, colour in zip(found, palette.SERIES, strict=False)
     ]
     if not traces:
@@ -194,10 +207,12 @@ def confusion(state: RunState) -> list[Chart]:
         "xgap": 2,
         "ygap": 2,
     }
-    x, y = _named_axis(names, title="predicted"), _named_axis(names, title="actual", autorange="reversed")
-    return [
-        Chart(f"Confusion matrix, {state.diagnostics['set']} set", [cells], x, y, max(26 * len(counts), 160), wide=True)
-    ]
+    are_few = len(counts) <= 4
+    labels, font = [_wrapped(name, 3 if are_few else 1) for name in names], {"size": 10}
+    x = _named_axis(labels, title="predicted", tickangle=0 if are_few else -90, tickfont=font)
+    y = _named_axis(labels, title="actual", autorange="reversed", tickfont=font)
+    title, height = f"Confusion matrix, {state.diagnostics['set']} set", max(26 * len(counts), 180)
+    return [Chart(title, [cells], x, y, height, wide=True, below=26 if are_few else 50)]
 
 
 def residuals(state: RunState) -> list[Chart]:

@@ -48,24 +48,39 @@ def check_metric(states: Sequence[RunState], metric: str | None) -> None:
         raise ParameterError(f"No run has the metric {metric!r}. They have {listing(known, 12) or 'none'}.")
 
 
-def notes(states: Sequence[RunState]) -> list[str]:
-    if len({_rows_key(state) for state in states}) < 2:
-        return []
-    return ["Runs with different letters under rows had other rows, columns or splits. Compare their scores with care."]
+def notes(states: Sequence[RunState], metric: str | None = None) -> list[str]:
+    found = []
+    if len({_rows_key(state) for state in states}) > 1:
+        found.append(
+            "Runs with different letters for rows had other rows, columns or splits. Compare their scores with care."
+        )
+    if metric is not None and (drawn := _curves(states, metric, 1)[0]) not in (metric, ""):
+        found.append(
+            f"The curves are of {drawn}, as no run followed {metric} by round. Add it to eval_metric for that."
+        )
+    return found
 
 
 def html(states: Sequence[RunState], metric: str | None) -> str:
     rows = table(states, metric)
     title, curves = _curves(states[-len(palette.SERIES) :], metric, 150)
     last = max((curve.points[-1][0] for curve in curves), default=0)
+    results = ["run", "name", *filter(_is_score, rows[0] if rows else ()), "status", "rounds", "seconds"]
     return panel.render(
         "runs.html",
         headline=f"{plural(len(rows), 'run')}" + (", and what differed" if len(rows) > 1 else "")
         if rows
         else "No runs yet.",
-        header=["time" if name == "seconds" else name for name in (rows[0] if rows else ())],
-        rows=[[_cell(name, value) for name, value in row.items()] for row in rows],
-        notes=notes(states),
+        header=["time" if name == "seconds" else name for name in results],
+        # The settings go on a line of their own, which wraps.
+        rows=[
+            (
+                [_cell(name, row[name]) for name in results],
+                [f"{name} = {value}" for name, value in row.items() if name not in results and value is not None],
+            )
+            for row in rows
+        ],
+        notes=notes(states, metric),
         plot=curves_plot(title, curves, last),
     )
 
@@ -112,9 +127,13 @@ def _curves(states: Sequence[RunState], metric: str | None, most: int) -> tuple[
     return metric or "", curves
 
 
+def _is_score(name: str) -> bool:
+    return name.partition("-")[0] in _SETS and "-" in name
+
+
 def _cell(name: str, value: object) -> str:
     if value is None:
         return "–"
-    if isinstance(value, float) and (name == "seconds" or (name.partition("-")[0] in _SETS and "-" in name)):
+    if isinstance(value, float) and (name == "seconds" or _is_score(name)):
         return duration(value) if name == "seconds" else number(value)
     return str(value)

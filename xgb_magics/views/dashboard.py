@@ -1,30 +1,49 @@
-"""The live panel under a notebook cell, made of stock ipywidgets, and its change into plain HTML at the end."""
+"""The live panel under a notebook cell, made of stock ipywidgets, and its change into plain HTML at the end.
+
+A reloaded page has forgotten which output is ours, and still follows the widget. So the result goes to both. A second
+output, which the widget hides, is what a notebook keeps if it is saved before that.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import threading
+import uuid
+from collections import deque
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ipywidgets
 from IPython.display import display
 
 from ..monitor.state import RunState
-from . import panel
+from . import busy_kernel, panel
+from .panel import Rival
 
 # The timeline moves ever less as a run goes on.
 SLOWEST_LANES_SECONDS = 2.0
+# A page that is reloaded fetches every open widget.
+MOST_FINISHED = 50
+
+_finished: deque[Any] = deque()
 
 
 class Dashboard:
     """In the ``background`` the cell has returned, so the kernel is free to take a widget's click."""
 
-    def __init__(self, stop: Callable[[], None], background: bool, look: panel.Look) -> None:
+    def __init__(
+        self, stop: Callable[[], None], background: bool, look: panel.Look, rivals: Sequence[Rival] = ()
+    ) -> None:
         self._stop = stop
         self._background = background
         self._look = look
-        self._handle: Any = None
+        self._rivals = rivals
+        self._marker = f"xgbm-saved-{uuid.uuid4().hex[:12]}"
+        # For each cell that shows it, the handles of the widget's output and of the one that is saved.
+        self._outputs: list[tuple[Any, Any]] = []
+        self._changing = threading.Lock()
+        self._is_closed = False
         self._lanes_due = 0.0
-        self._buttons: list[Any] = []
+        self._urgent: list[Any] = []
         self._root: Any = None
 
     def update(self, state: RunState) -> None:
@@ -32,41 +51,91 @@ class Dashboard:
             self._slow = self._look.slow(state)
             self._lanes_due = state.seconds + min(state.seconds / 10, SLOWEST_LANES_SECONDS)
         body = self._look.live(state, self._slow)
-        if self._handle is None:
+        if self._root is None:
             self._open(body)
+            self.show(state)
         self._body.value = body
+        self._update_rivals()
         self._update_footer(state)
 
+    def show(self, state: RunState) -> bool:
+        """Under the running cell too. False if there is no live panel to show."""
+        with self._changing:
+            if self._is_closed or self._root is None:
+                return False
+            # By hand, because ipywidgets 7 ignores display_id.
+            view = {"version_major": 2, "version_minor": 0, "model_id": self._root.model_id}
+            bundles = ({"application/vnd.jupyter.widget-view+json": view, "text/plain": ""}, self._to_save(state))
+            live, saved = (display(bundle, raw=True, display_id=True) for bundle in bundles)
+            self._outputs.append((live, saved))
+            return True
+
     def close(self, state: RunState, keep: bool) -> None:
+        with self._changing:
+            self._is_closed = True
         # The text comes first, so that the result outlives a fault in the drawing.
         bundle = {"text/plain": self._look.summary(state) if keep else ""}
         try:
             if keep:
                 bundle["text/html"] = self._look.final(state)
         finally:
-            if self._handle is not None:
-                self._handle.update(bundle, raw=True)
-                # nbclient saves the last state of every widget, closed or not.
-                self._body.value = ""
-                _close(self._root)
+            for live, saved in self._outputs:
+                live.update(bundle, raw=True)
+                saved.update({"text/plain": ""}, raw=True)
+            if self._root is not None:
+                self._finish(bundle.get("text/html", ""))
             elif keep:
                 display(bundle, raw=True)
 
+    def _to_save(self, state: RunState, so_far: str = "") -> dict[str, str]:
+        words = self._look.way_back(state)
+        facts = {"marker": self._marker, "label": self._look.stop_label, "background": self._background}
+        return {"text/plain": words, "text/html": panel.render("saved.html", words=words, so_far=so_far, **facts)}
+
+    def _save(self, state: RunState, so_far: str) -> None:
+        for _, saved in self._outputs:
+            saved.update(self._to_save(state, so_far), raw=True)
+
     def _open(self, body: str) -> None:
         self._body = ipywidgets.HTML(body, layout={"margin": "0", "width": "100%"})
-        sheet = ipywidgets.HTML(panel.render("style.html"), layout={"display": "none"})
-        self._root = ipywidgets.VBox([sheet, self._body, self._make_footer()])
-        # By hand, because ipywidgets 7 ignores display_id.
-        view = {"version_major": 2, "version_minor": 0, "model_id": self._root.model_id}
-        bundle = {"application/vnd.jupyter.widget-view+json": view, "text/plain": "Training. The result will be here."}
-        self._handle = display(bundle, raw=True, display_id=True)
+        style = f"{panel.render('style.html')}<style>.{self._marker}{{display:none}}</style>"
+        sheet = ipywidgets.HTML(style, layout={"display": "none"})
+        self._rival_rows = [self._rival_row(rival) for rival in self._rivals]
+        self._root = ipywidgets.VBox([sheet, self._body, *self._rival_rows, self._make_footer()])
+        busy_kernel.urgent.update(widget.model_id for widget in (self._root, *self._urgent))
+        busy_kernel.answer_while_busy()
+
+    def _finish(self, page: str) -> None:
+        busy_kernel.urgent.difference_update(widget.model_id for widget in (self._root, *self._urgent))
+        self._body.value = page
+        controls, self._root.children = self._root.children[2:], self._root.children[:2]
+        for control in controls:
+            _close(control)
+        if page:
+            _finished.append(self._root)
+        if not page or len(_finished) > MOST_FINISHED:
+            _close(_finished.popleft() if page else self._root)
+
+    def _stop_button(self, label: str, stop: Callable[[], object]) -> Any:
+        button = ipywidgets.Button(description=label, layout={"width": "auto", "flex": "none"})
+        button.on_click(lambda _: stop())
+        self._urgent.append(button)
+        return button
+
+    def _rival_row(self, rival: Rival) -> Any:
+        words = ipywidgets.HTML(panel.render("rival.html", title=rival.state.title), layout={"flex": "1 1 240px"})
+        layout = {"flex_flow": "row wrap", "align_items": "center", "max_width": "960px"}
+        return ipywidgets.HBox([words, self._stop_button(f"Stop Run {rival.state.number}", rival.stop)], layout=layout)
+
+    def _update_rivals(self) -> None:
+        for rival, row in zip(self._rivals, self._rival_rows, strict=True):
+            row.layout.display = None if rival.state.status == "running" else "none"
+            row.children[1].disabled = rival.state.stopping
 
     def _make_footer(self) -> Any:
         self._controls = ipywidgets.HTML()
-        if self._background:
-            self._buttons = [ipywidgets.Button(description=self._look.stop_label, layout={"width": "auto"})]
-            self._buttons[0].on_click(lambda _: self._stop())
-        return ipywidgets.HBox([*self._buttons, self._controls], layout={"height": "36px", "overflow": "hidden"})
+        self._buttons = [self._stop_button(self._look.stop_label, self._stop)] if self._background else []
+        return ipywidgets.HBox([*self._buttons, self._controls], layout={"min_height": "36px"})
 
     def _update_footer(self, state: RunState) -> None:
         label = self._look.stop_label

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,8 +14,10 @@ from ..monitor.state import RunState
 from . import panel
 from .charts import KINDS, Chart
 
-# In pixels: room above a chart for its title and legend, and below it for its axis.
-_ABOVE, _BELOW = 56, 62
+# In pixels: the room above a chart's title, that for a line of the title or the legend, and that for its axis.
+_GAP, _LINE, _BELOW = 14, 20, 62
+# The charts' width in an output area of 400 pixels.
+_NARROWEST = 290
 _GRID = "rgba(128,128,128,0.2)"
 # A grey that reads on white and on near-black, as the figure cannot know the page's theme.
 _TEXT = "#7d7d7d"
@@ -41,36 +45,39 @@ def report(state: RunState) -> str:
 
 
 def draw(charts: Sequence[Chart]) -> go.Figure:
-    """Two to a row unless wide, each with its own axes and legend."""
+    """Two to a row if they can share a legend, each with its own axes.
+
+    plotly would make room for one long label or legend by shrinking every chart. So the margins are fixed.
+    """
     rows: list[list[Chart]] = []
     for chart in charts:
-        if rows and len(rows[-1]) == 1 and not (chart.wide or rows[-1][0].wide):
+        if rows and len(rows[-1]) == 1 and not (chart.wide or rows[-1][0].wide) and _shares_keys(chart, rows[-1][0]):
             rows[-1].append(chart)
         else:
             rows.append([chart])
-    heights = [max(chart.height for chart in row) + _above(row) + _BELOW for row in rows]
+    heights = [max(chart.height for chart in row) + _above(row) + _BELOW + row[0].below for row in rows]
     total = max(sum(heights), 200)
     traces: list[dict[str, Any]] = []
     layout: dict[str, Any] = {"annotations": []}
     count, top = 0, total
     for row, height in zip(rows, heights, strict=True):
-        vertical = [(top - height + _BELOW) / total, (top - _above(row)) / total]
-        halves = [[0.0, 1.0]] if len(row) == 1 else [[0.0, 0.44], [0.56, 1.0]]
+        vertical = [(top - height + _BELOW + row[0].below) / total, (top - _above(row)) / total]
+        halves = [[0.0, 1.0]] if len(row) == 1 else [[0.0, 0.42], [0.58, 1.0]]
         for chart, horizontal in zip(row, halves, strict=True):
             count += 1
             n = "" if count == 1 else count
-            axis = {"gridcolor": _GRID, "zeroline": False, "automargin": True}
+            axis = {"gridcolor": _GRID, "zeroline": False, "automargin": False}
             layout[f"xaxis{n}"] = {**axis, **_titled(chart.x), "domain": horizontal, "anchor": f"y{n}"}
             layout[f"yaxis{n}"] = {**axis, **_titled(chart.y), "domain": vertical, "anchor": f"x{n}"}
             corner = {"x": horizontal[0], "y": vertical[1], "xanchor": "left", "yanchor": "bottom"}
             layout[f"legend{n}"] = {**corner, "orientation": "h", "font": {"size": 11}}
-            # Neighbours with the same lines share a legend, which may then run across both.
-            layout[f"legend{n}"]["visible"] = chart is row[0] or not set(_keys(chart)) <= set(_keys(row[0]))
+            layout[f"legend{n}"]["visible"] = chart is row[0]
             title = {
-                "text": f"<b>{chart.title}</b>",
+                "text": f"<b>{'<br>'.join(_title_lines(chart, row))}</b>",
+                "align": "left",
                 "font": {"size": 14},
                 "showarrow": False,
-                "yshift": _above(row) - 28,
+                "yshift": _legend_height(row) + 6,
             }
             layout["annotations"].append({**corner, **title, "xref": "paper", "yref": "paper"})
             traces += [{**trace, "xaxis": f"x{n}", "yaxis": f"y{n}", "legend": f"legend{n}"} for trace in chart.traces]
@@ -78,7 +85,7 @@ def draw(charts: Sequence[Chart]) -> go.Figure:
     page = {
         "template": "none",
         "height": total + 30,
-        "margin": {"t": 20, "b": 10, "l": 60, "r": 20},
+        "margin": {"t": 20, "b": 10, "l": 90, "r": 20},
         "font": {"color": _TEXT, "family": "system-ui, sans-serif"},
         "paper_bgcolor": "rgba(0,0,0,0)",
         "plot_bgcolor": "rgba(0,0,0,0)",
@@ -92,9 +99,23 @@ def _keys(chart: Chart) -> list[str]:
     return [trace["name"] for trace in chart.traces if "name" in trace and trace.get("showlegend", True)]
 
 
+def _shares_keys(chart: Chart, first: Chart) -> bool:
+    return set(_keys(chart)) <= set(_keys(first))
+
+
+def _title_lines(chart: Chart, row: Sequence[Chart]) -> list[str]:
+    return textwrap.wrap(chart.title, _NARROWEST // 9 // len(row), break_long_words=False) or [""]
+
+
+def _legend_height(row: Sequence[Chart]) -> int:
+    """plotly wraps a legend into columns as wide as its longest key."""
+    keys = _keys(row[0])
+    columns = max(_NARROWEST // (6 * max(map(len, keys), default=0) + 46), 1)
+    return _LINE * math.ceil(len(keys) / columns)
+
+
 def _above(row: Sequence[Chart]) -> int:
-    """With a line more for each that the legend wraps to, at about 600 pixels."""
-    return _ABOVE + 20 * (sum(6 * len(key) + 50 for key in _keys(row[0])) // 600)
+    return _GAP + _legend_height(row) + _LINE * max(len(_title_lines(chart, row)) for chart in row)
 
 
 def _titled(axis: dict[str, Any]) -> dict[str, Any]:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from tqdm import tqdm
 
 from ..monitor.state import RunState
 from .output import notebook_shell, say
-from .panel import Look, run_look
+from .panel import Look, Rival, run_look
 
 
 class View(Protocol):
@@ -19,12 +19,14 @@ class View(Protocol):
     def close(self, state: RunState, keep: bool) -> None: ...
 
 
-def open_view(plain: bool, stop: Callable[[], None], background: bool, look: Look | None = None) -> View:
+def open_view(
+    plain: bool, stop: Callable[[], None], background: bool, look: Look | None = None, rivals: Sequence[Rival] = ()
+) -> View:
     look = look or run_look()
     if notebook_shell():
         from .dashboard import Dashboard
 
-        return CellLine(look) if plain else Dashboard(stop, background, look)
+        return CellLine(look) if plain else Dashboard(stop, background, look, rivals)
     return TerminalBar(look) if sys.stderr.isatty() else LogLines(look)
 
 

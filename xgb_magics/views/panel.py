@@ -36,12 +36,20 @@ class Look:
     live: Callable[[Any, Any], str]
     final: Callable[[Any], str]
     stop_label: str
+    way_back: Callable[[Any], str]
+
+
+@dataclass(frozen=True)
+class Rival:
+    """An earlier run of the same cell, which is still training."""
+
+    state: RunState
+    stop: Callable[[], None]
 
 
 def run_look() -> Look:
-    return Look(
-        text.progress_line, text.summary, text.share, slow_parts, live_html, final_html, "Stop and keep the model"
-    )
+    drawings = (slow_parts, live_html, final_html)
+    return Look(text.progress_line, text.summary, text.share, *drawings, "Stop and keep the model", text.way_back)
 
 
 @functools.cache
@@ -118,9 +126,12 @@ def _learning_curves(state: RunState) -> Plot:
     if metric is None:
         return Plot("")
     curves = []
-    for name, latest in rounds[-1].scores.items():
+    # Of the model that was kept, once there is one.
+    shown = state.rounds[state.rounds_kept - 1] if 0 < state.rounds_kept < len(state.rounds) else rounds[-1]
+    when = f" at round {shown.number:,}" if state.status != "running" and state.best_round != shown.number else ""
+    for name, scores in shown.scores.items():
         points = [(entry.number, entry.scores[name][metric]) for entry in rounds]
-        label = f"{name} {text.live_value(state, metric, latest[metric])}"
+        label = f"{name} {text.live_value(state, metric, scores[metric])}{when}"
         curves.append(Curve(label, palette.SETS[name], points, "dashed" if name == "train" else "line"))
     # A run that may stop early is drawn as far as it has got, with room to grow.
     ahead = state.rounds_wanted if state.status == "running" else 0

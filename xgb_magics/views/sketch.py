@@ -61,6 +61,19 @@ def polyline(points: Iterable[tuple[float, float]]) -> str:
     return "".join(parts)
 
 
+def area(xs: Iterable[float], ys: Iterable[float]) -> str:
+    """Below a line as ``polyline`` takes it, each stretch of which ends with a y that is not finite."""
+    parts: list[str] = []
+    stretch: list[tuple[float, float]] = []
+    for x, y in zip(xs, ys, strict=True):
+        if math.isfinite(y):
+            stretch.append((x, y))
+        elif stretch:
+            parts.append(polyline([(stretch[0][0], 0), *stretch, (stretch[-1][0], 0)]) + "z")
+            stretch = []
+    return "".join(parts)
+
+
 def box(left: float, right: float, top: float = 0.0, bottom: float = 1.0) -> str:
     """At least a sliver wide, so that nothing that happened is invisible."""
     width = max((right - left) * BOX, 2)
@@ -84,7 +97,14 @@ def value_axis(values: Sequence[float]) -> tuple[float, float, list[Tick]]:
     """The low and high ends of an axis that holds the values with some room, and its ticks."""
     margin = max((max(values) - min(values)) * 0.06, max(map(abs, values)) * 1e-4) or 0.05
     low, high = min(values) - margin, max(values) + margin
-    return low, high, [Tick(100 * (high - y) / (high - low), f"{y:.5g}") for y in round_values(low, high, 5)]
+    return low, high, [Tick(100 * (high - y) / (high - low), _tick_label(y)) for y in round_values(low, high, 5)]
+
+
+def _tick_label(value: float) -> str:
+    for unit, name in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if max(unit, 1e4) <= abs(value) < 1e15:
+            return f"{value / unit:.5g}{name}"
+    return f"{value:.6f}".rstrip("0") if 1e-6 <= abs(value) < 1e-4 else f"{value:.5g}"
 
 
 def thinned(rounds: Sequence[RoundState], best: int | None, most: int) -> list[RoundState]:

@@ -7,6 +7,7 @@ from ..core.metrics import RANKED
 from ..core.text.units import duration, number
 from ..monitor.advice import advise
 from ..monitor.state import RunState
+from .output import notebook_shell
 
 MOST_NOTES = 12
 
@@ -54,7 +55,11 @@ def headline(state: RunState, with_scores: bool = False) -> str:
 
 
 def alert(state: RunState) -> str:
-    return state.quiet or (state.holding_up and f"{state.holding_up} is waiting for these workers")
+    if state.quiet or not (job := state.holding_up):
+        return state.quiet
+    if notebook_shell() and "xgb_magics" not in job:
+        return f"A cell is waiting for these workers, with {job}. Stop them, or interrupt that cell"
+    return f"{job} is waiting for these workers"
 
 
 def share(state: RunState) -> float:
@@ -64,6 +69,15 @@ def share(state: RunState) -> float:
 def progress_line(state: RunState) -> str:
     stopping = "stopping (another interrupt loses the latest rounds)" * state.stopping
     return " · ".join(filter(None, [headline(state, with_scores=True), alert(state), stopping]))
+
+
+def way_back(state: RunState) -> str:
+    """For an output that may be saved, or shown on a reloaded page, and never be updated again."""
+    named = f"`{shorten(state.name, 40)}` or " if state.name else ""
+    return (
+        f"{state.title} had not ended when this was written. To see it as it is now, evaluate {named}"
+        "`xgb_magics.runs()[-1]` in its kernel."
+    )
 
 
 def outcome(state: RunState) -> str:
@@ -94,7 +108,7 @@ def _base_rate(state: RunState) -> str:
     if state.base_rate is None:
         return ""
     value, share = state.base_rate
-    return f" Base rate: {100 * share:.3g}% {listing([value])}."
+    return f" Base rate: {100 * share:.3g}% of class {listing([value])}."
 
 
 def warning_lines(state: RunState) -> list[str]:

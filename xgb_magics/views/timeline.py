@@ -7,12 +7,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+import numpy as np
+
+from ..core.columns import Array
 from ..core.errors import plural
 from ..core.text.units import amount, duration, size
+from ..monitor.gpu_load import gpu_loads
 from ..monitor.state import RunState, StageState
 from ..monitor.usage import Usage, coarsen, line
 from . import palette
-from .sketch import Key, Path, Tick, box, polyline, time_ticks
+from .sketch import Key, Path, Tick, area, box, polyline, time_ticks
 
 Item = TypeVar("Item")
 
@@ -26,13 +30,16 @@ RECENT_SECONDS = 5.0
 
 @dataclass(frozen=True)
 class Lane:
-    """``words`` stand in for a drawing where nothing was measured."""
+    """``words`` stand in for a drawing where nothing was measured. Beside a drawing, they name its red line."""
 
     name: str
     paths: list[Path] = field(default_factory=list)
     figures: str = ""
     detail: str = ""
     words: str = ""
+    # Labels inside the drawing.
+    marks: list[Tick] = field(default_factory=list)
+    is_tall: bool = False
 
 
 @dataclass(frozen=True)
@@ -152,7 +159,30 @@ def usage_lanes(state: RunState, now: float) -> list[Lane]:
     words = f"Not measured: {state.gpu_problem}" if state.gpu_problem else ""
     total = highest("gpu_total")
     memory = lane("GPU memory", "gpu_memory", total, lambda used: f"{size(used)} ({used / total:.0%})", words)
-    return [lane("GPU", "gpu", 1, percent, words), memory, *lanes]
+    load = lane("GPU", "gpu", 1, percent, words)
+    return [_gpu_lane(load, state, now, tables, step) if load.paths else load, memory, *lanes]
+
+
+def _gpu_lane(plain: Lane, state: RunState, now: float, tables: dict[str, Array], step: float) -> Lane:
+    """The GPUs' mean load as an area, the time before the first round shaded, and one that stands out as a line."""
+    loads, paths, marks = gpu_loads(state), [], []
+    together = np.vstack(list(tables.values()))
+    times, values = line(coarsen(together[together[:, :2].sum(axis=1).argsort()], step), "gpu")
+    paths.append(Path(area(times / now, 0.96 * values.clip(0, 1)), palette.SKY, "fill"))
+    if loads.until_boosting > now / 50:
+        paths.insert(0, Path(box(0, loads.until_boosting / now), palette.ORANGE, "fill shade"))
+        if loads.until_boosting > now / 8:
+            marks.append(Tick(50 * loads.until_boosting / now, duration(loads.until_boosting)))
+    figures = f"{min(loads.busy, 1):.0%} busy while boosting" if loads.busy is not None else plain.figures
+    before = "" if loads.before is None else f", {min(loads.before, 1):.0%} busy"
+    detail, words = f"{duration(loads.until_boosting)} before round 1{before}", ""
+    if loads.outlier is not None:
+        source, own, usual = loads.outlier
+        times, values = line(coarsen(state.usage[source].table, step), "gpu")
+        points = zip((times / now).tolist(), (0.96 * values.clip(0, 1)).tolist(), strict=True)
+        paths.append(Path(polyline(points), palette.RED))
+        words = f"{source.capitalize()}: {own:.0%}, the others {usual:.0%}"
+    return Lane("GPU", paths, figures, detail if state.rounds else plain.detail, words, marks, is_tall=True)
 
 
 def _usage_figures(
@@ -162,6 +192,8 @@ def _usage_figures(
     is_load = column in ("cpu", "gpu")
     sources = [source for source in usage if source.startswith("worker")] or list(usage)
     since = max((s.start for w in state.workers for s in w.phases if s.name == "boosting"), default=0.0)
+    if column == "memory" and state.status != "running":
+        return _peak_memory(usage)
     if state.status == "running":
         when, found = "now", {s: usage[s].mean(column, start=state.seconds - RECENT_SECONDS) for s in sources}
     elif not is_load:
@@ -177,3 +209,12 @@ def _usage_figures(
     extreme = (min if is_load else max)(values, key=values.__getitem__)
     detail = f"{'least' if is_load else 'most'}: {extreme}, {show(values[extreme])}" if len(values) > 1 else ""
     return f"{show(sum(values.values()) / len(values))} {when}", detail
+
+
+def _peak_memory(usage: dict[str, Usage]) -> tuple[str, str]:
+    """The top of the lane, which may be an executor's line."""
+    peaks = {source: peak for source, own in usage.items() if (peak := own.peak("memory")) is not None}
+    top = max(peaks, key=peaks.__getitem__)
+    workers = [peak for source, peak in peaks.items() if source.startswith("worker")]
+    beside = f"; a worker, {size(max(workers))}" if workers and not top.startswith("worker") else ""
+    return f"{size(peaks[top])} at its peak", f"on {top}{beside}" if len(peaks) > 1 else ""

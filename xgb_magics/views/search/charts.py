@@ -15,7 +15,7 @@ from ...monitor.search import SearchState, TrialState
 from ...tuning.space import USUAL
 from ...tuning.study import quietly
 from .. import palette
-from ..charts import Chart, literal, trace
+from ..charts import Chart, literal, ranked_bars, trace
 from ..figures import draw
 from .panel import best_so_far
 from .text import score, value_text
@@ -84,19 +84,7 @@ def importances(state: SearchState, study: optuna.Study) -> list[Chart]:
             ranked.add_trial(optuna.create_trial(params=trial.params, distributions=trial.distributions, value=place))
         evaluator = optuna.importance.PedAnovaImportanceEvaluator()
         shares = optuna.importance.get_param_importances(ranked, evaluator=evaluator)
-    if not shares:
-        return []
-    bars = {"type": "bar", "orientation": "h", "showlegend": False, "marker": {"color": palette.BLUE}}
-    bars |= {"x": list(map(float, shares.values()))[::-1], "y": list(map(literal, shares))[::-1]}
-    return [
-        Chart(
-            "Importance of parameters",
-            [bars],
-            {"title": "share", "tickformat": ".0%"},
-            height=24 * len(shares) + 20,
-            wide=True,
-        )
-    ]
+    return [ranked_bars("Importance of parameters", list(shares.items()), "share")] if shares else []
 
 
 def parallel(state: SearchState) -> list[Chart]:
@@ -121,8 +109,13 @@ def parallel(state: SearchState) -> list[Chart]:
     marks = [(place, *mark) for place, (_, ends) in enumerate(axes.values()) for mark in ends]
     labels = {"type": "scatter", "mode": "text", "showlegend": False, "hoverinfo": "skip"}
     traces.append(labels | dict(zip(("x", "y", "text"), map(list, zip(*marks, strict=True)), strict=True)))
-    x_axis = {"tickvals": positions, "ticktext": list(map(literal, axes)), "range": [-0.4, len(axes) - 0.6]}
-    return [Chart("Parallel coordinates", traces, x_axis, {"visible": False}, height=300, wide=True)]
+    x_axis: dict[str, Any] = {
+        "tickvals": positions,
+        "ticktext": list(map(literal, axes)),
+        "range": [-0.4, len(axes) - 0.6],
+    }
+    x_axis["tickangle"] = -35
+    return [Chart("Parallel coordinates", traces, x_axis, {"visible": False}, height=300, wide=True, below=30)]
 
 
 def _axis(name: str, values: list[Any]) -> tuple[list[float], list[tuple[float, str]]]:

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import ipywidgets
-from IPython.display import display
 
 from ...core.errors import XGBMagicsError
-from ...monitor.search import SearchState
+from ...monitor.search import SearchState, TrialState
 from ...tuning.requests import MOST_TRIALS
-from ...tuning.space import USUAL, Space
+from ...tuning.space import SEARCHABLE, USUAL, Space
 from ..dashboard import Dashboard
 from ..panel import Look, render
 from . import text
 from .knobs import knobs_for
 
 MOST_LISTED = 100
+DOUBLE_CLICK_SECONDS = 0.5
+_OWN_WIDTH = {"width": "auto", "flex": "none"}
 
 
 class Commands(Protocol):
@@ -31,6 +34,8 @@ class Commands(Protocol):
 
     def cell(self, trial: int | None) -> str: ...
 
+    def _cell_with(self, values: Mapping[str, Any]) -> str: ...
+
 
 class Console(Dashboard):
     def __init__(self, commands: Commands, space: Space, look: Look) -> None:
@@ -42,13 +47,17 @@ class Console(Dashboard):
         self._listed: tuple[int, int] = (0, 0)
         self._relisting = False
         self._drawn: object = None
-        self._saved: Any = None
         self._saved_trials = 0
+        self._fixed = space.fixed
+        # A loaded trial's values that have no slider. They go with the sliders until another trial is picked.
+        self._extras: dict[str, Any] = {}
+        # The values at the start, at the latest Search, or as a trial was loaded.
+        self._unmoved = self._values()
 
     def update(self, state: Any) -> None:
         self._state = state
         # An idle panel has nothing new to draw, and may stay open for hours.
-        seen = None if state.busy else (state.step, len(state.trials), len(state.notes))
+        seen = None if state.busy else (state.step, len(state.trials), len(state.notes), state.latest)
         if seen is not None and seen == self._drawn:
             return
         self._drawn = seen
@@ -56,83 +65,101 @@ class Console(Dashboard):
         self._list_trials(state)
         if not state.busy and state.best and self._saved_trials != len(state.trials):
             self._saved_trials = len(state.trials)
-            # A notebook that is saved while the panel is open keeps no widget, but keeps this.
-            title = "<summary>The results so far, as saved with the notebook</summary>"
-            page = f"<details>{title}{self._look.final(state)}</details>"
-            self._saved.update({"text/plain": text.best_line(state), "text/html": page}, raw=True)
-
-    def close(self, state: Any, keep: bool) -> None:
-        if self._saved is not None:
-            self._saved.update({"text/plain": ""}, raw=True)
-        super().close(state, keep)
-
-    def _open(self, body: str) -> None:
-        super()._open(body)
-        self._saved = display({"text/plain": ""}, raw=True, display_id=True)
+            self._save(state, self._look.final(state))
 
     def _make_footer(self) -> Any:
         commands = self._commands
         self._count = ipywidgets.BoundedIntText(20, min=1, max=MOST_TRIALS, layout={"width": "64px"})
         self._picker = ipywidgets.Dropdown(
-            options=[("Load a trial", None)], layout={"width": "auto", "flex": "1 1 0", "min_width": "0"}
+            options=[("Load a trial", None)], layout={"width": "auto", "flex": "1 1 150px", "min_width": "0"}
         )
         self._picker.observe(lambda change: self._load(change["new"]), "value")
         self._message = ipywidgets.HTML()
-        self._stop_button = self._button("Stop", commands.stop, "End the trials after this round, and keep them")
+        self._halt_button = self._stop_button("Stop", commands.stop)
+        self._halt_button.tooltip = "End the trials after this round, and keep them"
         self._use_button = self._button(
-            "Use this", self._use, "Show the cell that trains the picked trial, or the best"
+            "Use this", self._use, "Show the cell for these values or, until you change any, for the best trial"
         )
         actions = [
             self._button("Train this", self._train, "One trial with the values above", "primary"),
             self._button("Search", self._search, "That many trials over the ticked ranges", "primary"),
             self._count,
             ipywidgets.Label("trials"),
-            self._stop_button,
+            self._halt_button,
             self._picker,
             self._use_button,
             self._button("Release", commands.release, "Score the test set, free the cluster and keep a summary"),
         ]
         rows = [
             *(knob.row for knob in self._knobs),
-            ipywidgets.HBox(actions, layout={"margin": "6px 0 0"}),
+            ipywidgets.HBox(actions, layout={"margin": "6px 0 0", "flex_flow": "row wrap"}),
             self._message,
         ]
         return ipywidgets.VBox(rows, layout={"max_width": "960px", "margin": "6px 0 0"})
 
     def _update_footer(self, state: Any) -> None:
-        self._stop_button.disabled = state.stopping or not state.busy
-        self._use_button.disabled = state.best is None
+        self._halt_button.disabled = state.stopping or not state.busy
+        self._use_button.disabled = not state.metric
 
     def _button(self, label: str, action: Callable[[], object], tooltip: str, style: str = "") -> Any:
+        clicked = -math.inf
+
         def click(_: object) -> None:
+            nonlocal clicked
+            before, clicked = clicked, time.monotonic()
+            if clicked - before < DOUBLE_CLICK_SECONDS:
+                return
             self._message.value = ""
             try:
                 action()
             except XGBMagicsError as error:
-                self._message.value = render("cell.html", words=str(error), cell="")
+                self._say(str(error))
 
-        button = ipywidgets.Button(description=label, tooltip=tooltip, button_style=style, layout={"width": "auto"})
+        button = ipywidgets.Button(description=label, tooltip=tooltip, button_style=style, layout=_OWN_WIDTH)
         button.on_click(click)
         return button
 
+    def _say(self, words: str, cell: str = "") -> None:
+        self._message.value = render("cell.html", words=words, cell=cell)
+
+    def _values(self) -> dict[str, Any]:
+        return self._extras | {knob.name: knob.value for knob in self._knobs}
+
     def _train(self) -> None:
-        self._commands.train({knob.name: knob.value for knob in self._knobs})
+        self._commands.train(self._values())
 
     def _search(self) -> None:
-        self._commands.search(self._count.value, space={knob.name: knob.wish for knob in self._knobs})
+        self._commands.search(self._count.value, space=self._extras | {knob.name: knob.wish for knob in self._knobs})
+        self._unmoved = self._values()
 
     def _use(self) -> None:
-        cell = self._commands.cell(self._picker.value)
-        which = "the best trial" if self._picker.value is None else f"trial {self._picker.value}"
-        self._message.value = render(
-            "cell.html", words=f"This trains {which}. Click it, copy it, and paste it into a cell.", cell=cell
-        )
+        assert self._state is not None
+        values, trials = self._values(), self._state.ranked()
+        if values != self._unmoved:
+            trial = next((each for each in trials if values.items() <= each.params.items()), None)
+        else:
+            trial = next((each for each in trials if each.number == self._picker.value), self._state.best)
+        cell = self._commands._cell_with(values) if trial is None else self._commands.cell(trial.number)
+        self._say(f"{_promise(trial, self._state.best)} Click it, copy it, and paste it into a cell.", cell)
 
     def _load(self, number: int | None) -> None:
-        trials = self._state.trials if self._state and not self._relisting else []
-        for params in (trial.params for trial in trials if trial.number == number):
+        if self._relisting or self._state is None:
+            return
+        self._extras, self._message.value = {}, ""
+        for trial in (each for each in self._state.trials if each.number == number):
+            params = trial.params | ({"num_boost_round": trial.planned_rounds} if trial.planned_rounds else {})
             for knob in self._knobs:
-                knob.load(params.get(knob.name, USUAL[knob.name][1] if knob.name in USUAL else knob.value))
+                knob.load(params.pop(knob.name, USUAL[knob.name][1] if knob.name in USUAL else knob.value))
+            names = (name for name in {**self._fixed, **params} if all(name != knob.name for knob in self._knobs))
+            others = [name for name in names if name != "eval_metric" and params.get(name) != self._fixed.get(name)]
+            self._extras = {name: params[name] for name in others if name in SEARCHABLE and name in params}
+            kept = ", ".join(f"{name} = {value}" for name, value in self._extras.items())
+            lost = ", ".join(name for name in others if name not in self._extras)
+            words = [f"Trial {number} also has {kept}, with no slider. That is kept with these values." * bool(kept)]
+            words.append(f"Trial {number} differs in {lost}, which only its cell can restore." * bool(lost))
+            if any(words):
+                self._say(" ".join(words).strip())
+            self._unmoved = self._values()
 
     def _list_trials(self, state: SearchState) -> None:
         ended = [trial for trial in state.trials if trial.state in ("complete", "pruned")]
@@ -141,7 +168,9 @@ class Console(Dashboard):
         self._listed, picked = (len(ended), len(state.trials)), self._picker.value
         ranked = sorted(ended, key=lambda trial: trial.rank(state.maximize))
         listed = ranked[:MOST_LISTED] + [trial for trial in ranked[MOST_LISTED:] if trial.number == picked]
-        labels = [f"Trial {t.number}: {text.score(t.value)}{' (pruned)' * (t.state == 'pruned')}" for t in listed]
+        labels = [
+            f"Trial {t.number}: {text.score(t.value)}{f' ({t.outcome})' * (t.outcome != 'complete')}" for t in listed
+        ]
         # New options reset the choice, and taking it back must not undo what the user has changed since.
         self._relisting = True
         try:
@@ -149,3 +178,16 @@ class Console(Dashboard):
             self._picker.index = next((i + 1 for i, trial in enumerate(listed) if trial.number == picked), 0)
         finally:
             self._relisting = False
+
+
+def _promise(trial: TrialState | None, best: TrialState | None) -> str:
+    if trial is None:
+        return "This trains the values above, which no trial has had."
+    if trial.state == "pruned":
+        return (
+            f"Trial {trial.number} was pruned at round {trial.rounds}, so its score will differ when trained in full."
+        )
+    which = f"the best trial, {trial.number}" if trial is best else f"trial {trial.number}"
+    return (
+        f"This trains {which}{f', as far as round {trial.rounds}, where it was stopped' * bool(trial.planned_rounds)}."
+    )

@@ -23,36 +23,39 @@ def knobs_for(space: Space) -> list[Knob]:
 
 
 class Knob:
-    """A slider moves in steps, but a value that was loaded into it stays exact until the slider is moved."""
+    """A slider moves in steps, but a value that was typed or loaded stays exact until the slider is moved.
+
+    The box is not the slider's own readout, which would hold what is typed within the slider's ends.
+    """
 
     def __init__(self, name: str, span: Dimension, value: Any, searched: bool) -> None:
         self.name = name
+        self.value: Any = None
         self._span = span
-        self._exact: Any = None
-        self._shown: Any = None
+        self._is_loading = False
         wide = {"width": "auto", "flex": "1 1 0", "min_width": "0"}
-        self._search = ipywidgets.Checkbox(searched, description="search", indent=False, layout={"width": "74px"})
+        self._search = ipywidgets.Checkbox(searched, description="search", indent=False, layout=_fixed(74))
         if isinstance(span, Choice):
             self._value = ipywidgets.Dropdown(options=[(str(each), each) for each in span.values], layout=wide)
             self._range = ipywidgets.Label(", ".join(map(str, span.values)), layout=dict(wide))
+            controls = [self._value]
         else:
-            reach = _reach(name, span)
+            self._reach = reach = _reach(name, span)
             self._value = _slider(reach, wide)
+            self._box = (ipywidgets.IntText if span.whole else ipywidgets.FloatText)(layout=_fixed(76))
+            self._box.observe(lambda change: self.load(change["new"]), "value")
             stops = [(value_text(stop), stop) for stop in _stops(reach, span)]
             self._range = ipywidgets.SelectionRangeSlider(options=stops, value=(span.low, span.high), layout=dict(wide))
+            controls = [self._value, self._box]
+        self._value.observe(lambda change: self.load(self._rounded(change["new"])), "value")
         self._range.disabled = not searched
         self._search.observe(lambda change: setattr(self._range, "disabled", not change["new"]), "value")
         self.load(value)
-        label = ipywidgets.Label(name, layout={"width": "132px"})
-        self.row = ipywidgets.HBox([label, self._value, self._search, self._range])
+        # In a narrow window, the second half goes below the first.
+        halves = ([ipywidgets.Label(name, layout=_fixed(120)), *controls], [self._search, self._range])
+        half = {"flex": "1 1 350px", "min_width": "0", "overflow": "hidden"}
+        self.row = ipywidgets.HBox([ipywidgets.HBox(own, layout=half) for own in halves], layout={"flex_flow": "wrap"})
         self.row.add_class("xgbm-knob")
-
-    @property
-    def value(self) -> Any:
-        value = self._value.value
-        if value == self._shown or isinstance(self._span, Choice):
-            return self._exact if value == self._shown else value
-        return round(value) if self._span.whole else float(f"{value:.3g}")
 
     @property
     def wish(self) -> Any:
@@ -65,16 +68,39 @@ class Knob:
         return Range(low, high, self._span.log, self._span.whole)
 
     def load(self, value: Any) -> None:
-        control = self._value
+        """The controls widen to hold it."""
+        if self._is_loading:
+            return
+        self.value, self._is_loading, control = value, True, self._value
+        try:
+            if isinstance(self._span, Choice):
+                if all(value != each for _, each in control.options):
+                    control.options = [*control.options, (str(value), value)]
+                control.value = value
+            elif isinstance(value, int | float):
+                self._widen(self._span, value)
+                control.value = self._box.value = value
+        finally:
+            self._is_loading = False
+
+    def _widen(self, span: Range, value: float) -> None:
+        if self._reach.low <= value <= self._reach.high or (span.log and value <= 0) or not math.isfinite(value):
+            return
+        control, position = self._value, math.log10(value) if span.log else value
+        control.min, control.max = min(control.min, position), max(control.max, position)
+        self._reach = Range(min(self._reach.low, value), max(self._reach.high, value), span.log, span.whole)
+        chosen = self._range.value
+        self._range.options = [(value_text(stop), stop) for stop in _stops(self._reach, Range(*chosen))]
+        self._range.value = chosen
+
+    def _rounded(self, value: Any) -> Any:
         if isinstance(self._span, Choice):
-            if all(value != each for _, each in control.options):
-                control.options = [*control.options, (str(value), value)]
-            control.value = value
-        elif isinstance(value, int | float):
-            position = value if not self._span.log else math.log10(value) if value > 0 else control.min
-            control.min, control.max = min(control.min, position), max(control.max, position)
-            control.value = value
-        self._exact, self._shown = value, control.value
+            return value
+        return round(value) if self._span.whole else float(f"{value:.3g}")
+
+
+def _fixed(pixels: int) -> dict[str, str]:
+    return {"width": f"{pixels}px", "flex": "none"}
 
 
 def _reach(name: str, span: Range) -> Range:
@@ -87,22 +113,20 @@ def _reach(name: str, span: Range) -> Range:
 
 
 def _slider(reach: Range, layout: dict[str, str]) -> Any:
-    options: dict[str, Any] = {"layout": dict(layout), "continuous_update": False}
+    options: dict[str, Any] = {"layout": dict(layout), "continuous_update": False, "readout": False}
     if reach.log:
         low, high = math.log10(reach.low), math.log10(reach.high)
-        form = ".0f" if reach.whole else ".3"
-        return ipywidgets.FloatLogSlider(
-            min=low, max=high, step=(high - low) / 100 or 1, readout_format=form, **options
-        )
+        return ipywidgets.FloatLogSlider(min=low, max=high, step=(high - low) / 100 or 1, **options)
     if reach.whole:
         return ipywidgets.IntSlider(min=reach.low, max=reach.high, **options)
     step = 10.0 ** math.floor(math.log10((reach.high - reach.low) / 50 or 1))
-    return ipywidgets.FloatSlider(min=reach.low, max=reach.high, step=step, readout_format=".3", **options)
+    return ipywidgets.FloatSlider(min=reach.low, max=reach.high, step=step, **options)
 
 
 def _stops(reach: Range, span: Range) -> list[float]:
     grid = (np.geomspace if reach.log else np.linspace)(reach.low, reach.high, STOPS + 1)
     stops = {round(stop) if reach.whole else float(f"{stop:.2g}") for stop in grid}
+    stops |= {reach.low, reach.high}
     inside = {value_text(stop): stop for stop in stops if reach.low <= stop <= reach.high}
     ends = {span.low, span.high}
     return sorted(ends | {stop for label, stop in inside.items() if label not in map(value_text, ends)})

@@ -11,6 +11,7 @@ from typing import Any
 from markupsafe import Markup
 
 from ...monitor.search import SearchState, TrialState, thin
+from ...tuning.space import USUAL
 from .. import palette, text
 from ..panel import Look, render
 from ..sketch import Curve, Key, Path, Plot, curves_plot, polyline, time_ticks, value_axis
@@ -35,6 +36,7 @@ def look(best_cell: Callable[[], str]) -> Look:
         live_html,
         lambda state: final_html(state, best_cell()),
         "Stop and keep the best model",
+        search_text.way_back,
     )
 
 
@@ -73,7 +75,12 @@ def final_html(state: SearchState, cell: str) -> str:
 
 def _shared(state: SearchState, rows: int) -> dict[str, Any]:
     ranked = state.ranked()
-    columns = [name for name in state.varied(ranked[:50] + search_text.running(state)) if name != "num_boost_round"]
+    latest, listed = state.latest if state.status == "running" else None, ranked[:rows]
+    if latest is not None and all(trial is not latest for trial in listed):
+        listed = [*ranked[: rows - 1], latest]
+    compared = [*listed, *ranked[:50], *search_text.running(state)]
+    names = state.varied(compared) or [name for trial in listed[:1] for name in trial.params if name in USUAL]
+    columns = [name for name in names if name != "num_boost_round"]
     del columns[MOST_COLUMNS:]
     idle = state.status == "running" and not state.busy
     return {
@@ -84,14 +91,18 @@ def _shared(state: SearchState, rows: int) -> dict[str, Any]:
         "curves": _curves(state, ranked),
         "history": _history(state),
         "header": ["Trial", state.metric or "Score", "Rounds", *(_SHORT.get(name, name) for name in columns)],
-        "board": [_row(trial, columns) for trial in ranked[:rows]],
+        "board": [_row(trial, columns, state, trial is latest) for trial in listed],
+        "marked": next((place for place, trial in enumerate(listed) if trial is latest), None),
     }
 
 
-def _row(trial: TrialState, columns: list[str]) -> list[str]:
-    name = f"{trial.number}{' · by hand' * trial.by_hand}{' · pruned' * (trial.state == 'pruned')}"
-    rounds = f"{trial.rounds_kept or trial.rounds:,}"
-    return [name, score(trial.value), rounds, *(value_text(trial.params.get(column)) for column in columns)]
+def _row(trial: TrialState, columns: list[str], state: SearchState, is_latest: bool) -> list[str]:
+    marks = ["latest" * is_latest, "by hand" * trial.by_hand, trial.outcome * (trial.outcome != "complete")]
+    value = score(trial.value)
+    if is_latest and state.best and trial is not state.best:
+        value += f" ({(trial.value or 0) - (state.best.value or 0):+.2g})"
+    name, rounds = " · ".join(filter(None, [str(trial.number), *marks])), f"{trial.rounds_kept or trial.rounds:,}"
+    return [name, value, rounds, *(value_text(trial.params.get(column)) for column in columns)]
 
 
 def _curves(state: SearchState, ranked: list[TrialState]) -> Plot:

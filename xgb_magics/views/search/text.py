@@ -39,9 +39,9 @@ def best_line(state: SearchState) -> str:
 def headline(state: SearchState) -> str:
     flying = running(state)
     if not state.busy:
-        parts = [state.step, best_line(state)]
+        parts = [best_line(state), state.step]
     elif state.step != "Searching":
-        parts = [text.activity(state), best_line(state) or duration(state.seconds)]
+        parts = [best_line(state), text.activity(state), "" if state.best else duration(state.seconds)]
     else:
         done = f"{state.finished:,} of {plural(state.wanted, 'trial')} done" if state.wanted else ""
         left = f"{duration(max(state.due[1] - state.seconds, 0))} left" if state.due else ""
@@ -50,7 +50,7 @@ def headline(state: SearchState) -> str:
             if len(flying) > 1
             else "".join(f"trial {t.number} at round {t.rounds:,}" for t in flying)
         )
-        parts = [done, now, best_line(state), left]
+        parts = [best_line(state), done, now, left]
     line = " · ".join(filter(None, parts)) or "Searching"
     return line[0].upper() + line[1:]
 
@@ -59,11 +59,18 @@ def progress_line(state: SearchState) -> str:
     return " · ".join(filter(None, [headline(state), text.alert(state), "stopping" * state.stopping]))
 
 
+def way_back(state: SearchState) -> str:
+    named = f"`{shorten(state.name, 40)}`" if state.name else "its variable"
+    return f"This search had not ended when this was written. To see it as it is now, evaluate {named} in its kernel."
+
+
 def outcome(state: SearchState) -> str:
     if state.status in ("running", "failed"):
         return headline(state) if state.status == "running" else text.outcome(state)
-    counts = Counter(trial.state for trial in state.trials)
-    kinds = ", ".join(f"{counts[kind]:,} {kind}" for kind in ("complete", "pruned", "failed") if counts[kind])
+    counts = Counter(trial.outcome for trial in state.trials)
+    kinds = ", ".join(
+        f"{counts[kind]:,} {kind}" for kind in ("complete", "stopped", "pruned", "failed") if counts[kind]
+    )
     tried = f"{plural(len(state.trials), 'trial')}{f' ({kinds})' * bool(kinds)} in {duration(state.seconds)}"
     return f"{tried}: {best_line(state) or 'no model to keep'}."
 

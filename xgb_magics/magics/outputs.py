@@ -1,0 +1,45 @@
+"""Stores a magic's result in its ``-o`` variable, which keeps the last run or search that has a model."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+# What each run took the place of, until it has a model of its own.
+_replaced: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+
+
+def store(variables: dict[str, Any], name: str, result: Any) -> None:
+    """Work in the background has the variable while it runs, so that it can be stopped and waited for."""
+    earlier = variables.get(name)
+    variables[name] = result
+    if not (_is_work(result) and _is_work(earlier)):
+        return
+    _replaced[result] = earlier
+
+    def settle() -> None:
+        if result.model is not None:
+            _replaced.pop(result, None)
+        elif id(variables.get(name)) == id(result) and (kept := _last_good(result)) is not None:
+            variables[name] = kept
+            note = f"This has no model, so {name} still holds the earlier one."
+            result._state.notes.append(note)
+            if result._work.done.is_set():
+                from ..views.output import say
+
+                say(note)
+
+    result._work.epilogues.append(settle)
+    if result._state.status != "running":
+        settle()
+
+
+def _is_work(value: object) -> bool:
+    return any(base.__module__ == "xgb_magics.api.handle" for base in type(value).__mro__)
+
+
+def _last_good(result: Any) -> Any:
+    while (result := _replaced.get(result)) is not None:
+        if result.model is not None or result._state.status == "running":
+            return result
+    return None
