@@ -23,7 +23,7 @@ def test_a_healthy_run_has_none_and_shows_its_base_rate(table):
     assert run.warnings == []
     value, share = run._state.base_rate
     assert (value, share) == (1, pytest.approx(table["bought"].mean(), abs=0.02))
-    assert f"Base rate: {100 * share:.3g}% 1." in repr(run)
+    assert f"Base rate: {100 * share:.3g}% of class 1." in repr(run)
 
 
 @pytest.mark.parametrize(
