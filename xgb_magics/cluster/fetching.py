@@ -114,7 +114,8 @@ class Fetch(contextlib.AbstractContextManager["Fetch"]):
         heaps += [own] if (own := read_setting(self._spark, "spark.executor.memory")) else []
         # A result is copied a few times on its way, and one task may have all of a slice.
         shares = [(limit, 2), *((heap, 8) for heap in heaps)]
-        return min(((mebibytes(text) or 0) << 20) // parts or MOST_SLICE_BYTES for text, parts in [*shares, ("", 1)])
+        limits = (((mebibytes(text) or 0) << 20) // parts for text, parts in shares)
+        return min([MOST_SLICE_BYTES, *filter(None, limits)])
 
 
 def _ranges(sizes: Iterable[tuple[int, int]], most: int) -> list[tuple[int, int]]:

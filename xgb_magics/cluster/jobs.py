@@ -11,6 +11,7 @@ from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..core.databricks import databricks_runtime
+from ..core.ipython import running_shell
 from ..core.log import swallowed
 from . import jvm
 
@@ -129,4 +130,4 @@ def _register_with_databricks(group: str) -> None:
     """Databricks ends only the job groups that it knows as a notebook's, on Cancel or when that is detached."""
     if databricks_runtime():
         with swallowed("Registering a job group with Databricks"):
-            sys.modules["IPython"].get_ipython().user_ns["dbutils"].entry_point.registerBackgroundSparkJobGroup(group)
+            running_shell().user_ns["dbutils"].entry_point.registerBackgroundSparkJobGroup(group)

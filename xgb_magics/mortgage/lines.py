@@ -11,8 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from ..cluster.errors import explained
-from ..cluster.rapids.conf import in_use
-from ..core.settings import read_setting
+from ..cluster.rapids.conf import session_has_plugin
 from .columns import CATEGORIES, FEATURES, LABEL, MONTHLY, ORIGINATION, STATUS
 from .etl import MONTHS_AHEAD, WORST_UNLABELLED, features
 from .layouts import CURRENT
@@ -33,7 +32,7 @@ def read_features(spark: SparkSession, path: str | os.PathLike[str]) -> DataFram
     groups = checked_files(spark, name)
     are_plain = all(shape.layout is CURRENT and not (shape.has_header or shape.has_quotes) for shape in groups)
     # The plugin reads CSV on the GPU, but not plain text.
-    if not (groups and are_plain) or in_use({"spark.plugins": read_setting(spark, "spark.plugins", "")}):
+    if not (groups and are_plain) or session_has_plugin(spark):
         return features(read_checked(spark, name, groups))
     with explained(f"{name!r} cannot be read"):
         lines = spark.read.text([file for some in groups.values() for file in some])

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import abc
-import sys
 import threading
 from collections.abc import Callable
 
 from ..cluster.jobs import start_thread
 from ..core.errors import shorten
+from ..core.ipython import running_shell
 from ..core.log import swallowed
 from ..monitor.state import RunState, Status
 
 
 def is_exiting() -> bool:
     """A kernel that restarts ends its workers' processes before its own threads."""
-    shell = ipython.get_ipython() if (ipython := sys.modules.get("IPython")) else None
+    shell = running_shell()
     return bool(getattr(shell, "exit_now", False)) or not threading.main_thread().is_alive()
 
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from ..core.ipython import running_shell
+
 
 def notebook_shell() -> Any:
     """The kernel's shell, or None in a script or a terminal IPython."""
-    shell = ipython.get_ipython() if (ipython := sys.modules.get("IPython")) else None
+    shell = running_shell()
     return shell if getattr(shell, "kernel", None) is not None else None
 
 

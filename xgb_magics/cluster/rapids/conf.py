@@ -26,7 +26,10 @@ def runs_queries(conf: Mapping[str, str]) -> bool:
     return in_use(conf) and not only_explains(conf)
 
 
+def session_has_plugin(spark: SparkSession) -> bool:
+    return in_use({"spark.plugins": read_setting(spark, "spark.plugins", "")})
+
+
 def sees_queries(spark: SparkSession) -> bool:
     """Whether the plugin gets this session's next query. One that only explains counts, so it explains the same."""
-    is_loaded = in_use({"spark.plugins": read_setting(spark, "spark.plugins", "")})
-    return is_loaded and read_setting(spark, ENABLED, "true").lower() == "true"
+    return session_has_plugin(spark) and read_setting(spark, ENABLED, "true").lower() == "true"

@@ -23,7 +23,7 @@ from ..errors import is_spark_error, spark_reason
 from ..facts import Cluster, Patience, mebibytes
 from ..host import version_mismatch
 from ..jobs import ContextJobs
-from ..rapids.conf import ENABLED, in_use
+from ..rapids.conf import ENABLED, in_use, session_has_plugin
 from .audit import BUSY, REBASE_MODES, Survey
 from .plan import YOURS, Setting
 from .request import Request
@@ -42,7 +42,7 @@ def runtime_changes(spark: SparkSession, request: Request) -> dict[str, Setting]
     wanted = {}
     if read_setting(spark, _ARROW) is None:
         wanted[_ARROW] = Setting("true", "Faster conversion to and from pandas.")
-    if request.rapids != "auto" and in_use({"spark.plugins": read_setting(spark, "spark.plugins", "")}):
+    if request.rapids != "auto" and session_has_plugin(spark):
         wanted[ENABLED] = Setting(str(request.rapids == "on").lower(), f"--rapids {request.rapids}")
     wanted |= asked_changes({key: value for key, value in request.conf.items() if _is_live(spark, key)})
     return {key: setting for key, setting in wanted.items() if read_setting(spark, key) != setting.value}
