@@ -1,5 +1,6 @@
 """Every extra, and every pip line that we print or document, resolves to packages of one CUDA."""
 
+import importlib.metadata
 import json
 import re
 import shlex
@@ -30,14 +31,24 @@ OURSELVES = re.compile(r"^(\.|/src|PATH_OF_A_CLONE|git\+GIT_URL)(?=\[|/skinny|$)
 SKINNY = re.compile(r"^(git\+GIT_URL#subdirectory=skinny|/Volumes/\S+\.whl)$")
 
 
-def resolve(wanted, python, *options):
-    """By name, the versions that pip would install on Linux."""
-    where = ["--python-version", python, "--python-platform", "x86_64-manylinux_2_28"]
-    command = [UV, "pip", "compile", "-", "--quiet", "--no-annotate", "--no-header", *where, *options]
-    done = subprocess.run(command, input="\n".join(wanted), capture_output=True, text=True, cwd=ROOT)
-    assert done.returncode == 0, f"{wanted} on Python {python}: {done.stderr}"
-    assert "does not have an extra" not in done.stderr
-    return dict(line.split("==") for line in done.stdout.splitlines() if "==" in line)
+@pytest.fixture(scope="module")
+def resolve(tmp_path_factory):
+    # pyspark has no wheel. Without being told its requirements, uv unpacks 450 MB for each line to read them.
+    config = tmp_path_factory.mktemp("uv") / "uv.toml"
+    pyspark = importlib.metadata.metadata("pyspark")
+    requires, extras = (json.dumps(pyspark.get_all(key)) for key in ("Requires-Dist", "Provides-Extra"))
+    config.write_text(f'[[dependency-metadata]]\nname = "pyspark"\nrequires-dist = {requires}\nprovides-extra = {extras}')
+
+    def versions(wanted, python, *options):
+        """By name, the versions that pip would install on Linux."""
+        where = ["--python-version", python, "--python-platform", "x86_64-manylinux_2_28", "--config-file", config]
+        command = [UV, "pip", "compile", "-", "--quiet", "--no-annotate", "--no-header", *where, *options]
+        done = subprocess.run(command, input="\n".join(wanted), capture_output=True, text=True, cwd=ROOT)
+        assert done.returncode == 0, f"{wanted} on Python {python}: {done.stderr}"
+        assert "does not have an extra" not in done.stderr
+        return dict(line.split("==") for line in done.stdout.splitlines() if "==" in line)
+
+    return versions
 
 
 def cuda_majors(found):
@@ -50,7 +61,7 @@ def side_by_side(function, items):
         return dict(zip(items, pool.map(function, items), strict=True))
 
 
-def test_every_extra_resolves_on_each_python_to_one_cuda():
+def test_every_extra_resolves_on_each_python_to_one_cuda(resolve):
     declared = (ROOT / "pyproject.toml").read_text().partition("[project.optional-dependencies]")[2].partition("\n[")[0]
     others = set(re.findall(r"^([\w-]+) = ", declared, re.MULTILINE)) - set(GPU_EXTRAS)
     assert "rapids" in others
@@ -90,7 +101,7 @@ def pip_lines(texts):
                 yield tuple(OURSELVES.sub(".", SKINNY.sub("./skinny", word)) for word in words)
 
 
-def test_every_pip_line_that_we_print_or_document_resolves():
+def test_every_pip_line_that_we_print_or_document_resolves(resolve):
     lines = sorted({*pip_lines(written_texts()), *pip_lines(computed_texts())})
     assert {("mlflow",), ("xgboost>=3.0,<3.4",), (".[java,gpu,rapids]", "jupyterlab")} <= set(lines)
 
