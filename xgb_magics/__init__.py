@@ -13,6 +13,8 @@ from .core.ranges import Choice, Range, choice, loguniform, randint, uniform
 from .core.requirements import needing_spark
 
 if TYPE_CHECKING:
+    from .api.evaluate import evaluate
+    from .api.evaluation import Evaluation
     from .api.explain import Explanation, explain
     from .api.run import Run
     from .api.runs import Runs, runs
@@ -34,6 +36,7 @@ __all__ = [
     "Choice",
     "ClusterError",
     "DataError",
+    "Evaluation",
     "Explanation",
     "Model",
     "ModelError",
@@ -49,6 +52,7 @@ __all__ = [
     "XGBTransformer",
     "check",
     "choice",
+    "evaluate",
     "explain",
     "load_ipython_extension",
     "load_model",
@@ -64,6 +68,8 @@ __all__ = [
 
 # Imported on first use, so that a process which only scores never loads Spark or IPython.
 _MODULES = {
+    ".api.evaluate": ("evaluate",),
+    ".api.evaluation": ("Evaluation",),
     ".api.explain": ("Explanation", "explain"),
     ".api.run": ("Run",),
     ".api.runs": ("Runs", "runs"),

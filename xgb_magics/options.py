@@ -26,6 +26,16 @@ def seconds(text: str) -> float:
     return float(match[1]) * {"m": 60, "min": 60, "h": 3600}.get(match[2], 1)
 
 
+class _RowsOrNone(argparse.Action):
+    """``--shap 500``, ``--shap`` alone, or ``--no-shap``."""
+
+    def __init__(self, option_strings: list[str], **more: Any) -> None:
+        super().__init__([*option_strings, f"--no-{option_strings[0][2:]}"], nargs="?", const=True, type=int, **more)
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        setattr(namespace, self.dest, False if str(option_string).startswith("--no-") else values)
+
+
 def text(metavar: str) -> Kind:
     return {"metavar": metavar}
 
@@ -169,8 +179,31 @@ _SCORING = (
     Option("probability_col", text("NAME"), "the probabilities' column (default: probability)"),
     Option("threshold", {"type": float, "metavar": "P"}, "of two classes, predict the second from this probability on"),
     Option("shap", ON, "add each feature's contribution to the margin"),
-    Option("check", ON, "read a Spark DataFrame's categories now, and warn of columns that match none of the model's"),
+    Option("check", ON, "read the data now, and warn of features and scores that have drifted from the training rows"),
+    Option(
+        "reasons", COUNT, "add a column, reasons, with each row's N strongest features, their values and contributions"
+    ),
+    Option("score_col", text("NAME"), "of two classes, add the second's probability as a plain number"),
     _DEVICE,
+)
+_EVALUATION = (
+    Option("by", COLUMNS, "give the metrics for each value of each of these columns too"),
+    Option(
+        "cost", text("fn=X,fp=Y"), "of a false negative and a false positive, for the best threshold (default: best F1)"
+    ),
+    Option("weight", COLUMN, "each row's weight in the metrics"),
+    Option("label", COLUMN_WORD, "the label's column, if its name is not the one in training"),
+    Option("group", COLUMN_WORD, "for a ranking, the query's column, if it is not the one in training"),
+    Option("against", ROWS, "data to measure drift from (default: the profile of the training rows in the model)"),
+    Option(
+        "shap",
+        {"action": _RowsOrNone, "metavar": "N"},
+        "explain a seeded sample of N rows (default: 200 to 2,000, by the model's size)",
+    ),
+    _DEVICE,
+    _FORMAT,
+    _READ_OPTION,
+    Option("mlflow", ON_OR_OFF, "log the metrics and the report (default: if a run is active)"),
 )
 _SCORED_TABLE = (
     Option("to_table", text("TABLE"), "write the result to a new table"),
@@ -221,6 +254,7 @@ SECTIONS: dict[str, dict[str, tuple[Option, ...]]] = {
     "tune": {"the search": _SEARCH, **_DATA, "the run": _RUN, "MLflow": _MLFLOW},
     "transform": {"": _SCORING},
     "predict": {"": (*_SCORING, *_SCORED_TABLE, _FORMAT, _READ_OPTION)},
+    "evaluate": {"": _EVALUATION},
     "check": {"": _CHECK},
     "spark": {"": _SPARK, **_JAR},
     "explain": {"": (_FORMAT,), **_JAR},

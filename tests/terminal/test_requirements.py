@@ -37,7 +37,9 @@ def resolve(tmp_path_factory):
     config = tmp_path_factory.mktemp("uv") / "uv.toml"
     pyspark = importlib.metadata.metadata("pyspark")
     requires, extras = (json.dumps(pyspark.get_all(key)) for key in ("Requires-Dist", "Provides-Extra"))
-    config.write_text(f'[[dependency-metadata]]\nname = "pyspark"\nrequires-dist = {requires}\nprovides-extra = {extras}')
+    config.write_text(
+        f'[[dependency-metadata]]\nname = "pyspark"\nrequires-dist = {requires}\nprovides-extra = {extras}'
+    )
 
     def versions(wanted, python, *options):
         """By name, the versions that pip would install on Linux."""

@@ -18,6 +18,7 @@ FUNCTIONS = {
     "train": (xgb_magics.train, {"data", "params", "name"}),
     "tune": (xgb_magics.tune, {"data", "space", "params", "candidates", "name"}),
     "transform": (xgb_magics.Model.transform, {"self", "data"}),
+    "evaluate": (xgb_magics.evaluate, {"model", "data"}),
     "check": (xgb_magics.check, {"progress"}),
     "spark": (xgb_magics.spark_session, set()),
     "explain": (xgb_magics.explain, {"data"}),

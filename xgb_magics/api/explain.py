@@ -24,6 +24,7 @@ from ..options import documented
 from ..views import explanation
 from ..views.output import say
 from .inputs import Data, session_for
+from .models import holds_model
 
 
 @documented("explain")
@@ -46,6 +47,11 @@ def explain(
     Example:
         >>> xgb_magics.explain(loans.groupBy("state").count())
     """
+    if holds_model(data):
+        raise DataError(
+            "%xgb_explain explains a query's plan, and this is a model. For its metrics and SHAP values, use "
+            "%xgb_evaluate MODEL DATA. For each row's, use %xgb_predict with --reasons."
+        )
     check_is_data(data)
     spark = session_for([data])
     context = detect.context_of(spark, "Explaining")

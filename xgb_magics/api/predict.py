@@ -2,57 +2,26 @@
 
 from __future__ import annotations
 
-import os
+from collections.abc import Container
 from typing import Any
 
-import xgboost
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from ..cluster.errors import explained
 from ..core.columns import KnownColumns
-from ..core.errors import DataError, ModelError, ParameterError, plural
+from ..core.errors import DataError, ParameterError, plural
 from ..core.notes import warn
 from ..core.text.names import quoted
 from ..data import files, formulas, tables
 from ..data.csv_files import ColumnUse
 from ..data.request import ReadOptions, read_options
 from ..data.sources import check_is_data, is_frame, open_source
-from ..model.filesystem import is_remote
-from ..model.importing import is_foreign
-from ..model.model import Model, load_model
-from ..model.registry import is_in_mlflow
+from ..model.model import Model
 from ..model.spark_scoring import check_categories
 from ..views.output import say
-from .handle import Handle
 from .inputs import Data, session_for
-
-
-def holds_model(value: object) -> bool:
-    return isinstance(value, Handle | Model | xgboost.Booster) or hasattr(type(value), "get_booster")
-
-
-def as_model(value: object) -> Model:
-    if isinstance(value, str | os.PathLike):
-        if is_remote(value) and not is_in_mlflow(value):
-            # The data needs one anyway, and it has the user's credentials.
-            session_for([])
-        return load_model(value)
-    if isinstance(value, Handle):
-        if value.model is None:
-            remedies = {"running": "Wait for it with .wait().", "idle": "Train a trial first."}
-            remedy = remedies.get(value.status, "Train again.")
-            raise ModelError(f"This run has no model: its status is {value.status!r}. {remedy}")
-        return value.model
-    if is_foreign(value):
-        return Model.from_booster(value)
-    if isinstance(fitted := getattr(value, "model", None), Model):
-        return fitted
-    if not isinstance(value, Model):
-        raise ModelError(
-            f"The model must be a Run, a Search, a Model, a Booster or a path, but is a {type(value).__name__}."
-        )
-    return value
+from .models import as_model
 
 
 def predict(
@@ -63,11 +32,13 @@ def predict(
     read_option: ReadOptions = None,
     to_table: str | None = None,
     table_mode: str | None = None,
+    will_write: bool = False,
     **options: Any,
 ) -> Any:
     """``Model.transform``, with its ``options``, that also takes a run or a path, and a table name or a path.
 
-    With ``to_table`` the result is written there, and is that table.
+    With ``to_table`` the result is written there, and is that table. Rows that are written, here or by a caller that
+    ``will_write`` them, have their categories checked.
     """
     scorer = as_model(model)
     check_is_data(data)
@@ -83,13 +54,16 @@ def predict(
         source.trust(column, "The model needs it so.")
     for note in source.assumptions(source.frame.columns, "the data to score"):
         say(note)
+    scored, features = scorer.transform(source.frame, **options), scorer._metadata.features
+    is_checked = bool(options.get("check"))
+    if not is_checked and (table_mode == "append" or (will_write and to_table is None)):
+        check_categories(source.frame, features)
     if to_table is None:
-        return scorer.transform(source.frame, **options)
-    # The rows are scored at once, so they are checked. A new table is quicker to read than they are to compute again.
-    checks_source = options.pop("check", False) or (table_mode == "append" and not source.frame.isStreaming)
-    table = _write_table(scorer.transform(source.frame, check=checks_source, **options), to_table, table_mode)
-    if not checks_source:
-        check_categories(table, scorer._metadata.features)
+        return scored
+    table = _write_table(scored, to_table, table_mode)
+    # A new table is quicker to read than its rows are to compute again.
+    if not is_checked and table_mode != "append":
+        check_categories(table, features)
     return table
 
 
@@ -121,16 +95,18 @@ def _layout(spark: SparkSession, name: str, mode: str | None) -> dict[str, Any]:
     return layout | ({"format": "delta", "overwriteSchema": mode == "overwrite"} if tables.is_delta(facts) else {})
 
 
-def write_scores(scored: DataFrame, model: Model, path: str, shap: bool = False, escape_formulas: bool = False) -> None:
-    """A CSV holds no arrays, so there each class or output gets a column."""
+def write_scores(scored: DataFrame, model: Model, path: str, added: Container[str], escape_formulas: bool) -> None:
+    """A CSV holds no arrays. So of the ``added`` ones, each class or output gets a column, and reasons are JSON."""
     if files.format_by_name(path) != "csv":
         files.write(scored, path)
         return
     parts: list[Any] = model.classes or model.outputs or []
-    added = (2 if model.classes else 1) + (len(model._shap_columns()) if shap else 0)
-    for name in [name for name, type_name in scored.dtypes[-added:] if type_name.startswith("array")]:
-        each = [F.col(quoted(name))[index].alias(f"{name}_{part}") for index, part in enumerate(parts)]
-        scored = scored.select("*", *each).drop(name)
+    for name, type_name in scored.dtypes:
+        if name in added and type_name.startswith("array<struct"):
+            scored = scored.withColumn(name, F.to_json(quoted(name)))
+        elif name in added and type_name.startswith("array"):
+            each = [F.col(quoted(name))[index].alias(f"{name}_{part}") for index, part in enumerate(parts)]
+            scored = scored.select("*", *each).drop(name)
     if escape_formulas:
         files.write(formulas.escaped(scored), path)
         return

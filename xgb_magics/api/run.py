@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from ..core.errors import ParameterError
-from ..model.filesystem import folder_at, is_remote
+from ..evaluation.attribution import attribute
+from ..evaluation.samples import Sample
 from ..model.model import Model
 from ..monitor import frames
 from ..monitor.advice import advise
@@ -18,6 +17,7 @@ from ..training.controller import Controller
 from ..views import panel, text
 from ..views.live import View, open_view
 from .handle import Handle
+from .pages import write_page
 
 if TYPE_CHECKING:
     import plotly.graph_objects as go
@@ -81,14 +81,24 @@ class Run(Handle):
 
         Args:
             *kinds: ``curves``, ``roc``, ``precision_recall``, ``confusion``, ``residuals``, ``importances``,
-                ``timeline`` and ``utilisation``.
+                ``timeline`` and ``utilisation``. ``shap`` and ``dependence`` explain up to 1,000 training rows, and
+                are drawn only when named.
 
         Example:
             >>> run.plot("curves", "roc").show()
         """
         from ..views.figures import run_figure
+        from ..views.shap_charts import Explained
 
-        return run_figure(self._state, kinds)
+        model = self.model
+        if model is None or not self._state.sample or not {"shap", "dependence"} & set(kinds):
+            return run_figure(self._state, kinds)
+        sample = Sample.from_bytes(self._state.sample)
+        contributions = model._scorer(model._spec("cpu")).explain(sample.matrix, None)
+        outputs = model.classes or model.outputs or ()
+        return run_figure(
+            self._state, kinds, Explained(attribute(sample, contributions), model._metadata.features, outputs)
+        )
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
         """Writes the panel and all figures as one page that needs no network.
@@ -101,17 +111,7 @@ class Run(Handle):
         """
         from ..views.figures import report
 
-        page = report(self._state)
-        try:
-            if is_remote(path):
-                folder, _, name = os.fspath(path).rpartition("/")
-                folder_at(f"{folder}/").write({name: page.encode()})
-            else:
-                Path(path).expanduser().write_text(page, encoding="utf-8")
-        except OSError as error:
-            raise ParameterError(
-                f"{os.fspath(path)!r} cannot be written: {error.strerror or error}. Choose another path."
-            ) from error
+        write_page(path, report(self._state))
 
     def wait(self, timeout: float | None = None) -> Run:
         """Blocks until the run has ended, and raises its error if it failed.

@@ -25,8 +25,8 @@ from ..training.workers.group import WorkerGroup
 from ..views.live import open_view
 from ..views.panel import Rival
 from .inputs import Columns, Data, backend_for, check_data, identity_of, is_shown, session_for
+from .models import as_model
 from .painter import Painter
-from .predict import as_model
 from .run import Run
 from .runs import remember, still_training
 from .tracking.tracker import start_tracking

@@ -12,7 +12,7 @@ from typing import Any
 from .. import __version__
 from ..core.errors import ClusterError, ParameterError, XGBMagicsError, suggestion
 from ..core.requirements import needing_spark
-from . import check, conf, databricks, demo, predict, train
+from . import check, conf, databricks, demo, evaluate, predict, train
 from .predict import predict_parser
 from .train import INTERRUPTED, train_parser
 
@@ -22,6 +22,7 @@ _COMMANDS: dict[str, tuple[Callable[[list[str]], int], str]] = {
     "demo": (demo.run, "run the mortgage example on synthetic data"),
     "train": (train.run, "train a model"),
     "predict": (predict.run, "score data with a saved model"),
+    "evaluate": (evaluate.run, "judge a saved model on data"),
     "check": (check.run, "prove that a cluster or a GPU trains and scores correctly"),
     "conf": (conf.run, "print Spark's settings for a cluster"),
     "databricks": (databricks.run, "write init scripts and a cluster for Databricks"),

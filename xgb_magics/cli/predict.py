@@ -26,15 +26,17 @@ def predict_parser() -> flags.Parser:
 def run(words: list[str]) -> int:
     arguments = predict_parser().read(words)
 
-    from ..api.predict import as_model, predict, write_scores
+    from ..api.models import as_model
+    from ..api.predict import predict, write_scores
     from ..cluster.errors import explained
 
     model = as_model(arguments.model)
     options = flags.keywords(arguments, "predict")
-    # What is written is scored at once, and so it is checked.
-    scored = predict(model, arguments.data, **{**options, "check": options["check"] or bool(arguments.output)})
+    scored = predict(model, arguments.data, will_write=bool(arguments.output), **options)
     if arguments.output:
-        write_scores(scored, model, arguments.output, arguments.shap, arguments.escape_formulas)
+        names = (options.get("prediction_col", "prediction"), options.get("probability_col", "probability"), None)
+        added = model._added(*names, model._spec("cpu", shap=arguments.shap, reasons=arguments.reasons))
+        write_scores(scored, model, arguments.output, added.names, arguments.escape_formulas)
         print(f"Wrote {arguments.output}")
     elif arguments.to_table:
         print(f"Wrote the table {arguments.to_table}")

@@ -33,7 +33,7 @@ def _compressed_copy(whole: bool) -> tuple[str, bytes]:
 
 
 def ship(function: Callable[[Iterable[Any], Spec, Task], Iterable[Any]], spec: Spec) -> bootstrap.Shipped:
-    """A function from outside ``core/`` and ``worker/`` takes the whole package along."""
+    """A function from outside the workers' packages takes the whole package along."""
     whole = function.__module__.split(".")[1] not in WORKER_PACKAGES
     return bootstrap.Shipped(*_compressed_copy(whole), pickle.dumps((function, spec, Task)), log.getEffectiveLevel())
 

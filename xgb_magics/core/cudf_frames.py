@@ -16,6 +16,11 @@ def is_cudf_frame(data: object) -> bool:
     return isinstance(data, getattr(sys.modules.get("cudf"), "DataFrame", ()))
 
 
+def is_in_memory(data: object) -> bool:
+    """Whether it is a pandas or a cuDF DataFrame."""
+    return is_cudf_frame(data) or isinstance(data, getattr(sys.modules.get("pandas"), "DataFrame", ()))
+
+
 def to_pandas(frame: Any) -> Any:
     """By way of Arrow, since cuDF's own conversion makes floats of integers among nulls, and so merges large codes."""
     pandas = sys.modules["pandas"]
@@ -26,10 +31,13 @@ def to_pandas(frame: Any) -> Any:
     return frame.to_arrow(preserve_index=False).to_pandas(ignore_metadata=True, types_mapper=exact)
 
 
-def with_columns(frame: Any, columns: Mapping[str, Array]) -> Any:
+def with_columns(frame: Any, columns: Mapping[str, Array | pa.Array]) -> Any:
     """A new frame with the same index. A matrix becomes a column of lists."""
     cudf = sys.modules["cudf"]
-    arrays = {name: as_lists(values) if values.ndim > 1 else pa.array(values) for name, values in columns.items()}
+    arrays = {
+        name: as_lists(values) if getattr(values, "ndim", 1) > 1 else pa.array(values)
+        for name, values in columns.items()
+    }
     # Side by side by position: the user's index may have duplicates.
     joined = cudf.concat([frame.reset_index(drop=True), cudf.DataFrame.from_arrow(pa.table(arrays))], axis=1)
     joined.index = frame.index

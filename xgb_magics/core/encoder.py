@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,15 +19,29 @@ from .vectors import read_vectors, widen
 
 @dataclass
 class UnseenValues:
-    """Among ``rows``, how many have each value that is no category, by the place of its feature."""
+    """Among ``rows``, how many have a value that is no category, by the place of its feature.
+
+    ``totals`` counts them all, and ``values`` only the commonest.
+    """
 
     rows: int = 0
     values: dict[int, Counter[Value]] = field(default_factory=dict)
+    totals: Counter[int] = field(default_factory=Counter)
 
     def add(self, place: int, found: Sequence[Sequence[Any]]) -> None:
-        """``found`` are pairs of a value and its rows. Only the commonest are kept."""
+        """``found`` are pairs of a value and its rows."""
+        self.totals[place] += sum(rows for _, rows in found)
+        self._keep(place, dict(found))  # type: ignore[arg-type]
+
+    def merge(self, other: UnseenValues) -> None:
+        self.rows += other.rows
+        self.totals += other.totals
+        for place, found in other.values.items():
+            self._keep(place, found)
+
+    def _keep(self, place: int, found: Mapping[Value, int]) -> None:
         own = self.values.get(place, Counter())
-        own.update(dict(found))  # type: ignore[arg-type]
+        own.update(found)
         self.values[place] = Counter(dict(own.most_common(MOST_UNSEEN_VALUES)))
 
     def warnings(self, features: Sequence[Feature], where: str) -> list[str]:

@@ -12,7 +12,7 @@ PACKAGE = Path(__file__).parents[1]
 # They lie beside the package in a checkout, and inside it in a wheel.
 FOLDERS = ("init_scripts", "notebooks")
 # What executors need. It imports nothing else of ours.
-WORKER_PACKAGES = ("core", "worker")
+WORKER_PACKAGES = ("core", "evaluation", "worker")
 COPY_PATTERN = r"xgb_magics_[0-9a-f]{12}"
 
 

@@ -248,7 +248,8 @@ class Build(Message):
     ``known`` says how many of each list of ``categories`` the booster to go on from has seen. ``usual_rows`` are a
     worker's, if the bins may be found from a summary of them, and else 0. A GPU's ``external``
     matrix has pages of ``page_bytes``, from batches of at most ``batch_rows``, with the share ``host_ratio`` of each
-    in the host's memory. With ``spills``, the rows that are in memory go to the disk first.
+    in the host's memory. With ``spills``, the rows that are in memory go to the disk first. One training row in
+    ``sample_stride`` is kept for the model's profile.
     """
 
     categories: list[list[Any]]
@@ -266,6 +267,7 @@ class Build(Message):
     host_ratio: float = 1.0
     page_bytes: int | None = None
     batch_rows: int | None = None
+    sample_stride: int = 1
 
 
 @dataclass(frozen=True)
@@ -315,6 +317,23 @@ class TrialResult(Message):
     value: float
     rounds_kept: int
     stopped: bool
+    blob: bytes = field(repr=False, default=b"")
+
+
+@dataclass(frozen=True)
+class MakeProfile(Message):
+    """Asks the first worker for the profile of the booster in ``blob``, and for ``rows`` of the training rows."""
+
+    objective: str
+    classes: list[Any]
+    outputs: int
+    rows: int
+    blob: bytes = field(repr=False, default=b"")
+
+
+@dataclass(frozen=True)
+class Profiled(Message):
+    profile: dict[str, Any]
     blob: bytes = field(repr=False, default=b"")
 
 

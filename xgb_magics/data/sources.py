@@ -8,13 +8,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
 from ..cluster.errors import explained
 from ..cluster.session import check_running
 from ..core.columns import CsvConventions
-from ..core.cudf_frames import is_cudf_frame, to_pandas
+from ..core.cudf_frames import is_cudf_frame, is_in_memory, to_pandas
 from ..core.errors import DataError, listing, shorten
 from ..core.text.names import Names
 from . import csv_files, files, pandas_frames
@@ -60,10 +59,6 @@ def is_spark_frame(data: object) -> bool:
     return any(
         base.__name__ == "DataFrame" and base.__module__.startswith("pyspark.sql") for base in type(data).__mro__
     )
-
-
-def is_in_memory(data: object) -> bool:
-    return isinstance(data, pd.DataFrame) or is_cudf_frame(data)
 
 
 def is_frame(data: object) -> bool:

@@ -15,7 +15,7 @@ from .. import flags
 from ..core.errors import ClusterError, DataError, ModelError, NotFound, ParameterError, XGBMagicsError, suggestion
 from ..core.ranges import HELPERS
 from ..core.requirements import needing_spark
-from ..options import COLUMN_WORD, COLUMNS, ROWS, data_options
+from ..options import COLUMN_WORD, COLUMNS, ROWS, options_of
 from .body import check_none_below, read_body
 from .config import SettingsConfig
 from .line import is_name_list, lookup, parse, stands_alone
@@ -23,6 +23,11 @@ from .outputs import store
 from .parsers import PARSERS
 
 Body = Callable[["XGBMagics", argparse.Namespace, str | None], Any]
+
+
+def _is_frame(value: object) -> bool:
+    """Without importing pyspark, which an evaluation of a pandas DataFrame does without."""
+    return any(base.__name__ == "DataFrame" for base in type(value).__mro__)
 
 
 def _magic(body: Body) -> Callable[..., Any]:
@@ -123,6 +128,14 @@ class XGBMagics(Magics, SettingsConfig):
 
     @line_magic
     @_magic
+    def xgb_evaluate(self, arguments: argparse.Namespace, _: str | None) -> Any:
+        from ..api.evaluate import evaluate
+
+        model, data = (lookup(word, self._variables) for word in (arguments.model, arguments.data))
+        return evaluate(model, data, **self._resolved(flags.keywords(arguments, "evaluate"), data, "evaluate"))
+
+    @line_magic
+    @_magic
     def xgb_runs(self, arguments: argparse.Namespace, _: str | None) -> Any:
         from ..api.runs import runs
 
@@ -134,12 +147,10 @@ class XGBMagics(Magics, SettingsConfig):
             raise ParameterError(f"--params takes a variable that holds a dict, which {word!r} is not.")
         return params
 
-    def _resolved(self, options: dict[str, Any], data: Any) -> dict[str, Any]:
+    def _resolved(self, options: dict[str, Any], data: Any, command: str = "train") -> dict[str, Any]:
         """Words that name variables, as their values. A column of the data comes before a list or a number."""
-        from ..data.sources import is_frame
-
-        columns = {str(column) for column in data.columns} if is_frame(data) else set()
-        given = [option for option in data_options() if option.name in options]
+        columns = {str(column) for column in data.columns} if _is_frame(data) else set()
+        given = [option for option in options_of(command) if option.name in options]
         for name in (option.name for option in given if option.kind is COLUMNS):
             values = [word if word in columns else self._variables.get(word) for word in options[name]]
             lists = [list(v) if is_name_list(v) else [word] for word, v in zip(options[name], values, strict=True)]  # type: ignore[arg-type]
@@ -150,7 +161,7 @@ class XGBMagics(Magics, SettingsConfig):
                 options[name] = listed
         for name in (option.name for option in given if option.kind is ROWS):
             word, value = options[name], lookup(options[name], self._variables)
-            if word in columns and is_frame(value):
+            if word in columns and _is_frame(value):
                 raise ParameterError(f"--{name} {word} names both a column and a DataFrame. Rename the variable.")
             if word not in columns:
                 options[name] = value
@@ -162,13 +173,11 @@ class XGBMagics(Magics, SettingsConfig):
         try:
             yield
         except NotFound as error:
-            from ..data.sources import is_frame
-
-            if near := self._near(word := getattr(arguments, "data", ""), is_frame):
+            if near := self._near(word := getattr(arguments, "data", ""), _is_frame):
                 raise DataError(f"There is no DataFrame, table or path named {word!r}.{near}") from error
             raise
         except ModelError as error:
-            from ..api.predict import holds_model
+            from ..api.models import holds_model
 
             word = getattr(arguments, "model", None) or getattr(arguments, "init_model", None) or ""
             if not os.path.exists(word) and (near := self._near(word.partition(".")[0], holds_model)):

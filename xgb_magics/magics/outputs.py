@@ -11,9 +11,11 @@ _replaced: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 def store(variables: dict[str, Any], name: str, result: Any) -> None:
     """Work in the background has the variable while it runs, so that it can be stopped and waited for."""
+    from ..api.models import is_run_or_search
+
     earlier = variables.get(name)
     variables[name] = result
-    if not (_is_work(result) and _is_work(earlier)):
+    if not (is_run_or_search(result) and is_run_or_search(earlier)):
         return
     _replaced[result] = earlier
 
@@ -32,10 +34,6 @@ def store(variables: dict[str, Any], name: str, result: Any) -> None:
     result._work.epilogues.append(settle)
     if result._state.status != "running":
         settle()
-
-
-def _is_work(value: object) -> bool:
-    return any(base.__module__ == "xgb_magics.api.handle" for base in type(value).__mro__)
 
 
 def _last_good(result: Any) -> Any:

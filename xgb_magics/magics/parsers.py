@@ -30,6 +30,10 @@ With no range, a usual space is searched. With neither --trials nor --timeout, a
 _SPARK = "Start Spark for this machine or cluster, and bind it to `spark`. Where Spark already runs, check it."
 _EXPLAIN = "Show which operators of a query the RAPIDS plugin runs on the GPU, which fall back, and why."
 _PREDICT = "Add a model's predictions to data: %xgb_predict run new_loans -o scored"
+_EVALUATE = """\
+Judge a model in one pass, where the data is: metrics, calibration, thresholds, segments, drift and SHAP.
+
+    %xgb_evaluate run next_quarter --by month channel --cost fn=20,fp=1 -o result"""
 _RUNS = "Compare this kernel's runs: what differed, and their curves."
 
 
@@ -53,5 +57,6 @@ PARSERS = {
     "xgb_train": _parser("train", _TRAIN, "the Run", data=_DATA),
     "xgb_tune": _parser("tune", _TUNE, "the Search", data=_DATA),
     "xgb_predict": _parser("predict", _PREDICT, "the scored DataFrame", model=_MODEL, data=_DATA),
+    "xgb_evaluate": _parser("evaluate", _EVALUATE, "the Evaluation", model=_MODEL, data=_DATA),
     "xgb_runs": _parser("runs", _RUNS, "the comparison"),
 }

@@ -10,6 +10,7 @@ import xgboost
 
 from ..core.columns import booster_types, input_names
 from ..core.errors import ModelError, listing, xgboost_reason
+from ..evaluation.calibration import is_sound
 from .storage import Metadata
 
 
@@ -33,7 +34,7 @@ def check_agreement(booster: bytes, metadata: Metadata, what: str) -> None:
         ) from error
     try:
         contradiction = _contradiction(trees, metadata)
-    except (TypeError, ValueError, AttributeError, IndexError) as error:
+    except (TypeError, ValueError, AttributeError, LookupError) as error:
         contradiction = f"it has a value of the wrong type ({error})"
     if contradiction:
         raise ModelError(f"{what} is damaged: its metadata contradicts its trees, as {contradiction}. Copy it again.")
@@ -59,6 +60,19 @@ def _contradiction(trees: xgboost.Booster, metadata: Metadata) -> str:
         return f"it has {len(set(metadata.classes)):,} distinct classes and they have {classes:,}"
     if not classes and (len(metadata.outputs) or 1) != outputs:
         return f"it has {len(metadata.outputs) or 1:,} outputs and they have {outputs:,}"
+    return _unsound_addition(metadata, len(names))
+
+
+def _unsound_addition(metadata: Metadata, inputs: int) -> str:
+    if metadata.calibration is not None and not (len(metadata.classes) == 2 and is_sound(metadata.calibration)):
+        return "its calibration is none of two classes' probabilities"
+    if metadata.threshold is not None and not (len(metadata.classes) == 2 and 0 <= metadata.threshold <= 1):
+        return "its threshold is none between two classes"
+    if metadata.profile is not None:
+        entries = [*metadata.profile["inputs"], metadata.profile["score"]]
+        fits = (len(each["counts"]) == len(each.get("codes", each.get("edges"))) + 2 for each in entries)
+        if not (all(fits) and all(0 <= each["place"] < inputs for each in entries[:-1])):
+            return "its profile is not of their features"
     return ""
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -14,18 +16,21 @@ import pyarrow as pa
 import xgboost
 
 from ..core.columns import Array, Feature, Value, booster_types, dictionaries_of, input_names
-from ..core.cudf_frames import is_cudf_frame, with_columns
+from ..core.cudf_frames import is_cudf_frame, is_in_memory, with_columns
 from ..core.databricks import mounted_path
 from ..core.encoder import Encoder
 from ..core.errors import DataError, ModelError, ParameterError, plural, xgboost_reason
 from ..core.notes import warn
-from ..core.text.names import Names
 from ..options import documented
+from ..worker.reasons import MOST_REASONS
 from ..worker.scoring import Scorer, ScoringSpec, base_margin, choose_gpu
+from ..worker.summarising import SummarySpec
 from ..worker.system.gpus import check_device
-from . import importing, registry, storage
+from . import importing, registry, storage, summaries
+from .added_columns import REASONS, Added, shap_columns
 from .integrity import check_agreement, check_whole, legal_names
 from .pandas_columns import columns_of
+from .shap_values import explanation_of
 from .storage import Metadata
 
 if TYPE_CHECKING:
@@ -35,7 +40,6 @@ if TYPE_CHECKING:
 
 Frame = TypeVar("Frame", "DataFrame", pd.DataFrame)
 IMPORTANCES = ("total_gain", "gain", "weight", "cover", "total_cover")
-MOST_EXPLAINED = 5000
 
 
 class Model:
@@ -90,7 +94,7 @@ class Model:
 
     @property
     def booster(self) -> xgboost.Booster:
-        """XGBoost's own object, which scores the result of ``to_dmatrix``."""
+        """XGBoost's own object, which scores the result of ``to_dmatrix``, with no calibration or threshold."""
         return self._booster
 
     @property
@@ -135,6 +139,55 @@ class Model:
         """How many boosting rounds it holds."""
         return self._booster.num_boosted_rounds()
 
+    @property
+    def calibration(self) -> str | None:
+        """``isotonic`` or ``platt``, if it came from ``calibrated``."""
+        return None if self._metadata.calibration is None else str(self._metadata.calibration["method"])
+
+    @property
+    def threshold(self) -> float | None:
+        """The one that ``with_threshold`` gave it."""
+        return self._metadata.threshold
+
+    def calibrated(
+        self,
+        data: Frame,
+        method: str = "isotonic",
+        *,
+        label: str | None = None,
+        weight: str | None = None,
+        device: str = "auto",
+    ) -> Model:
+        """A new model of two classes, whose probabilities match the rates in the data. It replaces any calibration.
+
+        Args:
+            data: a Spark, pandas or cuDF DataFrame with labels, which the model was not trained on.
+            method: ``isotonic`` fits any rising curve from about 1,000 rows of each class. ``platt`` needs fewer.
+            label: the label's column, if its name is not the one in training.
+            weight: a column of weights.
+            device: ``cpu``, ``cuda``, or ``auto`` for a GPU where there is one.
+
+        Example:
+            >>> model = run.model.calibrated(recent_loans)
+        """
+        self._require_two_classes("Calibration")
+        _check_is_frame(data, "calibrated")
+        fitted = summaries.fit_calibration(self, data, method, label, weight, device)
+        if self.threshold is not None:
+            warn("The model's threshold was of its earlier probabilities, so it is dropped. Call with_threshold again.")
+        return Model(self._raw, replace(self._metadata, calibration=fitted, threshold=None))
+
+    def with_threshold(self, threshold: float) -> Model:
+        """A new model of two classes, which predicts the second from that probability on.
+
+        Args:
+            threshold: from 0 to 1. For a calibrated model, take it from an evaluation of that model.
+
+        Example:
+            >>> model = model.with_threshold(xgb_magics.evaluate(model, recent_loans).best_threshold)
+        """
+        return Model(self._raw, replace(self._metadata, threshold=self._checked_threshold(threshold)))
+
     def predict(self, data: pd.DataFrame, *, device: str = "cpu", threshold: float | None = None) -> Array:
         """A prediction for each row, in the label's own values.
 
@@ -147,7 +200,7 @@ class Model:
             >>> model.predict(applications, threshold=0.2)
         """
         spec = self._spec(device, threshold)
-        return _decide(self._scorer(spec).score(self._checked(data, spec)), spec)
+        return _decide(self._scores(data, spec), spec)
 
     def predict_proba(self, data: pd.DataFrame, *, device: str = "cpu") -> Array:
         """A row of probabilities for each row, in the order of ``classes``.
@@ -161,8 +214,7 @@ class Model:
         """
         if self.classes is None:
             raise ParameterError("This model has no classes, so it has no probabilities. Use predict.")
-        spec = self._spec(device)
-        return self._scorer(spec).score(self._checked(data, spec))
+        return self._scores(data, self._spec(device))
 
     @documented("transform")
     def transform(
@@ -175,6 +227,8 @@ class Model:
         threshold: float | None = None,
         shap: bool = False,
         check: bool = False,
+        reasons: int | None = None,
+        score_col: str | None = None,
     ) -> Frame:
         """Every column of the data, plus the prediction and any classes' probabilities.
 
@@ -186,30 +240,41 @@ class Model:
         Example:
             >>> model.transform(new_loans, shap=True).write.saveAsTable("scores")
         """
-        spec = self._spec(device, threshold, shap)
-        outputs: list[str] = [prediction_col, probability_col] if self.classes else [prediction_col]
-        explaining: list[str] = self._shap_columns() if shap else []
-        is_in_memory = isinstance(data, pd.DataFrame) or is_cudf_frame(data)
-        if not is_in_memory and not hasattr(data, "sparkSession"):
-            raise DataError(f"transform takes a Spark, pandas or cuDF DataFrame, but got a {type(data).__name__}.")
-        existing = Names([str(name) for name in data.columns])
-        for name, flag in zip(outputs, ("--prediction-col", "--probability-col"), strict=False):
-            if name in existing or [*outputs, *explaining].count(name) > 1:
-                raise DataError(f"The data already has a column {name!r}. Drop it, or name ours with {flag}.")
-        if taken := next((name for name in explaining if name in existing), None):
-            raise DataError(f"The data already has a column {taken!r}, which --shap would add. Drop or rename it.")
-        if not is_in_memory:
-            from .spark_scoring import check_categories, score_frame
+        spec = self._spec(device, threshold, shap, reasons)
+        added = self._added(prediction_col, probability_col, score_col, spec)
+        _check_is_frame(data, "transform")
+        added.check_free(summaries.names_in(data))
+        if check:
+            self._check(data, spec)
+        if not is_in_memory(data):
+            from .spark_scoring import score_frame
 
-            lazy = score_frame(data, self._inputs, spec, outputs, explaining)
-            if check:
-                check_categories(data, spec.features)
-            return lazy
-        added = dict(zip(outputs + explaining, self._results(data, spec).values(), strict=True))
+            return score_frame(data, self._inputs, spec, added)
+        results = self._results(data, spec, added, warns=not check)
         scored: Frame = (
-            with_columns(data, added) if is_cudf_frame(data) else pd.concat([data, as_frame(added, data.index)], axis=1)
+            with_columns(data, results)
+            if is_cudf_frame(data)
+            else pd.concat([data, as_frame(results, data.index)], axis=1)
         )
         return scored
+
+    def to_shap(self, data: pd.DataFrame) -> Any:
+        """A ``shap.Explanation`` of each row's margin, for the plots of the shap package.
+
+        Args:
+            data: a pandas or cuDF DataFrame.
+
+        Example:
+            >>> shap.plots.waterfall(model.to_shap(applications)[0])
+        """
+        if hasattr(data, "sparkSession"):
+            raise DataError(
+                "to_shap explains rows that are in memory. Give it a sample, such as .limit(1000).toPandas()."
+            )
+        scorer = self._scorer(spec := self._spec("cpu"))
+        matrix, margin = scorer.encode(self._checked(data, spec))
+        outputs = self.classes or self.outputs or ()
+        return explanation_of(matrix, scorer.explain(matrix, margin), spec.features, outputs)
 
     def as_transformer(self, **columns: str) -> XGBTransformer:
         """This model as a stage of a Spark ML pipeline.
@@ -276,10 +341,13 @@ class Model:
 
     def __repr__(self) -> str:
         rounds, features = plural(self.rounds, "round"), plural(len(self._names), "feature")
-        return f"<Model of {self.label!r}: {self._metadata.objective}, {rounds}, {features}>"
+        more = f", calibrated ({self.calibration})" if self.calibration else ""
+        more += "" if self.threshold is None else f", threshold {self.threshold:.4g}"
+        return f"<Model of {self.label!r}: {self._metadata.objective}, {rounds}, {features}{more}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self._raw, self._metadata)
+        is_plain = self.calibration is None and self.threshold is None
+        return Model if is_plain else _with_adjustments, (self._raw, self._metadata)
 
     @property
     def _inputs(self) -> list[tuple[Feature, str]]:
@@ -287,25 +355,45 @@ class Model:
         margins = [(Feature(name, "number"), "the model's base margin") for name in self._metadata.margins]
         return [(feature, "a feature of the model") for feature in self._metadata.features] + margins
 
-    def _spec(self, device: str, threshold: float | None = None, shap: bool = False) -> ScoringSpec:
-        data = self._metadata
-        if threshold is not None and len(data.classes) != 2:
-            raise ParameterError("--threshold is for a model of two classes, which this is not. Leave it out.")
-        if threshold is not None and not (isinstance(threshold, int | float | np.floating) and 0 <= threshold <= 1):
-            raise ParameterError(f"--threshold is a probability from 0 to 1, but is {threshold!r}.")
-        facts = (data.features, data.missing, data.objective, data.classes, check_device(device), data.margins)
-        return ScoringSpec(self._raw, *facts, len(data.outputs), threshold, bool(shap))
+    def _require_two_classes(self, what: str) -> None:
+        if len(self._metadata.classes) != 2:
+            raise ParameterError(f"{what} is for a model of two classes, which this is not. Leave it out.")
 
-    def _shap_columns(self) -> list[str]:
-        if len(self._names) > MOST_EXPLAINED:
-            raise ParameterError(
-                f"--shap adds a column for each of up to {MOST_EXPLAINED:,} features, and this model has "
-                f"{len(self._names):,}. Explain a few rows with its booster and to_dmatrix."
-            )
-        bias = "bias"
-        while bias in Names(self._names):
-            bias += "_"
-        return [f"shap_{name}" for name in (*self._names, bias)]
+    def _checked_threshold(self, threshold: object) -> float:
+        self._require_two_classes("--threshold")
+        if not (isinstance(threshold, Real) and 0 <= float(threshold) <= 1):
+            raise ParameterError(f"--threshold is a probability from 0 to 1, but is {threshold!r}.")
+        return float(threshold)
+
+    def _spec(
+        self, device: str, threshold: float | None = None, shap: bool = False, reasons: int | None = None
+    ) -> ScoringSpec:
+        data = self._metadata
+        threshold = data.threshold if threshold is None else self._checked_threshold(threshold)
+        if reasons is not None and not (isinstance(reasons, Integral) and 1 <= reasons <= MOST_REASONS):
+            raise ParameterError(f"--reasons takes a number of features from 1 to {MOST_REASONS}, but got {reasons!r}.")
+        if reasons and data.outputs:
+            raise ParameterError("--reasons explains one prediction, and this model has several outputs. Use --shap.")
+        facts = (data.features, data.missing, data.objective, data.classes, check_device(device), data.margins)
+        return ScoringSpec(
+            self._raw, *facts, len(data.outputs), threshold, bool(shap), data.calibration, int(reasons or 0)
+        )
+
+    def _added(self, prediction: str, probability: str, score: str | None, spec: ScoringSpec) -> Added:
+        if score is not None:
+            self._require_two_classes("--score-col")
+        explaining = shap_columns(self._names) if spec.shap else ()
+        return Added(
+            prediction, probability if spec.classes else None, score, REASONS if spec.reasons else None, explaining
+        )
+
+    def _check(self, data: Frame, spec: ScoringSpec) -> None:
+        profile = self._metadata.profile
+        summary = summaries.summary_of(self, data, SummarySpec(spec, profile=profile))
+        for note in summaries.input_notes(self, summary, profile, "the data to score", "the training rows"):
+            warn(note)
+        if profile is None:
+            warn("This model has no profile, so only its categories were checked. Use %xgb_evaluate with --against.")
 
     def _scorer(self, spec: ScoringSpec) -> Scorer:
         gpu = choose_gpu(spec.device)
@@ -316,26 +404,43 @@ class Model:
     def _checked(self, data: pd.DataFrame, spec: ScoringSpec) -> list[pa.Array]:
         """The columns that scoring reads, with a warning for each that matches the model's categories badly."""
         columns = columns_of(data, self._inputs)
-        for message in self._scorer(spec).warnings(columns):
+        for message in self._scorer(spec).unseen(columns).warnings(spec.features, "the data to score"):
             warn(message)
         return columns
 
-    def _results(self, data: pd.DataFrame, spec: ScoringSpec) -> dict[str | int, Array]:
+    def _scores(self, data: pd.DataFrame, spec: ScoringSpec) -> Array:
+        return self._scorer(spec).results(self._checked(data, spec), spec)[0]
+
+    def _results(self, data: pd.DataFrame, spec: ScoringSpec, added: Added, warns: bool = True) -> dict[str, Any]:
         """The columns that ``transform`` adds, in its order."""
-        scorer, columns = self._scorer(spec), self._checked(data, spec)
-        scores = scorer.score(columns)
-        results: dict[str | int, Array] = {"prediction": _decide(scores, spec)}
-        results |= {"probability": scores} if spec.classes else {}
-        if spec.shap:
-            parts = scorer.explain(columns).swapaxes(0, 1)
-            results |= dict(enumerate(parts if spec.margin_width > 1 else parts[:, :, 0]))
-        return results
+        columns = self._checked(data, spec) if warns else columns_of(data, self._inputs)
+        scores, parts, reasons = self._scorer(spec).results(columns, spec)
+        values = [_decide(scores, spec), scores] if spec.classes else [scores]
+        values += [scores[:, 1]] if added.score is not None else []
+        values += [] if reasons is None else [reasons]
+        values += [] if parts is None else list(parts.swapaxes(0, 1) if spec.margin_width > 1 else parts[:, :, 0].T)
+        return dict(zip(added.names, values, strict=True))
 
 
-def as_frame(columns: Mapping[Any, Array], index: pd.Index) -> pd.DataFrame:
-    """A matrix becomes a column of arrays."""
-    cells = {name: list(values) if values.ndim > 1 else values for name, values in columns.items()}
-    return pd.DataFrame(cells).set_axis(index)
+def _with_adjustments(booster: bytes, metadata: Metadata) -> Model:
+    """Pickles name this, so that a release which would ignore the calibration and the threshold cannot load them."""
+    return Model(booster, metadata)
+
+
+def _check_is_frame(data: object, method: str) -> None:
+    if not is_in_memory(data) and not hasattr(data, "sparkSession"):
+        raise DataError(f"{method} takes a Spark, pandas or cuDF DataFrame, but got a {type(data).__name__}.")
+
+
+def as_frame(columns: Mapping[str, Any], index: pd.Index) -> pd.DataFrame:
+    """A matrix becomes a column of arrays, and an Arrow array one of Python's values."""
+
+    def cells(values: Any) -> Any:
+        if isinstance(values, pa.Array):
+            return pd.Series(values.to_pylist(), dtype=object)
+        return list(values) if values.ndim > 1 else values
+
+    return pd.DataFrame({name: cells(values) for name, values in columns.items()}).set_axis(index)
 
 
 def _decide(scores: Array, spec: ScoringSpec) -> Array:

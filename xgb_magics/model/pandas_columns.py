@@ -9,14 +9,14 @@ import pyarrow as pa
 
 from ..core.column_types import check_kind, kind_of
 from ..core.columns import Feature, as_text, from_pandas
-from ..core.cudf_frames import is_cudf_frame, to_pandas
+from ..core.cudf_frames import is_cudf_frame, is_in_memory, to_pandas
 from ..core.errors import DataError
 from ..core.text.names import Names
 
 
 def columns_of(data: pd.DataFrame, inputs: Sequence[tuple[Feature, str]]) -> list[pa.Array]:
     """``inputs`` holds each wanted column, and what it is wanted for."""
-    if not (isinstance(data, pd.DataFrame) or is_cudf_frame(data)):
+    if not is_in_memory(data):
         raise DataError(
             f"A pandas or cuDF DataFrame is needed here, but this is a {type(data).__module__}.{type(data).__name__}. "
             "For a Spark DataFrame, use transform."

@@ -17,7 +17,10 @@ class Served:
 
     def predict(self, data: pd.DataFrame, params: Any = None) -> Any:
         typed = {f.name: _typed(data[f.name], f.kind) for f, _ in self.model._inputs if f.name in data}
-        results = self.model._results(pd.DataFrame(typed), self.model._spec("cpu"))
+        spec = self.model._spec("cpu")
+        results = self.model._results(
+            pd.DataFrame(typed), spec, self.model._added("prediction", "probability", None, spec)
+        )
         return results["prediction"] if _is_being_evaluated() else as_frame(results, data.index)
 
 

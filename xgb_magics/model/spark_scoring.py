@@ -2,7 +2,6 @@
 
 # Spark reads a UDF's kind from its annotations, so they must stay real objects in this module.
 
-import json
 import re
 import uuid
 from collections.abc import Iterator, Sequence
@@ -19,35 +18,53 @@ from ..cluster.errors import explained, probing
 from ..cluster.facts import is_local
 from ..cluster.rapids.conf import sees_queries
 from ..cluster.session import check_running
-from ..cluster.shipping import ship
+from ..cluster.shipping import returned, ship
 from ..core.column_types import check_kind, is_converted, spark_kind
 from ..core.columns import Feature
 from ..core.databricks import databricks_runtime
 from ..core.encoder import UnseenValues
-from ..core.errors import ClusterError, ExecutorsUnfit, ParameterError
+from ..core.errors import ClusterError, ExecutorsUnfit
 from ..core.notes import warn
 from ..core.text.names import Names, quoted
 from ..data.matching import matched
 from ..worker.probe import PACKAGES
+from ..worker.reasons import FIELDS
 from ..worker.scoring import ScoringSpec, count_unseen, no_gpu, score_arrow, score_pandas
+from .added_columns import Added
 
 _able_to_score: set[str] = set()
 _WHERE = "the data to score"
 _CLASS_TYPES = {str: "string", bool: "boolean", int: "bigint", float: "double"}
 
 
-def score_frame(
-    frame: DataFrame,
-    wanted: Sequence[tuple[Feature, str]],
-    spec: ScoringSpec,
-    outputs: Sequence[str],
-    explaining: Sequence[str],
-) -> DataFrame:
-    """``outputs`` names the prediction and the probability, and ``explaining`` the contributions."""
+def score_frame(frame: DataFrame, wanted: Sequence[tuple[Feature, str]], spec: ScoringSpec, added: Added) -> DataFrame:
     check_running(frame.sparkSession)
-    names, types, fields_of = Names(frame.columns), frame.dtypes, frame.schema.fields
     # The RAPIDS plugin takes a UDF's operator over, and is not known to tell an arrow_udf from a pandas_udf.
     on_arrow = hasattr(F, "arrow_udf") and not sees_queries(frame.sparkSession)
+    inputs = input_columns(frame, wanted, on_arrow)
+    check_executors(frame, spec.device)
+    result = f"_xgb_magics_{uuid.uuid4().hex[:8]}"
+    # Spark's own names for them, col1 and so on, could be those of other inputs.
+    inputs = [each if isinstance(each, str) else each.alias(f"{result}_{at}") for at, each in enumerate(inputs)]
+    scored = frame.select("*", _udf(spec, on_arrow)(F.struct(*inputs)).alias(result))
+    scores = (
+        F.array(*(f"{result}.score{at}" for at in range(spec.spread))) if spec.spread else F.col(f"{result}.scores")
+    )
+    values = [F.col(f"{result}.prediction"), scores] if spec.classes else [scores]
+    values += [F.col(f"{result}.score1")] if added.score is not None else []
+    if spec.reasons:
+        fields = ",".join(f"{name}:{kind}" for name, kind in FIELDS.items())
+        values.append(F.arrays_zip(*(f"{result}.{name}" for name in FIELDS)).cast(f"array<struct<{fields}>>"))
+    parts, width = F.col(f"{result}.shap"), spec.margin_width
+    values += [parts[at] if width == 1 else F.slice(parts, at * width + 1, width) for at in range(len(added.shap))]
+    return scored.select("*", *(value.alias(name) for value, name in zip(values, added.names, strict=True))).drop(
+        result
+    )
+
+
+def input_columns(frame: DataFrame, wanted: Sequence[tuple[Feature, str]], on_arrow: bool = True) -> list[Any]:
+    """Each as Python takes it for its feature. One that needs no change is only its name, which is quicker."""
+    names, types, fields_of = Names(frame.columns), frame.dtypes, frame.schema.fields
     inputs: list[Any] = []
     for feature, purpose in wanted:
         name, type_name = types[index := names.find(feature.name, purpose)]
@@ -61,45 +78,28 @@ def score_frame(
             inputs.append(F.col(quoted(name)).cast("decimal(20,0)"))
         else:
             inputs.append(quoted(name))
+    return inputs
+
+
+def numbered(frame: DataFrame, columns: Sequence[Any]) -> DataFrame:
+    return frame.select(*columns).toDF(*(f"c{place}" for place in range(len(columns))))
+
+
+def check_executors(frame: DataFrame, device: str) -> None:
     _require_libraries(frame.sparkSession)
-    if spec.device == "cuda":
+    if device == "cuda":
         _require_gpus(frame)
-    result = f"_xgb_magics_{uuid.uuid4().hex[:8]}"
-    # Spark's own names for them, col1 and so on, could be those of other inputs.
-    inputs = [each if isinstance(each, str) else each.alias(f"{result}_{at}") for at, each in enumerate(inputs)]
-    scored = frame.select("*", _udf(spec, on_arrow)(F.struct(*inputs)).alias(result))
-    scores = (
-        F.array(*(f"{result}.score{at}" for at in range(spec.spread))) if spec.spread else F.col(f"{result}.scores")
-    )
-    values = [F.col(f"{result}.prediction"), scores] if spec.classes else [scores]
-    added = [value.alias(name) for value, name in zip(values, outputs, strict=True)]
-    parts, width = F.col(f"{result}.shap"), spec.margin_width
-    for index, name in enumerate(explaining):
-        added.append((parts[index] if width == 1 else F.slice(parts, index * width + 1, width)).alias(name))
-    return scored.select("*", *added).drop(result)
 
 
 def check_categories(frame: DataFrame, features: Sequence[Feature]) -> None:
-    """Reads the categorical columns now, and warns of those that match the model's categories badly."""
-    if frame.isStreaming:
-        raise ParameterError("--check reads all rows now, which a stream does not have. Check a batch of them instead.")
-    if not (coded := [feature for feature in features if feature.categorical]):
+    """Reads only the categorical columns, and warns of those that match the model's categories badly."""
+    if frame.isStreaming or not (coded := [feature for feature in features if feature.categorical]):
         return
-    names, types, columns = Names(frame.columns), frame.dtypes, []
-    for place, feature in enumerate(coded):
-        name, type_name = types[index := names.find(feature.name, "a feature of the model")]
-        column = matched(F.col(quoted(name)), frame.schema[index], feature, _WHERE, warn)
-        is_cast = type_name == "void" or (feature.kind == "date" and type_name != "date")
-        columns.append(
-            (column.cast("date" if feature.kind == "date" else "double") if is_cast else column).alias(f"c{place}")
-        )
+    rows = numbered(frame, input_columns(frame, [(feature, "a feature of the model") for feature in coded]))
     unseen = UnseenValues()
     with explained("The data to score cannot be checked"):
-        for (found,) in frame.select(*columns).mapInArrow(ship(count_unseen, coded), "found string").collect():
-            rows, by_place = json.loads(found)
-            unseen.rows += rows
-            for place, values in by_place:
-                unseen.add(place, values)
+        for (found,) in rows.mapInArrow(ship(count_unseen, coded), "result binary").collect():
+            unseen.merge(returned(bytes(found)))
     for message in unseen.warnings(coded, _WHERE):
         warn(message)
 
@@ -150,6 +150,7 @@ def _udf(spec: ScoringSpec, on_arrow: bool) -> Any:
     if spec.classes:
         returns = f"prediction {_CLASS_TYPES[type(spec.classes[0])]}, {returns}"
     returns += ", shap array<double>" * spec.shap
+    returns += "".join(f", {name} array<{kind}>" for name, kind in FIELDS.items() if spec.reasons)
     functions: Any = F
     if on_arrow:
         score = ship(score_arrow, spec)

@@ -12,14 +12,19 @@ from .. import __version__
 from ..core.columns import CsvConventions, DataSource, Feature, KnownColumns, Value
 from ..core.errors import ModelError, shorten
 from ..core.log import swallowed
+from ..evaluation.calibration import Calibration
+from ..evaluation.drift import Profile
 from .filesystem import Folder, draft_of, folder_at
 
 FORMAT = "xgb_magics.model"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 BOOSTER_FILE = "model.ubj"
 METADATA_FILE = "metadata.json"
 _OPTIONAL_KEYS = {"coded", "csv", "sources"}
-_NEW_IN_VERSION_2 = {"width", "entries", "zone", "outputs", "margins"}
+_NEW_IN_VERSION = {
+    2: ("width", "entries", "zone", "outputs", "margins"),
+    3: ("weight", "group", "profile", "calibration", "threshold"),
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class Metadata:
 
     ``outputs`` names the quantiles or targets, if there are several. ``margins`` are the base margin's columns.
     ``csv`` is how the training data was read, if it was a CSV, and ``sources`` are what it was read from.
+    ``weight`` and ``group`` are the columns that had those roles.
     """
 
     features: tuple[Feature, ...]
@@ -40,6 +46,11 @@ class Metadata:
     margins: tuple[str, ...] = ()
     csv: CsvConventions | None = None
     sources: tuple[DataSource, ...] = ()
+    weight: str | None = None
+    group: str | None = None
+    profile: Profile | None = None
+    calibration: Calibration | None = None
+    threshold: float | None = None
 
     def known_columns(self) -> KnownColumns:
         """The features, the base margin and the label."""
@@ -139,9 +150,9 @@ def _read(folder: Folder) -> tuple[bytes, Metadata]:
         raise ModelError(f"{damaged}: {METADATA_FILE} is incomplete ({error}). Copy the whole folder again.") from error
 
 
-def metadata_of(document: dict[str, Any], version: int = FORMAT_VERSION) -> Metadata:
+def metadata_of(document: dict[str, Any], version: int) -> Metadata:
     """Raises KeyError for a key that is lacking."""
-    optional = _OPTIONAL_KEYS | (_NEW_IN_VERSION_2 if version < 2 else set())
+    optional = _OPTIONAL_KEYS | {key for since, keys in _NEW_IN_VERSION.items() if version < since for key in keys}
 
     def arguments(entry: dict[str, Any], kind: type) -> dict[str, Any]:
         names = (field.name for field in fields(kind))

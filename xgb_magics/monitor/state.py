@@ -128,6 +128,8 @@ class RunState:
     metrics: dict[str, dict[str, float]] = field(default_factory=dict)
     diagnostics: dict[str, Any] = field(default_factory=dict)
     importances: list[tuple[str, float]] = field(default_factory=list)
+    # A few training rows, for the SHAP figures.
+    sample: bytes = field(repr=False, default=b"")
     usage: dict[str, Usage] = field(default_factory=dict)
     gpu_problem: str | None = None
     # pyarrow reads the Parquet files, so there is no ETL for the plugin to run.

@@ -9,7 +9,9 @@ from dataclasses import replace
 from ..core import protocol
 from ..core.errors import ModelError, plural
 from ..core.notes import WarningNote
+from ..evaluation.attribution import usual_rows
 from ..model.model import Model
+from ..model.storage import Metadata
 from ..monitor.state import RunState, Scores
 from ..worker.matrix.curve_sample import SAMPLE_ROWS
 from .dataset.loading import Dataset
@@ -17,6 +19,8 @@ from .params.effects import growth_warnings, parameter_notes
 from .params.validation import Settings
 from .recovery.snapshot import SnapshotStore, TrainingSnapshot
 from .workers.pool import WorkerPool
+
+SHAP_ROWS, SHAP_CELLS = 1000, 2**18
 
 
 class Abandoned(Exception):
@@ -77,7 +81,7 @@ def fit(
     state.step = "Boosting"
     control.on_stop = lambda: pool.tell(protocol.Stop())
     trained = pool.ask(command, protocol.Trained, watch)[0]
-    model = Model(trained.blob, metadata)
+    model, state.sample = profiled(pool, trained.blob, metadata)
     describe(model, settings, state)
     if settings.patience and best is None:
         state.notes.append(
@@ -86,10 +90,20 @@ def fit(
     return model, trained.stopped
 
 
+def profiled(pool: WorkerPool, booster: bytes, metadata: Metadata) -> tuple[Model, bytes]:
+    """The model with its profile, and a few training rows for its SHAP figures."""
+    rows = min(SHAP_ROWS, usual_rows(len(booster)), max(SHAP_CELLS // sum(f.width for f in metadata.features), 20))
+    command = protocol.MakeProfile(metadata.objective, list(metadata.classes), len(metadata.outputs), rows, booster)
+    (reply,) = pool.ask_each([command], protocol.Profiled)
+    return Model(booster, replace(metadata, profile=reply.profile)), reply.blob
+
+
 def describe(model: Model, settings: Settings, state: RunState) -> None:
     state.rounds_kept = settings.rounds_added(model)
     if settings.init_model and (earlier := settings.init_model.rounds):
         state.notes.append(f"Continued from a model of {plural(earlier, 'round')}. This one has {model.rounds:,}.")
+    if settings.init_model and (settings.init_model.calibration or settings.init_model.threshold is not None):
+        state.notes.append(WarningNote("The earlier model's calibration and threshold are dropped. Set them again."))
     state.notes.extend(growth_warnings(model, model.rounds - settings.rounds_added(model)))
     try:
         gains = model.importances()

@@ -321,6 +321,8 @@ class Tuner(Work):
             raise TrainingError(f"No trial succeeded. The last: {tried[-1].error}")
         if winner is not None and winner.needs_training:
             self._with_workers(winner.train)
+        if winner is not None:
+            self._with_workers(winner.profile, needed=False)
 
     def _rest(self) -> None:
         state, worker_group, since = self.state, self._worker_group, time.monotonic()

@@ -6,10 +6,11 @@ import html
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from ..core.columns import Value
 from ..core.errors import shorten
 from ..monitor.state import RunState
 from ..monitor.usage import line
@@ -32,6 +33,17 @@ class Chart:
     wide: bool = False
     # Pixels for an x axis whose labels take more than a line.
     below: int = 0
+
+
+class Judged(Protocol):
+    """A run or an evaluation."""
+
+    classes: tuple[Value, ...]
+    diagnostics: dict[str, Any]
+
+
+def _of_set(title: str, judged: Judged) -> str:
+    return f"{title}, {judged.diagnostics['set']} set" if "set" in judged.diagnostics else title
 
 
 def literal(value: object, width: int = 40) -> str:
@@ -129,7 +141,7 @@ def utilisation(state: RunState) -> list[Chart]:
     return charts
 
 
-def _named_axis(labels: list[str], **more: Any) -> dict[str, Any]:
+def named_axis(labels: list[str], **more: Any) -> dict[str, Any]:
     """Positions with labels, since two shortened names may be equal and a class may look like a number."""
     return {"tickmode": "array", "tickvals": list(range(len(labels))), "ticktext": labels, "showgrid": False, **more}
 
@@ -142,7 +154,7 @@ def _wrapped(name: object, lines: int) -> str:
     )
 
 
-def ranked_bars(title: str, shares: Sequence[tuple[str, float]], unit: str) -> Chart:
+def ranked_bars(title: str, shares: Sequence[tuple[str, float]], unit: str, are_shares: bool = True) -> Chart:
     """The names lie on the bars, so that long ones need no margin."""
     bars = {
         "type": "bar",
@@ -151,11 +163,13 @@ def ranked_bars(title: str, shares: Sequence[tuple[str, float]], unit: str) -> C
         "x": [float(share) for _, share in shares],
         "y": list(range(len(shares))),
         "customdata": [literal(name, 200) for name, _ in shares],
-        "hovertemplate": "%{customdata}: %{x:.1%}<extra></extra>",
+        "hovertemplate": f"%{{customdata}}: %{{x:{'.1%' if are_shares else '.4g'}}}<extra></extra>",
         "marker": {"color": palette.SKY, "opacity": 0.35, "line": {"width": 0}},
     }
-    y = _named_axis([literal(name) for name, _ in shares], autorange="reversed", ticklabelposition="inside")
-    return Chart(title, [bars], {"title": unit, "tickformat": ".0%"}, y, max(22 * len(shares), 60), wide=True)
+    y = named_axis([literal(name) for name, _ in shares], autorange="reversed", ticklabelposition="inside")
+    return Chart(
+        title, [bars], {"title": unit, "tickformat": ".0%" * are_shares}, y, max(22 * len(shares), 60), wide=True
+    )
 
 
 def importances(state: RunState) -> list[Chart]:
@@ -163,10 +177,15 @@ def importances(state: RunState) -> list[Chart]:
     return [ranked_bars("Feature importance", top, "share of total gain")] if top else []
 
 
-def _class_curves(state: RunState, title: str, x: str, y: str, names: tuple[str, str]) -> list[Chart]:
+def _threshold_hover(curve: dict[str, Any]) -> dict[str, Any]:
+    hover = "%{x:.3f}, %{y:.3f} from the threshold %{customdata:.4g}<extra></extra>"
+    return {"customdata": curve["thresholds"], "hovertemplate": hover} if curve.get("thresholds") else {}
+
+
+def _class_curves(state: Judged, title: str, x: str, y: str, names: tuple[str, str]) -> list[Chart]:
     found = state.diagnostics.get("curves", ())
     traces = [
-        trace(literal(state.classes[curve["class"]], 34), curve[x], curve[y], colour)
+        trace(literal(state.classes[curve["class"]], 34), curve[x], curve[y], colour, **_threshold_hover(curve))
         for curve, colour in zip(found, palette.SERIES, strict=False)
     ]
     if not traces:
@@ -175,18 +194,18 @@ def _class_curves(state: RunState, title: str, x: str, y: str, names: tuple[str,
         chance = [0, 1] if y == "recall" else [found[0]["base_rate"]] * 2
         traces.append(trace("chance", [0, 1], chance, palette.GREY, "dot"))
     axes = ({"title": name, "range": [-0.02, 1.02]} for name in names)
-    return [Chart(f"{title}, {state.diagnostics['set']} set", traces, next(axes), next(axes))]
+    return [Chart(_of_set(title, state), traces, next(axes), next(axes))]
 
 
-def roc(state: RunState) -> list[Chart]:
+def roc(state: Judged) -> list[Chart]:
     return _class_curves(state, "ROC", "fall_out", "recall", ("false positive rate", "true positive rate"))
 
 
-def precision_recall(state: RunState) -> list[Chart]:
+def precision_recall(state: Judged) -> list[Chart]:
     return _class_curves(state, "Precision-recall", "recall", "precision", ("recall", "precision"))
 
 
-def confusion(state: RunState) -> list[Chart]:
+def confusion(state: Judged) -> list[Chart]:
     if "confusion" not in state.diagnostics:
         return []
     found = state.diagnostics["confusion"]
@@ -209,9 +228,9 @@ def confusion(state: RunState) -> list[Chart]:
     }
     are_few = len(counts) <= 4
     labels, font = [_wrapped(name, 3 if are_few else 1) for name in names], {"size": 10}
-    x = _named_axis(labels, title="predicted", tickangle=0 if are_few else -90, tickfont=font)
-    y = _named_axis(labels, title="actual", autorange="reversed", tickfont=font)
-    title, height = f"Confusion matrix, {state.diagnostics['set']} set", max(26 * len(counts), 180)
+    x = named_axis(labels, title="predicted", tickangle=0 if are_few else -90, tickfont=font)
+    y = named_axis(labels, title="actual", autorange="reversed", tickfont=font)
+    title, height = _of_set("Confusion matrix", state), max(26 * len(counts), 180)
     return [Chart(title, [cells], x, y, height, wide=True, below=26 if are_few else 50)]
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import plotly.graph_objects as go
@@ -13,6 +14,7 @@ from ..core.errors import ParameterError, suggestion
 from ..monitor.state import RunState
 from . import panel
 from .charts import KINDS, Chart
+from .shap_charts import Explained, shap_builders
 
 # In pixels: the room above a chart's title, that for a line of the title or the legend, and that for its axis.
 _GAP, _LINE, _BELOW = 14, 20, 62
@@ -23,25 +25,32 @@ _GRID = "rgba(128,128,128,0.2)"
 _TEXT = "#7d7d7d"
 
 
-def run_figure(state: RunState, kinds: Sequence[str] = ()) -> go.Figure:
+def run_figure(state: RunState, kinds: Sequence[str] = (), explained: Explained | None = None) -> go.Figure:
+    builders = {name: functools.partial(build, state) for name, build in KINDS.items()}
+    return figure_of("run", builders | shap_builders(explained), kinds)
+
+
+def figure_of(noun: str, builders: Mapping[str, Callable[[], list[Chart]]], kinds: Sequence[str]) -> go.Figure:
+    """Of the kinds named, or of all that have something to draw."""
     charts = []
     for kind in kinds:
-        if kind not in KINDS:
-            raise ParameterError(
-                f"There is no figure {kind!r}.{suggestion(kind, KINDS) or ' Use one of ' + ', '.join(KINDS) + '.'}"
-            )
-        if not (found := KINDS[kind](state)):
-            available = ", ".join(name for name, build in KINDS.items() if build(state)) or "none"
-            raise ParameterError(f"This run has nothing to draw for {kind!r}. Its figures are: {available}.")
+        if kind not in builders:
+            remedy = suggestion(kind, builders) or f" Use one of {', '.join(builders)}."
+            raise ParameterError(f"There is no figure {kind!r}.{remedy}")
+        if not (found := builders[kind]()):
+            available = ", ".join(name for name, build in builders.items() if build()) or "none"
+            raise ParameterError(f"This {noun} has nothing to draw for {kind!r}. Its figures are: {available}.")
         charts += found
-    return draw(charts or [chart for build in KINDS.values() for chart in build(state)])
+    return draw(charts or [chart for build in builders.values() for chart in build()])
+
+
+def page_of(title: str, panel_html: str, figure: go.Figure, appendix: str = "") -> str:
+    drawn = figure.to_html(full_html=False, include_plotlyjs=True, config={"displaylogo": False})
+    return panel.render("report.html", title=title, panel=panel_html, figure=drawn, appendix=appendix)
 
 
 def report(state: RunState) -> str:
-    figure = run_figure(state).to_html(full_html=False, include_plotlyjs=True, config={"displaylogo": False})
-    return panel.render(
-        "report.html", title=f"{state.title}: {state.label}", panel=panel.final_html(state), figure=figure
-    )
+    return page_of(f"{state.title}: {state.label}", panel.final_html(state), run_figure(state))
 
 
 def draw(charts: Sequence[Chart]) -> go.Figure:

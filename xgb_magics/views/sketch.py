@@ -46,7 +46,7 @@ class Plot:
 class Curve:
     label: str
     colour: str
-    points: Sequence[tuple[int, float]]
+    points: Sequence[tuple[float, float]]
     style: str = "line"
 
 
@@ -117,7 +117,7 @@ def thinned(rounds: Sequence[RoundState], best: int | None, most: int) -> list[R
     return [rounds[number - 1] for number in sorted(wanted) if 0 < number <= count]
 
 
-def curves_plot(title: str, curves: Sequence[Curve], last_round: int, best: int | None = None) -> Plot:
+def curves_plot(title: str, curves: Sequence[Curve], last_round: float, best: int | None = None) -> Plot:
     keys = [Key(curve.colour, curve.label, curve.style) for curve in curves]
     values = [value for curve in curves for _, value in curve.points if math.isfinite(value)]
     if not values:
@@ -133,3 +133,21 @@ def curves_plot(title: str, curves: Sequence[Curve], last_round: int, best: int 
         keys.append(Key("currentColor", f"best round {best:,}", "marker"))
     x_ticks = [Tick(100 * x / right, f"{x:,.0f}") for x in round_values(0, right, 6, 1)]
     return Plot(title, paths, keys, x_ticks, y_ticks)
+
+
+def xy_plot(title: str, curves: Sequence[Curve], x_ticks: list[Tick] | None = None) -> Plot:
+    """A curve with no label has no key."""
+    keys = [Key(curve.colour, curve.label, curve.style) for curve in curves if curve.label]
+    points = [point for curve in curves for point in curve.points if all(map(math.isfinite, point))]
+    if not points:
+        return Plot(title, keys=keys)
+    low, high, y_ticks = value_axis([y for _, y in points])
+    left, right, across = value_axis([x for x, _ in points])
+    if x_ticks is not None:
+        left, right = min(points)[0], max(max(points)[0], min(points)[0] + 1)
+    paths = []
+    for curve in curves:
+        scaled = [((x - left) / (right - left), (y - low) / (high - low)) for x, y in curve.points if math.isfinite(x)]
+        line = "".join(polyline([point]) for point in scaled) if curve.style == "dots" else polyline(scaled)
+        paths.append(Path(line, curve.colour, curve.style))
+    return Plot(title, paths, keys, x_ticks or [Tick(100 - tick.at, tick.label) for tick in across], y_ticks)

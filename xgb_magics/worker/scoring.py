@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,6 +20,10 @@ from ..core.encoder import Encoder, UnseenValues
 from ..core.errors import ClusterError, DataError
 from ..core.log import log
 from ..core.vectors import VECTOR
+from ..evaluation.calibration import Calibration, calibrate
+from ..evaluation.drift import Profile, headline, make_profile
+from ..evaluation.samples import Sample
+from .reasons import strongest
 from .system.gpus import claim_gpu, ordinal_of, usable_gpus
 from .system.reuse import end_process_after_task
 from .system.transfer import Route
@@ -42,6 +46,8 @@ class ScoringSpec:
     outputs: int = 0
     threshold: float | None = None
     shap: bool = False
+    calibration: Calibration | None = None
+    reasons: int = 0
 
     @property
     def margin_width(self) -> int:
@@ -61,6 +67,12 @@ class ScoringSpec:
         """Each row's index among the classes."""
         chosen: Array = chances.argmax(axis=1) if self.threshold is None else (chances[:, 1] >= self.threshold) * 1
         return chosen
+
+    def calibrated(self, scores: Array) -> Array:
+        if self.calibration is None:
+            return scores
+        positive = calibrate(self.calibration, scores[:, 1])
+        return np.column_stack([1 - positive, positive])
 
 
 def probabilities(output: Array, objective: str, classes: int) -> Array:
@@ -125,33 +137,54 @@ class Scorer:
     def close(self) -> None:
         self._route.release()
 
-    def score(self, columns: Sequence[pa.Array]) -> Array:
+    def encode(self, columns: Sequence[pa.Array]) -> tuple[Any, Array | None]:
+        """XGBoost's input, and the base margin."""
+        count = len(self._spec.features)
+        return self._encoder.encode(columns[:count]), base_margin(self._spec.margins, columns[count:])
+
+    def uncalibrated(self, matrix: Any, margin: Array | None) -> Array:
         """A value for each row or, with classes or several outputs, a row of them."""
         spec = self._spec
-        output = self._anywhere(self._predict, columns) if len(columns[0]) else np.empty(0)
+        output = self._anywhere(self._predict, matrix, margin) if matrix.shape[0] else np.empty(0)
         if spec.classes:
             return probabilities(output, spec.objective, len(spec.classes))
         return output.reshape((-1, spec.outputs) if spec.outputs else -1).astype(np.float64)
 
-    def warnings(self, columns: Sequence[pa.Array]) -> list[str]:
-        """About columns that match the model's categories badly."""
-        self._encoder.count_unseen(columns, unseen := UnseenValues())
-        return unseen.warnings(self._spec.features, "the data to score")
+    def profile(self, sample: Sample) -> Profile:
+        scores = self.uncalibrated(sample.matrix, sample.columns.get("base_margin"))
+        return make_profile(sample, headline(scores, len(self._spec.classes)), self._spec.features, self._booster)
 
-    def explain(self, columns: Sequence[pa.Array]) -> Array:
+    def unseen(self, columns: Sequence[pa.Array]) -> UnseenValues:
+        self._encoder.count_unseen(columns, unseen := UnseenValues())
+        return unseen
+
+    def explain(self, matrix: Any, margin: Array | None) -> Array:
         """Contributions to the margin, by row, then by input with the bias last, then by output."""
 
         def contributions(matrix: Any, margin: Array | None) -> Array:
             on_host = self._on_host(matrix, margin)
             return self._booster.predict(on_host, pred_contribs=True, strict_shape=True, validate_features=False)
 
-        if not len(columns[0]):
-            return np.empty((0, len(booster_types(self._spec.features)) + 1, self._spec.margin_width))
-        return self._anywhere(contributions, columns).transpose(0, 2, 1).astype(np.float64)
+        if not matrix.shape[0]:
+            return np.empty((0, matrix.shape[1] + 1, self._spec.margin_width))
+        return self._anywhere(contributions, matrix, margin).transpose(0, 2, 1).astype(np.float64)
 
-    def _anywhere(self, predict: Callable[[Any, Array | None], Array], columns: Sequence[pa.Array]) -> Array:
-        count = len(self._spec.features)
-        inputs = self._encoder.encode(columns[:count]), base_margin(self._spec.margins, columns[count:])
+    def results(self, columns: Sequence[pa.Array], spec: ScoringSpec) -> tuple[Array, Array | None, pa.Array | None]:
+        """The scores and, where ``spec`` asks for them, the contributions and the reasons."""
+        matrix, margin = self.encode(columns)
+        scores = spec.calibrated(self.uncalibrated(matrix, margin))
+        if not (spec.shap or spec.reasons):
+            return scores, None, None
+        parts = self.explain(matrix, margin)
+        if not spec.reasons:
+            return scores, parts, None
+        if len(spec.classes) == spec.margin_width == 2:
+            own = parts[:, :-1, 1] - parts[:, :-1, 0]
+        else:
+            own = parts[np.arange(len(parts)), :-1, spec.choose(scores) if spec.margin_width > 1 else 0]
+        return scores, parts if spec.shap else None, strongest(own, spec.reasons, spec.features, columns, matrix)
+
+    def _anywhere(self, predict: Callable[[Any, Array | None], Array], *inputs: Any) -> Array:
         try:
             self._move()
             return predict(*inputs)
@@ -182,30 +215,32 @@ class Scorer:
 
 
 def score_arrow(structs: Iterable[pa.StructArray], spec: ScoringSpec, task: Task) -> Iterator[pa.StructArray]:
-    """The body of the scoring UDF: features in; a class's ``prediction``, the ``scores``, and maybe ``shap``, out."""
+    """The body of the scoring UDF: features in; a class's ``prediction``, the ``scores``, and what was asked, out."""
     scorer = Scorer(spec, choose_gpu(spec.device, task.gpu_addresses, task.partition), task.cpus)
     with threadpool_limits(task.cpus, "openmp"), contextlib.closing(scorer):
         classes = pa.array(spec.classes)
         for struct in structs:
-            columns = struct.flatten()
-            output = scorer.score(columns)
+            output, parts, reasons = scorer.results(struct.flatten(), spec)
             results = {"prediction": classes.take(spec.choose(output))} if spec.classes else {}
             if spec.spread:
                 results |= {f"score{index}": pa.array(own) for index, own in enumerate(output.T.copy())}
             else:
                 results["scores"] = as_lists(output) if output.ndim > 1 else pa.array(output)
-            if spec.shap:
-                results["shap"] = as_lists(scorer.explain(columns))
+            if parts is not None:
+                results["shap"] = as_lists(parts)
+            if reasons is not None:
+                # A list for each field, as pandas is slow with a list of structs.
+                for part, values in zip(reasons.type.value_type, reasons.values.flatten(), strict=True):
+                    results[part.name] = pa.ListArray.from_arrays(reasons.offsets, values)
             yield pa.StructArray.from_arrays(list(results.values()), list(results))
 
 
 def count_unseen(batches: Iterable[pa.RecordBatch], features: Sequence[Feature], _: Task) -> Iterator[pa.RecordBatch]:
-    """The body of ``mapInArrow`` over categorical columns: one row of JSON, with the rows and the unseen values."""
+    """The body of ``mapInArrow`` over categorical columns: one row, with its UnseenValues."""
     encoder, unseen = Encoder(features, None), UnseenValues()
     for batch in batches:
         encoder.count_unseen(batch.columns, unseen)
-    found = [unseen.rows, [[place, list(values.items())] for place, values in unseen.values.items()]]
-    yield pa.RecordBatch.from_pydict({"found": [json.dumps(found)]})
+    yield pa.RecordBatch.from_pydict({"result": [pickle.dumps(unseen)]})
 
 
 def score_pandas(frames: Iterable[Any], spec: ScoringSpec, task: Task) -> Iterator[Any]:

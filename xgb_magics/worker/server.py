@@ -11,9 +11,11 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import psutil
 import xgboost
 from threadpoolctl import threadpool_limits
@@ -25,6 +27,7 @@ from ..core.channel import Channel, ChannelError, Endpoint
 from ..core.columns import SETS, TRAIN, Schema, max_bin_of
 from ..core.functions import Functions
 from ..core.metrics import METRIC_PARAMS
+from ..evaluation.samples import Sample
 from .boosting.dry_run import boost_on_device
 from .boosting.evaluation import Evaluation, evaluate
 from .boosting.loop import boost
@@ -35,6 +38,8 @@ from .matrix.builder import Matrices, MatrixCache
 from .matrix.new_categories import admit
 from .matrix.rebinning import MARGINS_ARE_SLOW
 from .matrix.shard import BATCH_BYTES, Shard, features_of
+from .matrix.training_sample import SampleTaker
+from .scoring import Scorer, ScoringSpec
 from .sharing import exchange
 from .system import nccl
 from .system.gpu_meter import free_bytes
@@ -115,6 +120,7 @@ class Worker:
         self._counts: list[int] = []
         self._params: dict[str, Any] = {}
         self._booster: xgboost.Booster | None = None
+        self._sample: Sample | None = None
 
     def run(self) -> None:
         handlers: dict[type, Callable[[Any], protocol.Message]] = {
@@ -128,6 +134,7 @@ class Worker:
             protocol.Build: self._build,
             protocol.Train: self._train,
             protocol.RunTrial: self._run_trial,
+            protocol.MakeProfile: self._make_profile,
             protocol.Evaluate: self._evaluate,
         }
         threading.Thread(target=self._listen, name="xgb-magics-commands", daemon=True).start()
@@ -140,7 +147,7 @@ class Worker:
         # On a CPU, Spark keeps this process for other tasks.
         self._cache.close()
         self._shard.close()
-        self._booster = None
+        self._booster = self._sample = None
         self._route.release()
         give_back()
 
@@ -257,12 +264,16 @@ class Worker:
             self._shard.store.spill()
         # Held-out rows lie thinly among the others, and vectors are slow to widen, so those are put together only once.
         stores_train = bool(self._spec.schema.vectors)
+        taker = SampleTaker(command.sample_stride)
         for name in command.sets:
             batches = self._shard.batches(SETS.index(name), command)
+            batches = taker.watching(batches) if name == "train" else batches
             self._cache.add(name, batches, stores=stores_train or name != "train")
         self._shard.close() if stores_train else self._shard.forget_rows()
         give_back()
         self._cache.matrices(command.max_bin, command.folds, self._route, self._threads)
+        sample = taker.gather()
+        self._sample = sample if self._leads else None
         give_back()
         has_margins = self._cache.is_corrected or bool(self._spec.schema.margins)
         return protocol.Built(self._route.name, has_margins and MARGINS_ARE_SLOW)
@@ -311,6 +322,16 @@ class Worker:
         ]
         blob = bytes(boosters[0].save_raw("ubj")) if self._leads and not command.folds else b""
         return protocol.TrialResult(sum(values) / len(values), boosters[0].num_boosted_rounds(), stopped, blob)
+
+    def _make_profile(self, command: protocol.MakeProfile) -> protocol.Profiled:
+        sample, task = self._sample, (command.objective, tuple(command.classes), "cpu")
+        assert sample is not None
+        spec = ScoringSpec(command.blob, tuple(self._cache.features), None, *task, outputs=command.outputs)
+        # Outside the collective: in it, loading a booster is a call that all workers must make.
+        with ThreadPoolExecutor(1) as alone:
+            profile = alone.submit(lambda: Scorer(spec, None, self._threads).profile(sample)).result()
+        few = sample.take(np.random.default_rng(0).permutation(len(sample))[: command.rows])
+        return protocol.Profiled(profile, few.to_bytes())
 
     def _evaluate(self, command: protocol.Evaluate) -> protocol.Evaluated:
         if command.blob:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import re
@@ -15,6 +16,7 @@ from typing import Any
 
 from ... import __version__
 from ...core.errors import ParameterError, shorten
+from ...evaluation.report import Report
 from ...model.model import Model
 from ...model.registry import import_mlflow
 from ...monitor import frames
@@ -48,6 +50,39 @@ def start_tracking(wanted: bool | None, register: str | None, name: str) -> Trac
         raise ParameterError(
             f"MLflow cannot start a run: {shorten(str(error), 300).rstrip('.')}. Correct that, or add --no-mlflow."
         ) from error
+
+
+def log_evaluation(wanted: bool | None, report: Report) -> str | None:
+    """To the active run, or if ``wanted`` to a new one, whose id it returns. Later evaluations are numbered."""
+    if wanted is False or not (wanted or "mlflow" in sys.modules):
+        return None
+    from ...views.evaluation.page import page
+
+    try:
+        mlflow = import_mlflow()
+        if not (wanted or mlflow.active_run()):
+            return None
+        with contextlib.nullcontext(mlflow.active_run()) if mlflow.active_run() else mlflow.start_run() as run:
+            client, run_id = mlflow.MlflowClient(), str(run.info.run_id)
+            taken = client.get_run(run_id).data.metrics
+            earlier = sum(bool(re.fullmatch(r"evaluation\d*-rows", key)) for key in taken)
+            name = f"evaluation{earlier + 1 if earlier else ''}"
+            figures = {
+                **report.metrics,
+                "rows": report.rows,
+                "best_threshold": (report.best or {}).get("threshold", math.nan),
+            }
+            mlflow.log_metrics(
+                {_legal(f"{name}-{key}"): value for key, value in figures.items() if math.isfinite(value)}
+            )
+            if report.warnings:
+                client.set_tag(run_id, f"xgb_magics.{name}.warnings", "\n".join(report.warnings)[:_LONGEST_TAG])
+            client.log_text(run_id, page(report), f"{name}.html")
+    except Exception as error:
+        report.notes.append(f"MLflow did not take the evaluation: {shorten(str(error), 300)}")
+        return None
+    report.notes.append(f"Logged to MLflow run {run_id}, as {name}.html.")
+    return run_id
 
 
 class Tracker:

@@ -10,10 +10,10 @@ from ...cluster.detect import is_connect
 from ...cluster.host import version_mismatch
 from ...cluster.session import check_running
 from ...core.columns import Schema
+from ...core.cudf_frames import is_in_memory
 from ...core.settings import read_setting
 from ...data.request import DataRequest
 from ...data.selection import Selection, select
-from ...data.sources import is_in_memory
 from ..workers.deadlines import Deadlines
 from .base import Backend
 from .driver import DriverBackend

@@ -14,6 +14,7 @@ from ...core.log import log
 from ...core.notes import RoutineNote, WarningNote
 from ...core.requirements import cupy_requirement
 from ...core.vectors import stays_sparse
+from ...evaluation.samples import profile_rows
 from ...model.storage import Metadata
 from ...monitor.state import RunState
 from ...worker.matrix.rebinning import MOST_REBINNED
@@ -73,7 +74,15 @@ class Dataset:
     def metadata(self, settings: Settings) -> Metadata:
         task, params = self.task, settings.as_params(self.task.apply(settings.booster))
         facts = (task.classes, task.objective, settings.missing, params, task.outputs, self.schema.margins)
-        return Metadata(self.features, self.label, *facts, self.schema.csv, self.schema.sources)
+        return Metadata(
+            self.features,
+            self.label,
+            *facts,
+            self.schema.csv,
+            self.schema.sources,
+            self.schema.weight,
+            self.schema.group,
+        )
 
 
 # Given the number of rows: whether each worker should get all of them.
@@ -164,6 +173,7 @@ def load(
         # A sketch of weighted rows is XGBoost's own.
         usual_rows=0 if schema.weight else usual_rows,
         spills=external is not None or memory.must_spill(loaded, shape, route, placement),
+        sample_stride=-(-sets["train"] // profile_rows(shape.row_size)),
         **asdict(external or memory.ExternalMemory()),
     )
     log.debug("The workers build by %s from %s, with %s.", route, shape, external or "the matrix in memory")

@@ -49,6 +49,15 @@ def parameter_notes(booster: Mapping[str, Any], dataset: Dataset) -> Iterator[st
             yield f"{name} does nothing under {objective}. It is for {readers[0]}."
         elif float(value) != 1:
             yield WarningNote(f"{name} does nothing under {objective}. To weigh classes, give each row a --weight.")
+    if (
+        dataset.task.classes
+        and objective in _READ_BY["scale_pos_weight"]
+        and float(booster.get("scale_pos_weight", 1)) != 1
+    ):
+        yield (
+            "scale_pos_weight shifts the probabilities away from the true rates. To read them as rates, calibrate "
+            "on held-out rows: run.model.calibrated(rows)."
+        )
     mean, least = dataset.weight / dataset.rows["train"], _least_weight(booster, dataset)
     if mean < SMALL_WEIGHT and dataset.weight < FEW_LEAVES * least:
         yield WarningNote(

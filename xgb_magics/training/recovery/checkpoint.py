@@ -28,6 +28,8 @@ from .snapshot import TrainingSnapshot
 
 FORMAT = "xgb_magics.checkpoint"
 FORMAT_VERSION = 1
+# The oldest format of a model whose metadata a checkpoint may hold.
+MODEL_VERSION = 2
 FILES = ("checkpoint-0.zip", "checkpoint-1.zip")
 PROGRESS_FILE = "progress.json"
 DEFAULT_SECONDS = 60.0
@@ -183,7 +185,7 @@ class Checkpoint:
         history = tuple(document["history"])
         self._compare(canonical(document["identity"]), len(history), settings)
         self._sequence, self._columns = document["sequence"], document["columns"]
-        metadata = metadata_of(document["metadata"])
+        metadata = metadata_of(document["metadata"], MODEL_VERSION)
         check_agreement(booster, metadata, what)
         self.stored = TrainingSnapshot(
             booster, metadata, history, document["best"], document["merit"], document["fingerprint"]

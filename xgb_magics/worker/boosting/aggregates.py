@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -11,34 +10,12 @@ import numpy as np
 from xgboost import collective
 
 from ...core.columns import Array
+from ...evaluation.curves import RocCounts
 from ..threads import in_threads
 
 SCORE_BINS = 2**16
 # Rows are worked on in blocks, so that no wider copy of them all is made.
 BLOCK_ROWS = 2**18
-
-
-@dataclass(frozen=True)
-class RocCounts:
-    """The weight of true and of false positives as the threshold falls, from 0 to the totals."""
-
-    true: Array
-    false: Array
-
-    def auc(self) -> float:
-        pairs = self.true[-1] * self.false[-1]
-        area = np.sum(np.diff(self.false) * (self.true[1:] + self.true[:-1]) / 2)
-        return float(area / pairs) if pairs else math.nan
-
-    def aucpr(self) -> float:
-        """Precision integrated over recall, with both counts growing linearly in each step, as in XGBoost."""
-        if not self.true[-1] * self.false[-1]:
-            return math.nan
-        gained, before = np.diff(self.true), (self.true + self.false)[:-1]
-        added = gained + np.diff(self.false)
-        purity = gained / added
-        growth = np.log1p(np.divide(added, before, out=np.zeros_like(added), where=before > 0))
-        return float(np.sum(purity * (gained + (self.true[:-1] - purity * before) * growth)) / self.true[-1])
 
 
 def total(values: Array) -> Array:
@@ -102,9 +79,7 @@ class Aggregator:
             parts = (part if weight is None else weight * part for part in (1.0 - share, share))
             return np.column_stack([np.bincount(bins, part, SCORE_BINS) for part in parts])
 
-        counts = self.sum(sides)[::-1]
-        false, true = np.vstack([[0, 0], counts[counts.sum(axis=1) > 0]]).cumsum(axis=0).T
-        return RocCounts(true, false)
+        return RocCounts.of(self.sum(sides))
 
     def _map(self, function: Callable[[slice], Array]) -> Iterator[Array]:
         blocks = [slice(start, start + BLOCK_ROWS) for start in range(0, self.count or 1, BLOCK_ROWS)]

@@ -8,40 +8,16 @@ from typing import Any
 import numpy as np
 
 from ...core.columns import Array
-from .aggregates import Aggregator, RocCounts, bin_of
+from ...evaluation.curves import confusion_places
+from .aggregates import Aggregator, bin_of
 
-CURVE_POINTS = 200
-MOST_CURVES = 8
-MOST_CONFUSED = 20
 RESIDUAL_BINS = 40
 
 
-def curve_points(curve: RocCounts, positive: int) -> dict[str, Any]:
-    """Points spread evenly along both the ROC and the precision-recall curve of one class."""
-    recall, fall_out = curve.true / (curve.true[-1] or 1), curve.false / (curve.false[-1] or 1)
-    kept = np.unique(np.searchsorted(recall + fall_out, np.linspace(0, recall[-1] + fall_out[-1], CURVE_POINTS)))
-    flagged = (curve.true + curve.false)[kept]
-    precision = np.divide(curve.true[kept], flagged, out=np.full(len(kept), np.nan), where=flagged > 0)
-    return {
-        "class": positive,
-        "recall": recall[kept].tolist(),
-        "fall_out": fall_out[kept].tolist(),
-        "precision": precision.tolist(),
-        "base_rate": float(curve.true[-1] / flagged[-1]),
-    }
-
-
-def commonest(shares: Array, most: int) -> list[int]:
-    """Of the classes, which have those weights."""
-    return sorted(np.argsort(-shares, kind="stable")[:most].tolist())
-
-
 def confusion(over: Aggregator, label: Array, predicted: Callable[[slice], Array], shares: Array) -> dict[str, Any]:
-    """Weight by true class, then by predicted class. Past the commonest, a last row and column hold the rest."""
-    shown = commonest(shares, MOST_CONFUSED)
-    size = len(shown) + (len(shares) > len(shown))
-    place = np.full(len(shares), size - 1)
-    place[shown] = np.arange(len(shown))
+    """Weight by true class, then by predicted class."""
+    shown, place = confusion_places(shares)
+    size = int(place.max()) + 1
 
     def cells(rows: slice) -> Array:
         found: Array = place.take(label[rows].astype(np.intp)) * size + place.take(predicted(rows))

@@ -15,9 +15,10 @@ from scipy.sparse import csr_matrix
 from ...core.columns import Array
 from ...core.functions import Functions
 from ...core.metrics import RANKED, levels
+from ...evaluation.curves import MOST_CURVES, RocCounts, commonest, curve_points, mean_area
 from ..sharing import exchange
 from . import diagnostics
-from .aggregates import Aggregator, RocCounts, total
+from .aggregates import Aggregator, total
 from .loop import function_inputs, function_scores, score_sets
 
 # A metric that is a function needs all predictions in one place. Past this many it is the workers' mean.
@@ -139,17 +140,14 @@ def _classes(
         ranked, drawn = list(RANKED), [1]
     else:
         ranked = [name for name in RANKED if name in metrics]
-        drawn = diagnostics.commonest(shares, diagnostics.MOST_CURVES)
+        drawn = commonest(shares, MOST_CURVES)
         curves = {index: against_the_rest(index) for index in (range(classes) if ranked else drawn)}
-    curves = {index: curve for index, curve in curves.items() if curve.true[-1] and curve.false[-1]}
-    for name in ranked:
-        # Each class against the rest, weighted by its share, as in XGBoost.
-        areas = [curve.auc() if name == "auc" else curve.aucpr() for curve in curves.values()]
-        metrics[name] = float(np.average(areas, weights=[c.true[-1] for c in curves.values()])) if areas else math.nan
+    curves = {index: curve for index, curve in curves.items() if curve.has_both}
+    metrics |= {name: mean_area(curves.values(), name) for name in ranked}
     (metrics["accuracy"],) = over.means(lambda rows: [chosen(rows) == label[rows]])
     if not diagnose:
         return {}
-    points = [diagnostics.curve_points(curves[index], index) for index in drawn if index in curves]
+    points = [curve_points(curves[index], index) for index in drawn if index in curves]
     return {"curves": points, "confusion": diagnostics.confusion(over, label, chosen, shares)}
 
 

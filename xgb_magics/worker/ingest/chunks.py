@@ -21,14 +21,15 @@ _HEADER = struct.Struct("!16sII")
 def pack_chunks(batches: Iterable[pa.RecordBatch], spec: PackSpec, task: Task) -> Iterator[pa.RecordBatch]:
     for batch in pack(batches, spec, task):
         for slot, block in zip(batch["slot"].to_pylist(), batch["block"].to_pylist(), strict=True):
-            name, starts = secrets.token_bytes(16), range(0, len(block), CHUNK_BYTES)
-            chunks = [
-                _HEADER.pack(name, place, len(starts)) + block[start : start + CHUNK_BYTES]
-                for place, start in enumerate(starts)
-            ]
+            chunks = chunks_of(block)
             yield pa.RecordBatch.from_arrays(
                 [pa.array([slot] * len(chunks), pa.int32()), pa.array(chunks, pa.binary())], ["slot", "chunk"]
             )
+
+
+def chunks_of(block: bytes) -> list[bytes]:
+    name, starts = secrets.token_bytes(16), range(0, len(block), CHUNK_BYTES)
+    return [_HEADER.pack(name, at, len(starts)) + block[start : start + CHUNK_BYTES] for at, start in enumerate(starts)]
 
 
 def blocks_of(batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:

@@ -1,0 +1,174 @@
+"""Calibration, thresholds, reasons and SHAP values, in every way of scoring that needs no Spark."""
+
+import json
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import logit
+from sklearn.calibration import _SigmoidCalibration
+from sklearn.isotonic import IsotonicRegression
+
+from xgb_magics import DataError, ModelError, ParameterError, evaluate, load_model
+from xgb_magics.model.pyfunc import Served
+
+from support.processes import train_on_processes
+from support.runs import start_run
+from support.tables import FEATURES
+
+FIXTURE = Path(__file__).parents[2] / "fixtures" / "model-format-3"
+
+
+@pytest.mark.parametrize("method", ["isotonic", "platt"])
+def test_calibration_is_scikit_learns(model, table, fresh, method):
+    raw, other = (model.predict_proba(each)[:, 1] for each in (fresh, table))
+    if method == "isotonic":
+        expected = IsotonicRegression(out_of_bounds="clip").fit(raw, fresh["bought"], fresh["weight"]).predict(other)
+    else:
+        expected = (
+            _SigmoidCalibration().fit(logit(raw), fresh["bought"], fresh["weight"].to_numpy()).predict(logit(other))
+        )
+    calibrated = model.calibrated(table).calibrated(fresh, method, weight="weight")
+    np.testing.assert_allclose(calibrated.predict_proba(table)[:, 1], expected, atol=1e-4)
+    figures = evaluate(calibrated, fresh, weight="weight").metrics
+    assert figures["mean_prediction"] == pytest.approx(figures["base_rate"], abs=1e-3)
+    assert (calibrated.calibration, model.calibration) == (method, None)
+
+
+def test_every_way_of_scoring_honours_both(model, fresh, tmp_path):
+    ours = model.calibrated(fresh).with_threshold(np.float32(0.25))
+    chances = ours.predict_proba(fresh)[:, 1]
+    ours.save(tmp_path)
+    for each in (ours, load_model(tmp_path), pickle.loads(pickle.dumps(ours))):
+        for scored in (each.transform(fresh), Served(each).predict(fresh)):
+            np.testing.assert_array_equal(np.stack(scored["probability"])[:, 1], chances)
+            np.testing.assert_array_equal(scored["prediction"], chances >= 0.25)
+    np.testing.assert_array_equal(ours.predict(fresh, threshold=0.9), chances >= 0.9)
+    np.testing.assert_array_equal(ours.transform(fresh, score_col="risk")["risk"], chances)
+    assert evaluate(ours, fresh).metrics["accuracy"] == pytest.approx(((chances >= 0.25) == fresh["bought"]).mean())
+    with pytest.warns(UserWarning, match="threshold .* is dropped"):
+        assert ours.calibrated(fresh, "platt").threshold is None
+    continued = train_on_processes(fresh, "bought", start=ours)
+    assert (continued.model.calibration, "are dropped" in continued.state.warnings[0]) == (None, True)
+
+
+def test_a_release_without_calibration_cannot_load_it(model, fresh, tmp_path, monkeypatch):
+    pickles = [pickle.dumps(each) for each in (model.calibrated(fresh), model.with_threshold(0.1))]
+    monkeypatch.delattr("xgb_magics.model.model._with_adjustments")
+    for content in pickles:
+        with pytest.raises(AttributeError):
+            pickle.loads(content)
+    monkeypatch.setattr("xgb_magics.model.storage.FORMAT_VERSION", 2)
+    with pytest.raises(ModelError, match="Upgrade"):
+        load_model(FIXTURE)
+
+
+def test_format_3_opens_as_it_was_saved():
+    model, expected = load_model(FIXTURE), json.loads((FIXTURE / "expected.json").read_text())
+    rows = pd.DataFrame(expected["rows"])
+    np.testing.assert_allclose(model.predict_proba(rows)[:, 1], expected["probability"], atol=1e-6)
+    assert model.predict(rows).tolist() == expected["prediction"]
+    assert dict(evaluate(model, rows).drift[["feature", "psi"]].to_numpy()) == pytest.approx(expected["psi"])
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda own: own.pop("calibration"),
+        lambda own: own["calibration"]["rates"].reverse(),
+        lambda own: own["calibration"].update(method="beta"),
+        lambda own: own.update(threshold=20),
+        lambda own: own["profile"]["inputs"][0].update(place=9),
+    ],
+)
+def test_damage_to_what_format_3_adds_is_refused(tmp_path, damage):
+    load_model(FIXTURE).save(tmp_path)
+    damage(document := json.loads((tmp_path / "metadata.json").read_text()))
+    (tmp_path / "metadata.json").write_text(json.dumps(document))
+    with pytest.raises(ModelError, match="damaged"):
+        load_model(tmp_path)
+
+
+def test_what_cannot_be_calibrated(model, table):
+    with pytest.raises(DataError, match="needs both classes"):
+        model.calibrated(table[table["bought"] == 1])
+    with pytest.raises(DataError, match="no column 'bought'"):
+        model.calibrated(table[FEATURES])
+    with pytest.raises(ParameterError, match="isotonic or platt"):
+        model.calibrated(table, "beta")
+    amounts = train_on_processes(table, "amount").model
+    for attempt in (
+        amounts.calibrated,
+        lambda rows: amounts.transform(rows, score_col="p"),
+        lambda _: amounts.with_threshold(0.5),
+    ):
+        with pytest.raises(ParameterError, match="two classes"):
+            attempt(table)
+
+
+@pytest.mark.parametrize("label", ["bought", "size", "amount"])
+def test_reasons_are_the_strongest_contributions_with_the_rows_own_values(table, label):
+    table = table.assign(day=(pd.Timestamp("2024-01-01") + pd.to_timedelta(table["code"], "D")).dt.date)
+    model = train_on_processes(table, label, features=["a", "b", "day", "city"]).model
+    rows = table.head(60).assign(city=lambda own: own["city"].replace("Oslo", "Riga"))
+    for _, row in model.transform(rows, reasons=2, shap=True).iterrows():
+        pick = (lambda parts: parts[model.classes.index(row["prediction"])]) if label == "size" else float  # noqa: B023
+        parts = {name: pick(row[f"shap_{name}"]) for name in model.features}
+        strongest = sorted(parts, key=lambda name: -abs(parts[name]))[:2]
+        values = [None if pd.isna(row[name]) else str(row[name]).removesuffix(".0") for name in strongest]
+        assert [tuple(each.values()) for each in row["reasons"]] == list(
+            zip(strongest, values, map(parts.get, strongest), strict=True)
+        )
+    assert len(model.transform(rows, reasons=9)["reasons"][0]) == 4
+    assert model.transform(rows.head(0), reasons=2).empty
+    with pytest.raises(ParameterError, match="from 1 to 100"):
+        model.transform(rows, reasons=0)
+
+
+def test_global_shap_is_the_shap_packages(table, fresh):
+    shap = pytest.importorskip("shap")
+    model = train_on_processes(table, "bought", features=["a", "b", "code"]).model
+    expected = shap.TreeExplainer(model.booster).shap_values(fresh[model.features])
+    np.testing.assert_allclose(model.to_shap(fresh).values, expected, atol=1e-5)
+    sizes = dict(zip(model.features, np.average(np.abs(expected), axis=0, weights=fresh["weight"]), strict=True))
+    assert dict(evaluate(model, fresh, weight="weight", shap=4000).shap.to_numpy()) == pytest.approx(sizes, abs=1e-5)
+    sampled = evaluate(model, fresh).shap
+    assert dict(sampled.to_numpy()) == pytest.approx(sizes, rel=0.1)
+    pd.testing.assert_frame_equal(sampled, evaluate(model, fresh).shap)
+
+
+def test_figures_and_explanations_name_the_categories(model, table, fresh):
+    for figure in (
+        evaluate(model, fresh).plot("shap", "dependence"),
+        start_run(table).wait().plot("shap", "dependence"),
+    ):
+        assert {"Lima", "Köln", "missing"} <= {text for axis in figure.select_yaxes() for text in axis.ticktext or ()}
+    pytest.importorskip("shap")
+    assert list(model.to_shap(fresh).display_data[:50, 3]) == list(fresh["city"][:50])
+
+
+def test_the_report_keeps_text_as_text(table, tmp_path):
+    odd = "<img src=x onerror=alert(1)>"
+    table = table.rename(columns={"a": odd}).assign(city=table["city"].replace("Lima", odd))
+    model = train_on_processes(table, "bought", {"monotone_constraints": {odd: 1}}, features=[odd, "city"]).model
+    result = evaluate(model, table, by=["city", odd])
+    result.to_html(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert odd not in page + result._repr_html_()
+    assert all(
+        part in page for part in ("monotone_constraints", "a DataFrame in memory", "By city", "Drift", "Calibration")
+    )
+
+
+def test_it_needs_no_spark():
+    script = (
+        "import sys; sys.modules['pyspark'] = None; import json, pandas, xgb_magics; "
+        f"rows = pandas.DataFrame(json.load(open({str(FIXTURE / 'expected.json')!r}))['rows']); "
+        f"print(xgb_magics.evaluate({str(FIXTURE)!r}, rows))"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "Evaluated" in done.stdout, done.stderr

@@ -1,0 +1,96 @@
+"""The profile that training stores, and what is compared with it."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+
+from xgb_magics import Model, evaluate
+from xgb_magics.evaluation import drift, samples
+
+from support.processes import train_on_processes
+from support.searches import run_search
+from support.tables import NUMERIC
+
+
+def psi(before, now):
+    before, now = (each.value_counts(normalize=True, dropna=False) for each in (before, now))
+    before, now = (each.fillna(0).clip(lower=1e-4) for each in before.align(now))
+    return ((now - before) * np.log(now / before)).sum()
+
+
+def test_the_training_rows_have_not_drifted_on_any_number_of_workers(model, table):
+    result = evaluate(model, table)
+    assert result.drift["psi"].max() == result.metrics["score_psi"] == 0
+    alone = train_on_processes(table, "bought", workers=1).model
+    assert alone._metadata.profile["inputs"] == model._metadata.profile["inputs"]
+
+
+def test_psi_and_the_shares_of_damaged_inputs(model, table, fresh):
+    fresh["a"] -= 1.5
+    fresh.loc[fresh["id"] % 2 == 0, "b"] = np.nan
+    fresh.loc[fresh["id"] % 4 == 0, "city"] = "Riga"
+    result = evaluate(model, fresh.drop(columns="bought"))
+    found = result.drift.set_index("feature")
+    edges = [-np.inf, *np.sort(table["a"].astype("float32"))[300::300], np.inf]
+    assert found.loc["a", "psi"] == pytest.approx(
+        psi(*(pd.cut(each["a"].astype("float32"), edges) for each in (table, fresh)))
+    )
+    assert found.loc["city", "psi"] == pytest.approx(psi(table["city"].fillna(""), fresh["city"].fillna("")))
+    assert tuple(found.loc["city", ["missing", "unseen"]]) == pytest.approx((fresh["city"].isna().mean(), 0.25))
+    assert found.loc["b", "missing"] == pytest.approx(fresh["b"].isna().mean())
+    assert found.index[-1] == "code"
+    features, scores = result.warnings
+    assert "3 features drifted" in features
+    assert "an unseen category in 25%" in features
+    assert f"and is {100 * result.metrics['mean_prediction']:.3g}%" in scores
+    with pytest.warns(UserWarning, match="drifted") as caught:
+        model.transform(fresh, check=True)
+    assert [str(each.message) for each in caught] == result.warnings
+
+
+def test_few_rows_of_the_same_kind_raise_no_alarm(model, fresh):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        for size in (1, 5, 20, 50, 200):
+            for start in range(0, 2000, 200):
+                model.transform(fresh[start : start + size], check=True)
+
+
+def test_a_feature_that_is_nearly_constant_still_shows_its_drift(table, fresh):
+    model = train_on_processes(table.assign(a=table["a"] > -1.9), "bought").model
+    assert evaluate(model, fresh.assign(a=fresh["a"] > 0)).drift["feature"][0] == "a"
+
+
+def test_other_data_stands_in_for_a_profile(table, fresh):
+    model = Model.from_booster(xgboost.XGBRegressor(n_estimators=5).fit(table[NUMERIC], table["amount"]))
+    assert evaluate(model, fresh).drift.empty
+    assert evaluate(model, table, against=table).drift["psi"].max() == 0
+    assert "drifted from the --against data: 'b'" in evaluate(model, fresh.assign(b=0.0), against=table).warnings[0]
+    with pytest.warns(UserWarning, match="no profile"):
+        model.transform(fresh, check=True)
+
+
+def test_a_large_set_is_profiled_from_a_sample(table, monkeypatch):
+    monkeypatch.setattr(samples, "PROFILE_ROWS", 1000)
+    model = train_on_processes(table, "bought").model
+    assert model._metadata.profile["rows"] == pytest.approx(1000, abs=2)
+    assert evaluate(model, table).drift["psi"].max() < 0.03
+
+
+def test_sparse_vectors(table, monkeypatch):
+    table["v"] = list(np.where(np.eye(7)[table["code"]], table[["b"]].fillna(1) + 1, 0))
+    model = train_on_processes(table, "bought", {"missing": 0}, features=["a", "v"]).model
+    result = evaluate(model, table)
+    assert result.drift["psi"].max() == 0
+    assert result.drift.set_index("feature").loc["v[1]", "missing"] == pytest.approx((table["code"] != 1).mean())
+    monkeypatch.setattr(drift, "MOST_PROFILED", 2)
+    assert set(evaluate(model, table, against=table).drift["feature"]) == set(model.importances("weight").index[:2])
+
+
+@pytest.mark.parametrize("folds", [0, 2])
+def test_the_best_trial_has_a_profile(table, folds):
+    search = run_search(table, "bought", {"max_depth": [2, 3]}, 2, folds=folds)
+    assert evaluate(search, table).drift["psi"].max() < 0.01

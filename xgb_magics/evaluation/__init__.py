@@ -1,0 +1,1 @@
+"""Mergeable summaries of scored rows, and what follows from them: metrics, calibration and drift."""

@@ -1,0 +1,191 @@
+"""What each kind of model's rows add to a summary: terms to sum, and values to count in histograms."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import xgboost
+from scipy.sparse import csr_matrix
+
+from ..core.columns import Array
+from ..core.errors import DataError, xgboost_reason
+from ..core.metrics import METRIC_PARAMS, RANKED, levels
+from .drift import headline
+
+Kind = Literal["binary", "multiclass", "regression", "targets", "quantiles", "ranking", "survival"]
+# The names of histograms. Each bin sums rows, weight, and the weighted observed and predicted values.
+SCORE, RESIDUAL, HAZARD = "score", "residual", "hazard"
+# Each of up to this many classes has a curve.
+MOST_RANKED_CLASSES = 100
+_EPSILON = float(np.finfo(np.float64).eps)
+_OF_GROUPS = ("ndcg", "map", "pre")
+# The metrics that follow from our own terms. XGBoost computes any others.
+_OWN: dict[Kind, tuple[str, ...]] = {
+    "binary": (*RANKED, "logloss", "mlogloss", "merror"),
+    "multiclass": (*RANKED, "mlogloss", "merror"),
+    "regression": (*RANKED, "rmse", "mae", "quantile", "expectile"),
+    "targets": (*RANKED, "rmse", "mae"),
+    "quantiles": ("quantile", "expectile"),
+    "ranking": (),
+    "survival": ("cox-nloglik",),
+}
+
+
+@dataclass(frozen=True)
+class Measure:
+    """How a model is judged. ``metrics`` are those that its run watched.
+
+    ``centre`` is near the labels, so that their variance keeps its digits however far from 0 they lie.
+    """
+
+    params: Mapping[str, Any]
+    classes: int = 0
+    outputs: int = 0
+    metrics: tuple[str, ...] = ()
+    centre: tuple[float, ...] = (0.0,)
+
+    @property
+    def objective(self) -> str:
+        return str(self.params["objective"])
+
+    @functools.cached_property
+    def levels(self) -> tuple[str, ...]:
+        return levels(self.params)
+
+    @property
+    def kind(self) -> Kind:
+        if self.classes:
+            return "binary" if self.classes == 2 else "multiclass"
+        if self.objective.startswith(("rank:", "survival:")):
+            return "ranking" if self.objective.startswith("rank:") else "survival"
+        return "quantiles" if len(self.levels) > 1 else "targets" if self.outputs else "regression"
+
+    @property
+    def left_out(self) -> list[str]:
+        """The metrics that need all rows in one place, or do not fit several quantiles."""
+        of_all = ("ams",) if self.kind == "ranking" else ("ams", *_OF_GROUPS)
+        others = [name for name in self.metrics if name not in _OWN[self.kind]]
+        return [name for name in others if name.partition("@")[0].rstrip("-") in of_all or self.kind == "quantiles"]
+
+    @property
+    def by_xgboost(self) -> list[str]:
+        return [name for name in self.metrics if name not in (*_OWN[self.kind], *self.left_out)]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """``score`` and ``label`` have a column for each class, output or label. A class is its index.
+
+    ``chosen`` is the predicted class. Rows of one ``group`` are next to each other.
+    """
+
+    score: Array
+    weight: Array
+    label: Array | None = None
+    chosen: Array | None = None
+    group: Array | None = None
+
+
+@dataclass
+class Terms:
+    """``summed`` is by name, with one value or several for each row. The weights are not yet applied.
+
+    Each of ``counted`` has the values to bin by, and the observed and the predicted values.
+    """
+
+    summed: dict[str, Array] = field(default_factory=dict)
+    counted: dict[str, tuple[Array, Array, Array]] = field(default_factory=dict)
+
+
+def terms_of(rows: Rows, measure: Measure) -> Terms:
+    score = headline(rows.score, measure.classes)
+    terms = Terms({"predicted": rows.score})
+    if rows.label is None:
+        terms.counted[SCORE] = (score, np.zeros(len(score)), score)
+    elif measure.classes:
+        _classes(terms, rows, rows.label[:, 0].astype(np.intp), score, measure)
+    elif measure.objective == "survival:cox":
+        is_event = rows.label[:, 0] > 0
+        terms.summed["log hazard"] = is_event * np.log(score)
+        terms.counted[HAZARD] = (np.abs(rows.label[:, 0]), is_event, score)
+    elif measure.kind == "ranking":
+        terms.summed["observed"] = rows.label
+    elif measure.kind != "survival":
+        _amounts(terms, rows, rows.label, score, measure)
+    return terms
+
+
+def _classes(terms: Terms, rows: Rows, label: Array, score: Array, measure: Measure) -> None:
+    truth = label[:, None] == np.arange(measure.classes)
+    errors, is_correct = rows.score - truth, np.asarray(rows.chosen == label)
+    terms.summed |= {
+        "observed": truth,
+        "correct": is_correct,
+        "logloss": -np.log(rows.score[np.arange(len(label)), label].clip(_EPSILON, 1 - _EPSILON)),
+        "brier": errors[:, 1] ** 2 if measure.classes == 2 else (errors**2).sum(axis=1),
+        "noise": errors**2 * rows.weight[:, None],
+    }
+    if measure.classes == 2:
+        terms.counted[SCORE] = (score, truth[:, 1], score)
+        return
+    terms.counted[SCORE] = (score, is_correct, score)
+    for index in range(measure.classes if measure.classes <= MOST_RANKED_CLASSES else 0):
+        terms.counted[str(index)] = (rows.score[:, index], truth[:, index], rows.score[:, index])
+
+
+def _amounts(terms: Terms, rows: Rows, label: Array, score: Array, measure: Measure) -> None:
+    errors = rows.score - label
+    terms.summed |= {"observed": label}
+    if measure.levels:
+        tilt = np.abs(np.array(measure.levels, float) - (errors > 0))
+        terms.summed["tilted"] = tilt * (errors**2 if measure.objective == "reg:expectileerror" else np.abs(errors))
+        terms.summed |= {"covered": errors >= 0, "within": (errors.min(axis=1) <= 0) & (errors.max(axis=1) >= 0)}
+    if measure.kind != "quantiles":
+        terms.summed |= {"squared": errors**2, "absolute": np.abs(errors), "size": np.abs(label)}
+        terms.summed |= {"spread": (label - measure.centre) ** 2, "noise": errors**2 * rows.weight[:, None]}
+    if measure.kind != "targets":
+        terms.counted[SCORE] = (score, label[:, 0], score)
+        terms.counted[RESIDUAL] = (label[:, 0] - score, label[:, 0], score)
+    for index in range(label.shape[1] if set(RANKED) & set(measure.metrics) else 0):
+        terms.counted[str(index)] = (rows.score[:, index], label[:, index], rows.score[:, index])
+
+
+def xgboost_sums(rows: Rows, segments: Array, count: int, measure: Measure) -> Array:
+    """For each segment: each of XGBoost's own metrics times the weight that it is a mean over, and then that weight."""
+    assert rows.label is not None
+    params = {name: measure.params[name] for name in METRIC_PARAMS if name in measure.params}
+    params |= {"eval_metric": measure.by_xgboost, "base_score": 0, "eta": 0}
+    # Its one tree adds nothing, so it predicts its base margin.
+    with xgboost.config_context(verbosity=0):
+        booster = xgboost.train(params, xgboost.DMatrix(np.zeros((1, 1)), [0]), 1)
+    score = rows.score[:, 1:] if measure.classes else rows.score
+    score = np.log(score) if measure.objective == "survival:aft" else score
+    sums, order = np.zeros((count, len(measure.by_xgboost) + 1)), segments.argsort(kind="stable")
+    for own in np.split(order, np.flatnonzero(np.diff(segments[order])) + 1):
+        label, info = rows.label[own], {"weight": rows.weight[own].repeat(score.shape[1])}
+        if rows.group is not None:
+            starts = np.append(0, np.flatnonzero(np.diff(rows.group[own])) + 1)
+            info["group"] = np.diff(starts, append=len(own))
+            info["weight"] = np.add.reduceat(info["weight"], starts) / info["group"]
+        if measure.objective == "survival:aft":
+            upper = np.nan_to_num(label[:, -1], nan=np.inf, posinf=np.inf)
+            label, info = label[:, 0], {**info, "label_lower_bound": label[:, 0], "label_upper_bound": upper}
+        if weight := info["weight"].sum():
+            means = _xgboost_means(booster, label.ravel(), score[own].ravel(), info)
+            squared = [
+                value**2 if name == "rmsle" else value for name, value in zip(measure.by_xgboost, means, strict=True)
+            ]
+            sums[segments[own[0]]] = np.array([*squared, 1]) * weight
+    return sums
+
+
+def _xgboost_means(booster: xgboost.Booster, label: Array, score: Array, info: dict[str, Any]) -> list[float]:
+    try:
+        matrix = xgboost.DMatrix(csr_matrix((len(label), 1)), label, base_margin=score, **info)
+        return [float(entry.rpartition(":")[2]) for entry in booster.eval(matrix).split()[1:]]
+    except xgboost.core.XGBoostError as error:
+        raise DataError(f"XGBoost cannot judge these labels: {xgboost_reason(error)} Correct those rows.") from error

@@ -1,0 +1,104 @@
+"""The metrics of all rows, or of one segment, from their summary."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..core.columns import Array
+from ..core.metrics import RANKED
+from .curves import RocCounts, mean_area
+from .histogram import Histogram
+from .measures import HAZARD, SCORE, Measure
+from .summary import Breakdown
+
+Metrics = dict[str, float]
+
+
+def roc_of(scores: Histogram) -> RocCounts:
+    _, weight, positive, _ = scores.sums
+    return RocCounts.of(np.column_stack([np.maximum(weight - positive, 0), positive]))
+
+
+def class_curves(histograms: dict[str, Histogram]) -> dict[int, RocCounts]:
+    """Of each class against the rest, or of each target."""
+    return {int(name): roc_of(counted) for name, counted in histograms.items() if name.isdigit()}
+
+
+def headline_place(overall: Breakdown, measure: Measure, is_labelled: bool) -> int:
+    """The class or the output that stands for all: the positive class, the commonest of more, or the middle output."""
+    if measure.kind == "multiclass":
+        return int(overall.sums["observed" if is_labelled else "predicted"][0].argmax())
+    return max(measure.classes, measure.outputs) // 2
+
+
+def metrics_of(breakdown: Breakdown, segment: int, measure: Measure, place: int, is_labelled: bool) -> Metrics:
+    """``place`` is the headline's. A metric that the rows cannot give is NaN."""
+    sums = {name: values[segment] for name, values in breakdown.sums.items()}
+    histograms = {name: counted.segment(segment) for name, counted in breakdown.histograms.items()}
+    with np.errstate(all="ignore"):
+        means = {name: values / sums["weight"][0] for name, values in sums.items()}
+        found: Metrics = {}
+        if is_labelled and "xgboost" in sums:
+            found |= zip(measure.by_xgboost, sums["xgboost"][:-1] / sums["xgboost"][-1], strict=True)
+            found |= {"rmsle": np.sqrt(found["rmsle"])} if "rmsle" in found else {}
+        if is_labelled and measure.classes:
+            found = _classes(means, histograms, measure, place) | found
+        elif is_labelled and HAZARD in histograms:
+            found["cox-nloglik"] = _cox(histograms[HAZARD], sums["log hazard"][0])
+        elif is_labelled and measure.kind not in ("ranking", "survival"):
+            found = _amounts(means, histograms, measure) | _levels(means, measure) | found
+        is_all = measure.kind == "targets"
+        found["mean_prediction"] = means["predicted"].mean() if is_all else means["predicted"][place]
+        if is_labelled and "observed" in means and not measure.classes:
+            found["mean_label"] = means["observed"].mean()
+    return {name: float(value) for name, value in found.items()}
+
+
+def _classes(means: dict[str, Array], histograms: dict[str, Histogram], measure: Measure, place: int) -> Metrics:
+    found: Metrics
+    if measure.kind == "binary":
+        curve = roc_of(histograms[SCORE])
+        found = {name: getattr(curve, name)() for name in (*RANKED, "average_precision", "ks")}
+    else:
+        curves = class_curves(histograms).values()
+        found = {name: mean_area(curves, name) for name in RANKED if name in measure.metrics}
+    found["mlogloss" if measure.objective.startswith("multi:") else "logloss"] = means["logloss"][0]
+    found |= {"merror": 1 - means["correct"][0]} if "merror" in measure.metrics else {}
+    found |= {"brier": means["brier"][0], "accuracy": means["correct"][0]}
+    return found | {"baseline_accuracy": means["observed"].max(), "base_rate": means["observed"][place]}
+
+
+def _amounts(means: dict[str, Array], histograms: dict[str, Histogram], measure: Measure) -> Metrics:
+    """Several targets count equally."""
+    if "squared" not in means:
+        return {}
+    variance = means["spread"] - (means["observed"] - measure.centre) ** 2
+    varies = variance > 1e-12 * means["spread"]
+    curves = class_curves(histograms).values()
+    return {
+        "rmse": np.sqrt(means["squared"].mean()),
+        "mae": means["absolute"].mean(),
+        "r2": np.where(varies, 1 - means["squared"] / variance, math.nan).mean(),
+        "bias": (means["predicted"] - means["observed"]).mean(),
+        "wape": means["absolute"].sum() / means["size"].sum() if means["size"].any() else math.nan,
+    } | {name: float(np.mean([getattr(c, name)() for c in curves])) for name in RANKED if name in measure.metrics}
+
+
+def _levels(means: dict[str, Array], measure: Measure) -> Metrics:
+    if not measure.levels:
+        return {}
+    if measure.objective == "reg:expectileerror":
+        return {"expectile": means["tilted"].mean()}
+    found = {"quantile": means["tilted"].mean()} | ({"coverage": means["within"][0]} if measure.outputs else {})
+    if measure.kind != "targets":
+        for level, covered, loss in zip(measure.levels, means["covered"], means["tilted"], strict=True):
+            found |= {f"coverage@{level}": covered, f"pinball@{level}": loss}
+    return found
+
+
+def _cox(times: Histogram, log_hazards: float) -> float:
+    """The partial likelihood of each event among those still at risk, with Breslow's ties."""
+    _, _, events, hazards = times.sums
+    return float((events @ np.log(hazards[::-1].cumsum()[::-1]) - log_hazards) / events.sum())

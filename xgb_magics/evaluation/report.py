@@ -1,0 +1,141 @@
+"""All that an evaluation found, as plain data. Views only draw it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..core.columns import Feature, Value, input_names
+from ..core.errors import listing, plural
+from ..core.notes import WarningNote
+from . import findings, tables
+from .attribution import Attribution
+from .curves import MOST_CURVES, commonest, confusion_places, curve_points
+from .drift import Profile, compare
+from .measures import MOST_RANKED_CLASSES, RESIDUAL, SCORE, Measure
+from .metrics import Metrics, class_curves, headline_place, metrics_of, roc_of
+from .summary import Breakdown, Summary
+
+SEGMENT_COLUMNS = ["by", "value", "rows", "predicted", "observed"]
+DRIFT_COLUMNS = ["feature", "psi", "missing", "unseen", "missing_before"]
+
+
+def _empty(*columns: str) -> Callable[[], pd.DataFrame]:
+    return lambda: pd.DataFrame(columns=list(columns))
+
+
+@dataclass
+class Report:
+    """``facts`` describe the data and the model. ``diagnostics`` has curves and a confusion matrix, as a run's has.
+
+    ``place`` is the class or output that the headline figures are of. ``drifted`` are the inputs with a large PSI.
+    """
+
+    label: str
+    rows: int
+    measure: Measure
+    features: tuple[Feature, ...]
+    classes: tuple[Value, ...]
+    outputs: tuple[str, ...]
+    is_labelled: bool
+    place: int = 0
+    seconds: float = 0.0
+    facts: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    metrics: Metrics = field(default_factory=dict)
+    diagnostics: dict[str, Any] = field(default_factory=dict)
+    cost: Mapping[str, float] | None = None
+    best: Mapping[str, float] | None = None
+    attribution: Attribution | None = None
+    drifted: Sequence[str] = ()
+    segments: pd.DataFrame = field(default_factory=_empty(*SEGMENT_COLUMNS))
+    thresholds: pd.DataFrame = field(default_factory=_empty(*tables.THRESHOLD_COLUMNS))
+    calibration: pd.DataFrame = field(default_factory=_empty(*tables.BAND_COLUMNS))
+    gains: pd.DataFrame = field(default_factory=_empty(*tables.GAIN_COLUMNS))
+    residuals: pd.DataFrame = field(default_factory=_empty("residual", "weight"))
+    drift: pd.DataFrame = field(default_factory=_empty(*DRIFT_COLUMNS))
+    shap: pd.DataFrame = field(default_factory=_empty("feature", "mean_abs"))
+
+    @property
+    def warnings(self) -> list[str]:
+        return [note for note in self.notes if isinstance(note, WarningNote)]
+
+    def add_scores(self, summary: Summary) -> None:
+        overall, *by = summary.breakdowns
+        self.place = headline_place(overall, self.measure, self.is_labelled)
+        self.metrics = self._metrics_of(overall, 0)
+        if by:
+            self.segments = pd.concat([self._segments(each) for each in by], ignore_index=True)
+        if SCORE in overall.histograms:
+            bands = tables.bands(tables.weighed(overall.histograms[SCORE]), self.is_labelled)
+            self.calibration, self.gains = bands[tables.BAND_COLUMNS], tables.gains(bands)[tables.GAIN_COLUMNS]
+        if not self.is_labelled:
+            return
+        self.notes += findings.fit_warnings(overall, self.metrics, self.measure)
+        if self.classes:
+            self._add_classes(overall, summary.confusion)
+        elif RESIDUAL in overall.histograms:
+            self.residuals = tables.residuals(overall.histograms[RESIDUAL])
+
+    def add_drift(self, summary: Summary, profile: Profile) -> None:
+        shifts = findings.input_shifts(summary, profile, self.features)
+        rows = [(name, s.psi, s.missing, s.unseen, s.missing_before) for name, s in shifts.items()]
+        self.drift = pd.DataFrame(rows, columns=DRIFT_COLUMNS)
+        self.drifted = [name for name, shift in shifts.items() if shift.is_large]
+        self.metrics["score_psi"] = compare(profile["score"], summary.bins[-1], profile["rows"]).psi
+
+    def add_attribution(self, attribution: Attribution) -> None:
+        table = pd.DataFrame({"feature": input_names(self.features), "mean_abs": attribution.mean_abs})
+        self.attribution = attribution
+        self.shap = table.sort_values("mean_abs", ascending=False, kind="stable", ignore_index=True)
+
+    def _metrics_of(self, breakdown: Breakdown, segment: int) -> Metrics:
+        return metrics_of(breakdown, segment, self.measure, self.place, self.is_labelled)
+
+    def _segments(self, breakdown: Breakdown) -> pd.DataFrame:
+        values: list[Any] = breakdown.values
+        order = sorted(range(len(values)), key=lambda at: (values[at] is None, values[at]))
+        table = pd.DataFrame([self._metrics_of(breakdown, at) for at in order])
+        observed = table.get("base_rate", table.get("mean_label", math.nan))
+        rows = breakdown.sums["rows"][order, 0].astype(int)
+        first = [
+            breakdown.by,
+            pd.Series([values[at] for at in order], dtype=object),
+            rows,
+            table["mean_prediction"],
+            observed,
+        ]
+        if "ks" in table and (lacking := [str(values[at]) for at in np.array(order)[table["ks"].isna()]]):
+            self.notes.append(
+                f"{plural(len(lacking), 'segment')} of {breakdown.by!r} {'has' if len(lacking) == 1 else 'have'} only "
+                f"one class, and so no AUC or KS: {listing(lacking, 4)}."
+            )
+        return pd.concat([pd.DataFrame(dict(zip(SEGMENT_COLUMNS, first, strict=True))), table], axis=1)
+
+    def _add_classes(self, overall: Breakdown, confusion: Any) -> None:
+        shares, cells = overall.sums["observed"][0], confusion.tocoo()
+        shown, place = confusion_places(shares)
+        counts = np.zeros((place.max() + 1,) * 2)
+        np.add.at(counts, (place[cells.row], place[cells.col]), cells.data)
+        self.diagnostics["confusion"] = {"classes": shown, "counts": counts.tolist()}
+        if absent := [value for value, share in zip(self.classes, shares, strict=True) if not share]:
+            lacking = " There is no AUC, KS or best threshold." * (len(self.classes) == 2)
+            self.notes.append(
+                WarningNote(f"The data has no row of class {listing(absent)}, so it cannot judge that.{lacking}")
+            )
+        if len(self.classes) > MOST_RANKED_CLASSES:
+            self.notes.append(f"With more than {MOST_RANKED_CLASSES} classes, there are no curves and no AUC.")
+        elif len(self.classes) > 2:
+            curves = class_curves(overall.histograms)
+            drawn = [index for index in commonest(shares, MOST_CURVES) if curves[index].has_both]
+            self.diagnostics["curves"] = [curve_points(curves[index], index) for index in drawn]
+        elif not absent:
+            scores = tables.weighed(overall.histograms[SCORE])
+            self.diagnostics["curves"] = [curve_points(roc_of(scores), 1, scores.lowest[::-1])]
+            self.thresholds = tables.thresholds(scores, self.cost)
+            self.best = tables.best_row(self.thresholds).to_dict()

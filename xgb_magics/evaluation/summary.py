@@ -1,0 +1,133 @@
+"""What some rows say about a model, in a size that does not grow with them. Two summaries merge into one."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from ..core.columns import Array
+from ..core.encoder import UnseenValues
+from ..core.errors import DataError
+from ..core.metrics import RANKED
+from . import histogram
+from .attribution import Attribution
+from .drift import Profile
+from .histogram import Histogram
+from .measures import HAZARD, RESIDUAL, SCORE, Measure, Rows, Terms, xgboost_sums
+from .samples import Sample, joined
+
+MOST_SEGMENTS = 5000
+# The bins of one histogram, and of all those of one breakdown.
+MOST_BINS, MOST_BINS_IN_ALL = 2**16, 2**19
+
+
+@dataclass
+class Breakdown:
+    """Sums and histograms for each value of the column ``by``. That of all rows has no column, and one value."""
+
+    by: str = ""
+    values: list[Hashable] = field(default_factory=list)
+    sums: dict[str, Array] = field(default_factory=dict)
+    histograms: dict[str, Histogram] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, by: str, values: list[Hashable], segments: Array, rows: Rows, terms: Terms, measure: Measure
+    ) -> Breakdown:
+        """To be merged into another. ``segments`` has each row's index among the ``values``."""
+        _check_size(by, len(values))
+        count, weight, ones = len(segments), rows.weight, np.ones(len(segments))
+        adding = csr_matrix((weight, segments, np.arange(count + 1)), (count, len(values))).T
+        sums = {name: adding @ term.reshape(count, -1).astype(np.float64) for name, term in terms.summed.items()}
+        sums |= {
+            name: np.bincount(segments, each, len(values))[:, None]
+            for name, each in (("rows", ones), ("weight", weight))
+        }
+        sums["squared weight"] = adding @ weight[:, None]
+        if "log hazard" in terms.summed:
+            sums["log hazard"] = np.bincount(segments, terms.summed["log hazard"], len(values))[:, None]
+        if rows.label is not None and measure.by_xgboost:
+            sums["xgboost"] = xgboost_sums(rows, segments, len(values), measure)
+        histograms = {
+            # Cox's likelihood has no weights.
+            name: Histogram.of_rows(
+                binned,
+                [ones, weight, *(each * (ones if name == HAZARD else weight) for each in summed)],
+                segments,
+                bool(measure.classes),
+            )
+            for name, (binned, *summed) in terms.counted.items()
+            if not by or _gives_a_metric(name, measure)
+        }
+        return cls(by, values, sums, histograms)
+
+    def merge(self, other: Breakdown) -> None:
+        places = {value: place for place, value in enumerate(self.values)}
+        numbers = np.array([places.setdefault(value, len(places)) for value in other.values], np.int64)
+        _check_size(self.by, len(places))
+        self.values = list(places)
+        for name, added in other.sums.items():
+            own = self.sums.get(name, added[:0])
+            self.sums[name] = np.vstack([own, np.zeros((len(places) - len(own), added.shape[1]))])
+            self.sums[name][numbers] += added
+        most = min(MOST_BINS * len(places), max(MOST_BINS_IN_ALL // max(len(other.histograms), 1), 2 * MOST_SEGMENTS))
+        for name, counted in other.histograms.items():
+            earlier = [self.histograms[name]] if name in self.histograms else []
+            self.histograms[name] = histogram.merged([*earlier, counted.renumbered(numbers)], most)
+
+
+def _gives_a_metric(name: str, measure: Measure) -> bool:
+    if name in (SCORE, RESIDUAL, HAZARD):
+        return name == HAZARD or (name == SCORE and measure.kind == "binary")
+    return bool(set(RANKED) & set(measure.metrics))
+
+
+def _check_size(by: str, values: int) -> None:
+    if values > MOST_SEGMENTS:
+        raise DataError(
+            f"--by {by} has more than {MOST_SEGMENTS:,} values, which is the limit. Group them first, for example "
+            "by month or into bands."
+        )
+
+
+@dataclass
+class Summary:
+    """The first of the ``breakdowns`` is of all rows. ``faults`` counts rows by what is wrong with them.
+
+    ``bins`` are those of the profile that the rows were compared with, and ``score_sum`` is of the scores that are
+    counted there. ``confusion`` is weight by true class, then by predicted class. The ``sample`` stays where it is
+    merged, and gives the ``attribution`` or a new ``profile``.
+    """
+
+    rows: int = 0
+    breakdowns: list[Breakdown] = field(default_factory=list)
+    faults: Counter[tuple[str, str]] = field(default_factory=Counter)
+    unknown_classes: UnseenValues = field(default_factory=UnseenValues)
+    unseen: UnseenValues = field(default_factory=UnseenValues)
+    bins: Sequence[Array] = ()
+    score_sum: float = 0.0
+    confusion: Any = None
+    sample: Sample | None = None
+    attribution: Attribution | None = None
+    profile: Profile | None = None
+
+    def merge(self, other: Summary, sample_rows: int) -> None:
+        if not other.rows:
+            return
+        self.rows += other.rows
+        self.score_sum += other.score_sum
+        self.breakdowns = self.breakdowns or [Breakdown(each.by) for each in other.breakdowns]
+        for own, added in zip(self.breakdowns, other.breakdowns, strict=True):
+            own.merge(added)
+        self.faults += other.faults
+        self.unknown_classes.merge(other.unknown_classes)
+        self.unseen.merge(other.unseen)
+        self.bins = list(map(np.add, self.bins, other.bins)) or other.bins
+        self.confusion = other.confusion if self.confusion is None else self.confusion + other.confusion
+        if other.sample is not None:
+            self.sample = joined([part for part in (self.sample, other.sample) if part]).lowest_draws(sample_rows)

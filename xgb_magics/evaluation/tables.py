@@ -1,0 +1,116 @@
+"""What a histogram of scores gives: thresholds and their costs, score bands, and residuals."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+
+from ..core.errors import ParameterError
+from .histogram import Histogram
+from .metrics import roc_of
+
+BANDS = 10
+RESIDUAL_BINS = 40
+OUTCOMES = ("fn", "fp", "tp", "tn")
+THRESHOLD_COLUMNS = ["threshold", "precision", "recall", "false_positive_rate", "flagged", "f1", "cost"]
+BAND_COLUMNS = ["band", "lowest", "rows", "predicted", "observed", "lift"]
+GAIN_COLUMNS = [*BAND_COLUMNS, "flagged", "captured"]
+
+
+def check_cost(cost: object) -> dict[str, float] | None:
+    """From a dict, or from text such as ``fn=20,fp=1``. An error that is not named costs 1, and a hit 0."""
+    if cost is None:
+        return None
+    refusal = ParameterError(
+        f"--cost takes the cost of a false negative and of a false positive, such as fn=20,fp=1, but got {cost!r}. "
+        "tp and tn may be given too."
+    )
+    if isinstance(cost, str):
+        pairs = [re.fullmatch(r"\s*(\w+)\s*=\s*(-?\d*\.?\d+(e-?\d+)?)\s*", part) for part in cost.split(",")]
+        cost = {pair[1].lower(): float(pair[2]) for pair in pairs if pair}
+        if len(cost) < len(pairs):
+            raise refusal
+    if not (isinstance(cost, Mapping) and cost and set(cost) <= set(OUTCOMES)):
+        raise refusal
+    if not all(isinstance(value, Real) and math.isfinite(value) for value in cost.values()):
+        raise refusal
+    costs = {name: float(cost.get(name, name.startswith("f"))) for name in OUTCOMES}
+    if costs["fn"] <= costs["tp"] or costs["fp"] <= costs["tn"]:
+        raise ParameterError("In --cost, fn must be above tp, and fp above tn. Give a gain as a negative cost.")
+    return costs
+
+
+def weighed(scores: Histogram) -> Histogram:
+    """Without the bins whose rows all weigh nothing."""
+    kept = scores.sums[1] > 0
+    return Histogram(scores.keys[kept], scores.lowest[kept], scores.sums[:, kept], scores.shift)
+
+
+def thresholds(scores: Histogram, cost: Mapping[str, float] | None) -> pd.DataFrame:
+    """A row is flagged from the threshold on. ``flagged`` is a share, and ``cost`` a total."""
+    curve, levels = roc_of(scores), scores.lowest[::-1]
+    tp, fp, positive, negative = curve.true, curve.false, curve.true[-1], curve.false[-1]
+    outcomes = {"tp": tp, "fp": fp, "fn": positive - tp, "tn": negative - fp}
+    with np.errstate(invalid="ignore"):
+        columns = [
+            np.append(np.nextafter(levels[0], 2), levels),
+            tp / (tp + fp),
+            tp / positive,
+            fp / negative,
+            (tp + fp) / (positive + negative),
+            2 * tp / (tp + fp + positive),
+            sum(cost[name] * counts for name, counts in outcomes.items()) if cost else math.nan,
+        ]
+    table = pd.DataFrame(dict(zip(THRESHOLD_COLUMNS, columns, strict=True)))
+    # The first flags nothing, which only a cost can make the best.
+    kept = table["threshold"] <= 1 if cost else table.index > 0
+    return table[kept].iloc[::-1].reset_index(drop=True)
+
+
+def best_row(table: pd.DataFrame) -> pd.Series:
+    """The cheapest or, with no costs, that with the highest F1. Of equals, the one that flags least."""
+    merit = table["f1"] if table["cost"].isna().all() else -table["cost"]
+    return table.loc[merit[::-1].idxmax()]
+
+
+def bands(scores: Histogram, is_labelled: bool) -> pd.DataFrame:
+    """Tenths of the weight, the lowest scores first. Equal scores stay together, so there may be fewer."""
+    weight = scores.sums[1]
+    tenths = np.minimum((weight.cumsum() - weight / 2) / weight.sum() * BANDS, BANDS - 1).astype(int)
+    starts = np.flatnonzero(np.diff(tenths, prepend=-1))
+    rows, weights, observed, predicted = np.add.reduceat(scores.sums, starts, axis=1)
+    observed = observed if is_labelled else observed * math.nan
+    with np.errstate(all="ignore"):
+        lift = observed / weights / (observed.sum() / weights.sum())
+        columns = [
+            np.arange(len(starts)) + 1,
+            scores.lowest[starts],
+            rows.astype(int),
+            predicted / weights,
+            observed / weights,
+            lift,
+        ]
+    return pd.DataFrame(dict(zip(BAND_COLUMNS, columns, strict=True))).assign(weight=weights)
+
+
+def gains(by_band: pd.DataFrame) -> pd.DataFrame:
+    """The highest scores first, with the shares of the weight and of the observed total down to each band."""
+    table = by_band.iloc[::-1].reset_index(drop=True).assign(band=np.arange(len(by_band)) + 1)
+    found = table["observed"] * table["weight"]
+    return table.assign(flagged=table["weight"].cumsum() / table["weight"].sum(), captured=found.cumsum() / found.sum())
+
+
+def residuals(counted: Histogram) -> pd.DataFrame:
+    """Weight by label minus prediction. The outer bins take in the furthest half percent on each side."""
+    is_finite = np.isfinite(counted.lowest)
+    values, weight = counted.lowest[is_finite], counted.sums[1, is_finite]
+    if not weight.any():
+        return pd.DataFrame(columns=["residual", "weight"])
+    low, high = values[weight.cumsum().searchsorted(np.array([0.005, 0.995]) * weight.sum())]
+    counts, edges = np.histogram(values.clip(low, high), RESIDUAL_BINS, weights=weight)
+    return pd.DataFrame({"residual": (edges[1:] + edges[:-1]) / 2, "weight": counts})

@@ -1,0 +1,48 @@
+"""A Summary of a Spark DataFrame. The executors make one for each partition, and one of them merges those."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from ..cluster.errors import explained
+from ..cluster.session import check_running
+from ..cluster.shipping import returned, ship
+from ..core.column_types import spark_kind
+from ..core.columns import Feature
+from ..core.errors import DataError, ParameterError
+from ..core.text.names import Names, quoted
+from ..evaluation.summary import Summary
+from ..worker.summarising import SummarySpec, merge_partitions, summarise_partition
+from .spark_scoring import check_executors, input_columns, numbered
+
+
+def summarise_frame(frame: DataFrame, wanted: Sequence[tuple[Feature, str]], spec: SummarySpec) -> Summary:
+    """``wanted`` are the columns before those of the group and the segments."""
+    if frame.isStreaming:
+        raise ParameterError("This reads all rows now, which a stream does not have. Give a batch of them instead.")
+    check_running(frame.sparkSession)
+    columns, names, types = input_columns(frame, wanted), Names(frame.columns), frame.dtypes
+    if keys := [F.col(quoted(name)) for name in spec.group]:
+        known = F.lit(True)
+        for key in keys:
+            known &= key.isNotNull()
+        columns.append(F.when(known, F.xxhash64(*(key.cast("string") for key in keys))))
+    for name in spec.by:
+        if spark_kind(type_name := types[names.find(name, "--by")][1]) in (None, "vector"):
+            raise DataError(f"--by {name} is of type {type_name}. Give a column of text, numbers or dates.")
+        columns.append(F.col(quoted(name)).cast("string") if type_name == "void" else F.col(quoted(name)))
+    check_executors(frame, spec.scoring.device)
+    with explained("The data cannot be evaluated"):
+        rows = numbered(frame, columns)
+        if keys:
+            rows = rows.repartition(group := f"c{len(wanted)}").sortWithinPartitions(group)
+        parts = rows.mapInArrow(ship(summarise_partition, spec), "partition int, chunk binary")
+        merging = parts.repartition(1).sortWithinPartitions("partition")
+        found = merging.mapInArrow(ship(merge_partitions, spec), "result binary").collect()
+    summary: Summary | DataError = returned(bytes(found[0][0])) if found else Summary()
+    if isinstance(summary, DataError):
+        raise summary
+    return summary

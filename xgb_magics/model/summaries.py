@@ -1,0 +1,130 @@
+"""One pass over a Spark, pandas or cuDF DataFrame that gives a model's Summary of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ..core.column_types import kind_of
+from ..core.columns import Feature, as_text, from_pandas
+from ..core.cudf_frames import is_cudf_frame, is_in_memory, to_pandas
+from ..core.errors import DataError, ParameterError, listing, plural
+from ..core.notes import WarningNote
+from ..core.text.names import Names
+from ..evaluation import calibration, findings, tables
+from ..evaluation.drift import Profile
+from ..evaluation.measures import SCORE, Measure
+from ..evaluation.samples import profile_rows
+from ..evaluation.summary import Summary
+from ..worker.summarising import SummarySpec, finish, summarise
+from .pandas_columns import columns_of
+
+if TYPE_CHECKING:
+    from .model import Model
+
+Columns = str | Iterable[str] | None
+
+
+def names_in(data: Any) -> Names:
+    return Names([str(name) for name in data.columns])
+
+
+def find_columns(names: Names, given: Columns, flag: str) -> tuple[str, ...]:
+    words = [] if given is None else list(given) if pd.api.types.is_list_like(given) else [given]
+    if odd := [word for word in words if not isinstance(word, str | int)]:
+        raise ParameterError(f"{flag} takes a column's name, but got a {type(odd[0]).__name__}.")
+    return tuple(names.columns[index] for index in names.find_all(list(map(str, words)), flag))
+
+
+def measure_of(model: Model, metrics: Sequence[str] = ()) -> Measure:
+    data, booster = model._metadata, model.booster
+    of_nothing = booster.inplace_predict(np.full((1, booster.num_features()), np.nan), validate_features=False)
+    params, centre = {**data.params, "objective": data.objective}, np.nan_to_num(of_nothing).ravel().tolist()
+    return Measure(params, len(data.classes), len(data.outputs), tuple(metrics), tuple(centre))
+
+
+def judging_spec(
+    model: Model, names: Names, measure: Measure, label: Columns, weight: str | None, device: str
+) -> SummarySpec:
+    """Without ``label``, it has the model's own if the data has it, and else none."""
+    if label is None and (model.label in names or model.label.split(", ")[0] in names):
+        label = model.label
+    labels, weights = find_columns(names, label, "--label"), find_columns(names, weight, "--weight")
+    wanted = (1, 2) if measure.objective == "survival:aft" else (measure.outputs if measure.kind == "targets" else 1,)
+    if labels and len(labels) not in wanted:
+        raise ParameterError(
+            f"This model is judged on {plural(wanted[-1], 'label')}, and --label has {listing(labels)}."
+        )
+    if len(weights) > 1:
+        raise ParameterError(f"--weight takes one column, and has {listing(weights)}. Keep one.")
+    return SummarySpec(model._spec(device), measure, labels, next(iter(weights), None))
+
+
+def summary_of(model: Model, data: Any, spec: SummarySpec) -> Summary:
+    kind: Any = "text" if any(isinstance(value, str) for value in spec.scoring.classes) else "number"
+    classes = spec.scoring.classes
+    wanted = [*model._inputs, *((Feature(name, kind, bool(classes), classes), "the label") for name in spec.labels)]
+    wanted += [(Feature(spec.weight, "number"), "--weight")] if spec.weight else []
+    if not is_in_memory(data):
+        from .spark_summaries import summarise_frame
+
+        return summarise_frame(data, wanted, spec)
+    columns, names, scorer = columns_of(data, wanted), names_in(data), model._scorer(spec.scoring)
+    keys = data.iloc[:, [names.find(name, "a segment or a group") for name in (*spec.group, *spec.by)]]
+    keys = (to_pandas(keys) if is_cudf_frame(keys) else keys).set_axis(range(keys.shape[1]), axis=1)
+    if spec.group:
+        groups = keys.groupby(list(range(len(spec.group))), sort=False, observed=True).ngroup()
+        columns.append(pa.array(groups.where(groups >= 0), pa.int64(), from_pandas=True))
+    columns += [_segment_column(keys[at], name) for at, name in enumerate(spec.by, len(spec.group))]
+    table = pa.table(columns, [str(index) for index in range(len(columns))])
+    table = table.sort_by(str(len(wanted))) if spec.group else table
+    return finish(summarise(table.to_batches(), spec, scorer), spec, scorer)
+
+
+def _segment_column(series: pd.Series, name: str) -> pa.Array:
+    if (column := from_pandas(series)) is None:
+        return as_text(series)
+    if kind_of(column.type) == "vector":
+        raise DataError(f"--by {name} holds arrays. Give a column of text, numbers or dates.")
+    return column
+
+
+def profile_of(model: Model, data: Any, device: str) -> Profile:
+    spec = SummarySpec(model._spec(device), makes_profile=True)
+    summary = summary_of(model, data, replace(spec, sample_rows=profile_rows(spec.row_size)))
+    if summary.profile is None:
+        raise DataError("The --against data has no rows. Check the filters that made it.")
+    return summary.profile
+
+
+def input_notes(model: Model, summary: Summary, profile: Profile | None, where: str, reference: str) -> list[str]:
+    """About categories that match the model's badly, and about drift."""
+    features = model._metadata.features
+    notes: list[str] = list(map(WarningNote, summary.unseen.warnings(features, where)))
+    if profile is not None and summary.rows:
+        splits = model.importances("weight")
+        used = set(splits.index[splits > 0])
+        notes += findings.drift_notes(summary, profile, features, used, len(model.classes or ()), reference)
+    return notes
+
+
+def fit_calibration(
+    model: Model, data: Any, method: str, label: str | None, weight: str | None, device: str
+) -> calibration.Calibration:
+    if method not in calibration.METHODS:
+        raise ParameterError(f"The method must be isotonic or platt, but is {method!r}.")
+    spec = judging_spec(model, names_in(data), measure_of(model), label or model.label, weight, device)
+    summary = summary_of(model, data, replace(spec, scoring=replace(spec.scoring, calibration=None)))
+    findings.check_summary(summary, spec.labels[0], spec.scoring.classes)
+    scores = tables.weighed(summary.breakdowns[0].histograms[SCORE])
+    _, weights, positives, totals = scores.sums
+    if not summary.breakdowns[0].sums["observed"].all():
+        raise DataError(f"Calibrating needs both classes, and the label {spec.labels[0]!r} has one. Use more rows.")
+    if method == "isotonic":
+        return calibration.fit_isotonic(scores.lowest, weights, positives)
+    return calibration.fit_platt(totals / weights, weights, positives)

@@ -1,0 +1,1 @@
+"""An evaluation as text, as a panel, as figures and as a page."""

@@ -1,0 +1,176 @@
+"""The contents of an evaluation's figures."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...evaluation.report import Report
+from .. import charts, palette
+from ..charts import TOP_FEATURES, Chart, literal, named_axis, ranked_bars, trace
+from . import text
+
+POINTS, MOST_SEGMENTS = 400, 20
+_COLOURS = {"predicted": palette.BLUE, "observed": palette.ORANGE}
+
+
+def _marked(name: str, x: Any, y: Any, colour: str, **more: Any) -> dict[str, Any]:
+    return trace(name, x, y, colour, **more) | {"mode": "lines+markers" if len(x) <= 60 else "lines"}
+
+
+def _guide(x: Any, y: Any) -> dict[str, Any]:
+    return trace("", x, y, palette.GREY, "dot", showlegend=False, hoverinfo="skip")
+
+
+def _bars(x: Any, y: Any) -> dict[str, Any]:
+    return {"type": "bar", "x": list(x), "y": list(y), "showlegend": False, "marker": {"color": palette.BLUE}}
+
+
+def calibration(report: Report) -> list[Chart]:
+    if not (report.is_labelled and len(bands := report.calibration)):
+        return []
+    ends = [bands["predicted"].min(), bands["predicted"].max()]
+    traces = [_guide(ends, ends), _marked("", bands["predicted"], bands["observed"], palette.ORANGE, showlegend=False)]
+    x, y = ("highest probability", "accuracy") if len(report.classes) > 2 else ("predicted", "observed")
+    return [Chart("Calibration" if report.classes else "Observed by predicted", traces, {"title": x}, {"title": y})]
+
+
+def _has_gains(report: Report) -> bool:
+    return (
+        report.measure.kind in ("binary", "regression")
+        and bool((report.gains["observed"] >= 0).all())
+        and report.gains["observed"].any()
+    )
+
+
+def gains(report: Report) -> list[Chart]:
+    if not _has_gains(report):
+        return []
+    line = _marked("", [0, *report.gains["flagged"]], [0, *report.gains["captured"]], palette.BLUE, showlegend=False)
+    x, y = ({"title": title, "tickformat": ".0%"} for title in ("highest scores", "captured"))
+    return [Chart("Gains", [_guide([0, 1], [0, 1]), line], x, y)]
+
+
+def lift(report: Report) -> list[Chart]:
+    if not _has_gains(report):
+        return []
+    traces = [_bars(report.gains["band"], report.gains["lift"]), _guide([0.5, len(report.gains) + 0.5], [1, 1])]
+    return [Chart("Lift", traces, {"title": "tenth, highest first"}, {"title": "times the mean"})]
+
+
+def thresholds(report: Report) -> list[Chart]:
+    if report.best is None:
+        return []
+    table = report.thresholds
+    # Evenly along the rows and along the axis.
+    along = table["threshold"].searchsorted(
+        np.linspace(table["threshold"].min(), table["threshold"].max(), POINTS // 2)
+    )
+    table = table.iloc[np.union1d(np.linspace(0, len(table) - 1, POINTS // 2).astype(int), along)]
+    merit, axis = "cost" if report.cost else "f1", {"title": "threshold"}
+    rates = [
+        trace(name, table["threshold"], table[name], colour)
+        for name, colour in zip(("precision", "recall", "flagged"), palette.SERIES, strict=False)
+    ]
+    best = trace(
+        "best",
+        [report.best["threshold"]],
+        [report.best[merit]],
+        palette.RED,
+        marker={"color": palette.RED, "size": 9},
+        showlegend=False,
+    )
+    line = trace(merit, table["threshold"], table[merit], palette.PINK, showlegend=False)
+    return [Chart("By threshold", rates, axis), Chart("Total cost" if report.cost else "F1", [line, best], axis)]
+
+
+def residuals(report: Report) -> list[Chart]:
+    bars = _bars(report.residuals["residual"], report.residuals["weight"])
+    return (
+        [Chart("Residuals", [bars], {"title": "label − prediction"}, {"title": "rows"})]
+        if len(report.residuals)
+        else []
+    )
+
+
+def coverage(report: Report) -> list[Chart]:
+    found = sorted(
+        (float(name.partition("@")[2]), value) for name, value in report.metrics.items() if name.startswith("coverage@")
+    )
+    if not found:
+        return []
+    line = _marked("", [level for level, _ in found], [share for _, share in found], palette.ORANGE, showlegend=False)
+    return [
+        Chart("Coverage", [_guide([0, 1], [0, 1]), line], {"title": "quantile"}, {"title": "labels at or below it"})
+    ]
+
+
+def scores(report: Report) -> list[Chart]:
+    if report.is_labelled or not len(bands := report.calibration):
+        return []
+    return [
+        Chart("Scores", [_bars(bands["band"], bands["predicted"])], {"title": "tenth, lowest first"}, {"title": "mean"})
+    ]
+
+
+def segments(report: Report) -> list[Chart]:
+    found, metric = [], next(iter(report.metrics)) if report.is_labelled else None
+    for by, own in report.segments.groupby("by", sort=False):
+        names = [name for name in _COLOURS if own[name].notna().any()]
+        title, first = f"by {literal(by, 30)}", own["value"].iloc[0]
+        if text.is_in_time(own) or (pd.api.types.is_number(first) and len(own) > MOST_SEGMENTS):
+            own = own.dropna(subset="value")
+            x = list(map(text.segment_name if text.is_in_time(own) else float, own["value"]))
+            found.append(
+                Chart(
+                    f"Mean {title}",
+                    [_marked(name, x, own[name], _COLOURS[name]) for name in names],
+                    height=200,
+                    wide=True,
+                )
+            )
+            if metric:
+                line = _marked(metric, x, own[metric], palette.GREEN, showlegend=False)
+                found.append(Chart(f"{literal(metric)} {title}", [line], height=160, wide=True))
+            continue
+        own = own.nlargest(MOST_SEGMENTS, "rows").sort_index()
+        labels, rows = [literal(text.segment_name(value)) for value in own["value"]], np.arange(len(own)) + 0.2
+        hover = {"text": labels, "hovertemplate": "%{text}: %{x:.4g}", "mode": "markers"}
+        dots = [
+            trace(name, own[name], rows, _COLOURS[name], marker={"color": _COLOURS[name], "size": 9}) | hover
+            for name in names
+        ]
+        y = named_axis(labels, range=[len(own) - 0.4, -0.7], ticklabelposition="inside") | {
+            "tickvals": list(rows - 0.45)
+        }
+        found.append(Chart(f"Mean {title}", dots, {"rangemode": "tozero"}, y, 32 * len(own) + 10, wide=True))
+    return found
+
+
+def drift(report: Report) -> list[Chart]:
+    top = [(name, psi) for name, psi in report.drift[["feature", "psi"]].head(TOP_FEATURES).to_numpy()]
+    if not top:
+        return []
+    chart = ranked_bars("Drift", top, "PSI (large from 0.25 on)", are_shares=False)
+    chart.traces[0]["marker"]["color"] = [palette.RED if name in report.drifted else palette.SKY for name, _ in top]
+    chart.x["range"] = [0, 1.05 * max(top[0][1], 0.25)]
+    return [chart]
+
+
+KINDS: dict[str, Callable[[Report], list[Chart]]] = {
+    "roc": charts.roc,
+    "precision_recall": charts.precision_recall,
+    "gains": gains,
+    "lift": lift,
+    "thresholds": thresholds,
+    "calibration": calibration,
+    "residuals": residuals,
+    "coverage": coverage,
+    "confusion": charts.confusion,
+    "scores": scores,
+    "segments": segments,
+    "drift": drift,
+}

@@ -1,0 +1,58 @@
+"""An evaluation as a plotly figure, and as one page to hand to model validation."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import plotly.graph_objects as go
+
+from ...core.columns import Feature
+from ...core.errors import listing, plural
+from ...evaluation.report import Report
+from ...evaluation.summary import MOST_SEGMENTS
+from ..figures import figure_of, page_of
+from ..panel import render
+from ..shap_charts import Explained, shap_builders
+from . import panel, text
+from .charts import KINDS
+
+MOST_FEATURES = 5000
+_CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
+
+
+def figure(report: Report, kinds: Sequence[str] = ()) -> go.Figure:
+    builders = {name: functools.partial(build, report) for name, build in KINDS.items()}
+    explained = (
+        Explained(found, report.features, report.classes or report.outputs) if (found := report.attribution) else None
+    )
+    return figure_of("evaluation", builders | shap_builders(explained), kinds)
+
+
+def page(report: Report) -> str:
+    params, numbers = report.measure.params, "metrics named"
+    constraints = [[name, str(params[name])] for name in _CONSTRAINTS if name in params] or [["None", ""]]
+    about: list[tuple[str, text.Table, str]] = [
+        ("Data and model", ([], [["Rows", f"{report.rows:,}"], *map(list, report.facts.items())]), "facts"),
+        (
+            "Parameters",
+            ([], [[name, str(value)] for name, value in params.items() if name not in _CONSTRAINTS]),
+            "facts",
+        ),
+        ("Constraints", ([], constraints), "facts"),
+    ]
+    figures = [
+        *((caption, table, numbers) for caption, table in text.segment_tables(report, MOST_SEGMENTS, 8)),
+        ("Score bands, the highest first", text.table_of(report.gains), "metrics"),
+        ("Drift", text.table_of(report.drift), numbers),
+        ("Mean absolute SHAP value", text.table_of(report.shap.head(MOST_FEATURES)), numbers),
+        ("Features", ([], [[f.name, _kind(f)] for f in report.features[:MOST_FEATURES]]), "facts"),
+    ]
+    top = panel.html(report, is_page=True) + render("evaluation_tables.html", tables=about)
+    return page_of(f"Evaluation: {report.label}", top, figure(report), render("evaluation_tables.html", tables=figures))
+
+
+def _kind(feature: Feature) -> str:
+    if feature.categorical:
+        return f"categories: {listing(feature.categories)}"
+    return f"vector of {plural(feature.width, 'number')}" if feature.kind == "vector" else feature.kind

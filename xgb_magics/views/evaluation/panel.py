@@ -1,0 +1,84 @@
+"""An evaluation as a panel that needs no script, and is bounded in size."""
+
+from __future__ import annotations
+
+import pandas as pd
+
+from ...evaluation.report import Report
+from .. import palette
+from ..panel import render
+from ..sketch import Curve, Plot, Tick, xy_plot
+from . import text
+
+MOST_METRICS, MOST_TIMELINES, MOST_POINTS, MOST_BREAKDOWNS = 24, 2, 400, 6
+
+
+def html(report: Report, is_page: bool = False) -> str:
+    """A page has the figures and the segments in full, below it."""
+    sizes = report.shap.head(text.SHOWN_FEATURES).to_numpy()
+    drift = report.drift.head(text.SHOWN_FEATURES).drop(columns="missing_before")
+    return render(
+        "evaluation.html",
+        status="evaluated" if report.is_labelled else "scored",
+        headline=text.outcome(report),
+        facts=[text.model_line(report)],
+        findings=[text.level_line(report), text.threshold_line(report)],
+        warnings=report.warnings,
+        notes=[note for note in report.notes if note not in report.warnings],
+        metrics=[(name, text.cell(value)) for name, value in report.metrics.items()][
+            : None if is_page else MOST_METRICS
+        ],
+        shap=[(name, size, size / (sizes[0][1] or 1)) for name, size in sizes],
+        drift=text.table_of(drift) if len(drift) else None,
+        plots=[] if is_page else _plots(report),
+        timelines=[] if is_page else _timelines(report),
+        segments=[] if is_page else text.segment_tables(report, text.SHOWN_SEGMENTS, 3)[:MOST_BREAKDOWNS],
+    )
+
+
+def _line(label: str, colour: str, x: object, y: object, style: str = "line") -> Curve:
+    return Curve(label, colour, list(zip(pd.Series(x), pd.Series(y), strict=True)), style)
+
+
+def _plots(report: Report) -> list[Plot]:
+    plots, bands = [], report.calibration
+    if curves := report.diagnostics.get("curves"):
+        named = [str(report.classes[curve["class"]]) for curve in curves]
+        lines = [
+            _line(name, colour, c["fall_out"], c["recall"])
+            for name, colour, c in zip(named, palette.SERIES, curves, strict=False)
+        ]
+        chance = _line("", palette.GREY, [0, 1], [0, 1], "dotted")
+        plots.append(xy_plot("Recall by false positive rate", [chance, *lines[:3]]))
+    if len(report.residuals):
+        share = report.residuals["weight"] / report.residuals["weight"].sum()
+        plots.append(
+            xy_plot(
+                "Share of rows by label − prediction", [_line("", palette.BLUE, report.residuals["residual"], share)]
+            )
+        )
+    if report.is_labelled and len(bands):
+        ends = [bands["predicted"].min(), bands["predicted"].max()]
+        points = [_line("", palette.ORANGE, bands["predicted"], bands["observed"], style) for style in ("line", "dots")]
+        plots.append(xy_plot("Observed by predicted", [_line("equal", palette.GREY, ends, ends, "dotted"), *points]))
+    return plots
+
+
+def _timelines(report: Report) -> list[Plot]:
+    plots = []
+    for by, own in report.segments.groupby("by", sort=False):
+        if not text.is_in_time(own) or len(dated := own.dropna(subset="value").tail(MOST_POINTS)) < 2:
+            continue
+        times = pd.Series([pd.Timestamp(value).timestamp() for value in dated["value"]])
+        colours = {"predicted": palette.BLUE, "observed": palette.ORANGE}
+        lines = [
+            _line(name, colour, times, dated[name]) for name, colour in colours.items() if dated[name].notna().any()
+        ]
+        at = 100 * (times - times.min()) / (times.max() - times.min())
+        # At most three, and none at an end, so that their labels fit a narrow window.
+        marked = {int((at - wanted).abs().idxmin()) for wanted in (15, 50, 85)}
+        ticks = [
+            Tick(min(max(at[row], 9), 91), text.segment_name(dated["value"].iloc[row])[:10]) for row in sorted(marked)
+        ]
+        plots.append(xy_plot(f"Mean by {by}", lines, ticks))
+    return plots[:MOST_TIMELINES]

@@ -1,0 +1,118 @@
+"""An evaluation in words and in rows of text."""
+
+from __future__ import annotations
+
+import datetime
+import math
+from typing import Any
+
+import pandas as pd
+
+from ...core.errors import listing, plural, shorten
+from ...core.text.units import duration, number
+from ...evaluation.report import Report
+
+Table = tuple[list[str], list[list[str]]]
+SHOWN_SEGMENTS, SHOWN_FEATURES = 12, 7
+_SHARES = ("missing", "unseen", "missing_before", "flagged", "captured")
+# These stand under other names among the segments, or say little there.
+_NOT_BY_SEGMENT = ("mean_prediction", "base_rate", "mean_label", "baseline_accuracy", "average_precision", "score_psi")
+
+
+def outcome(report: Report) -> str:
+    return (
+        f"{'Evaluated' if report.is_labelled else 'Scored'} {plural(report.rows, 'row')} in {duration(report.seconds)}."
+    )
+
+
+def model_line(report: Report) -> str:
+    facts = report.facts
+    more = "".join(f" {name}: {facts[name]}." for name in ("Calibration", "Threshold", "Weight") if name in facts)
+    return f"Model of {listing([report.label])}: {facts['Model']}.{more}"
+
+
+def level_line(report: Report) -> str:
+    """What was predicted, against what happened."""
+    metrics = report.metrics
+    if report.classes:
+        seen = f", and {100 * metrics['base_rate']:.3g}% observed" if report.is_labelled else ""
+        return (
+            f"Class {listing([report.classes[report.place]])}: {100 * metrics['mean_prediction']:.3g}% predicted{seen}."
+        )
+    if report.measure.kind != "regression":
+        return ""
+    seen = f", and {metrics['mean_label']:,.5g} observed" if report.is_labelled else ""
+    return f"Mean: {metrics['mean_prediction']:,.5g} predicted{seen}."
+
+
+def threshold_line(report: Report) -> str:
+    if (best := report.best) is None:
+        return ""
+    costs = ",".join(f"{name}={cost:g}" for name, cost in (report.cost or {}).items() if cost)
+    aim = f"The cheapest threshold for {costs}" if costs else "The threshold with the best F1"
+    merit = f"a total cost of {best['cost']:,.6g}" if costs else f"F1 {best['f1']:.3f}"
+    found = f"precision {best['precision']:.1%}, recall {best['recall']:.1%} and " if best["flagged"] else ""
+    return f"{aim} is {best['threshold']:.4g}. It flags {best['flagged']:.1%}, with {found}{merit}."
+
+
+def segment_name(value: Any) -> str:
+    if isinstance(value, datetime.datetime):
+        return value.strftime("%Y-%m-%d %H:%M:%S").removesuffix(" 00:00:00")
+    return "null" if value is None else shorten(str(value), 60)
+
+
+def cell(value: Any, column: str = "") -> str:
+    if not isinstance(value, float):
+        return f"{value:,}" if isinstance(value, int) else str(value)
+    return "–" if math.isnan(value) else f"{value:.1%}" if column in _SHARES else number(value)
+
+
+def table_of(frame: pd.DataFrame) -> Table:
+    """Without the columns that have no value."""
+    frame = frame.dropna(axis=1, how="all")
+    header = [str(name).replace("missing_before", "missing before") for name in frame.columns]
+    return header, [list(map(cell, row, frame.columns)) for row in frame.astype(object).to_numpy().tolist()]
+
+
+def segment_tables(report: Report, most_rows: int, most_metrics: int) -> list[tuple[str, Table]]:
+    """Each with its caption. Of too many segments, the latest times or else the largest are shown."""
+    found = []
+    for by, own in report.segments.groupby("by", sort=False):
+        is_dated = is_in_time(own)
+        shown = own.tail(most_rows) if is_dated else own.nlargest(most_rows, "rows").sort_index()
+        metrics = [name for name in report.metrics if name in own and name not in _NOT_BY_SEGMENT]
+        metrics = sorted(metrics, key=lambda name: name not in ("auc", "ks", "coverage", "bias", "wape"))[:most_metrics]
+        header, rows = table_of(
+            shown[["value", "rows", "predicted", "observed", *metrics]].assign(
+                value=list(map(segment_name, shown["value"]))
+            )
+        )
+        cut = f": the {'latest' if is_dated else 'largest'} {len(shown)} of {len(own):,}" * (len(shown) < len(own))
+        found.append((f"By {shorten(str(by), 40)}{cut}", ([str(by), *header[1:]], rows)))
+    return found
+
+
+def is_in_time(segments: pd.DataFrame) -> bool:
+    return isinstance(segments["value"].iloc[0], datetime.date)
+
+
+def summary(report: Report) -> str:
+    lines = [outcome(report), *(f"Warning: {shorten(warning, 600)}" for warning in report.warnings)]
+    lines += [model_line(report), level_line(report), threshold_line(report)]
+    lines += [f"Note: {shorten(note)}" for note in report.notes if note not in report.warnings]
+    lines += _aligned(([], [[name, cell(value)] for name, value in report.metrics.items()]))
+    for caption, table in segment_tables(report, SHOWN_SEGMENTS, 3):
+        lines += [caption, *_aligned(table)]
+    for title, frame, column in (
+        ("Most drifted, by PSI", report.drift, "psi"),
+        ("Mean |SHAP|", report.shap, "mean_abs"),
+    ):
+        if top := [f"{shorten(name, 40)} {value:.3f}" for name, value in frame[["feature", column]].head(5).to_numpy()]:
+            lines.append(f"{title}: {', '.join(top)}")
+    return "\n".join(filter(None, lines))
+
+
+def _aligned(table: Table) -> list[str]:
+    rows = list(filter(None, [table[0], *table[1]]))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]

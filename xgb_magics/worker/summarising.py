@@ -1,0 +1,201 @@
+"""Scores rows and summarises them: the same code in Spark's tasks and in the user's process."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy.sparse import csr_matrix
+from threadpoolctl import threadpool_limits
+
+from ..core.categories import Codes
+from ..core.columns import Array, factorize, numbers
+from ..core.errors import DataError
+from ..core.vectors import stays_sparse
+from ..evaluation.attribution import attribute
+from ..evaluation.drift import Profile, count_bins, headline
+from ..evaluation.measures import Measure, Rows, terms_of
+from ..evaluation.samples import Sample
+from ..evaluation.summary import Breakdown, Summary
+from .ingest.chunks import blocks_of, chunks_of, result_row
+from .scoring import Scorer, ScoringSpec, choose_gpu
+from .task import Task
+
+_CELLS_AT_ONCE = 2**22
+
+
+@dataclass(frozen=True)
+class SummarySpec:
+    """Its input is that of ``scoring``, and then a column for each of ``labels``, ``weight``, ``group`` and ``by``.
+
+    Without a ``measure`` nothing is judged. The rows are compared with the ``profile``. A sample of ``sample_rows``
+    is explained or, with ``makes_profile``, profiled.
+    """
+
+    scoring: ScoringSpec
+    measure: Measure | None = None
+    labels: tuple[str, ...] = ()
+    weight: str | None = None
+    group: tuple[str, ...] = ()
+    by: tuple[str, ...] = ()
+    profile: Profile | None = None
+    sample_rows: int = 0
+    makes_profile: bool = False
+
+    @property
+    def inputs(self) -> int:
+        return len(self.scoring.features) + len(self.scoring.margins)
+
+    @property
+    def row_size(self) -> int:
+        """About how many values a row of XGBoost's input has."""
+        widths = [feature.width for feature in self.scoring.features]
+        return sum(min(width, 256) for width in widths) if stays_sparse(self.scoring.missing) else sum(widths)
+
+
+def summarise(batches: Iterable[pa.RecordBatch], spec: SummarySpec, scorer: Scorer, partition: int = 0) -> Summary:
+    """Rows of one group must be next to each other."""
+    summary, random = Summary(), np.random.default_rng(partition)
+    for table in _tables(batches, spec):
+        columns = [column.combine_chunks() for column in table.columns]
+        with np.errstate(all="ignore"):
+            summary.merge(_of_rows(columns, spec, scorer, random), spec.sample_rows)
+    return summary
+
+
+def finish(summary: Summary, spec: SummarySpec, scorer: Scorer) -> Summary:
+    """With what its sample gives, in place of the sample."""
+    if (sample := summary.sample) is None:
+        return summary
+    if spec.makes_profile:
+        return replace(summary, sample=None, profile=scorer.profile(sample))
+    contributions = scorer.explain(sample.matrix, sample.columns.get("base_margin"))
+    return replace(summary, sample=None, attribution=attribute(sample, contributions))
+
+
+def summarise_partition(batches: Iterable[pa.RecordBatch], spec: SummarySpec, task: Task) -> Iterator[pa.RecordBatch]:
+    """The body of the first ``mapInArrow``. Only ``merge_partitions``, in the same query, reads what it gives."""
+    try:
+        with _scorer(spec, task) as scorer:
+            chunks = chunks_of(pickle.dumps(summarise(batches, spec, scorer, task.partition)))
+    except DataError as error:
+        # Spark would try a task that fails again, and print pages about it.
+        chunks = chunks_of(pickle.dumps(error))
+    partitions = pa.array([task.partition] * len(chunks), pa.int32())
+    yield pa.RecordBatch.from_arrays([partitions, pa.array(chunks, pa.binary())], ["partition", "chunk"])
+
+
+def merge_partitions(batches: Iterable[pa.RecordBatch], spec: SummarySpec, task: Task) -> Iterator[pa.RecordBatch]:
+    """The body of the second, which has one task. It gives one Summary, or a DataError."""
+    summary = Summary()
+    try:
+        for part in map(pickle.loads, blocks_of(batches)):
+            if isinstance(part, DataError):
+                raise part
+            summary.merge(part, spec.sample_rows)
+    except DataError as error:
+        yield result_row(pickle.dumps(error))
+        return
+    with _scorer(spec, task) as scorer:
+        yield result_row(pickle.dumps(finish(summary, spec, scorer)))
+
+
+@contextlib.contextmanager
+def _scorer(spec: SummarySpec, task: Task) -> Iterator[Scorer]:
+    scorer = Scorer(spec.scoring, choose_gpu(spec.scoring.device, task.gpu_addresses, task.partition), task.cpus)
+    with threadpool_limits(task.cpus), contextlib.closing(scorer):
+        yield scorer
+
+
+def _tables(batches: Iterable[pa.RecordBatch], spec: SummarySpec) -> Iterator[pa.Table]:
+    """The same rows in fewer pieces, since each costs a merge of the histograms. No group is cut."""
+    wanted = max(_CELLS_AT_ONCE // (spec.row_size + 8 * spec.scoring.margin_width), 256)
+    held: list[pa.RecordBatch] = []
+    rows = 0
+    for piece in (batch.slice(start, wanted) for batch in batches for start in range(0, len(batch), wanted)):
+        held.append(piece)
+        if (rows := rows + len(piece)) < wanted:
+            continue
+        table = pa.Table.from_batches(held)
+        if spec.group:
+            groups = table.column(spec.inputs + len(spec.labels) + bool(spec.weight)).fill_null(0).to_numpy()
+            rows = int((groups == groups[-1]).argmax())
+        if rows:
+            yield table.slice(0, rows)
+        held, rows = table.slice(rows).to_batches(), len(table) - rows
+    if rows:
+        yield pa.Table.from_batches(held)
+
+
+def _of_rows(columns: Sequence[pa.Array], spec: SummarySpec, scorer: Scorer, random: np.random.Generator) -> Summary:
+    inputs, others, count = columns[: spec.inputs], iter(columns[spec.inputs :]), len(columns[0])
+    summary, (matrix, margin) = Summary(count), scorer.encode(inputs)
+    labels = [_label(next(others), place, spec, summary) for place in range(len(spec.labels))]
+    weight = np.ones(count)
+    if spec.weight:
+        weight = numbers(next(others))
+        weight = _without(weight, ~np.isfinite(weight) | (weight < 0), ("weight", spec.weight), summary)
+    if spec.sample_rows:
+        own = {"draw": random.random(count), "weight": weight} | ({} if margin is None else {"base_margin": margin})
+        summary.sample = Sample(matrix, own).lowest_draws(spec.sample_rows)
+    if spec.makes_profile:
+        return summary
+    scores, summary.unseen = scorer.uncalibrated(matrix, margin), scorer.unseen(inputs)
+    if spec.profile is not None:
+        compared = headline(scores, len(spec.scoring.classes))
+        summary.bins, summary.score_sum = count_bins(spec.profile, Sample(matrix, {}), compared), compared.sum()
+    if spec.measure is None:
+        return summary
+    scores, groups = spec.scoring.calibrated(scores).reshape(count, -1), None
+    if spec.group:
+        summary.faults["group", ", ".join(spec.group)] += (column := next(others)).null_count
+        groups = column.fill_null(0).to_numpy()
+    chosen = spec.scoring.choose(scores) if spec.scoring.classes else None
+    rows = Rows(scores, weight, np.column_stack(labels) if labels else None, chosen, groups)
+    if labels and chosen is not None:
+        summary.confusion = csr_matrix((weight, (labels[0].astype(np.intp), chosen)), (scores.shape[1],) * 2)
+    terms = terms_of(rows, spec.measure)
+    parts = [("", *_segments(pa.nulls(count))), *((name, *_segments(next(others))) for name in spec.by)]
+    summary.breakdowns = [
+        Breakdown.of(name, values, places, rows, terms, spec.measure) for name, values, places in parts
+    ]
+    return summary
+
+
+def _label(column: pa.Array, place: int, spec: SummarySpec, summary: Summary) -> Array:
+    name, classes = spec.labels[place], spec.scoring.classes
+    if not classes:
+        values = numbers(column)
+        # The upper end of a survival time is open for whoever is still there.
+        if place == 1 and spec.scoring.objective == "survival:aft":
+            return values
+        values = _without(values, np.isnan(values), ("null", name), summary)
+        return _without(values, np.isinf(values), ("infinite", name), summary)
+    positions, found = factorize(column)
+    codes = Codes(name, classes).table(found)
+    if len(unknown := np.flatnonzero(np.isnan(codes[:-1]))):
+        counts = np.bincount(positions + 1)[1:]
+        summary.unknown_classes.add(0, [(found[at], int(counts[at])) for at in unknown])
+    return _without(np.nan_to_num(codes)[positions], positions < 0, ("null", name), summary)
+
+
+def _without(values: Array, are_wrong: Array, fault: tuple[str, str], summary: Summary) -> Array:
+    """The wrong ones are counted, for the driver to refuse, and stand in as 1 until then."""
+    summary.faults[fault] += int(np.count_nonzero(are_wrong))
+    return np.where(are_wrong, 1.0, values)
+
+
+def _segments(column: pa.Array) -> tuple[list[Hashable], Array]:
+    """The distinct values, with None for null and NaN, and each row's index among them."""
+    column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+    if column.null_count == len(column):
+        return [None], np.zeros(len(column), np.intp)
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_nan(column), None, pc.add(column, pa.scalar(0, column.type)))
+    encoded = column.dictionary_encode(null_encoding="encode")
+    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
