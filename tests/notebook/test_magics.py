@@ -222,3 +222,13 @@ num_boost_round = 3"""
     assert with_spark.value("two.metrics['train']['eval_metric']") < 5
     with_spark.run("%xgb_predict run shop --threshold 0 --shap --to-table everyone -o scored")
     assert with_spark.value("spark.table('everyone').where('prediction = 1 AND shap_city != 0').count()") == 3000
+
+
+def test_evaluate_shows_a_panel_and_explain_points_to_it(with_spark):
+    with_spark.run("judged = __import__('support.quick').quick.quick(shop, 'bought', features=['a', 'city'])")
+    cell = with_spark.run(
+        "by = ['city', 'code']\n%xgb_evaluate judged shop --by by --against shop --cost fn=3,fp=1 --shap 50 -o result"
+    )
+    assert "The cheapest threshold for fn=3,fp=1" in str(cell.messages)
+    assert with_spark.value("len(result.segments)") == 14
+    assert "%xgb_evaluate MODEL DATA" in with_spark.run("%xgb_explain judged", check=False).stderr

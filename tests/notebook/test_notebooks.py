@@ -14,6 +14,7 @@ MORTGAGE = """
 import xgb_magics
 assert test["auc"] > 0.8 and test["aucpr"] > 5 * base_rate > 0.02, (test, base_rate)
 assert len(search.trials) == 3
+assert abs(result.metrics["auc"] - test["auc"]) < 1e-4 and len(result.segments) > 8
 assert known.select("loan_id").intersect(unseen.select("loan_id")).count() == 0
 assert str(loans.agg({"month": "max"}).first()[0]) == "2021-01-01"
 assert xgb_magics.load_model(f"{FOLDER}/model").features == list(mortgage.FEATURES)

@@ -11,6 +11,7 @@ import pytest
 
 import xgb_magics
 from xgb_magics import ModelError, load_model, randint
+from xgb_magics.api.tracking.packaging import save_pyfunc
 
 from support.quick import at_round, quick
 from support.tables import FEATURES
@@ -116,3 +117,16 @@ def test_mlflow_evaluates_a_registered_model(client, frame, table, label, kind, 
             f"models:/judged_{label}/1", table[[*FEATURES, label]], targets=label, model_type=kind
         )
     assert result.metrics[theirs] == pytest.approx(run.metrics["train"][ours], rel=1e-5)
+
+
+def test_evaluations_go_to_the_active_run_and_a_pyfunc_keeps_its_calibration(client, frame, table, tmp_path):
+    model = quick(frame, "bought", features=FEATURES).model.calibrated(table).with_threshold(0.2)
+    assert xgb_magics.evaluate(model, table).mlflow_run_id is None
+    with mlflow.start_run():
+        first, second = (xgb_magics.evaluate(model, rows) for rows in (table, table.head(500)))
+    logged = client.get_run(first.mlflow_run_id).data.metrics
+    assert (logged["evaluation-ks"], logged["evaluation2-ks"]) == (first.metrics["ks"], second.metrics["ks"])
+    assert {file.path for file in client.list_artifacts(first.mlflow_run_id)} == {"evaluation.html", "evaluation2.html"}
+    served = mlflow.pyfunc.load_model(save_pyfunc(mlflow, model, tmp_path)).predict(table[FEATURES])
+    assert list(served["prediction"]) == list(model.predict(table))
+    np.testing.assert_array_equal(np.stack(served["probability"]), model.predict_proba(table))

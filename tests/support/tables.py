@@ -44,3 +44,13 @@ def plain_matrix(table, label=None, features=FEATURES, **options):
 
 def trees(model):
     return model.booster.get_dump()
+
+
+def read_adult(real_data, name):
+    columns = (
+        "age workclass fnlwgt education years marital occupation relationship race sex gain loss hours country income"
+    )
+    rows = pd.read_csv(
+        real_data / "adult" / f"adult.{name}.csv", names=columns.split(), skipinitialspace=True, comment="|"
+    )
+    return rows.assign(income=rows["income"].str.rstrip("."))

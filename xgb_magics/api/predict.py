@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
@@ -95,16 +94,22 @@ def _layout(spark: SparkSession, name: str, mode: str | None) -> dict[str, Any]:
     return layout | ({"format": "delta", "overwriteSchema": mode == "overwrite"} if tables.is_delta(facts) else {})
 
 
-def write_scores(scored: DataFrame, model: Model, path: str, added: Container[str], escape_formulas: bool) -> None:
-    """A CSV holds no arrays. So of the ``added`` ones, each class or output gets a column, and reasons are JSON."""
+def write_scores(
+    scored: DataFrame, model: Model, path: str, shap: bool = False, escape_formulas: bool = False, more: int = 0
+) -> None:
+    """A CSV holds no arrays, so there each class or output gets a column, and reasons are JSON.
+
+    ``more`` counts the columns that --reasons and --score-col have added.
+    """
     if files.format_by_name(path) != "csv":
         files.write(scored, path)
         return
     parts: list[Any] = model.classes or model.outputs or []
-    for name, type_name in scored.dtypes:
-        if name in added and type_name.startswith("array<struct"):
+    added = (2 if model.classes else 1) + more + (model.booster.num_features() + 1) * shap
+    for name, type_name in scored.dtypes[-added:]:
+        if type_name.startswith("array<struct"):
             scored = scored.withColumn(name, F.to_json(quoted(name)))
-        elif name in added and type_name.startswith("array"):
+        elif type_name.startswith("array"):
             each = [F.col(quoted(name))[index].alias(f"{name}_{part}") for index, part in enumerate(parts)]
             scored = scored.select("*", *each).drop(name)
     if escape_formulas:

@@ -34,9 +34,8 @@ def run(words: list[str]) -> int:
     options = flags.keywords(arguments, "predict")
     scored = predict(model, arguments.data, will_write=bool(arguments.output), **options)
     if arguments.output:
-        names = (options.get("prediction_col", "prediction"), options.get("probability_col", "probability"), None)
-        added = model._added(*names, model._spec("cpu", shap=arguments.shap, reasons=arguments.reasons))
-        write_scores(scored, model, arguments.output, added.names, arguments.escape_formulas)
+        more = len({"reasons", "score_col"} & set(options))
+        write_scores(scored, model, arguments.output, arguments.shap, arguments.escape_formulas, more)
         print(f"Wrote {arguments.output}")
     elif arguments.to_table:
         print(f"Wrote the table {arguments.to_table}")

@@ -141,9 +141,14 @@ def utilisation(state: RunState) -> list[Chart]:
     return charts
 
 
-def named_axis(labels: list[str], **more: Any) -> dict[str, Any]:
+def _named_axis(labels: list[str], **more: Any) -> dict[str, Any]:
     """Positions with labels, since two shortened names may be equal and a class may look like a number."""
     return {"tickmode": "array", "tickvals": list(range(len(labels))), "ticktext": labels, "showgrid": False, **more}
+
+
+def rows_axis(labels: list[str]) -> dict[str, Any]:
+    """For dots in rows. plotly makes room for the labels inside the chart, so that long ones need no margin."""
+    return _named_axis(labels, range=[len(labels) - 0.5, -0.5], ticklabelposition="inside", showgrid=True)
 
 
 def _wrapped(name: object, lines: int) -> str:
@@ -166,7 +171,7 @@ def ranked_bars(title: str, shares: Sequence[tuple[str, float]], unit: str, are_
         "hovertemplate": f"%{{customdata}}: %{{x:{'.1%' if are_shares else '.4g'}}}<extra></extra>",
         "marker": {"color": palette.SKY, "opacity": 0.35, "line": {"width": 0}},
     }
-    y = named_axis([literal(name) for name, _ in shares], autorange="reversed", ticklabelposition="inside")
+    y = _named_axis([literal(name) for name, _ in shares], autorange="reversed", ticklabelposition="inside")
     return Chart(
         title, [bars], {"title": unit, "tickformat": ".0%" * are_shares}, y, max(22 * len(shares), 60), wide=True
     )
@@ -228,8 +233,8 @@ def confusion(state: Judged) -> list[Chart]:
     }
     are_few = len(counts) <= 4
     labels, font = [_wrapped(name, 3 if are_few else 1) for name in names], {"size": 10}
-    x = named_axis(labels, title="predicted", tickangle=0 if are_few else -90, tickfont=font)
-    y = named_axis(labels, title="actual", autorange="reversed", tickfont=font)
+    x = _named_axis(labels, title="predicted", tickangle=0 if are_few else -90, tickfont=font)
+    y = _named_axis(labels, title="actual", autorange="reversed", tickfont=font)
     title, height = _of_set("Confusion matrix", state), max(26 * len(counts), 180)
     return [Chart(title, [cells], x, y, height, wide=True, below=26 if are_few else 50)]
 

@@ -13,7 +13,7 @@ from ..core.columns import Array, Feature, booster_types, input_names
 from ..core.errors import shorten
 from ..evaluation.attribution import Attribution, shown_values
 from . import palette
-from .charts import Chart, literal, named_axis, ranked_bars
+from .charts import Chart, literal, ranked_bars, rows_axis
 
 DRAWN_ROWS = 1000
 SWARMS, DEPENDENCES, MOST_CATEGORIES = 12, 4, 12
@@ -58,7 +58,7 @@ def overview(explained: Explained) -> list[Chart]:
     sizes = [(names[place], found.mean_abs[place]) for place in found.places]
     strongest = explained.strongest(SWARMS)
     for row, (_, is_categorical, values, shown, parts) in enumerate(strongest):
-        heights, is_ranked = row + 0.12 + _swarm(parts), ~np.isnan(values) & (not is_categorical)
+        heights, is_ranked = row + _swarm(parts), ~np.isnan(values) & (not is_categorical)
         ordered = np.sort(values[is_ranked])
         ranks = (ordered.searchsorted(values[is_ranked]) + ordered.searchsorted(values[is_ranked], "right")) / (
             2 * len(ordered) or 1
@@ -71,13 +71,9 @@ def overview(explained: Explained) -> list[Chart]:
         }
         for own, colour in ((is_ranked, scale), (~is_ranked, {"color": palette.GREY})):
             traces.append(_dots(parts[own], heights[own], shown[own], "%{text}: %{x:.3g}", colour))
-    # Each name lies above its dots, so that a long one needs no margin.
-    y = named_axis(
-        [literal(name) for name, *_ in strongest], range=[len(strongest) - 0.5, -0.6], ticklabelposition="inside"
-    )
-    y["tickvals"] = [row - 0.3 for row in y["tickvals"]]
+    y = rows_axis([literal(name) for name, *_ in strongest])
     x = {"title": f"{explained.unit} (red: high value, blue: low)", "zeroline": True, "zerolinecolor": palette.GREY}
-    swarm = [Chart("SHAP value of each row", traces, x, y, 44 * len(strongest) + 10, wide=True)] if traces else []
+    swarm = [Chart("SHAP value of each row", traces, x, y, 36 * len(strongest) + 10, wide=True)] if traces else []
     return [ranked_bars("Mean absolute SHAP value", sizes, "change in the margin", are_shares=False), *swarm]
 
 
@@ -94,14 +90,13 @@ def dependence(explained: Explained) -> list[Chart]:
             labels = [_label(value) for value in common] + ["all others"] * (len(counts) > len(common))
             dots = _dots(
                 parts,
-                rows + 0.15 + np.random.default_rng(0).uniform(-0.15, 0.15, len(rows)),
+                rows + np.random.default_rng(0).uniform(-0.15, 0.15, len(rows)),
                 shown,
                 "%{text}: %{x:.3g}",
                 colour,
             )
-            y = named_axis(labels, range=[len(labels) - 0.5, -0.7], ticklabelposition="inside")
-            y["tickvals"] = [row - 0.3 for row in y["tickvals"]]
-            charts.append(Chart(title, [dots], {"title": explained.unit}, y, 34 * len(labels) + 10, wide=True))
+            y = rows_axis(labels)
+            charts.append(Chart(title, [dots], {"title": explained.unit}, y, 24 * len(labels) + 10, wide=True))
         elif (known := ~np.isnan(values)).any():
             missing = "" if known.all() else f" (missing: {parts[~known].mean():+.2g})"
             dots = _dots(shown[known], parts[known], shown[known], "%{text}: %{y:.3g}", colour)
@@ -127,4 +122,4 @@ def _swarm(values: Array) -> Array:
     """Offsets that spread the dots more where they are dense."""
     counts, edges = np.histogram(values.astype(np.float64), 50)
     density = counts[np.clip(edges.searchsorted(values) - 1, 0, 49)] / counts.max()
-    return np.asarray(np.random.default_rng(0).uniform(-0.28, 0.28, len(values)) * np.sqrt(density))
+    return np.asarray(np.random.default_rng(0).uniform(-0.4, 0.4, len(values)) * np.sqrt(density))

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ...evaluation.drift import LARGE_PSI
 from ...evaluation.report import Report
 from .. import charts, palette
-from ..charts import TOP_FEATURES, Chart, literal, named_axis, ranked_bars, trace
+from ..charts import TOP_FEATURES, Chart, literal, ranked_bars, rows_axis, trace
 from . import text
 
 POINTS, MOST_SEGMENTS = 400, 20
@@ -137,16 +138,13 @@ def segments(report: Report) -> list[Chart]:
                 found.append(Chart(f"{literal(metric)} {title}", [line], height=160, wide=True))
             continue
         own = own.nlargest(MOST_SEGMENTS, "rows").sort_index()
-        labels, rows = [literal(text.segment_name(value)) for value in own["value"]], np.arange(len(own)) + 0.2
+        labels, rows = [literal(text.segment_name(value)) for value in own["value"]], range(len(own))
         hover = {"text": labels, "hovertemplate": "%{text}: %{x:.4g}", "mode": "markers"}
         dots = [
             trace(name, own[name], rows, _COLOURS[name], marker={"color": _COLOURS[name], "size": 9}) | hover
             for name in names
         ]
-        y = named_axis(labels, range=[len(own) - 0.4, -0.7], ticklabelposition="inside") | {
-            "tickvals": list(rows - 0.45)
-        }
-        found.append(Chart(f"Mean {title}", dots, {"rangemode": "tozero"}, y, 32 * len(own) + 10, wide=True))
+        found.append(Chart(f"Mean {title}", dots, {}, rows_axis(labels), 24 * len(own) + 10, wide=True))
     return found
 
 
@@ -154,9 +152,9 @@ def drift(report: Report) -> list[Chart]:
     top = [(name, psi) for name, psi in report.drift[["feature", "psi"]].head(TOP_FEATURES).to_numpy()]
     if not top:
         return []
-    chart = ranked_bars("Drift", top, "PSI (large from 0.25 on)", are_shares=False)
+    chart = ranked_bars("Drift", top, f"PSI (large from {LARGE_PSI} on)", are_shares=False)
     chart.traces[0]["marker"]["color"] = [palette.RED if name in report.drifted else palette.SKY for name, _ in top]
-    chart.x["range"] = [0, 1.05 * max(top[0][1], 0.25)]
+    chart.traces.append(_guide([LARGE_PSI] * 2, [-0.5, len(top) - 0.5]))
     return [chart]
 
 

@@ -64,6 +64,8 @@ def segment_name(value: Any) -> str:
 def cell(value: Any, column: str = "") -> str:
     if not isinstance(value, float):
         return f"{value:,}" if isinstance(value, int) else str(value)
+    if column == "psi":
+        return f"{value:.3f}"
     return "–" if math.isnan(value) else f"{value:.1%}" if column in _SHARES else number(value)
 
 
