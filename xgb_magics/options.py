@@ -124,6 +124,14 @@ _HELD_OUT = (
     ),
     Option("test", ROWS, "rows that are scored once, at the end, in the same forms"),
     Option("split_by", COLUMNS, "keep rows with one key on one side of a fraction. Not a feature"),
+    Option("folds", {**COUNT, "metavar": "K"}, "cross-validate in place of --valid, then train on all folds"),
+    Option(
+        "time",
+        COLUMN,
+        "dates, timestamps or numbers: fractions hold out the latest rows, and each fold trains on the past and "
+        "validates on the next period. Not a feature, unless --features names it",
+    ),
+    Option("gap", text("TIME"), "leave this much out before each held-out period: 12h, 7d, 2w, 6mo, 1y, or a number"),
 )
 _RUN = (
     Option(
@@ -163,7 +171,6 @@ _SEARCH = (
     Option("trials", COUNT, "how many to run, beyond those already stored"),
     Option("timeout", TIME, "from the first trial: 90 seconds, or as a flag 90s, 20m or 2h"),
     Option("metric", text("METRIC"), "what to optimise (default: the last eval_metric, else the objective's own)"),
-    Option("folds", {**COUNT, "metavar": "K"}, "cross-validate in place of --valid, then refit the best"),
     Option("prune", OFF, "run poor trials to their end too"),
     Option(
         "side_by_side",

@@ -10,6 +10,7 @@ from multiprocessing import forkserver
 from types import SimpleNamespace
 
 from xgb_magics.cluster.facts import Cluster, Executor
+from xgb_magics.core.times import Gap
 from xgb_magics.data import in_memory
 from xgb_magics.monitor.state import RunState
 from xgb_magics.training.backends import local_processes
@@ -17,6 +18,7 @@ from xgb_magics.training.backends.local_processes import LocalBackend
 from xgb_magics.training.dataset.loading import Holdouts
 from xgb_magics.training.fit import Control, evaluate, fit
 from xgb_magics.training.params.validation import check_params, with_safeguards
+from xgb_magics.training.recovery.snapshot import SnapshotStore
 from xgb_magics.training.workers.group import RunContext, WorkerGroup
 from xgb_magics.worker.server import serve
 from xgb_magics.worker.task import Task
@@ -149,21 +151,22 @@ def loaded(backend, holdouts, settings, state, keep_waiting=lambda: None):
 
 def train_on_processes(
     table, label, params=None, *, workers=2, valid=0.0, test=0.0, seed=None, on_event=None, start=None, external=None,
-    **options
+    folds=0, gap=None, **options
 ):  # fmt: skip
     """``on_event(rank, event, state, control)`` sees each event; ``prepare(rank)`` runs in each worker first."""
     roles = set(options.get("role", ()))
     names = tuple(name for name, held in (("valid", valid or 1 in roles), ("test", test or 2 in roles)) if held)
     settings = check_params(
-        {"num_boost_round": 10, **(params or {})}, seed=seed, has_valid="valid" in names, start=start
+        {"num_boost_round": 10, **(params or {})}, seed=seed, has_valid="valid" in names or folds, start=start
     )
     settings, workers = with_safeguards(settings, external), settings.workers or options.get("gpus") or workers
     backend, control = Forks(table, label, workers, **options), Control()
     state = RunState(backend._schema.label, settings.rounds)
     if on_event:
         watched(state, lambda rank, event: on_event(rank, event, state, control))
-    with loaded(backend, Holdouts(names, valid, test), settings, state, control.keep_waiting) as (pool, dataset):
-        model, stopped = fit(pool, dataset, settings, state, control)
-        evaluate(pool, state)
+    holdouts, snapshots = Holdouts(names, valid, test, folds, "time" in options, gap and Gap.of(gap)), SnapshotStore()
+    with loaded(backend, holdouts, settings, state, control.keep_waiting) as (pool, dataset):
+        model, stopped = fit(pool, dataset, settings, state, control, snapshots)
+        evaluate(pool, state, snapshots.folds)
     state.end("stopped" if stopped else "finished")
     return Result(model, state, stopped, dataset)

@@ -21,13 +21,16 @@ PARAMS = {"num_boost_round": 30, "eta": 0.1, "max_depth": 3}
 
 def start_run(
     table, params=None, *, label="bought", on_event=None, folder=None, every=0, retries=None, deadlines=None,
-    flags=None, start=None, prepare=None, workers=2, **columns
+    flags=None, start=None, prepare=None, workers=2, folds=0, **columns
 ):  # fmt: skip
     settings = with_safeguards(check_params(PARAMS | (params or {}), has_valid=True, start=start), None, retries)
     prepare = prepare or functools.partial(slowly, pauses=getattr(on_event, "rounds", ()))
     backend, settings = Forks(table, label, workers, prepare=prepare, **columns), replace(settings, workers=workers)
     backend.deadlines = deadlines or backend.deadlines
-    group, state = worker_group(backend, Holdouts(("valid",), 0.25)), RunState(label, settings.rounds)
+    group, state = (
+        worker_group(backend, Holdouts(folds=folds) if folds else Holdouts(("valid",), 0.25)),
+        RunState(label, settings.rounds),
+    )
     if on_event:
         watched(state, lambda _, event: on_event(event, state))
     checkpoint = folder and Checkpoint(folder, every, settings, flags or {}, state.notes.append)

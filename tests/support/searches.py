@@ -18,14 +18,16 @@ from .processes import Forks, watched, worker_group
 
 def start_search(
     table, label, space, trials=None, *, timeout=None, candidates=(), workers=2, folds=0, test=0.0, seed=0,
-    storage=None, backend=None, on_event=None, **options
+    storage=None, backend=None, on_event=None, gap=None, **options
 ):  # fmt: skip
     """The search and its worker group. ``backend`` holds more arguments for that of the latter."""
     checked, settings = check_space(space, {"num_boost_round": 10}, bool(candidates), seed=seed)
     names = (*([] if folds else ["valid"]), *(["test"] if test else []))
     backend, settings = Forks(table, label, workers, **(backend or {})), replace(settings, workers=workers)
-    group = worker_group(backend, Holdouts(names, 0 if folds else 0.25, test, folds))
-    state = SearchState(label, 1, folds=folds)
+    group = worker_group(
+        backend, Holdouts(names, 0 if folds else 0.25, test, folds, backend._schema.time is not None, gap)
+    )
+    state = SearchState(label, 1, fold_count=folds)
     if on_event:
         watched(state, lambda _, event: on_event(event, state))
     open_ended = trials is None and timeout is None

@@ -47,10 +47,12 @@ def key_of(**changes):
 
 def test_warm_workers_are_told_apart_by_the_options_that_identify_data():
     values = {"workers": 3, "seed": 3, "retries": 3, "device": "cpu", "monitor": False, "read_option": "sep=;"}
+    values |= {"folds": 3, "gap": "7d"}
     values |= {"valid": 0.3, "test": 0.3, "external_memory": True, "train_on": "driver"}
     for option in options.options_of("train"):
         if option.name != "init_model":
-            is_same = key_of(**{option.name: values.get(option.name, "x")}) == key_of()
+            needs = {"folds": {"valid": None}, "gap": {"time": "day"}}.get(option.name, {})
+            is_same = key_of(**needs, **{option.name: values.get(option.name, "x")}) == key_of(**needs)
             assert is_same != option.identifies_data, option.name
     assert "init_model" in key_of()
     assert key_of(valid=None, seed=1) == key_of(valid=None, seed=2)
@@ -69,8 +71,8 @@ def test_other_columns_have_another_key():
 
 def test_a_new_column_option_needs_only_its_declaration(monkeypatch):
     sections = options.SECTIONS["train"]
-    monkeypatch.setitem(sections, "columns", (*sections["columns"], options.Option("time", options.COLUMN, "when")))
-    assert parsers._parser("train", "", "").read(["--label", "y", "--time", "day"]).time == "day"
-    request, _ = check_data(DEFAULTS | {"data": "loans", "label": "y", "time": "day"})
-    assert (request.names("time"), identity_of(request)["--time"]) == (("day",), "day")
-    assert key_of(time="day") != key_of(time="week")
+    monkeypatch.setitem(sections, "columns", (*sections["columns"], options.Option("era", options.COLUMN, "when")))
+    assert parsers._parser("train", "", "").read(["--label", "y", "--era", "day"]).era == "day"
+    request, _ = check_data(DEFAULTS | {"data": "loans", "label": "y", "era": "day"})
+    assert (request.names("era"), identity_of(request)["--era"]) == (("day",), "day")
+    assert key_of(era="day") != key_of(era="week")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
+from numbers import Integral
 from typing import Any, TypeAlias
 
 import pandas as pd
@@ -13,6 +14,8 @@ from ..cluster.connect import sandbox
 from ..cluster.detect import is_connect
 from ..cluster.session import get_session
 from ..core.errors import ParameterError
+from ..core.protocol import MOST_FOLDS
+from ..core.times import Gap
 from ..data.request import DataRequest, canonical, fraction_of
 from ..data.sources import check_is_data, is_frame, is_spark_frame
 from ..training.backends.base import Backend
@@ -30,13 +33,33 @@ def check_data(given: Mapping[str, Any]) -> tuple[DataRequest, Holdouts]:
     """``given`` are the arguments of ``train`` or ``tune``."""
     valid, test = given["valid"], given["test"]
     asked = tuple(name for name in ("valid", "test") if given[name] is not None)
-    holdouts = Holdouts(asked, fraction_of(valid, "valid"), fraction_of(test, "test"), given.get("folds") or 0)
+    fractions = fraction_of(valid, "valid"), fraction_of(test, "test")
+    is_timed, gap = given["time"] is not None, None if given["gap"] is None else Gap.of(given["gap"])
+    holdouts = Holdouts(asked, *fractions, _checked_folds(given["folds"], valid), is_timed, gap)
+    if gap is not None and not is_timed:
+        raise ParameterError("--gap leaves time out before the held-out rows. Name the time's column with --time.")
+    if is_timed and not (any(fractions) or holdouts.folds):
+        raise ParameterError(
+            "--time holds out the latest rows. Say how many: add --valid 0.2, --test 0.1 or --folds 5."
+        )
+    if is_timed and given["split_by"]:
+        raise ParameterError("--time and --split-by both decide which rows are held out. Keep one.")
     if holdouts.valid + holdouts.test >= 1:
         raise ParameterError(f"--valid {valid} and --test {test} leave no rows to train on. Hold out less.")
     if given["train_on"] not in ("auto", "executors", "driver", None):
         raise ParameterError(f"--train-on must be auto, executors or driver, but is {given['train_on']!r}.")
     check_is_data(given["data"])
     return DataRequest.of(**given), holdouts
+
+
+def _checked_folds(folds: object, valid: object) -> int:
+    if folds is None:
+        return 0
+    if valid is not None:
+        raise ParameterError("--folds and --valid both say which rows validate. Keep one; --test holds rows out.")
+    if not (isinstance(folds, Integral) and 2 <= int(folds) <= MOST_FOLDS):
+        raise ParameterError(f"--folds must be a whole number from 2 to {MOST_FOLDS}, but is {folds!r}.")
+    return int(folds)
 
 
 def is_shown(progress: bool | str) -> bool:
@@ -51,7 +74,7 @@ def identity_of(request: DataRequest) -> dict[str, str]:
         option.flag: "a DataFrame" if is_frame(value) else ", ".join(value) if option.names_columns else str(value)
         for option, value in request.given().items()
     }
-    return canonical(flags)
+    return canonical(flags | {f"--{name}": str(value) for name, value in request.folding.items()})
 
 
 def session_for(candidates: Iterable[Any], announce: bool = True) -> SparkSession:

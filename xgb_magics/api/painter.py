@@ -46,7 +46,7 @@ class Painter:
             return
         self._closed = True
         error, state = self._work.error, self._work.state
-        mistake = error is not None and not isinstance(error, TrainingError) and not state.rounds
+        mistake = error is not None and not isinstance(error, TrainingError) and not state.has_boosted
         with swallowed("Closing the panel"):
             self._view.close(state, keep=not (mistake and error_is_raised))
         if state.rounds:

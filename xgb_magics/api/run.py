@@ -52,7 +52,7 @@ class Run(Handle):
 
     @property
     def best_round(self) -> int | None:
-        """The round, counted from 1, with the best validation metric."""
+        """The round, counted from 1, with the best validation metric. Of folds, it is their mean."""
         return self._state.best_round
 
     @property
@@ -70,6 +70,11 @@ class Run(Handle):
     def history(self) -> pd.DataFrame:
         """A row for each round: ``round``, ``seconds`` and a column such as ``valid-logloss`` for each curve."""
         return frames.history(self._state)
+
+    @property
+    def folds(self) -> pd.DataFrame:
+        """A row for each fold: ``fold``, ``rows``, ``train_rows``, ``rounds``, any times, and each metric."""
+        return frames.folds(self._state)
 
     @property
     def timings(self) -> pd.DataFrame:

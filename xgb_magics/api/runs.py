@@ -50,7 +50,7 @@ def still_training(state: RunState) -> list[Run]:
 
 
 def _worth_listing() -> list[Run]:
-    return [run for run in _runs if run.status == "running" or run._state.rounds]
+    return [run for run in _runs if run.status == "running" or run._state.has_boosted]
 
 
 @documented("runs")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -148,6 +149,7 @@ class Search(Handle):
         if space:
             check_values(dict.fromkeys(space, 0))
             changed, _ = check_space(space, {**changed.fixed, **changed.ranges}, has_candidates=True)
+            changed = replace(changed, is_usual=self._space.is_usual)
         return self._request(TrialRequest(changed, trials, timeout))
 
     def release(self) -> None:
@@ -172,7 +174,7 @@ class Search(Handle):
         return self
 
     def _params_of(self, trial: TrialState) -> dict[str, Any]:
-        return final_params(trial, self._state.folds) | self._tuner.settings.functions.as_params()
+        return final_params(trial, self._state.fold_count) | self._tuner.settings.functions.as_params()
 
     def _cell_with(self, values: Mapping[str, Any]) -> str:
         """The cell for values that no trial need have had."""

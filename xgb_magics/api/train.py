@@ -6,6 +6,7 @@ import contextlib
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 from pyspark.sql import Column
@@ -67,6 +68,9 @@ def train(
     retries: int | None = None,
     external_memory: bool | None = None,
     train_on: str = "auto",
+    folds: int | None = None,
+    time: str | None = None,
+    gap: str | float | timedelta | None = None,
 ) -> Run:
     """Trains XGBoost on Spark's executors or on its driver, starting a local Spark if none is running.
 
@@ -83,7 +87,9 @@ def train(
     """
     given = dict(locals())
     start = None if init_model is None else as_model(init_model)
-    settings = check_params(params, workers=workers, device=device, seed=seed, has_valid=valid is not None, start=start)
+    settings = check_params(
+        params, workers=workers, device=device, seed=seed, has_valid=valid is not None or folds is not None, start=start
+    )
     settings = with_safeguards(settings, external_memory, retries)
     if checkpoint is None and checkpoint_every is not None:
         raise ParameterError("--checkpoint-every says how often --checkpoint writes. Add that, or remove this.")
@@ -124,7 +130,8 @@ def _data_key(
     """Each option that identifies the data, as it is once checked, and the parameters that the workers load by."""
     identity = identity_of(request)
     # Unless rows are drawn by it, the seed is only XGBoost's.
-    checked = {**given, **vars(settings), "seed": settings.seed if holdouts.valid or holdouts.test else None}
+    checked = {**given, **vars(settings), "seed": settings.seed if holdouts.is_drawn else None}
+    checked |= {"gap": identity.get("--gap")}
     checked |= {"valid": identity.get("--valid"), "test": identity.get("--test"), "read_option": request.read_option}
     key = {
         option.name: request.columns.get(option.name) if option.names_columns else checked[option.name]

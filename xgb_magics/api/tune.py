@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 import optuna
@@ -20,7 +21,7 @@ from ..training.params.validation import with_safeguards
 from ..training.workers.cache import WORKER_CACHE
 from ..training.workers.group import WorkerGroup
 from ..tuning.metric import check_metric
-from ..tuning.requests import TrialRequest
+from ..tuning.requests import FIXED_PARAMETERS, TrialRequest
 from ..tuning.space import check_space, check_values
 from ..tuning.study import open_storage
 from ..tuning.study_copy import StudyCopy, open_copy
@@ -33,8 +34,6 @@ from .inputs import Columns, Data, backend_for, check_data, identity_of, is_show
 from .painter import Painter
 from .search import Search
 from .tracking.tracker import start_tracking
-
-MOST_FOLDS = 20
 
 _searches: list[Search] = []
 
@@ -78,6 +77,8 @@ def tune(
     checkpoint: str | os.PathLike[str] | None = None,
     external_memory: bool | None = None,
     train_on: str = "auto",
+    time: str | None = None,
+    gap: str | float | timedelta | None = None,
 ) -> Search:
     """Searches for XGBoost's parameters on workers that load the data once.
 
@@ -105,7 +106,8 @@ def tune(
     settings = with_safeguards(settings, external_memory)
     if study is not None and storage is None and checkpoint is None:
         raise ParameterError("--study names a study in a storage. Add --storage FILE.")
-    _check_folds(folds, valid)
+    if folds is None and valid is None:
+        raise ParameterError("A search needs rows to score its trials on. Add --valid 0.2, or --folds 3.")
     request, holdouts = check_data(given)
     sharing = ("on" if side_by_side else "off") if isinstance(side_by_side, bool) else side_by_side
     if sharing not in ("auto", "on", "off"):
@@ -122,8 +124,10 @@ def tune(
     backend = backend_for(session_for([data, valid, test], shown), request, "tune", train_on)
     worker_group = WorkerGroup(backend, holdouts, monitor)
     state = SearchState(
-        request.title, 1, name=name, flags=identity_of(request), notes=list(settings.notes), folds=folds or 0
+        request.title, 1, name=name, flags=identity_of(request), notes=list(settings.notes), fold_count=folds or 0
     )
+    if trials == 1 and checked.ranges and not picks:
+        state.notes.append(f"One trial has parameters drawn at random. {FIXED_PARAMETERS}")
     tuner = Tuner(worker_group, replace(settings, side_by_side=options.side_by_side), options, state)
     recipe = recipe_of(request, {"device": settings.device, "train_on": train_on}, shell.user_ns if shell else {})
     search = Search(tuner, checked, recipe, open_ended)
@@ -172,14 +176,3 @@ def _storage_of(storage: Any, checkpoint: str | os.PathLike[str] | None) -> tupl
     folder, file = os.path.split(storage)
     copy = open_copy(folder_at(folder or "."), file)
     return copy.path, copy
-
-
-def _check_folds(folds: object, valid: object) -> None:
-    if folds is None and valid is None:
-        raise ParameterError("A search needs rows to score its trials on. Add --valid 0.2, or --folds 3.")
-    if folds is not None and valid is not None:
-        raise ParameterError(
-            "--folds and --valid both say which rows score the trials. Keep one; --test holds rows out."
-        )
-    if folds is not None and (not isinstance(folds, int) or not 2 <= folds <= MOST_FOLDS):
-        raise ParameterError(f"--folds must be a whole number from 2 to {MOST_FOLDS}, but is {folds!r}.")

@@ -26,11 +26,15 @@ CsvConventions = dict[str, dict[str, str]]
 # The sets that a row can belong to. A row's role is its index here.
 SETS = ("train", "valid", "test")
 TRAIN, VALID, TEST = range(3)
+# The role of rows that --gap leaves out. Bad flags have been refused by then.
+IN_GAP = 3
 # The roles of rows whose --valid or --test flag is neither 0 nor 1.
 BAD_FLAG = {VALID: 3, TEST: 4}
 
 MAX_CATEGORIES = 1_000_000
 MAX_CLASSES = 10_000
+# From this many on, a split on a set of categories can fit noise.
+MANY_CATEGORIES = 100
 
 
 @dataclass(frozen=True)
@@ -60,9 +64,11 @@ class Schema:
     """What the columns of a run's input stand for.
 
     They are ``f0, f1, ...``, ``label[, label1, ...]`` and ``role``, and where the run has them ``weight``,
-    ``margin0, ...``, ``group`` and ``key``. Some features may come first, packed into one array. ``types`` are
+    ``margin0, ...``, ``group``, ``key`` and ``time``.
+    Some features may come first, packed into one array. ``types`` are
     those of the features and margins in Spark. ``held_as_numbers`` are the places of text features that held-out
     data has as numbers. ``left_out`` are the data's other columns, and ``csv`` is how its CSV was read.
+    ``is_keyed`` says that --split-by is given.
     """
 
     features: tuple[Feature, ...]
@@ -79,6 +85,8 @@ class Schema:
     left_out: tuple[str, ...] = ()
     csv: CsvConventions | None = None
     sources: tuple[DataSource, ...] = ()
+    time: Feature | None = None
+    is_keyed: bool = False
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal
 DRAW_RANGE = 2**53
 # Without early stopping, a trial reports only rounds that are multiples of this, and its last.
 TRIAL_STRIDE = 5
+MOST_FOLDS = 20
 
 
 @dataclass(frozen=True)
@@ -182,6 +183,35 @@ class LowestDraws(Message):
 
 
 @dataclass(frozen=True)
+class CountTimes(Message):
+    """Of the rows that nothing else holds out."""
+
+
+@dataclass(frozen=True)
+class TimeCounts(Message):
+    """The parts of a Histogram."""
+
+    keys: list[int]
+    lowest: list[float]
+    rows: list[float]
+    shift: int
+
+
+@dataclass(frozen=True)
+class SplitByTime(Message):
+    """Rows are for validation and for the test from those times on, and for training before ``end``.
+
+    Each of the ``folds`` trains before its first time, and validates from its second up to the next fold's.
+    """
+
+    classes: list[Any]
+    valid: float
+    test: float
+    end: float
+    folds: list[list[float]]
+
+
+@dataclass(frozen=True)
 class Split(Message):
     """``pins`` holds, for each set, the draws that go to it whatever the fractions say.
 
@@ -202,7 +232,8 @@ class Divided(Message):
 
     ``fingerprint`` covers the rows, and the set and fold of each. ``cut_groups`` have rows in several of those.
     ``unseen`` has a feature's place, a value that only held-out rows have, and their number. ``large_keys`` has the
-    hashes of some of the largest keys, each with a number of its rows.
+    hashes of some of the largest keys, each with a number of its rows. ``fold_rows`` validate, and ``fold_train_rows``
+    train. Under --time, ``periods`` has the first and last time of each set, and then of each fold's two parts.
     """
 
     counts: list[list[int]]
@@ -213,6 +244,8 @@ class Divided(Message):
     cut_groups: int = 0
     unseen: list[list[Any]] = field(default_factory=list)
     large_keys: list[list[int]] = field(default_factory=list)
+    fold_train_rows: list[int] = field(default_factory=list)
+    periods: list[list[float]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -249,7 +282,8 @@ class Build(Message):
     worker's, if the bins may be found from a summary of them, and else 0. A GPU's ``external``
     matrix has pages of ``page_bytes``, from batches of at most ``batch_rows``, with the share ``host_ratio`` of each
     in the host's memory. With ``spills``, the rows that are in memory go to the disk first. One training row in
-    ``sample_stride`` is kept for the model's profile.
+    ``sample_stride`` is kept for the model's profile. The first ``folds`` are built now. Where folds differ in size,
+    ``fold_shares`` has each one's share of the training rows.
     """
 
     categories: list[list[Any]]
@@ -268,6 +302,7 @@ class Build(Message):
     page_bytes: int | None = None
     batch_rows: int | None = None
     sample_stride: int = 1
+    fold_shares: list[float] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -304,10 +339,29 @@ class Trained(Message):
 
 @dataclass(frozen=True)
 class RunTrial(Train):
-    """A trial: it watches only the validation rows, of every fold in step, and is scored on ``metric``."""
+    """A trial: it watches only the validation rows, and is scored on ``metric``.
+
+    Its folds advance in step or, ``in_turn``, are built and trained one after the other.
+    """
 
     metric: str
     folds: int
+    in_turn: bool = False
+
+
+@dataclass(frozen=True)
+class TrainFold(Train):
+    """It watches only the validation rows."""
+
+    fold: int
+    diagnoses: bool
+
+
+@dataclass(frozen=True)
+class FoldTrained(Message):
+    metrics: dict[str, dict[str, float]]
+    diagnostics: dict[str, Any]
+    rounds: int
 
 
 @dataclass(frozen=True)
@@ -322,18 +376,23 @@ class TrialResult(Message):
 
 @dataclass(frozen=True)
 class MakeProfile(Message):
-    """Asks the first worker for the profile of the booster in ``blob``, and for ``rows`` of the training rows."""
+    """Asks the first worker for the profile of the booster in ``blob``, and for ``rows`` of the training rows.
+
+    The inputs at ``suspects`` are tested for being identifiers.
+    """
 
     objective: str
     classes: list[Any]
     outputs: int
     rows: int
+    suspects: list[int]
     blob: bytes = field(repr=False, default=b"")
 
 
 @dataclass(frozen=True)
 class Profiled(Message):
     profile: dict[str, Any]
+    repeats: list[dict[str, Any]]
     blob: bytes = field(repr=False, default=b"")
 
 

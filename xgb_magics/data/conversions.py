@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from pyspark.sql import Column
@@ -10,6 +11,7 @@ from pyspark.sql import functions as F
 
 from ..core.column_types import VECTOR_STRUCT
 from ..core.columns import Feature
+from ..core.text.names import quoted
 
 
 def converted(column: Column, type_name: str, feature: Feature) -> Column:
@@ -26,6 +28,14 @@ def converted(column: Column, type_name: str, feature: Feature) -> Column:
         return F.struct(F.lit(None).cast("int"), F.lit(None).cast("array<int>"), column).cast(VECTOR_STRUCT)
     parts = F.unwrap_udt(column) if type_name == "vector" else column
     return F.struct(parts["size"], parts["indices"], parts["values"]).cast(VECTOR_STRUCT)
+
+
+def as_time(type_name: str, time: Feature) -> Column:
+    """The --time column as a double: a number as it is, and a date or a timestamp in seconds."""
+    column = F.col(quoted(time.name))
+    return (column if time.kind == "number" else converted(column, type_name, replace(time, kind="timestamp"))).cast(
+        "double"
+    )
 
 
 def entry_names(metadata: dict[str, Any]) -> tuple[str, ...]:

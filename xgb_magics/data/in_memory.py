@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -26,6 +27,7 @@ def arrow_input(
     key: str | None = None,
     group: str | None = None,
     margins: Sequence[str] = (),
+    time: str | None = None,
 ) -> tuple[pa.Table, Schema]:
     """For data of our own making, so nothing is checked. ``key`` and ``group`` name columns of 64-bit integers."""
     columns, described = {}, []
@@ -45,4 +47,9 @@ def arrow_input(
     sources = zip(names, [*schema.labels, *margins, weight, key, group], strict=True)
     columns |= {name: pa.array(table[column], from_pandas=True) for name, column in sources if column}
     columns["role"] = pa.array(np.zeros(len(table), np.int8) if role is None else np.asarray(role, np.int8))
-    return pa.table(columns), schema
+    if time is not None:
+        values = pa.array(table[time], from_pandas=True)
+        kind = kind_of(values.type) or "number"
+        columns["time"] = values if kind == "number" else values.cast(pa.timestamp("s")).cast(pa.int64())
+        schema = replace(schema, time=Feature(time, kind))
+    return pa.table(columns), replace(schema, is_keyed=key is not None)

@@ -35,6 +35,7 @@ def project(
     keyed: bool,
     origin: int,
     note: Callable[[str], None],
+    time: str = "NULL",
 ) -> DataFrame:
     """The user's names never enter the SQL: columns go by position.
 
@@ -82,15 +83,16 @@ def project(
     if schema.weight is not None:
         columns.append(f"CAST({1 if positions.weight is None else f'c{positions.weight}'} AS double) AS weight")
     columns += _placing(positions, role, keyed, origin)
+    columns += [] if schema.time is None else [f"CAST({time} AS double) AS `time`"]
     frame = _by_position(frame)
     return (frame.withColumns(rich) if rich else frame).selectExpr(*columns)
 
 
-def locate(frame: DataFrame, positions: Positions, role: Column) -> DataFrame:
+def locate(frame: DataFrame, positions: Positions, role: Column, *time: Column) -> DataFrame:
     """For a frame that is rows of Parquet files: where each row lies in them, and the columns that place it."""
     count = len(frame.columns)
-    marked = _by_position(frame.select("*", role, "_metadata.file_path", "_metadata.row_index"))
-    placing = _placing(positions, f"c{count}", bool(positions.keys), TRAIN)
+    marked = _by_position(frame.select("*", role, "_metadata.file_path", "_metadata.row_index", *time))
+    placing = _placing(positions, f"c{count}", bool(positions.keys), TRAIN) + [f"c{count + 3} AS `time`"] * len(time)
     return marked.selectExpr(f"c{count + 1} AS file", f"c{count + 2} AS `row`", *placing)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..core.columns import KnownColumns
 from ..core.errors import ParameterError
+from ..core.times import Gap
 from ..options import COLUMN, ROWS, Option, data_options
 
 ReadOptions = Mapping[str, Any] | str | Iterable[str] | None
@@ -28,10 +29,11 @@ class DataRequest:
     valid: object = None
     test: object = None
     file_format: str | None = None
-    folded: bool = False
+    folds: int = 0
     read_option: Mapping[str, str] = field(default_factory=dict)
     zone: str = ""
     earlier: KnownColumns = field(default_factory=KnownColumns)
+    gap: Gap | None = None
 
     @classmethod
     def of(cls, data: object, **given: Any) -> DataRequest:
@@ -42,7 +44,15 @@ class DataRequest:
             raise ParameterError("--label names no column. Give the one to predict.")
         held = (given.get("valid"), given.get("test"))
         read_option = read_options(given.get("read_option"), [data, *held])
-        return cls(data, columns, *held, given.get("format"), bool(given.get("folds")), read_option)
+        gap = None if given.get("gap") is None else Gap.of(given["gap"])
+        return cls(data, columns, *held, given.get("format"), int(given.get("folds") or 0), read_option, gap=gap)
+
+    @property
+    def folding(self) -> dict[str, Any]:
+        """The options ``folds`` and ``gap``, where they are given."""
+        return {
+            name: value for name, value in {"folds": self.folds, "gap": self.gap and str(self.gap)}.items() if value
+        }
 
     def names(self, option: str) -> tuple[str, ...]:
         return self.columns.get(option, ())

@@ -95,6 +95,16 @@ def schema_of(source: Source, request: DataRequest, positions: Positions, note: 
     )
 
 
+def time_of(source: Source, request: DataRequest, index: int) -> Feature:
+    name, type_name = source.frame.dtypes[index]
+    source.trust(name, "Then it can be the --time.")
+    if (kind := spark_kind(type_name)) is None or kind in ("text", "vector") or type_name == "boolean":
+        raise DataError(f"--time {name} is of type {type_name}. Cast it to a date, a timestamp or a number.")
+    if request.gap is not None:
+        request.gap.check_fits(name, kind)
+    return Feature(name, kind, zone=_session_zone(source.frame) if kind == "timestamp" else "")
+
+
 def _conventions(source: Source, used: Sequence[str]) -> CsvConventions | None:
     if source.csv is None:
         return None

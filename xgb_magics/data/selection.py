@@ -13,14 +13,16 @@ from ..core.column_types import check_kind, spark_kind
 from ..core.columns import SETS, TEST, TRAIN, VALID, Feature, KnownColumns, Schema
 from ..core.errors import DataError
 from ..core.log import log
+from ..core.text.names import Names
 from ..worker.ingest.parquet import Scan
+from .conversions import as_time
 from .csv_files import ColumnUse
 from .holdout import interpret
 from .lineage import sources_of
 from .projection import Positions, locate, project
 from .request import DataRequest
 from .scans import keeps_order, plain_scan
-from .schemas import feature_positions, schema_of
+from .schemas import feature_positions, schema_of, time_of
 from .sources import Source, open_source
 
 
@@ -51,18 +53,23 @@ def select(spark: SparkSession, request: DataRequest) -> Selection:
     taken |= {held.flag: f"--{SETS[role]}" for role, held in holdouts.items() if held.flag is not None}
     taken |= dict.fromkeys(margins, "--base-margin") | ({} if weight is None else {weight: "--weight"})
     taken |= dict.fromkeys(labels, "--label")
+    time = next((names.find(name, "--time") for name in request.names("time")), None)
+    if time is not None and names.columns[time] not in Names(names.expand(request.names("features"), but=[time])):
+        taken.setdefault(time, "--time")
     positions = Positions(feature_positions(source, request, taken), labels, weight, keys, groups, margins)
     notes = source.assumptions((names.columns[index] for index in (*positions.features, *taken)), "the data")
     schema = replace(schema_of(source, request, positions, notes.append), sources=sources_of(source.frame))
+    schema = replace(schema, time=None if time is None else time_of(source, request, time), is_keyed=bool(keys))
 
     marks = [held.marks for held in holdouts.values() if held.marks is not None]
-    by_fraction = request.folded or any(held.fraction for held in holdouts.values())
+    by_fraction = request.folds or any(held.fraction for held in holdouts.values())
     if keys and not by_fraction:
         notes.append("--split-by only divides a --valid or --test fraction. Here it just groups the rows, for speed.")
     with explained("The data cannot be prepared"):
         roles = F.coalesce(*marks, F.lit(TRAIN))
-        marked = source.frame.select("*", roles)
-        frame = project(marked, positions, schema, f"c{len(names.columns)}", bool(keys), TRAIN, notes.append)
+        times = [] if schema.time is None or time is None else [as_time(source.frame.dtypes[time][1], schema.time)]
+        marked, count = source.frame.select("*", roles, *times), len(names.columns)
+        frame = project(marked, positions, schema, f"c{count}", bool(keys), TRAIN, notes.append, f"c{count + 1}")
         for role, held in holdouts.items():
             if held.data is not None:
                 rows, as_numbers = _held_rows(spark, held.data, role, request, schema, "key" in frame.columns, notes)
@@ -71,10 +78,10 @@ def select(spark: SparkSession, request: DataRequest) -> Selection:
     by_spark = Selection(frame, schema, tuple(notes))
     if any(held.data is not None for held in holdouts.values()) or not (scan := _scan(source.frame, positions, schema)):
         return by_spark
-    if not (scan.is_filtered or keys or groups or marks):
+    if not (scan.is_filtered or keys or groups or marks or times):
         return replace(by_spark, scan=scan)
     try:
-        picks = locate(source.frame, positions, roles)
+        picks = locate(source.frame, positions, roles, *times)
     except AnalysisException:
         log.debug("Spark reads the rows, as it hides where they lie. On Spark 3.5, an alias does that.")
         return by_spark

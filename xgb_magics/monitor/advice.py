@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import statistics
 from collections import Counter
-from dataclasses import dataclass
 
 from ..cluster.facts import is_local
 from ..core.errors import plural, shorten
 from ..core.requirements import cupy_requirement
 from ..core.text.units import duration, size
+from .model_advice import Advice as Advice
+from .model_advice import about_the_model
 from .state import RunState
 
 # Less lost time than this is not worth the user's.
@@ -19,19 +20,10 @@ NOTABLE_SPILL = 100 * 2**20
 NEARLY_FULL = 0.9
 
 
-@dataclass(frozen=True)
-class Advice:
-    finding: str
-    setting: str
-
-    def __str__(self) -> str:
-        return f"{self.finding} {self.setting}"
-
-
 def advise(state: RunState) -> list[Advice]:
     """The most pressing first."""
-    rules = (_gpu_memory, _memory, _curve, _idle_gpu, _fallback, _spill, _skew)
-    return [advice for rule in rules if (advice := rule(state))]
+    speed = (rule(state) for rule in (_idle_gpu, _fallback, _spill, _skew))
+    return list(filter(None, [_gpu_memory(state), _memory(state), *about_the_model(state), *speed]))
 
 
 def _gpu_memory(state: RunState) -> Advice | None:
@@ -66,24 +58,6 @@ def _memory(state: RunState) -> Advice | None:
                 "Add machines, or leave Python more by lowering",
                 heap,
             )
-    return None
-
-
-def _curve(state: RunState) -> Advice | None:
-    done, best = len(state.rounds), state.best_round
-    if best is None or done < 20:
-        return None
-    if done - best >= max(20, done // 4) and "early_stopping_rounds" not in state.params:
-        return Advice(
-            f"Validation was best at round {best:,}, {plural(done - best, 'round')} before the latest. End there with",
-            "early_stopping_rounds = 20",
-        )
-    metric, latest = list(state.rounds[best - 1].scores["valid"].items())[-1]
-    earlier = state.rounds[done - 1 - done // 10].scores["valid"][metric]
-    if done == state.rounds_wanted and best > done - done // 20 - 1 and abs(latest - earlier) > 0.001 * abs(earlier):
-        return Advice(
-            f"Validation {metric} was still improving at the last round. Try", f"num_boost_round = {2 * done}"
-        )
     return None
 
 

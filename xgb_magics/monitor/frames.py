@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from ..core.times import as_time
 from .search import SearchState
 from .state import RunState
 from .usage import COLUMNS
@@ -23,6 +24,18 @@ def history(state: RunState) -> pd.DataFrame:
         for entry in list(state.rounds)
     ]
     return pd.DataFrame(rows, columns=None if rows else ["round", "seconds"])
+
+
+def folds(state: RunState) -> pd.DataFrame:
+    kind, times = state.time.kind if state.time else "", ("train_start", "train_end", "start", "end")
+    rows = [
+        {"fold": fold.number, "rows": fold.rows, "train_rows": fold.train_rows, "rounds": fold.rounds_kept}
+        | {name: as_time(value, kind) for name, value in zip(times, fold.period, strict=False)}
+        | fold.metrics["valid"]
+        for fold in state.folds
+        if fold.metrics
+    ]
+    return pd.DataFrame(rows, columns=None if rows else ["fold", "rows", "train_rows", "rounds"])
 
 
 def timings(state: RunState) -> pd.DataFrame:

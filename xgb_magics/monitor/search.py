@@ -49,7 +49,7 @@ class SearchState(RunState):
 
     metric: str = ""
     maximize: bool = False
-    folds: int = 0
+    fold_count: int = 0
     mode: str = ""
     trials: list[TrialState] = field(default_factory=list)
     best: TrialState | None = None

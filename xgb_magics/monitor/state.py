@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import time
+import time as clock
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -10,11 +10,15 @@ from typing import Any, Literal
 from ..cluster.rapids.conf import runs_queries
 from ..cluster.rapids.report import Cause
 from ..core import protocol
-from ..core.columns import Value
+from ..core.columns import Feature, Value
 from ..core.notes import WarningNote
+from ..evaluation.repeats import Repeats
+from .folds import FoldState, mean_at, mean_of
 from .usage import Usage
 
 Status = Literal["running", "finished", "stopped", "failed"]
+# What decides that a row is held out: a draw for each row or for each key, its time, or the user.
+SplitKind = Literal["none", "rows", "keys", "time", "given"]
 Scores = dict[str, dict[str, float]]
 # The only Spark settings that a run keeps: the rest may hold credentials, and reports get shared.
 _ADVISED_ON = ("spark.master", "spark.plugins", "spark.rapids.memory.gpu.pool", "spark.rapids.sql.mode")
@@ -79,6 +83,18 @@ class StageState:
     spill: int | None = None
 
 
+@dataclass(frozen=True)
+class InputState:
+    """One of the inputs with the most gain. ``column`` is the one that it comes from."""
+
+    name: str
+    column: str
+    share: float
+    is_time: bool
+    categories: int
+    repeats: Repeats | None = None
+
+
 @dataclass
 class RunState:
     """The engine only writes it and views only read it, with no lock: lists only grow or are replaced whole."""
@@ -115,6 +131,14 @@ class RunState:
     categorical: int = 0
     # A class, and its share of the training rows.
     base_rate: tuple[Value, float] | None = None
+    class_rows: list[int] = field(default_factory=list)
+    is_task_guessed: bool = False
+    is_continued: bool = False
+    split: SplitKind = "none"
+    # The --time column, and each set's first and last value of it.
+    time: Feature | None = None
+    periods: dict[str, list[float]] = field(default_factory=dict)
+    folds: list[FoldState] = field(default_factory=list)
     fingerprint: int | None = None
     stages: list[StageState] = field(default_factory=list)
     workers: list[WorkerState] = field(default_factory=list)
@@ -128,6 +152,7 @@ class RunState:
     metrics: dict[str, dict[str, float]] = field(default_factory=dict)
     diagnostics: dict[str, Any] = field(default_factory=dict)
     importances: list[tuple[str, float]] = field(default_factory=list)
+    inputs: list[InputState] = field(default_factory=list)
     # A few training rows, for the SHAP figures.
     sample: bytes = field(repr=False, default=b"")
     usage: dict[str, Usage] = field(default_factory=dict)
@@ -136,13 +161,13 @@ class RunState:
     reads_files: bool = False
     # Why operators of the ETL run on the CPU, where the RAPIDS plugin is on and has said.
     fallbacks: list[Cause] | None = None
-    began_at: float = field(default_factory=time.time)
-    began: float = field(default_factory=time.monotonic)
+    began_at: float = field(default_factory=clock.time)
+    began: float = field(default_factory=clock.monotonic)
     ended: float | None = None
 
     @property
     def seconds(self) -> float:
-        return time.monotonic() - self.began if self.ended is None else self.ended
+        return clock.monotonic() - self.began if self.ended is None else self.ended
 
     @property
     def title(self) -> str:
@@ -156,6 +181,15 @@ class RunState:
     @property
     def plain_notes(self) -> list[str]:
         return [note for note in self.notes if not isinstance(note, WarningNote)]
+
+    @property
+    def fold(self) -> FoldState | None:
+        """The first that has not ended."""
+        return next((fold for fold in self.folds if not fold.metrics), None)
+
+    @property
+    def has_boosted(self) -> bool:
+        return bool(self.rounds) or any(fold.curve for fold in self.folds)
 
     @property
     def uses_plugin(self) -> bool:
@@ -181,8 +215,18 @@ class RunState:
         elif isinstance(event, protocol.Built):
             worker.route = event.route
         elif isinstance(event, protocol.Round):
-            self.rounds.append(RoundState(event.number, now, event.scores))
-            self.best_round, self.averaged = event.best, event.averaged
+            if self.fold is None:
+                self.rounds.append(self._round(event.number, now, event.scores))
+                self.best_round = self._best(event.best)
+            self.averaged = event.averaged
+
+    def _round(self, number: int, at: float, scores: Scores) -> RoundState:
+        """After folds, the final model's validation curve is their mean."""
+        return RoundState(number, at, scores | {"valid": mean_at(self.folds, number)} if self.folds else scores)
+
+    def _best(self, best: int | None) -> int | None:
+        bests = [fold.best for fold in self.folds if fold.best]
+        return min(round(mean_of(bests)), len(self.rounds)) if bests and self.rounds else best
 
     def plan(self, workers: int, device: str, conf: Mapping[str, str], python_memory: int | None) -> None:
         self.workers = [WorkerState(rank) for rank in range(workers)]
@@ -196,9 +240,9 @@ class RunState:
 
     def rewind(self, history: Sequence[Scores], best: int | None) -> None:
         """To the rounds of a snapshot. Those of an earlier run have no time."""
-        earlier = [RoundState(number, 0.0, scores) for number, scores in enumerate(history, 1)]
+        earlier = [self._round(number, 0.0, scores) for number, scores in enumerate(history, 1)]
         self.rounds = self.rounds[: len(history)] + earlier[len(self.rounds) :]
-        self.best_round, self.resumed_at = best, len(history)
+        self.best_round, self.resumed_at = self._best(best), len(history)
 
     def copy(self, since: RunState | None = None) -> RunState:
         """As it is now, without the notes that were there in the copy ``since``."""
@@ -206,7 +250,17 @@ class RunState:
 
     def take_over(self, earlier: RunState) -> None:
         """What is known of the workers and their data, from the run that loaded it."""
-        of_data = ("rows", "features", "categorical", "base_rate", "fingerprint")
+        of_data = (
+            "rows",
+            "features",
+            "categorical",
+            "base_rate",
+            "class_rows",
+            "split",
+            "time",
+            "periods",
+            "fingerprint",
+        )
         for name in ("layout", "device", "conf", "python_memory", *of_data):
             setattr(self, name, getattr(earlier, name))
         self.workers = [replace(worker, phases=[]) for worker in earlier.workers]

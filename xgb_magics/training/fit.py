@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..core import protocol
 from ..core.errors import ModelError, plural
 from ..core.notes import WarningNote
-from ..evaluation.attribution import usual_rows
+from ..evaluation.repeats import Repeats
 from ..model.model import Model
-from ..model.storage import Metadata
+from ..monitor.folds import FoldState, mean_metrics
 from ..monitor.state import RunState, Scores
 from ..worker.matrix.curve_sample import SAMPLE_ROWS
 from .dataset.loading import Dataset
+from .folds import cross_validate
 from .params.effects import growth_warnings, parameter_notes
 from .params.validation import Settings
+from .profiling import merged_identifiers, profiled, strongest_inputs
 from .recovery.snapshot import SnapshotStore, TrainingSnapshot
 from .workers.pool import WorkerPool
-
-SHAP_ROWS, SHAP_CELLS = 1000, 2**18
 
 
 class Abandoned(Exception):
@@ -54,7 +54,10 @@ def fit(
 ) -> tuple[Model, bool]:
     """The model, and whether it was stopped short on request. It goes on from the snapshot that ``snapshots`` has."""
     snapshots = snapshots or SnapshotStore()
+    if dataset.folds:
+        settings = cross_validate(pool, dataset, settings, state, snapshots)
     state.params, params = settings.as_params(dataset.task.apply(settings.booster)), dataset.native(settings.booster)
+    state.is_continued = settings.init_model is not None
     state.notes.extend(parameter_notes(settings.booster, dataset))
     command = protocol.Train(params, settings.rounds, settings.patience, settings.maximize, snapshots=True)
     # A sample could miss the few rows that an amount's or a weighted metric hangs on.
@@ -76,13 +79,21 @@ def fit(
             history.append(event.scores)
             best, merit = event.best, event.merit
         elif isinstance(event, protocol.Snapshot):
-            snapshots.take(TrainingSnapshot(event.blob, metadata, tuple(history), best, merit, dataset.fingerprint))
+            snapshots.take(
+                TrainingSnapshot(
+                    event.blob, metadata, tuple(history), best, merit, dataset.fingerprint, tuple(snapshots.folds)
+                )
+            )
 
     state.step = "Boosting"
     control.on_stop = lambda: pool.tell(protocol.Stop())
     trained = pool.ask(command, protocol.Trained, watch)[0]
-    model, state.sample = profiled(pool, trained.blob, metadata)
-    describe(model, settings, state)
+    model = Model(trained.blob, metadata)
+    inputs = strongest_inputs(model, describe(model, settings, state))
+    model, reply = profiled(pool, model, list(inputs))
+    repeats = {each["place"]: Repeats(**each) for each in reply.repeats}
+    found = [replace(own, repeats=repeats.get(place)) for place, own in inputs.items()]
+    state.sample, state.inputs = reply.blob, found + merged_identifiers(dataset)
     if settings.patience and best is None:
         state.notes.append(
             WarningNote("The validation metric was never a number, so nothing stopped early. Try another eval_metric.")
@@ -90,15 +101,8 @@ def fit(
     return model, trained.stopped
 
 
-def profiled(pool: WorkerPool, booster: bytes, metadata: Metadata) -> tuple[Model, bytes]:
-    """The model with its profile, and a few training rows for its SHAP figures."""
-    rows = min(SHAP_ROWS, usual_rows(len(booster)), max(SHAP_CELLS // sum(f.width for f in metadata.features), 20))
-    command = protocol.MakeProfile(metadata.objective, list(metadata.classes), len(metadata.outputs), rows, booster)
-    (reply,) = pool.ask_each([command], protocol.Profiled)
-    return Model(booster, replace(metadata, profile=reply.profile)), reply.blob
-
-
-def describe(model: Model, settings: Settings, state: RunState) -> None:
+def describe(model: Model, settings: Settings, state: RunState) -> list[tuple[str, float]]:
+    """Returns each input's share of the gain, the largest first."""
     state.rounds_kept = settings.rounds_added(model)
     if settings.init_model and (earlier := settings.init_model.rounds):
         state.notes.append(f"Continued from a model of {plural(earlier, 'round')}. This one has {model.rounds:,}.")
@@ -109,11 +113,16 @@ def describe(model: Model, settings: Settings, state: RunState) -> None:
         gains = model.importances()
     except ModelError:
         gains = model.importances("weight")
-    state.importances = list((gains[gains > 0] / gains.sum()).items())
+    state.importances = shares = list((gains[gains > 0] / gains.sum()).items())
+    return shares
 
 
-def evaluate(pool: WorkerPool, state: RunState) -> None:
+def evaluate(pool: WorkerPool, state: RunState, folds: Sequence[FoldState] = ()) -> None:
     state.step = "Final metrics"
     evaluated = pool.ask(protocol.Evaluate(), protocol.Evaluated)[0]
-    state.metrics, state.diagnostics = evaluated.metrics, evaluated.diagnostics
+    metrics, diagnostics = evaluated.metrics, evaluated.diagnostics
+    if folds:
+        metrics = {"train": metrics["train"], "valid": mean_metrics(folds, "valid")} | metrics
+        diagnostics = diagnostics if "test" in metrics else {"set": "last fold's valid", **folds[-1].diagnostics}
+    state.metrics, state.diagnostics = metrics, diagnostics
     state.notes.extend(evaluated.notes)

@@ -14,6 +14,7 @@ from ..monitor.search import SearchState
 from .space import Space
 
 MOST_TRIALS = 10_000
+FIXED_PARAMETERS = "To cross-validate parameters of your own, use %%xgb_train --folds 5."
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ class TrialRequest:
             raise ParameterError(f"--timeout must be a positive number of seconds, but is {timeout!r}.")
         if not self.by_hand and not self.space.ranges and (trials is None or trials > len(self.candidates)):
             raise ParameterError(
-                "No parameter has a range, so there is nothing to search. Give one, such as randint(3, 10)."
+                "No parameter has a range, so there is nothing to search. Give one, such as randint(3, 10). "
+                + FIXED_PARAMETERS
             )
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ..core.columns import MANY_CATEGORIES, MAX_CATEGORIES
 from ..core.errors import ParameterError
 from ..core.metrics import METRIC_PARAMS
 from ..core.ranges import Choice, Range, choice, loguniform, randint, uniform
@@ -36,6 +37,8 @@ USUAL: dict[str, tuple[Dimension, Any]] = {
     "grow_policy": (choice("depthwise", "lossguide"), "depthwise"),
 }
 _DEFAULT_RANGES = ("max_depth", "eta", "min_child_weight", "subsample", "colsample_bytree", "lambda")
+# A class is rare with less than this share of the mean class's rows: 5% of all, if there are two.
+RARE_SHARE = 0.1
 _DEFAULT_LENGTH = {"num_boost_round": 500, "early_stopping_rounds": 20}
 _TAKE_LISTS = ("eval_metric", "monotone_constraints", "interaction_constraints", "quantile_alpha", "expectile_alpha")
 # The others decide what the workers hold, or what a score means.
@@ -53,10 +56,20 @@ _PLACING = ("device", "use_gpu", "num_workers", "nthread", *IGNORED)
 
 @dataclass(frozen=True)
 class Space:
-    """By XGBoost's native names."""
+    """By XGBoost's native names. It ``is_usual`` if the user gave no range."""
 
     fixed: Mapping[str, Any]
     ranges: Mapping[str, Dimension]
+    is_usual: bool = False
+
+    def suited_to(self, class_rows: Sequence[int], categories: int) -> dict[str, Dimension]:
+        """The ranges that the usual space gains for a rare class, and for a feature of that many categories."""
+        added: dict[str, Dimension] = {}
+        if min(class_rows) < RARE_SHARE * sum(class_rows) / len(class_rows):
+            added["max_delta_step"] = loguniform(0.3, 5)
+        if categories >= MANY_CATEGORIES:
+            added["max_cat_to_onehot"] = choice(4, MAX_CATEGORIES + 1)
+        return {name: span for name, span in added.items() if self.is_usual and name not in self.fixed}
 
     def starting_value(self, name: str) -> Any:
         """A fixed value; else XGBoost's default, if the range holds it; else the range's middle."""
@@ -89,10 +102,10 @@ def check_space(
     ranges = {native_name(name): span for name, span in spans.items()}
     fixed = {native_name(name): plain_value(name, value) for name, value in fixed.items()} | {"seed": settings.seed}
     fixed = {name: value for name, value in fixed.items() if name not in _PLACING}
-    if not ranges and not has_candidates:
+    if is_usual := not ranges and not has_candidates:
         ranges = {name: USUAL[name][0] for name in _DEFAULT_RANGES if name not in fixed}
         fixed = fixed if "num_boost_round" in fixed else _DEFAULT_LENGTH | fixed
-    checked = Space(fixed, ranges)
+    checked = Space(fixed, ranges, is_usual)
     return checked, replace(settings, functions=functions, rounds=int(checked.starting_value("num_boost_round")))
 
 

@@ -82,7 +82,13 @@ class Trials:
         booster = self._dataset.native(settings.booster)
         dry_run(booster, self._dataset.features, on_cpu=not self._dataset.placement.on_gpu)
         return protocol.RunTrial(
-            booster, settings.rounds, settings.patience, settings.maximize, self.metric.name, self._dataset.folds
+            booster,
+            settings.rounds,
+            settings.patience,
+            settings.maximize,
+            self.metric.name,
+            self._dataset.folds,
+            self._dataset.has_folds_in_turn,
         )
 
     def start(self, pool: WorkerPool, team: range, space: Space, given: Mapping[str, Any], by_hand: bool) -> bool:
@@ -195,6 +201,8 @@ class Trials:
         record, error = running.record, ""
         if running.pruned:
             record.state = "pruned"
+        elif reply.stopped and running.command.in_turn:
+            error = "It was stopped before its last fold ended."
         elif not math.isfinite(reply.value):
             error = f"Its {self.metric.name} is {reply.value}. Try another --metric, or fewer --folds."
         else:

@@ -7,12 +7,13 @@ import queue
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import optuna
 
 from ..cluster.errors import as_ours
+from ..core.columns import dictionaries_of
 from ..core.errors import DataError, ParameterError, TrainingError, WorkerLost, plural, shorten
 from ..core.log import swallowed
 from ..model.model import Model
@@ -32,6 +33,7 @@ from ..training.workers.pool import WorkerPool
 from .metric import choose_metric, identity_of
 from .requests import TrialRequest, TrialRequests
 from .sharing import decide_sharing
+from .space import Space
 from .study import KERNEL_ENDED, Study
 from .study_copy import StudyCopy
 from .trials import PoolLost, Trials
@@ -281,10 +283,26 @@ class Tuner(Work):
 
     def _start_trial(self, trials: Trials, pool: WorkerPool, team: range) -> bool:
         request, given = self._requests.take()
-        if not (started := trials.start(pool, team, request.space, given, request.by_hand)) and not given:
+        if not (started := trials.start(pool, team, self._suited(request), given, request.by_hand)) and not given:
             self._requests.end_search()
             self.state.notes.append("The search ended, as every set of parameters in its ranges has been tried.")
         return started
+
+    def _suited(self, request: TrialRequest) -> Space:
+        """A panel's controls are made before the data is known, so there the user is told what to add."""
+        assert self.dataset is not None
+        categories = max(len(values) for _, values in dictionaries_of(self.dataset.features))
+        space, is_panel = request.space, self._options.open_ended
+        if added := space.suited_to(self.dataset.class_rows, categories):
+            lines = " and ".join(f"{name} = {span!r}" for name, span in added.items())
+            note = (
+                "For this data, it is worth searching {} too."
+                if is_panel
+                else "For this data, the usual space also has {}."
+            )
+            self.state.notes.append(note.format(lines))
+            self.state.drop_repeated_notes()
+        return space if is_panel else replace(space, ranges={**space.ranges, **added})
 
     def _wait_for_turn(self) -> None:
         self._keep_waiting()

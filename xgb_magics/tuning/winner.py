@@ -9,9 +9,9 @@ from ..core import protocol
 from ..model.model import Model
 from ..monitor.search import SearchState, TrialState
 from ..training.dataset.loading import Dataset
-from ..training.fit import profiled
 from ..training.params.effects import growth_warnings
 from ..training.params.validation import Settings, check_params
+from ..training.profiling import profiled
 from ..training.workers.pool import WorkerPool
 from .trials import Trials
 
@@ -67,7 +67,7 @@ class Winner:
     def profile(self, pool: WorkerPool | None) -> None:
         """Gives the model its profile, if it lacks one and the workers are there."""
         if pool is not None and self.model is not None and self.model._metadata.profile is None:
-            self._model, _ = profiled(pool, self._blob, self.model._metadata)
+            self._model, _ = profiled(pool, self.model)
 
     def stop(self, pool: WorkerPool) -> None:
         if self._is_training:

@@ -15,7 +15,7 @@ from ..core.errors import shorten
 from ..monitor.state import RunState
 from ..monitor.usage import line
 from . import palette, text
-from .sketch import thinned
+from .sketch import fold_points, thinned
 from .timeline import spread, stage_figures
 
 CURVE_POINTS = 2000
@@ -72,6 +72,9 @@ def curves(state: RunState) -> list[Chart]:
             )
             for name in rounds[0].scores
         ]
+        for fold in state.folds:
+            x, y = zip(*fold_points(fold, metric, CURVE_POINTS // 4), strict=True)
+            traces.append(trace(f"fold {fold.number}", x, y, palette.GREY, showlegend=False, opacity=0.4))
         if best := state.best_round:
             value = state.rounds[best - 1].scores["valid"][metric]
             traces.append(trace("best round", [best], [value], palette.RED, marker={"color": palette.RED, "size": 9}))

@@ -15,7 +15,7 @@ from ..core.text.units import duration, number, size
 from ..monitor.advice import Advice, advise
 from ..monitor.state import RunState, WorkerState
 from . import palette, text
-from .sketch import Curve, Plot, curves_plot, thinned
+from .sketch import Curve, Plot, curves_plot, fold_points, thinned
 from .timeline import spread, timeline
 
 CURVE_POINTS = 200
@@ -106,7 +106,11 @@ def final_html(state: RunState) -> str:
         facts=_facts(state),
         plot=_learning_curves(state),
         timeline=timeline(state, FINAL_STAGES),
-        metrics=list(state.metrics.get("train", ()))[:MOST_METRICS],
+        metrics=[
+            [metric, *(text.final_value(state, name, metric) for name in state.metrics)]
+            for metric in list(state.metrics.get("train", ()))[:MOST_METRICS]
+        ],
+        folds=text.fold_table(state),
         features=[(name, share, share / top[0][1]) for name, share in top],
         warnings=warnings,
         advice=advise(state),
@@ -125,7 +129,9 @@ def _learning_curves(state: RunState) -> Plot:
     metric = text.watched_metric(state)
     if metric is None:
         return Plot("")
-    curves = []
+    curves, longest = _fold_curves(state, metric), max((len(fold.curve) for fold in state.folds), default=0)
+    if not rounds:
+        return curves_plot(f"Valid {metric}", curves, _extent(state, longest))
     # Of the model that was kept, once there is one.
     shown = state.rounds[state.rounds_kept - 1] if 0 < state.rounds_kept < len(state.rounds) else rounds[-1]
     when = f" at round {shown.number:,}" if state.status != "running" and state.best_round != shown.number else ""
@@ -133,10 +139,28 @@ def _learning_curves(state: RunState) -> Plot:
         points = [(entry.number, entry.scores[name][metric]) for entry in rounds]
         label = f"{name} {text.live_value(state, metric, scores[metric])}{when}"
         curves.append(Curve(label, palette.SETS[name], points, "dashed" if name == "train" else "line"))
-    # A run that may stop early is drawn as far as it has got, with room to grow.
-    ahead = state.rounds_wanted if state.status == "running" else 0
-    last = max(rounds[-1].number, min(ahead, 2 ** max(rounds[-1].number.bit_length(), 6)))
+    last = max(_extent(state, rounds[-1].number), longest)
     return curves_plot(metric, curves, last, state.best_round and min(state.best_round, rounds[-1].number))
+
+
+def _extent(state: RunState, done: int) -> int:
+    """A run that may stop early is drawn as far as it has got, with room to grow."""
+    ahead = state.rounds_wanted if state.status == "running" else 0
+    return max(done, min(ahead, 2 ** max(done.bit_length(), 6)))
+
+
+def _fold_curves(state: RunState, metric: str) -> list[Curve]:
+    """The one in training stands out, and the others share a key."""
+    curves, running = [], state.fold
+    for fold in (fold for fold in state.folds if fold.curve):
+        points = fold_points(fold, metric, CURVE_POINTS // 2)
+        if fold is running:
+            curves.append(
+                Curve(f"fold {fold.number} {text.live_value(state, metric, points[-1][1])}", palette.ORANGE, points)
+            )
+        else:
+            curves.append(Curve("" if curves else "each fold", palette.GREY, points, "faint"))
+    return curves
 
 
 def _worker_row(worker: WorkerState, state: RunState) -> list[str]:

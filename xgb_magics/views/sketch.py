@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from ..monitor.folds import FoldState
 from ..monitor.state import RoundState
 
 BOX = 1000
@@ -117,8 +118,14 @@ def thinned(rounds: Sequence[RoundState], best: int | None, most: int) -> list[R
     return [rounds[number - 1] for number in sorted(wanted) if 0 < number <= count]
 
 
+def fold_points(fold: FoldState, metric: str, most: int) -> list[tuple[int, float]]:
+    count = len(fold.curve)
+    numbers = {*range(1, count, -(-count // most)), *(2**power for power in range(count.bit_length())), count}
+    return [(number, fold.curve[number - 1][metric]) for number in sorted(numbers)]
+
+
 def curves_plot(title: str, curves: Sequence[Curve], last_round: float, best: int | None = None) -> Plot:
-    keys = [Key(curve.colour, curve.label, curve.style) for curve in curves]
+    keys = [Key(curve.colour, curve.label, curve.style) for curve in curves if curve.label]
     values = [value for curve in curves for _, value in curve.points if math.isfinite(value)]
     if not values:
         return Plot(title, keys=keys)

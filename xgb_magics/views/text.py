@@ -5,11 +5,14 @@ from __future__ import annotations
 from ..core.errors import listing, plural, shorten
 from ..core.metrics import RANKED
 from ..core.text.units import duration, number
+from ..core.times import as_time
 from ..monitor.advice import advise
+from ..monitor.folds import spread_of
 from ..monitor.state import RunState
 from .output import notebook_shell
 
 MOST_NOTES = 12
+MOST_FOLD_METRICS = 4
 
 
 def is_approximate(state: RunState, metric: str) -> bool:
@@ -18,7 +21,10 @@ def is_approximate(state: RunState, metric: str) -> bool:
 
 def watched_metric(state: RunState) -> str | None:
     """The last one, which is the one that early stopping follows."""
-    return next(reversed(state.rounds[0].scores["train"]), None) if state.rounds else None
+    curves = [entry.scores["train"] for entry in state.rounds[:1]] or [
+        s for fold in state.folds for s in fold.curve[:1]
+    ]
+    return next(reversed(curves[0]), None) if curves else None
 
 
 def live_value(state: RunState, metric: str, value: float) -> str:
@@ -41,10 +47,16 @@ def activity(state: RunState) -> str:
 
 
 def headline(state: RunState, with_scores: bool = False) -> str:
+    if state.step == "Cross-validating" and (fold := state.fold):
+        parts = [f"Fold {fold.number} of {len(state.folds)}"]
+        parts.append(f"round {len(fold.curve):,} of {state.rounds_wanted:,}" if fold.curve else "building its matrix")
+        if with_scores and fold.curve and (metric := watched_metric(state)):
+            parts.append(f"valid {metric} {live_value(state, metric, fold.curve[-1][metric])}")
+        return " · ".join([*parts, duration(state.seconds)])
     if state.step != "Boosting" or not state.rounds:
         return f"{activity(state)} · {duration(state.seconds)}"
     latest = state.rounds[-1]
-    parts = [f"Round {latest.number:,} of {state.rounds_wanted:,}"]
+    parts = [f"Round {latest.number:,} of {state.rounds_wanted:,}{', on all folds' * bool(state.folds)}"]
     if with_scores and (metric := watched_metric(state)):
         parts += [f"{name} {metric} {live_value(state, metric, s[metric])}" for name, s in latest.scores.items()]
     if rate := state.rate():
@@ -63,7 +75,8 @@ def alert(state: RunState) -> str:
 
 
 def share(state: RunState) -> float:
-    return len(state.rounds) / state.rounds_wanted
+    ended, fold = sum(bool(fold.metrics) for fold in state.folds), state.fold
+    return (ended + len(fold.curve if fold else state.rounds) / state.rounds_wanted) / (len(state.folds) + 1)
 
 
 def progress_line(state: RunState) -> str:
@@ -87,19 +100,54 @@ def outcome(state: RunState) -> str:
     if state.status == "failed":
         return f"Failed after {took}: {state.error}"
     if not state.rounds_kept:
-        return f"Stopped after {took}, with no model to keep."
+        ended = sum(bool(fold.metrics) for fold in state.folds)
+        return (
+            f"Stopped after {took}{f' and {ended} of {len(state.folds)} folds' * bool(ended)}, with no model to keep."
+        )
     if done == state.rounds_wanted:
         verb, rounds = "Trained", plural(done, "round")
     else:
         verb, rounds = "Stopped early after", f"{done:,} of {state.rounds_wanted:,} rounds"
+    verb = f"Validated {len(state.folds)} folds, and {verb.lower()}" if state.folds else verb
     text = f"{'Stopped after' if state.status == 'stopped' else verb} {rounds} in {took}."
     if state.rounds_kept < done:
         return f"{text} The model keeps the first {state.rounds_kept:,}, where it was best."
     return f"{text} Model kept." if state.status == "stopped" else text
 
 
+def period(state: RunState, *ends: float) -> str:
+    assert state.time is not None
+    return " to ".join(dict.fromkeys(str(as_time(end, state.time.kind)) for end in ends))
+
+
+def final_value(state: RunState, name: str, metric: str) -> str:
+    """That of folds has their spread."""
+    spread = f" ± {number(spread_of(state.folds, metric))}" if state.folds and name == "valid" else ""
+    return number(state.metrics[name][metric]) + spread
+
+
+def fold_table(state: RunState) -> list[list[str]]:
+    """With its header, if any fold has ended."""
+    if not (folds := [fold for fold in state.folds if fold.metrics]):
+        return []
+    metrics = list(folds[0].metrics["valid"])[:MOST_FOLD_METRICS]
+    header = ["fold", *(["trains until", "validates on"] if state.time else []), "rows", "rounds", *metrics]
+    rows = [
+        [
+            str(fold.number),
+            *([period(state, fold.period[1]), period(state, *fold.period[2:])] if fold.period else []),
+            f"{fold.rows:,}",
+            f"{fold.rounds_kept:,}",
+            *(number(fold.metrics["valid"][metric]) for metric in metrics),
+        ]
+        for fold in folds
+    ]
+    return [header, *rows]
+
+
 def data_line(state: RunState) -> str:
-    rows = ", ".join(f"{count:,} {name}" for name, count in state.rows.items())
+    times = {name: f" ({period(state, *own)})" for name, own in state.periods.items() if own[0] <= own[1]}
+    rows = ", ".join(f"{count:,} {name}{times.get(name, '')}" for name, count in state.rows.items())
     categorical = f" ({state.categorical:,} categorical)" if state.categorical else ""
     return f"Rows: {rows}. {plural(state.features, 'feature')}{categorical}.{_base_rate(state)}" if rows else ""
 
@@ -127,7 +175,12 @@ def metric_table(state: RunState) -> list[str]:
     if not state.metrics:
         return []
     metrics = list(state.metrics["train"])
-    rows = [["", *metrics]] + [[name, *(number(s[m]) for m in metrics)] for name, s in state.metrics.items()]
+    return _aligned(
+        [["", *metrics]] + [[name, *(final_value(state, name, m) for m in metrics)] for name in state.metrics]
+    )
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
 
@@ -140,4 +193,4 @@ def summary(state: RunState) -> str:
     lines += [f"Advice: {advice}" for advice in advise(state)]
     if top := state.importances[:5]:
         lines.append("Top features: " + ", ".join(f"{shorten(name, 40)} {share:.0%}" for name, share in top))
-    return "\n".join(filter(None, [*lines, *metric_table(state)]))
+    return "\n".join(filter(None, [*lines, *_aligned(fold_table(state)), *metric_table(state)]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import math
 import os
 import queue
 import socket
@@ -12,7 +13,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -27,11 +28,13 @@ from ..core.channel import Channel, ChannelError, Endpoint
 from ..core.columns import SETS, TRAIN, Schema, max_bin_of
 from ..core.functions import Functions
 from ..core.metrics import METRIC_PARAMS
+from ..evaluation.repeats import repeats_of
 from ..evaluation.samples import Sample
 from .boosting.dry_run import boost_on_device
 from .boosting.evaluation import Evaluation, evaluate
-from .boosting.loop import boost
+from .boosting.loop import Report, boost
 from .boosting.snapshots import Reporter
+from .boosting.turns import MeanReporter
 from .failures import failure_of
 from .heartbeat import beating
 from .matrix.builder import Matrices, MatrixCache
@@ -120,7 +123,8 @@ class Worker:
         self._counts: list[int] = []
         self._params: dict[str, Any] = {}
         self._booster: xgboost.Booster | None = None
-        self._sample: Sample | None = None
+        # Of the training rows, and of the first held-out set.
+        self._samples: list[Sample] = []
 
     def run(self) -> None:
         handlers: dict[type, Callable[[Any], protocol.Message]] = {
@@ -128,11 +132,14 @@ class Worker:
             protocol.Load: self._load,
             protocol.Share: self._share,
             protocol.SampleDraws: lambda command: self._shard.sample_draws(command),
+            protocol.CountTimes: lambda _: self._shard.count_times(),
             protocol.Split: self._split,
+            protocol.SplitByTime: self._split,
             protocol.Track: self._track,
             protocol.Join: self._join,
             protocol.Build: self._build,
             protocol.Train: self._train,
+            protocol.TrainFold: self._train_fold,
             protocol.RunTrial: self._run_trial,
             protocol.MakeProfile: self._make_profile,
             protocol.Evaluate: self._evaluate,
@@ -147,7 +154,7 @@ class Worker:
         # On a CPU, Spark keeps this process for other tasks.
         self._cache.close()
         self._shard.close()
-        self._booster = self._sample = None
+        self._booster, self._samples = None, []
         self._route.release()
         give_back()
 
@@ -217,9 +224,11 @@ class Worker:
                 reported = time.monotonic()
         self._channel.send(protocol.Rows(len(self._shard)))
 
-    def _split(self, command: protocol.Split) -> protocol.Divided:
+    def _split(self, command: protocol.Split | protocol.SplitByTime) -> protocol.Divided:
         self._classes = len(command.classes)
-        divided = self._shard.split(command)
+        divided = (
+            self._shard.split(command) if isinstance(command, protocol.Split) else self._shard.split_by_time(command)
+        )
         self._counts = divided.counts[TRAIN]
         return divided
 
@@ -256,7 +265,7 @@ class Worker:
         self._route = self._route.limited_to(command.route)
         self._cache.features = features_of(self._spec.schema, command)
         self._cache.start = admit(self._spec.start, self._cache.features, command.known)
-        self._cache.usual_rows = command.usual_rows
+        self._cache.usual_rows, self._cache.fold_shares = command.usual_rows, command.fold_shares
         if command.external:
             self._cache.use_external_memory(command.host_ratio, command.page_bytes)
             self._route.use_async_pool()
@@ -264,21 +273,21 @@ class Worker:
             self._shard.store.spill()
         # Held-out rows lie thinly among the others, and vectors are slow to widen, so those are put together only once.
         stores_train = bool(self._spec.schema.vectors)
-        taker = SampleTaker(command.sample_stride)
+        takers = {name: SampleTaker(command.sample_stride) for name in command.sets[:2]}
         for name in command.sets:
             batches = self._shard.batches(SETS.index(name), command)
-            batches = taker.watching(batches) if name == "train" else batches
+            batches = takers[name].watching(batches) if name in takers else batches
             self._cache.add(name, batches, stores=stores_train or name != "train")
         self._shard.close() if stores_train else self._shard.forget_rows()
         give_back()
-        self._cache.matrices(command.max_bin, command.folds, self._route, self._threads)
-        sample = taker.gather()
-        self._sample = sample if self._leads else None
+        self._cache.matrices(command.max_bin, range(command.folds), self._route, self._threads)
+        samples = [taker.gather() for taker in takers.values()]
+        self._samples = samples if self._leads else []
         give_back()
         has_margins = self._cache.is_corrected or bool(self._spec.schema.margins)
         return protocol.Built(self._route.name, has_margins and MARGINS_ARE_SLOW)
 
-    def _matrices(self, folds: int = 0) -> list[Matrices]:
+    def _matrices(self, folds: range = range(0)) -> list[Matrices]:
         max_bin = max_bin_of(self._params)
         if not self._cache.has(max_bin, folds):
             self._channel.send(protocol.Phase("building"))
@@ -293,14 +302,16 @@ class Worker:
         """True of the first worker, and of every one that works alone."""
         return bool(collective.get_rank() == 0)
 
-    def _boost(self, command: protocol.Train, folds: int, *watch: str) -> tuple[list[xgboost.Booster], bool]:
+    def _boost(
+        self, command: protocol.Train, folds: range, *watch: str, report: Report | None = None
+    ) -> tuple[list[xgboost.Booster], bool]:
         self._params, self._booster = command.params, None
         matrices = self._matrices(folds)
         if command.samples_curve:
             matrices = [matrices[0] | {"curve": self._cache.curve_sample(self._counts, self._threads)}]
         give_back()
         self._channel.send(protocol.Phase("boosting"))
-        report = Reporter(self._channel.send, command.snapshots) if self._leads else lambda *_: None
+        report = (report or Reporter(self._channel.send, command.snapshots)) if self._leads else lambda *_: None
         functions, start = self._spec.functions, self._cache.start
         return boost(command, matrices, watch, self._placement, report, self._stop.is_set, functions, start)
 
@@ -308,30 +319,56 @@ class Worker:
         task, cache = (self._params, self._classes, self._spec.functions), self._cache
         return evaluate(booster, matrix, *task, diagnose, cache.readers, cache.label_error(matrix))
 
-    def _train(self, command: protocol.Train) -> protocol.Trained:
-        (self._booster,), stopped = self._boost(command, 0, "train", "valid")
+    def _fit(self, command: protocol.Train, folds: range, *watch: str) -> tuple[xgboost.Booster, bool]:
+        (booster,), stopped = self._boost(command, folds, *watch)
         is_dart = command.params.get("booster") == "dart" or bool(command.params.get("rate_drop"))
-        self._cache.refit(self._booster, is_dart, self._route.device, self._threads)
+        self._cache.refit(booster, is_dart, self._route.device, self._threads)
+        return booster, stopped
+
+    def _train(self, command: protocol.Train) -> protocol.Trained:
+        self._booster, stopped = self._fit(command, range(0), "train", "valid")
         return protocol.Trained(stopped, bytes(self._booster.save_raw("ubj")) if self._leads else b"")
 
+    def _train_fold(self, command: protocol.TrainFold) -> protocol.FoldTrained:
+        booster, _ = self._fit(command, fold := range(command.fold, command.fold + 1), "valid")
+        (matrices,) = self._matrices(fold)
+        found = {
+            name: self._judge(booster, own, command.diagnoses and name == "valid") for name, own in matrices.items()
+        }
+        metrics = {name: result.metrics for name, result in found.items()}
+        return protocol.FoldTrained(
+            metrics, found["valid"].diagnostics if self._leads else {}, booster.num_boosted_rounds()
+        )
+
     def _run_trial(self, command: protocol.RunTrial) -> protocol.TrialResult:
-        boosters, stopped = self._boost(command, command.folds, "valid")
+        if not command.in_turn:
+            return self._try(command, range(command.folds))
+        results, report = [], MeanReporter(self._channel.send, command.folds)
+        for fold in range(command.folds):
+            results.append(self._try(command, range(fold, fold + 1), report))
+            if results[-1].stopped:
+                return protocol.TrialResult(math.nan, 0, True)
+        rounds = round(sum(each.rounds_kept for each in results) / len(results))
+        return protocol.TrialResult(sum(each.value for each in results) / len(results), rounds, False)
+
+    def _try(self, command: protocol.RunTrial, folds: range, report: Report | None = None) -> protocol.TrialResult:
+        boosters, stopped = self._boost(command, folds, "valid", report=report)
         values = [
             self._judge(booster, matrices["valid"]).metrics[command.metric]
-            for booster, matrices in zip(boosters, self._matrices(command.folds), strict=True)
+            for booster, matrices in zip(boosters, self._matrices(folds), strict=True)
         ]
-        blob = bytes(boosters[0].save_raw("ubj")) if self._leads and not command.folds else b""
+        blob = bytes(boosters[0].save_raw("ubj")) if self._leads and not folds else b""
         return protocol.TrialResult(sum(values) / len(values), boosters[0].num_boosted_rounds(), stopped, blob)
 
     def _make_profile(self, command: protocol.MakeProfile) -> protocol.Profiled:
-        sample, task = self._sample, (command.objective, tuple(command.classes), "cpu")
-        assert sample is not None
+        (sample, *held_out), task = self._samples, (command.objective, tuple(command.classes), "cpu")
         spec = ScoringSpec(command.blob, tuple(self._cache.features), None, *task, outputs=command.outputs)
         # Outside the collective: in it, loading a booster is a call that all workers must make.
         with ThreadPoolExecutor(1) as alone:
             profile = alone.submit(lambda: Scorer(spec, None, self._threads).profile(sample)).result()
         few = sample.take(np.random.default_rng(0).permutation(len(sample))[: command.rows])
-        return protocol.Profiled(profile, few.to_bytes())
+        repeats = (repeats_of(place, sample, next(iter(held_out), None)) for place in command.suspects)
+        return protocol.Profiled(profile, [asdict(each) for each in repeats if each], few.to_bytes())
 
     def _evaluate(self, command: protocol.Evaluate) -> protocol.Evaluated:
         if command.blob:

@@ -190,6 +190,8 @@ class Tracker:
         page = panel.final_html(state, "") if isinstance(state, SearchState) else report(state)
         self._client.log_text(self.run_id, page, "report.html")
         self._client.log_text(self.run_id, frames.timings(state).to_csv(index=False), "timings.csv")
+        if len(folds := frames.folds(state)):
+            self._client.log_text(self.run_id, folds.to_csv(index=False), "folds.csv")
 
     def _end(self, run_id: str, status: str, at: float | None = None) -> None:
         self._client.set_terminated(run_id, _STATUS.get(status, "KILLED"), int((at or time.time()) * 1000))

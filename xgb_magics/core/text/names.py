@@ -70,6 +70,10 @@ def is_named(column: str, names: Sequence[str]) -> bool:
     return any(_matches(column, part) for name in names for part in (name, *_parts(name)))
 
 
+def names_an_identifier(name: str) -> bool:
+    return bool(re.search(r"(?i:(^|[\W_])(id|uuid|guid|key|identifier)$|^id[\W_])|[a-z](Id|ID|Key)$", name))
+
+
 def _parts(name: str) -> list[str]:
     return list(filter(None, map(str.strip, name.split(","))))
 

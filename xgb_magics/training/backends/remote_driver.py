@@ -90,5 +90,5 @@ def _direct(pool: WorkerPool, job: RemoteJobSpec) -> RemoteResult:
     state = job.state
     dataset = load(pool, place(pool.greet(), job.cluster, job.layout), job.schema, job.holdouts, job.resumed, state)
     model, _ = fit(pool, dataset, job.settings, state, Control(), job.snapshots)
-    evaluate(pool, state)
+    evaluate(pool, state, job.snapshots.folds)
     return RemoteResult(state, model, job.snapshots.latest)

@@ -37,6 +37,7 @@ def check_rows(stats: Counter[str], schema: Schema) -> None:
         if message := {
             "weight": f"The weight {schema.weight!r} is negative, null or infinite in {rows}. Correct those.",
             "group": f"The group {schema.group!r} is null in {rows}. Filter those out, or fill them.",
+            "time": f"The --time column is null or infinite in {rows}. Filter those out, or fill them.",
             "flag": f"The --{which} column is neither 0 nor 1 in {rows}. Make it a flag, or give a condition.",
         }.get(kind):
             raise DataError(message)

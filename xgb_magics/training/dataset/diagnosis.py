@@ -18,12 +18,19 @@ LEAST_JUDGED_ROWS = 100
 _MOST_NAMED = 3
 
 
-def merged_features(features: Sequence[Feature], loaded: Sequence[protocol.Loaded]) -> Iterator[str]:
+# A feature's place and, in a vector, an entry's; and two of its values that float32 merges.
+Merged = list[tuple[tuple[int, ...], tuple[float, float]]]
+
+
+def find_merged(loaded: Sequence[protocol.Loaded]) -> Merged:
     evidence: rounding.Evidence = {}
     for reply in loaded:
         rounding.merge(evidence, reply.rounding)
     pairs = {tuple(map(int, key.split(":"))): rounding.merged_pair(values) for key, values in evidence.items()}
-    spoiled = sorted((place, pair) for place, pair in pairs.items() if pair)
+    return sorted((place, pair) for place, pair in pairs.items() if pair)
+
+
+def merged_features(features: Sequence[Feature], spoiled: Merged) -> Iterator[str]:
     if not spoiled:
         return
     inputs, starts = input_names(features), list(itertools.accumulate((f.width for f in features), initial=0))
@@ -57,23 +64,25 @@ def rounded_labels(schema: Schema, loaded: Sequence[protocol.Loaded]) -> Iterato
 def uneven_split(
     fractions: Mapping[str, float], rows: Mapping[str, int], schema: Schema, divided: Sequence[protocol.Divided]
 ) -> Iterator[str]:
-    """``fractions`` are those that were asked for, by set. Only keys and groups keep a draw from meeting them."""
+    """``fractions`` are those that were asked for, by set. Only keys, groups and times upset them."""
     keys: Counter[int] = Counter()
     for key, count in (entry for reply in divided for entry in reply.large_keys):
         keys[key] += count
     drawn = rows["train"] + sum(rows[name] for name, fraction in fractions.items() if fraction)
-    if not keys or drawn < LEAST_JUDGED_ROWS:
+    if not (keys or schema.time) or drawn < LEAST_JUDGED_ROWS:
         return
     unit = f"group of {schema.group!r}" if schema.group else "--split-by key"
     cause = (
-        f"The largest {unit} holds {max(keys.values()) / sum(rows.values()):.0%} of all rows, and is never cut. "
+        f"The largest {unit} holds {max(keys.values(), default=0) / sum(rows.values()):.0%} of all rows, and is never cut. "
         "Use a finer one, filter it out, or hold out rows by a condition."
     )
+    if schema.time:
+        cause = f"Rows with one {schema.time.name!r} stay together. Use a finer time, or hold out rows by a condition."
     for name, fraction in fractions.items():
         if fraction and _is_far(share := rows[name] / drawn, fraction):
             yield WarningNote(f"--{name} asks for {fraction:.0%} of the rows, and got {share:.1%}. {cause}")
     folds = [sum(own) / rows["train"] for own in zip(*(reply.fold_rows for reply in divided), strict=True)]
-    if any(_is_far(share, 1 / len(folds)) for share in folds):
+    if any(_is_far(share, 1 / (len(folds) + bool(schema.time))) for share in folds):
         yield WarningNote(f"The {len(folds)} folds hold from {min(folds):.1%} to {max(folds):.1%} of the rows. {cause}")
 
 

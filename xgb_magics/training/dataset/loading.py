@@ -8,15 +8,16 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ...core import protocol
-from ...core.columns import MAX_CLASSES, SETS, TEST, TRAIN, Feature, Schema, Value, dictionaries_of, max_bin_of
-from ...core.errors import DataError, listing, plural
+from ...core.columns import MAX_CLASSES, SETS, TRAIN, Feature, Schema, Value, dictionaries_of, max_bin_of
+from ...core.errors import DataError, plural
 from ...core.log import log
-from ...core.notes import RoutineNote, WarningNote
+from ...core.notes import RoutineNote
 from ...core.requirements import cupy_requirement
 from ...core.vectors import stays_sparse
 from ...evaluation.samples import profile_rows
 from ...model.storage import Metadata
-from ...monitor.state import RunState
+from ...monitor.folds import FoldState
+from ...monitor.state import RunState, SplitKind
 from ...worker.matrix.rebinning import MOST_REBINNED
 from ...worker.system.transfer import HOST_ARRAYS, NO_CUPY, ROUTES
 from ..params.constraints import by_position, check_names
@@ -27,21 +28,13 @@ from ..recovery import init_model
 from ..workers.gpu_dry_run import command_for, dry_run_on_gpus
 from ..workers.placement import Placement
 from ..workers.pool import WorkerPool
-from . import diagnosis, memory, stratify
+from . import diagnosis, memory
 from .categories import category_notes, held_out_warnings, with_categories
 from .column_stats import check_rows, with_widths
+from .splitting import Holdouts as Holdouts
+from .splitting import check_groups, check_sets, divide, folds_of, periods_of
 
 TALL_ROWS, TALL_WIDTH = 1_000_000, 128
-
-
-@dataclass(frozen=True)
-class Holdouts:
-    """The held-out sets that were asked for, and the fractions of those that are drawn."""
-
-    names: tuple[str, ...] = ()
-    valid: float = 0.0
-    test: float = 0.0
-    folds: int = 0
 
 
 @dataclass(frozen=True)
@@ -50,7 +43,8 @@ class Dataset:
 
     ``rows`` are counted by set. ``labels`` are the distinct ones, and ``fingerprint`` changes with any row, or the
     set or fold of one. Where it ``is_tall``, a sample is much faster to score than the training rows are.
-    ``weight`` is the training rows' total.
+    ``weight`` is the training rows' total, and ``class_rows`` counts them by class. ``merged`` are the places of
+    the features whose values float32 merges.
     """
 
     features: tuple[Feature, ...]
@@ -66,6 +60,10 @@ class Dataset:
     folds: int
     placement: Placement
     weight: float
+    class_rows: tuple[int, ...]
+    fold_sizes: tuple[FoldState, ...]
+    has_folds_in_turn: bool
+    merged: frozenset[int]
 
     def native(self, booster: Mapping[str, Any]) -> dict[str, Any]:
         """The parameters as the workers take them."""
@@ -118,27 +116,39 @@ def load(
     features = with_widths(stats, schema, rows, settings.missing)
     check_names(settings.booster, features, schema.left_out)
     dry_run(task.apply(settings.booster), features)
-    state.task, state.classes = task.description, task.classes
+    state.task, state.classes, state.is_task_guessed = task.description, task.classes, task.is_guessed
 
     widths, is_sparse = [feature.width for feature in features], schema.vectors and stays_sparse(settings.missing)
-    shape = _shape_of(loaded, stats, features, task, settings, holdouts.folds)
+    # Only a search trains its folds in step.
+    shape = _shape_of(loaded, stats, features, task, settings, holdouts.folds if sharing else 0)
     shared = sharing is not None and sharing(rows, shape, placement)
     shape = replace(shape, shared=shared)
     # On the host and on a GPU, XGBoost sketches with different collective calls, so all take one route.
     route = HOST_ARRAYS if is_sparse else min((reply.route for reply in loaded), key=ROUTES.index)
     _explain_route(loaded, placement, state)
     wish, ran_out = settings.external_memory, settings.ran_out_of_memory
+    if in_turn := shape.folds > 1 and (ran_out or not memory.fits(loaded, shape, route, placement)):
+        state.notes.append(
+            f"The {shape.folds} folds do not fit in memory together, so each trial builds them in turn, which is "
+            "slower. Each fold then stops early by itself."
+        )
+        shape = replace(shape, folds=1)
     external = memory.decide(loaded, shape, route, wish, placement, state, ran_out)
     if shared and pool.size > 1:
         state.step = "Copying the rows to every worker"
         pool.join()
         pool.ask(protocol.Share(), protocol.Loaded)
-    divided = _divide(pool, task, holdouts, settings.seed)[: 1 if shared else None]
-    state.rows = sets = _check_sets(divided, () if settings.init_model else task.classes, holdouts, schema, state)
-    _check_groups(divided, schema)
-    _check_folds(divided, holdouts.folds)
+    divided = divide(pool, task, holdouts, schema, settings.seed, shared)
+    state.rows = sets = check_sets(divided, () if settings.init_model else task.classes, holdouts, schema, state)
+    check_groups(divided, schema)
+    state.folds = folds = folds_of(divided)
+    state.time, state.periods = (
+        schema.time,
+        {n: own for n, own in zip(SETS, periods_of(divided), strict=False) if n in sets},
+    )
+    state.split = _kind_of_split(holdouts, schema)
     features = with_categories(features, divided, settings.missing)
-    state.notes.extend(diagnosis.merged_features(features, loaded))
+    state.notes.extend(diagnosis.merged_features(features, merged := diagnosis.find_merged(loaded)))
     state.notes.extend(() if task.classes else diagnosis.rounded_labels(schema, loaded))
     state.notes.extend(diagnosis.uneven_split({"valid": holdouts.valid, "test": holdouts.test}, sets, schema, divided))
     state.notes.extend(category_notes(features, sets["train"]))
@@ -146,7 +156,8 @@ def load(
         features = init_model.merge_features(features, settings.init_model, state.notes.append)
     state.notes.extend(held_out_warnings(features, schema, divided, sets))
     state.features, state.categorical = sum(widths), sum(f.categorical + len(f.coded) for f in features)
-    state.base_rate = _base_rate(divided, task.classes)
+    class_rows = [sum(own) for own in zip(*(reply.counts[TRAIN] for reply in divided), strict=True)]
+    state.base_rate, state.class_rows = _base_rate(class_rows, task.classes), class_rows
 
     if on_gpu and route == HOST_ARRAYS:
         _check_none_empty(divided, sets, bool(is_sparse))
@@ -164,7 +175,8 @@ def load(
         list(sets),
         max_bin,
         route,
-        folds=holdouts.folds,
+        folds=shape.folds or min(holdouts.folds, 1),
+        fold_shares=[fold.train_rows / sets["train"] for fold in folds if holdouts.by_time],
         widths=widths,
         missing=settings.missing,
         bounds=task.has_bounds,
@@ -182,7 +194,18 @@ def load(
     fingerprint = sum(reply.fingerprint for reply in divided) % 2**64
     is_tall = usual_rows >= TALL_ROWS and sum(widths) <= TALL_WIDTH
     facts = (labels, fingerprint, shared, stats, is_tall, sets, holdouts.folds, placement)
-    return Dataset(features, ", ".join(schema.labels), task, schema, *facts, sum(r.weights[TRAIN] for r in divided))
+    return Dataset(
+        features,
+        ", ".join(schema.labels),
+        task,
+        schema,
+        *facts,
+        weight=sum(reply.weights[TRAIN] for reply in divided),
+        class_rows=tuple(class_rows),
+        fold_sizes=tuple(folds),
+        has_folds_in_turn=in_turn,
+        merged=frozenset(place for (place, *_), _ in merged),
+    )
 
 
 def _shape_of(
@@ -229,14 +252,6 @@ def _slowed(schema: Schema, inputs: int) -> str:
     return f"Rounds will slow down as the model grows: {cause}, so this XGBoost walks all trees in each. {remedy}."
 
 
-def _check_groups(divided: Sequence[protocol.Divided], schema: Schema) -> None:
-    if cut := sum(reply.cut_groups for reply in divided):
-        raise DataError(
-            f"The split would cut {plural(cut, 'group')} of {schema.group!r}. Let --valid, --test and --split-by "
-            "depend on the group alone, or hold out a fraction."
-        )
-
-
 def _merged_labels(loaded: Sequence[protocol.Loaded]) -> list[Any] | None:
     if any(reply.labels is None for reply in loaded):
         return None
@@ -244,69 +259,12 @@ def _merged_labels(loaded: Sequence[protocol.Loaded]) -> list[Any] | None:
     return sorted(labels) if len(labels) <= MAX_CLASSES else None
 
 
-def _divide(pool: WorkerPool, task: TaskSpec, holdouts: Holdouts, seed: int) -> list[protocol.Divided]:
-    classes = list(task.classes)
-    pins: list[list[int]] = []
-    folds: list[list[int]] = []
-    if holdouts.valid or holdouts.test or holdouts.folds:
-        size = stratify.sample_size(len(classes))
-        surveys = pool.ask(protocol.SampleDraws(classes, seed, size), protocol.LowestDraws)
-        samples = [sorted(set().union(*draws))[:size] for draws in zip(*(s.draws for s in surveys), strict=True)]
-        pins = stratify.choose_pins(samples, size, holdouts.valid, holdouts.test)
-        if holdouts.folds:
-            drawn = {draw for draws in samples for draw in draws if draw >= (1 - holdouts.test) * protocol.DRAW_RANGE}
-            folds = stratify.deal_folds(samples, drawn - set(pins[TRAIN]) | set(pins[TEST]), holdouts.folds)
-    return pool.ask(protocol.Split(classes, seed, holdouts.valid, holdouts.test, pins, folds), protocol.Divided)
-
-
-def _check_folds(divided: Sequence[protocol.Divided], folds: int) -> None:
-    if folds and not all(any(reply.fold_rows[fold] for reply in divided) for fold in range(folds)):
-        raise DataError(
-            f"--folds {folds} leaves a fold empty: the data has too few rows or --split-by keys. Use fewer."
-        )
-
-
-def _check_sets(
-    divided: Sequence[protocol.Divided], classes: Sequence[Value], holdouts: Holdouts, schema: Schema, state: RunState
-) -> dict[str, int]:
-    """The number of rows in each set."""
-    rows = {}
-    for role, name in enumerate(SETS):
-        if role != TRAIN and name not in holdouts.names:
-            continue
-        by_class = [sum(counts) for counts in zip(*(reply.counts[role] for reply in divided), strict=True)]
-        rows[name] = sum(by_class)
-        if not rows[name]:
-            if role == TRAIN:
-                raise DataError(
-                    "No row is left to train on. Check the data, and hold out less with --valid and --test."
-                )
-            few = (
-                "the data has too few rows, groups or --split-by keys"
-                if getattr(holdouts, name)
-                else "it is empty or matches none"
-            )
-            raise DataError(f"--{name} holds no rows: {few}. Change it, or leave it out.")
-        if not sum(reply.weights[role] for reply in divided):
-            raise DataError(f"The weight {schema.weight!r} is 0 in every {name} row. Give some rows a weight.")
-        absent = [value for value, count in zip(classes, by_class, strict=False) if not count]
-        if absent and role == TRAIN:
-            present = [value for value in classes if value not in absent]
-            raise DataError(
-                f"The held-out rows have labels that no training row has: {listing(absent)}; training has "
-                f"{listing(present)}. Spell them the same in {schema.label!r}, or filter those rows out."
-            )
-        if absent:
-            state.notes.append(
-                WarningNote(f"The {name} set has no row of class {listing(absent)}, so its metrics cannot judge that.")
-            )
-    return rows
-
-
 def _check_none_empty(divided: Sequence[protocol.Divided], rows: dict[str, int], is_sparse: bool) -> None:
     """XGBoost's copy of a matrix from the host to a GPU reads its first row without asking if there is one."""
     for name, count in rows.items():
-        if not all(any(reply.counts[SETS.index(name)]) and all(reply.fold_rows) for reply in divided):
+        if not all(
+            any(reply.counts[SETS.index(name)]) and all(reply.fold_rows + reply.fold_train_rows) for reply in divided
+        ):
             other = "use --device cpu" if is_sparse else "install CuPy on the executors"
             raise DataError(
                 f"The {name} set's {plural(count, 'row')} do not reach all {len(divided)} GPUs. "
@@ -314,10 +272,17 @@ def _check_none_empty(divided: Sequence[protocol.Divided], rows: dict[str, int],
             )
 
 
-def _base_rate(divided: Sequence[protocol.Divided], classes: Sequence[Value]) -> tuple[Value, float] | None:
+def _kind_of_split(holdouts: Holdouts, schema: Schema) -> SplitKind:
+    if holdouts.by_time:
+        return "time"
+    if schema.is_keyed or schema.group:
+        return "keys"
+    return "rows" if holdouts.is_drawn else "given" if holdouts.names else "none"
+
+
+def _base_rate(counts: list[int], classes: Sequence[Value]) -> tuple[Value, float] | None:
     """The positive class, or of more than two the commonest, and its share of the training rows."""
     if not classes:
         return None
-    counts = [sum(own) for own in zip(*(reply.counts[TRAIN] for reply in divided), strict=True)]
     place = 1 if len(classes) == 2 else counts.index(max(counts))
     return classes[place], counts[place] / sum(counts)

@@ -146,6 +146,10 @@ def decide(
     return external
 
 
+def fits(loaded: Sequence[Loaded], shape: MatrixShape, route: str, placement: Placement) -> bool:
+    return _tightest(_limits(loaded, shape, route, placement)) is None
+
+
 def must_spill(loaded: Sequence[Loaded], shape: MatrixShape, route: str, placement: Placement) -> bool:
     """Whether a worker needs the memory that it has kept rows in."""
     limits = (limit for limit in _limits(loaded, shape, route, placement) if not limit.on_gpu)

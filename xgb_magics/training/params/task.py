@@ -26,6 +26,7 @@ class TaskSpec:
     description: str
     outputs: tuple[str, ...] = ()
     targets: int = 1
+    is_guessed: bool = False
 
     @property
     def has_bounds(self) -> bool:
@@ -137,7 +138,12 @@ def _by_label(schema: Schema, labels: Sequence[Any] | None, booster: Mapping[str
         text = f"Binary classification of {schema.label!r} ({chosen}): {classes[1]!r} against {classes[0]!r}."
     else:
         text = f"Classification of {schema.label!r} ({chosen}) into {len(classes):,} classes: {listing(classes)}."
-    return TaskSpec(chosen, classes, text + (" Set objective = 'reg:squarederror' for regression." if guessed else ""))
+    return TaskSpec(
+        chosen,
+        classes,
+        text + (" Set objective = 'reg:squarederror' for regression." if guessed else ""),
+        is_guessed=guessed,
+    )
 
 
 def _classes(schema: Schema, labels: Sequence[Any] | None) -> tuple[Value, ...]:

@@ -105,7 +105,9 @@ def check_params(
     # XGBoost4J spells "no early stopping" as 0.
     patience = _whole(values.get("early_stopping_rounds", 0), "early_stopping_rounds", 0, MAX_ROUNDS) or None
     if patience and not has_valid:
-        raise ParameterError("early_stopping_rounds needs rows to validate on. Add --valid 0.2, or remove it.")
+        raise ParameterError(
+            "early_stopping_rounds needs rows to validate on. Add --valid 0.2 or --folds 5, or remove it."
+        )
     if patience and booster.get("disable_default_eval_metric") and not ("eval_metric" in booster or functions.metrics):
         raise ParameterError("early_stopping_rounds needs a metric, but the default one is disabled. Set eval_metric.")
     if not isinstance(values.get("maximize", False), bool):

@@ -22,6 +22,7 @@ from ...model.filesystem import folder_at
 from ...model.integrity import check_agreement
 from ...model.locks import Taken
 from ...model.storage import BOOSTER_FILE, metadata_of, why
+from ...monitor.folds import FoldState
 from ...options import data_options
 from ..params.validation import Settings
 from .snapshot import TrainingSnapshot
@@ -141,6 +142,7 @@ class Checkpoint:
             "merit": snapshot.merit,
             "history": snapshot.history,
             "metadata": asdict(snapshot.metadata),
+            "folds": list(map(asdict, snapshot.folds)),
         }
         with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
             archive.writestr(PROGRESS_FILE, json.dumps(document))
@@ -187,8 +189,9 @@ class Checkpoint:
         self._sequence, self._columns = document["sequence"], document["columns"]
         metadata = metadata_of(document["metadata"], MODEL_VERSION)
         check_agreement(booster, metadata, what)
+        folds = tuple(FoldState(**fold) for fold in document.get("folds", ()))
         self.stored = TrainingSnapshot(
-            booster, metadata, history, document["best"], document["merit"], document["fingerprint"]
+            booster, metadata, history, document["best"], document["merit"], document["fingerprint"], folds
         )
         self._note(f"Resumed after round {len(history):,}, from the checkpoint in {self._folder.name!r}.")
 
@@ -225,7 +228,9 @@ def _identity(settings: Settings, flags: Mapping[str, str]) -> dict[str, Any]:
             f"{plural(settings.init_model.rounds, 'round')}, {hashlib.sha256(trees).hexdigest()[:8]}"
         )
     # For those that choose features, the columns themselves are compared.
-    compared = {option.flag for option in data_options() if not option.chooses_features}
+    compared = {option.flag for option in data_options() if not option.chooses_features} | {"--folds", "--gap"}
+    # The folds are not trained again, so their figures would be of fewer rounds.
+    params |= {"num_boost_round": settings.rounds} if "--folds" in flags else {}
     return params | {flag: text for flag, text in canonical(flags).items() if flag in compared}
 
 

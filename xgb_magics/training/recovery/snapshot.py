@@ -12,6 +12,7 @@ from ...core.errors import DataError
 from ...core.notes import WarningNote
 from ...model.model import Model
 from ...model.storage import Metadata
+from ...monitor.folds import FoldState
 from ...monitor.state import RunState, Scores
 from ...worker.boosting.loop import cut, has_ended
 from ..params.validation import Settings
@@ -27,6 +28,7 @@ class TrainingSnapshot:
     best: int | None
     merit: float
     fingerprint: int
+    folds: tuple[FoldState, ...] = ()
 
     @property
     def done(self) -> int:
@@ -49,6 +51,9 @@ class SnapshotStore:
     on_snapshot: Callable[[TrainingSnapshot], None] | None = None
     is_stored: bool = False
     has_resumed: bool = False
+    # The folds that have ended, and the fingerprint of their rows.
+    folds: list[FoldState] = field(default_factory=list)
+    folded_on: int | None = None
 
     def take(self, snapshot: TrainingSnapshot) -> None:
         self.latest, self.is_stored = snapshot, False
@@ -63,6 +68,8 @@ class SnapshotStore:
         """Rounds after the latest copy will be run again."""
         latest = self.latest
         self.has_resumed = latest is not None
+        if latest is not None:
+            self.folds = state.folds = list(latest.folds)
         state.rewind(latest.history if latest else (), latest.best if latest else None)
 
     def continue_on(self, fingerprint: int, settings: Settings, state: RunState) -> TrainingSnapshot | None:

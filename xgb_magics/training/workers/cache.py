@@ -58,7 +58,7 @@ class CachedWorkers:
         check_names(settings.booster, held.features, held.schema.left_out)
         dry_run(task.apply(settings.booster), held.features, on_cpu=not held.placement.on_gpu)
         state.take_over(self.shown)
-        state.task, state.classes = task.description, task.classes
+        state.task, state.classes, state.is_task_guessed = task.description, task.classes, task.is_guessed
         return replace(held, task=task)
 
 

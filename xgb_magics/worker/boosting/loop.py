@@ -18,6 +18,8 @@ from ...core.metrics import higher_is_better
 from ...core.protocol import TRIAL_STRIDE, Round, RunTrial, Train
 from ..sharing import exchange
 
+Report = Callable[[Round, xgboost.Booster, bool], None]
+
 
 def native_params(params: Mapping[str, Any]) -> dict[str, Any]:
     """Constraints arrive as JSON lists, a form that XGBoost does not take them in."""
@@ -58,7 +60,7 @@ def boost(
     folds: Sequence[Mapping[str, xgboost.DMatrix]],
     watch: Sequence[str],
     placement: Mapping[str, Any],
-    report: Callable[[Round, xgboost.Booster, bool], None],
+    report: Report,
     stop_requested: Callable[[], bool],
     functions: Functions,
     start: bytes,

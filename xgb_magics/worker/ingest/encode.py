@@ -17,6 +17,7 @@ from scipy.sparse import csr_matrix
 from ...core.columns import (
     BAD_FLAG,
     SETS,
+    TRAIN,
     Array,
     Schema,
     Value,
@@ -29,6 +30,7 @@ from ...core.columns import (
 from ...core.errors import DataError
 from ...core.packed_columns import PACKED, unpack_columns
 from ...core.rounding import evidence_of, sampled_rows
+from ...core.text.names import names_an_identifier
 from ...core.vectors import MAX_WIDTH, read_vectors
 from ..task import Task
 from ..threads import in_threads
@@ -43,6 +45,7 @@ _ROWS_A_VALUE = 200
 _EXACT_IN_FLOAT32 = (pa.float32(), pa.int8(), pa.int16(), pa.date32())
 # Wider vectors are of counts or embeddings, which float32 does not spoil.
 _WIDEST_SAMPLED = 2048
+_PAIRED_ROWS = 2**15
 # What some objective cannot take in a label.
 _ODD_LABELS: dict[str, Any] = {
     "null": np.isnan,
@@ -154,6 +157,7 @@ def _encode(table: pa.Table, spec: PackSpec) -> EncodedBlock:
             else:
                 exact = numbers(column)
                 matrix[index], samples[str(index)] = as_float32(exact, spec.missing), exact[sampled]
+                stats |= _pair_stats(index, exact) if names_an_identifier(feature.name) else {}
             stats[f"infinite:{index}"] = np.count_nonzero(np.isinf(matrix[index]))
             absorb(hashes, matrix[index].view(np.uint32))
 
@@ -173,6 +177,12 @@ def _encode(table: pa.Table, spec: PackSpec) -> EncodedBlock:
     rows["hash"] = scramble(hashes)
     found = {name: int(count) for name, count in stats.items() if count}
     return EncodedBlock(np.ascontiguousarray(matrix.T), rows, dictionaries, found, vectors, evidence_of(samples))
+
+
+def _pair_stats(index: int, values: Array) -> dict[str, Any]:
+    """How many pairs of some rows there are, and how many share a value. float32 would hide that of long numbers."""
+    counts = np.unique(values[:_PAIRED_ROWS][~np.isnan(values[:_PAIRED_ROWS])], return_counts=True)[1]
+    return {f"pairs:{index}": counts.sum() * (counts.sum() - 1), f"equal pairs:{index}": counts @ (counts - 1)}
 
 
 def _vector_stats(index: int, name: str, lengths: Array, entries: csr_matrix) -> dict[str, Any]:
@@ -206,6 +216,10 @@ def _add_roles(table: pa.Table, schema: Schema, rows: dict[str, Array], hashes: 
         rows["role"] = table["role"].to_numpy().astype(np.int8)
         for role, bad in BAD_FLAG.items():
             stats[f"flag:{SETS[role]}"] = np.count_nonzero(rows["role"] == bad)
+    if "time" in table.column_names:
+        # It is not in the hash, so that the same training rows give the same model however they were chosen.
+        rows["time"] = numbers(table["time"])
+        stats["time"] = np.count_nonzero(~np.isfinite(rows["time"]) & (rows.get("role", TRAIN) == TRAIN))
 
 
 def _take(whole: EncodedBlock, chosen: Array) -> EncodedBlock:

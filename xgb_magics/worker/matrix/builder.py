@@ -39,12 +39,13 @@ class MatrixCache:
         self.readers = 1
         self.start = b""
         self.usual_rows = 0
+        self.fold_shares: Sequence[float] = ()
         self.page_bytes: int | None = None
         self._host_ratio = 1.0
         self._scratch: Scratch | None = None
         self._replays: list[tuple[xgboost.DMatrix, BatchIter]] = []
         self.sets: dict[str, list[Batch]] = {}
-        self._built_for: tuple[int, int] | None = None
+        self._built_for: tuple[int, range] | None = None
         self._built: list[Matrices] = []
         self.is_corrected = False
 
@@ -64,26 +65,27 @@ class MatrixCache:
 
         self.sets[name] = list(in_threads(stored, batches, self.readers) if stores else batches)
 
-    def has(self, max_bin: int, folds: int) -> bool:
+    def has(self, max_bin: int, folds: range) -> bool:
         return self._built_for == (max_bin, folds)
 
-    def matrices(self, max_bin: int, folds: int, route: Route, threads: int) -> list[Matrices]:
+    def matrices(self, max_bin: int, folds: range, route: Route, threads: int) -> list[Matrices]:
         """With ``folds``, a training and a validation matrix for each. Without, one matrix for each set."""
         if not self.has(max_bin, folds):
             self._built_for, self._built, self._replays, self.is_corrected = None, [], [], False
             train = self.sets["train"]
             plans = [
                 {name: BatchIter(self, train, route, (fold, name == "valid")) for name in ("train", "valid")}
-                for fold in range(folds)
+                for fold in folds
             ] or [{name: BatchIter(self, batches, route) for name, batches in self.sets.items()}]
-            self._built = [self._build(parts, max_bin, route, threads) for parts in plans]
+            shares = [self.fold_shares[fold] for fold in folds if self.fold_shares] or [1.0] * len(plans)
+            self._built = [self._build(*each, max_bin, route, threads) for each in zip(plans, shares, strict=True)]
             self._built_for = (max_bin, folds)
             if self.is_corrected:
                 self._fit_to(self.start, route.device, threads)
             route.release()
         return self._built
 
-    def _build(self, parts: dict[str, BatchIter], max_bin: int, route: Route, threads: int) -> Matrices:
+    def _build(self, parts: dict[str, BatchIter], share: float, max_bin: int, route: Route, threads: int) -> Matrices:
         options: dict[str, Any] = {"max_bin": max_bin, "nthread": threads, "enable_categorical": True}
         types, summary = booster_types(self.features), None
         splits_pages = route.gpu is not None and xgboost_release() >= HOST_RATIO_SINCE
@@ -98,7 +100,7 @@ class MatrixCache:
             bins = None if rows is None else xgboost.QuantileDMatrix(rows, feature_types=types, **options)
             return binned(parts["train"], bins)
 
-        if stride := stride_for(self.usual_rows, max(BATCH_BYTES // (4 * len(types)), 1), max_bin):
+        if stride := stride_for(int(share * self.usual_rows), max(BATCH_BYTES // (4 * len(types)), 1), max_bin):
             summary = summarise((data for data, _ in parts["train"].contents()), stride, max_bin, self.readers)
         train = binned_like(summary)
         if self.start:
@@ -152,7 +154,7 @@ class MatrixCache:
 class BatchIter(xgboost.DataIter):
     """Batches that XGBoost reads several times: to count, to sketch and to fill its matrix.
 
-    ``part`` is a fold, and whether the rows inside it or outside it are wanted.
+    ``part`` is a fold, and whether its validation rows or its training rows are wanted.
     """
 
     def __init__(
@@ -193,7 +195,7 @@ class BatchIter(xgboost.DataIter):
         return data if self._part is None else data[chosen], _by_group(info) if "qid" in info else info
 
     def _chosen(self, batch: Batch) -> Any:
-        return slice(None) if self._part is None else (batch.fold == self._part[0]) == self._part[1]
+        return slice(None) if self._part is None else batch.part_of(*self._part)
 
 
 def _by_group(info: dict[str, Array]) -> dict[str, Array]:

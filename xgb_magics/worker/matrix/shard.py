@@ -12,18 +12,29 @@ import numpy as np
 import pyarrow.compute as pc
 
 from ...core import rounding
-from ...core.columns import MAX_CLASSES, SETS, TRAIN, Array, Feature, Schema, Value, indices, with_dictionaries
+from ...core.columns import IN_GAP, MAX_CLASSES, SETS, TRAIN, Array, Feature, Schema, Value, indices, with_dictionaries
 from ...core.encoder import with_coded_entries
-from ...core.protocol import Build, Divided, Loaded, LowestDraws, SampleDraws, Split
+from ...core.protocol import (
+    MOST_FOLDS,
+    Build,
+    Divided,
+    Loaded,
+    LowestDraws,
+    SampleDraws,
+    Split,
+    SplitByTime,
+    TimeCounts,
+)
 from ...core.vectors import stays_sparse, widen
 from ..ingest.block import LABEL, EncodedBlock
 from ..threads import in_threads
-from . import split
+from . import split, time_split
 from .arrival_codes import ArrivalCodes, Recoder
 from .category_census import CategoryCensus, Gathered
 from .gpu_sizes import GpuSizes
 from .runs import PLACE, RUN, Blocks, Rows, SortedRuns, Window
 from .store import Store
+from .time_split import SINCE
 
 Result = TypeVar("Result")
 
@@ -46,6 +57,11 @@ class Batch:
     info: dict[str, Array]
     fold: Array | None = None
     label_error: Array | None = None
+    since: Array | None = None
+
+    def part_of(self, fold: int, validates: bool) -> Any:
+        """Marks the rows that a fold validates on, or trains on. In a backtest, ``since`` has each row's first."""
+        return self.since <= fold if self.since is not None and not validates else (self.fold == fold) == validates
 
 
 def features_of(schema: Schema, command: Build) -> tuple[Feature, ...]:
@@ -74,6 +90,7 @@ class Shard:
         self._count = self._entries = 0
         numbers = (*schema.label_columns, *schema.margin_columns, "weight")
         self._rows: Rows = dict.fromkeys(numbers, np.empty(0))
+        self._rows |= {"time": np.empty(0)} if schema.time else {}
         self._rows |= dict.fromkeys(("hash", "group"), np.empty(0, np.uint64))
         self._ranges = [slice(0, 0)]
 
@@ -109,20 +126,40 @@ class Shard:
             lowest.add(*found)
         return LowestDraws(lowest.by_class())
 
-    def split(self, command: Split) -> Divided:
-        self._classify(command.classes)
-        assigner, classes = split.Assigner(command), len(command.classes) or 1
-        if command.folds:
-            self._rows["fold"] = np.zeros(len(self), np.int8)
+    def count_times(self) -> TimeCounts:
+        return time_split.counts_of(self._by_range(lambda rows: time_split.histogram_of(rows["time"][_unplaced(rows)])))
 
-        def divide(rows: Rows) -> tuple[Any, ...]:
+    def split(self, command: Split) -> Divided:
+        assigner = split.Assigner(command)
+
+        def place(rows: Rows) -> None:
             if command.valid or command.test or command.folds:
                 free = _unplaced(rows)
                 draws = _draws(rows, free, command.seed)
                 rows["role"][free] = assigner.roles(draws)
                 if command.folds:
                     rows["fold"][free] = assigner.folds(draws)
-            return _totals(rows, classes, len(command.folds), bool(self._schema.group))
+
+        divided = self._divide(command, place)
+        return replace(divided, fold_train_rows=[sum(divided.fold_rows) - rows for rows in divided.fold_rows])
+
+    def split_by_time(self, command: SplitByTime) -> Divided:
+        if folds := len(command.folds):
+            self._rows[SINCE] = np.zeros(len(self), np.int8)
+        divided = self._divide(command, lambda rows: time_split.place(rows, command))
+        found = np.array(list(self._by_range(lambda rows: time_split.periods_of(rows, folds))))
+        del self._rows["time"]
+        trained = found[:, len(SETS) :: 2, 0].sum(axis=0).astype(int).tolist()
+        return replace(divided, fold_train_rows=trained, periods=(found[:, :, 1:].max(axis=0) * [-1, 1]).tolist())
+
+    def _divide(self, command: Split | SplitByTime, place: Callable[[Rows], None]) -> Divided:
+        self._classify(command.classes)
+        if command.folds:
+            self._rows["fold"] = np.zeros(len(self), np.int8)
+
+        def divide(rows: Rows) -> tuple[Any, ...]:
+            place(rows)
+            return _totals(rows, len(command.classes) or 1, len(command.folds), bool(self._schema.group))
 
         totals: Iterable[Any] = map(sum, zip(*self._by_range(divide), strict=True))
         counts, weights, fold_rows, fingerprint, cut_groups = totals
@@ -156,7 +193,8 @@ class Shard:
             if self._has_rounded_labels and not command.bounds:
                 exact = np.column_stack([rows[name][chosen] for name in self._schema.label_columns])
                 error = (exact - info["label"].reshape(exact.shape)).astype(np.float32)
-            return Batch(read, info, rows["fold"][chosen] if "fold" in rows else None, error)
+            fold, since = (rows[name][chosen] if name in rows else None for name in ("fold", SINCE))
+            return Batch(read, info, fold, error, since)
 
         size = self._batch_rows(0 if stays_sparse(command.missing) else sum(command.widths) - self._width)
         return in_threads(batch, self._spans(role, min(size, command.batch_rows or size)), self._threads)
@@ -275,7 +313,8 @@ class Shard:
         size = self._batch_rows(0)
 
         def visit(start: int) -> Result:
-            chosen = start + np.flatnonzero((self._rows["role"][start : start + size] == TRAIN) == in_training)
+            roles = self._rows["role"][start : start + size]
+            chosen = start + np.flatnonzero(((roles == TRAIN) == in_training) & (roles != IN_GAP))
             return function(self._runs.gather(self._windows(chosen)))
 
         return in_threads(visit, range(0, len(self), size), self._threads)
@@ -315,9 +354,10 @@ def _totals(rows: Rows, classes: int, folds: int, has_groups: bool) -> tuple[Arr
     """A range's part of what ``Divided`` has: counts, weights, the rows of each fold, a fingerprint, and cut groups."""
     role = rows["role"].astype(np.intp)
     place = role + 4 * rows["fold"].astype(np.intp) if folds else role
-    counts = np.bincount(role * classes + rows[_CLASS], minlength=len(SETS) * classes).reshape(len(SETS), classes)
-    weights = np.bincount(role, rows["weight"], len(SETS)) if "weight" in rows else counts.sum(axis=1)
-    fold_rows = np.bincount(place, minlength=4 * folds)[TRAIN::4] if folds else np.zeros(0, np.intp)
+    counts = np.bincount(role * classes + rows[_CLASS], minlength=4 * classes).reshape(4, classes)[: len(SETS)]
+    weights = np.bincount(role, rows["weight"], 4)[: len(SETS)] if "weight" in rows else counts.sum(axis=1)
+    fold_rows = np.bincount(place, minlength=4 * folds)[TRAIN : 4 * folds : 4]
+    place = place + 4 * (MOST_FOLDS + 1) * rows[SINCE].astype(np.intp) if SINCE in rows else place
     fingerprint = int((rows["hash"] * (2 * place + 1).view(np.uint64)).sum())
     cut_groups = len(np.unique(rows["group"][split.firsts(place) & ~split.firsts(rows["group"])])) if has_groups else 0
     return counts, weights.astype(np.float64), fold_rows, fingerprint, cut_groups

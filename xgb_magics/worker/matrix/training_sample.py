@@ -1,4 +1,4 @@
-"""Evenly spaced training rows, taken while XGBoost reads them, for the model's profile and for its SHAP figures."""
+"""Evenly spaced rows of a set, taken while XGBoost reads them, for the model's profile, its SHAP figures and advice."""
 
 from __future__ import annotations
 
@@ -16,23 +16,26 @@ from .shard import Batch
 class SampleTaker:
     def __init__(self, stride: int) -> None:
         self._stride = stride
-        self._parts: dict[int, Sample] | None = {}
+        self._unread: dict[int, Batch] = {}
+        self._parts: dict[int, Sample] = {}
 
     def watching(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         def watched(number: int, batch: Batch) -> Batch:
             def read() -> Any:
                 matrix = batch.read()
-                if self._parts is not None and number not in self._parts:
+                if self._unread.pop(number, None) is not None:
                     margins = {name: values for name, values in batch.info.items() if name == "base_margin"}
                     self._parts[number] = Sample(matrix, margins).take(np.arange(0, matrix.shape[0], self._stride))
                 return matrix
 
-            return replace(batch, read=read)
+            self._unread[number] = result = replace(batch, read=read)
+            return result
 
         return (watched(number, batch) for number, batch in enumerate(batches))
 
     def gather(self) -> Sample:
-        """Of all workers, once each has read its batches. They must all call it."""
-        assert self._parts is not None
-        own, self._parts = [part for _, part in sorted(self._parts.items())], None
-        return joined([Sample.from_bytes(content) for content in exchange(iter([joined(own).to_bytes()]))])
+        """Of all workers, which must all call it."""
+        for batch in list(self._unread.values()):
+            batch.read()
+        own = joined([self._parts.pop(number) for number in sorted(self._parts)])
+        return joined([Sample.from_bytes(content) for content in exchange(iter([own.to_bytes()]))])

@@ -1,0 +1,71 @@
+"""The values of a --time column, and the --gap between them. A date or a timestamp is whole seconds since 1970."""
+
+from __future__ import annotations
+
+import calendar
+import datetime
+import math
+import re
+from dataclasses import dataclass
+from numbers import Real
+
+from .errors import ParameterError
+
+Time = datetime.date | datetime.datetime | int | float
+_EPOCH = datetime.datetime(1970, 1, 1)
+_SECONDS = {"w": 7 * 86400, "d": 86400, "h": 3600, "min": 60, "s": 1}
+_MONTHS = {"y": 12, "mo": 1}
+
+
+def as_time(value: float, kind: str) -> Time:
+    """As the user's column has it."""
+    if kind == "number":
+        return int(value) if value.is_integer() else value
+    moment = _EPOCH + datetime.timedelta(seconds=value)
+    return moment.date() if kind == "date" else moment
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Without a ``unit``, it is in those of a column of numbers, or in days for one of dates."""
+
+    count: float
+    unit: str = ""
+
+    @classmethod
+    def of(cls, given: object) -> Gap:
+        if isinstance(given, datetime.timedelta) and given.total_seconds() >= 0:
+            unit = next((unit for unit, size in _SECONDS.items() if not given.total_seconds() % size), "s")
+            return cls(given.total_seconds() / _SECONDS[unit], unit)
+        if isinstance(given, Real) and 0 <= float(given) < math.inf:
+            return cls(float(given))
+        found = re.fullmatch(r"(\d*\.?\d+) ?(s|min|h|d|w|mo|y|)", given) if isinstance(given, str) else None
+        if found is None or (found[2] in _MONTHS and "." in found[1]):
+            raise ParameterError(
+                f"--gap takes a length such as 30min, 12h, 7d, 2w, 6mo or 1y, or a plain number, but got {given!r}."
+            )
+        return cls(float(found[1]), found[2])
+
+    def __str__(self) -> str:
+        return f"{self.count:.15g}{self.unit}"
+
+    def check_fits(self, column: str, kind: str) -> None:
+        if kind == "number" and self.unit:
+            raise ParameterError(
+                f"--time {column} holds numbers, so --gap is a plain number of their units, not {self}."
+            )
+        if kind == "timestamp" and self.count and not self.unit:
+            raise ParameterError(
+                f"--time {column} holds timestamps, so --gap needs a unit, such as {self}h or {self}d."
+            )
+
+    def before(self, value: float, kind: str) -> float:
+        """Months are the calendar's."""
+        if self.unit not in _MONTHS:
+            return value - self.count * (1 if kind == "number" else _SECONDS[self.unit or "d"])
+        moment = _EPOCH + datetime.timedelta(seconds=value)
+        year, month = divmod(12 * moment.year + moment.month - 1 - int(self.count) * _MONTHS[self.unit], 12)
+        if year < 1:
+            return -math.inf
+        day = min(moment.day, calendar.monthrange(year, month + 1)[1])
+        return (moment.replace(year, month + 1, day) - _EPOCH).total_seconds()

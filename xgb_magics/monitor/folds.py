@@ -1,0 +1,51 @@
+"""The folds of a cross-validation or a backtest, as plain data."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class FoldState:
+    """``rows`` validate. Under --time, ``period`` has the first and last time of its training rows, and then of those.
+
+    ``curve`` has each round's validation scores, and ``metrics`` are by set, once it has ended.
+    """
+
+    number: int
+    train_rows: int
+    rows: int
+    period: list[float] = field(default_factory=list)
+    curve: list[dict[str, float]] = field(default_factory=list, repr=False)
+    best: int | None = None
+    rounds_kept: int = 0
+    metrics: dict[str, dict[str, float]] = field(default_factory=dict)
+    diagnostics: dict[str, Any] = field(default_factory=dict, repr=False)
+
+
+def mean_of(values: Iterable[float]) -> float:
+    """Of those that are numbers: a fold with one class has no AUC."""
+    known = [value for value in values if not math.isnan(value)]
+    return sum(known) / len(known) if known else math.nan
+
+
+def mean_metrics(folds: Sequence[FoldState], name: str) -> dict[str, float]:
+    return {metric: mean_of(fold.metrics[name][metric] for fold in folds) for metric in folds[0].metrics[name]}
+
+
+def spread_of(folds: Sequence[FoldState], metric: str) -> float:
+    """The standard deviation of the validation scores."""
+    known = [value for fold in folds if math.isfinite(value := fold.metrics["valid"][metric])]
+    return statistics.stdev(known) if len(known) > 1 else math.nan
+
+
+def mean_at(folds: Sequence[FoldState], number: int) -> dict[str, float]:
+    """The validation scores after that round. A fold that had stopped early stays at its best."""
+    scores = [
+        fold.curve[(number if number <= len(fold.curve) else fold.rounds_kept or len(fold.curve)) - 1] for fold in folds
+    ]
+    return {metric: mean_of(own[metric] for own in scores) for metric in scores[0]}

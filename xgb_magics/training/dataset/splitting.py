@@ -1,0 +1,125 @@
+"""Has the workers divide their rows into sets and folds, and checks what came of it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...core import protocol
+from ...core.columns import SETS, TEST, TRAIN, Schema, Value
+from ...core.errors import DataError, listing, plural
+from ...core.notes import WarningNote
+from ...core.times import Gap
+from ...monitor.folds import FoldState
+from ...monitor.state import RunState
+from ..params.task import TaskSpec
+from ..workers.pool import WorkerPool
+from . import stratify, time_cuts
+
+
+@dataclass(frozen=True)
+class Holdouts:
+    """The held-out sets that were asked for, and the fractions of those that are drawn, or latest."""
+
+    names: tuple[str, ...] = ()
+    valid: float = 0.0
+    test: float = 0.0
+    folds: int = 0
+    by_time: bool = False
+    gap: Gap | None = None
+
+    @property
+    def is_drawn(self) -> bool:
+        """Whether the seed decides some row's set or fold."""
+        return bool(self.valid or self.test or self.folds) and not self.by_time
+
+
+def divide(
+    pool: WorkerPool, task: TaskSpec, holdouts: Holdouts, schema: Schema, seed: int, shared: bool
+) -> list[protocol.Divided]:
+    """Where the rows are ``shared``, only the first worker's reply counts."""
+    classes, counting = list(task.classes), slice(1 if shared else None)
+    if schema.time is not None:
+        counts = pool.ask(protocol.CountTimes(), protocol.TimeCounts)[counting]
+        shares = (holdouts.valid, holdouts.test, holdouts.folds)
+        return pool.ask(time_cuts.choose(counts, classes, *shares, holdouts.gap, schema.time), protocol.Divided)[
+            counting
+        ]
+    pins: list[list[int]] = []
+    folds: list[list[int]] = []
+    if holdouts.is_drawn:
+        size = stratify.sample_size(len(classes))
+        surveys = pool.ask(protocol.SampleDraws(classes, seed, size), protocol.LowestDraws)
+        samples = [sorted(set().union(*draws))[:size] for draws in zip(*(s.draws for s in surveys), strict=True)]
+        pins = stratify.choose_pins(samples, size, holdouts.valid, holdouts.test)
+        if holdouts.folds:
+            drawn = {draw for draws in samples for draw in draws if draw >= (1 - holdouts.test) * protocol.DRAW_RANGE}
+            folds = stratify.deal_folds(samples, drawn - set(pins[TRAIN]) | set(pins[TEST]), holdouts.folds)
+    return pool.ask(protocol.Split(classes, seed, holdouts.valid, holdouts.test, pins, folds), protocol.Divided)[
+        counting
+    ]
+
+
+def periods_of(divided: Sequence[protocol.Divided]) -> list[list[float]]:
+    parts = zip(*(reply.periods for reply in divided), strict=True)
+    return [[min(first for first, _ in own), max(last for _, last in own)] for own in parts]
+
+
+def folds_of(divided: Sequence[protocol.Divided]) -> list[FoldState]:
+    periods, folds = periods_of(divided)[len(SETS) :], []
+    for fold in range(len(divided[0].fold_rows)):
+        trained, rows = sum(r.fold_train_rows[fold] for r in divided), sum(r.fold_rows[fold] for r in divided)
+        if not (trained and rows):
+            raise DataError(
+                f"--folds {len(divided[0].fold_rows)} leaves a fold empty: the data has too few rows or "
+                "--split-by keys. Use fewer."
+            )
+        folds.append(
+            FoldState(fold + 1, trained, rows, [time for own in periods[2 * fold : 2 * fold + 2] for time in own])
+        )
+    return folds
+
+
+def check_groups(divided: Sequence[protocol.Divided], schema: Schema) -> None:
+    if cut := sum(reply.cut_groups for reply in divided):
+        raise DataError(
+            f"The split would cut {plural(cut, 'group')} of {schema.group!r}. Let --valid, --test, --time and "
+            "--split-by depend on the group alone, or hold out a fraction."
+        )
+
+
+def check_sets(
+    divided: Sequence[protocol.Divided], classes: Sequence[Value], holdouts: Holdouts, schema: Schema, state: RunState
+) -> dict[str, int]:
+    """The number of rows in each set."""
+    rows = {}
+    for role, name in enumerate(SETS):
+        if role != TRAIN and name not in holdouts.names:
+            continue
+        by_class = [sum(counts) for counts in zip(*(reply.counts[role] for reply in divided), strict=True)]
+        rows[name] = sum(by_class)
+        if not rows[name]:
+            if role == TRAIN:
+                raise DataError(
+                    "No row is left to train on. Check the data, and hold out less with --valid and --test."
+                )
+            few = (
+                "the data has too few rows, groups or --split-by keys"
+                if getattr(holdouts, name)
+                else "it is empty or matches none"
+            )
+            raise DataError(f"--{name} holds no rows: {few}. Change it, or leave it out.")
+        if not sum(reply.weights[role] for reply in divided):
+            raise DataError(f"The weight {schema.weight!r} is 0 in every {name} row. Give some rows a weight.")
+        absent = [value for value, count in zip(classes, by_class, strict=False) if not count]
+        if absent and role == TRAIN:
+            present = [value for value in classes if value not in absent]
+            raise DataError(
+                f"The held-out rows have labels that no training row has: {listing(absent)}; training has "
+                f"{listing(present)}. Spell them the same in {schema.label!r}, or filter those rows out."
+            )
+        if absent:
+            state.notes.append(
+                WarningNote(f"The {name} set has no row of class {listing(absent)}, so its metrics cannot judge that.")
+            )
+    return rows

@@ -1,0 +1,56 @@
+"""What the first worker's sample of the training rows says of a trained model: its profile, and its main inputs."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..core import protocol
+from ..core.columns import dictionaries_of
+from ..evaluation.attribution import usual_rows
+from ..evaluation.repeats import Repeats
+from ..model.model import Model
+from ..monitor.state import InputState
+from .dataset.loading import Dataset
+from .workers.pool import WorkerPool
+
+SHAP_ROWS, SHAP_CELLS = 1000, 2**18
+MOST_SUSPECTS, LEAST_SHARE = 15, 0.01
+
+
+def profiled(pool: WorkerPool, model: Model, suspects: Sequence[int] = ()) -> tuple[Model, protocol.Profiled]:
+    """The model with its profile. ``suspects`` are the places of inputs that may be identifiers."""
+    booster, data = model._raw, model._metadata
+    rows = min(SHAP_ROWS, usual_rows(len(booster)), max(SHAP_CELLS // model.booster.num_features(), 20))
+    command = protocol.MakeProfile(data.objective, list(data.classes), len(data.outputs), rows, list(suspects), booster)
+    (reply,) = pool.ask_each([command], protocol.Profiled)
+    return Model(booster, replace(data, profile=reply.profile)), reply
+
+
+def strongest_inputs(model: Model, shares: Sequence[tuple[str, float]]) -> dict[int, InputState]:
+    """By their places, the largest share of the gain first."""
+    features, found = model._metadata.features, {}
+    starts = list(itertools.accumulate((feature.width for feature in features), initial=0))
+    categories = dict(dictionaries_of(features))
+    for name, share in (each for each in shares[:MOST_SUSPECTS] if each[1] >= LEAST_SHARE):
+        place = model._names.index(name)
+        feature = features[sum(start <= place for start in starts) - 1]
+        values = categories.get(place, ())
+        spells_dates = bool(values) and all(re.match(r"\d{4}-\d\d-\d\d", str(value)) for value in values[:20])
+        found[place] = InputState(
+            name, feature.name, share, feature.kind in ("date", "timestamp") or spells_dates, len(values)
+        )
+    return found
+
+
+def merged_identifiers(dataset: Dataset) -> list[InputState]:
+    """Those with repeated values that float32 merges. They get no gain, but the rows' other features betray them."""
+    return [
+        InputState(
+            feature.name, feature.name, 0.0, False, 0, Repeats(index, dataset.stats[f"pairs:{index}"] / equal, 0, None)
+        )
+        for index, feature in enumerate(dataset.features)
+        if index in dataset.merged and (equal := dataset.stats[f"equal pairs:{index}"])
+    ]

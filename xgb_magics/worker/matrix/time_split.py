@@ -1,0 +1,53 @@
+"""A worker's half of a split by time: it counts its rows' times, and places each row by the driver's cuts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ...core.columns import IN_GAP, SETS, TEST, TRAIN, VALID, Array
+from ...core.protocol import SplitByTime, TimeCounts
+from ...evaluation.histogram import Histogram, merged
+from .runs import Rows
+
+MOST_TIMES = 2**16
+# The column that has the first fold which may train on a row. Its ``fold`` is the one that validates on it.
+SINCE = "since"
+
+
+def histogram_of(times: Array) -> Histogram:
+    distinct, counts = np.unique(times, return_counts=True)
+    return Histogram.of_rows(distinct, [counts], np.zeros(len(distinct)))
+
+
+def counts_of(parts: Iterable[Histogram]) -> TimeCounts:
+    whole = None
+    for part in (part for part in parts if len(part.keys)):
+        whole = merged([part] if whole is None else [whole, part], MOST_TIMES)
+    if whole is None:
+        return TimeCounts([], [], [], 0)
+    return TimeCounts(whole.keys.tolist(), whole.lowest.tolist(), whole.sums[0].tolist(), whole.shift)
+
+
+def place(rows: Rows, command: SplitByTime) -> None:
+    time, role = rows["time"], rows["role"]
+    placed = np.select([time >= command.test, time >= command.valid, time >= command.end], [TEST, VALID, IN_GAP], TRAIN)
+    role[:] = np.where(role == TRAIN, placed, role)
+    if command.folds:
+        ends, starts = np.array(command.folds).T
+        # The earliest rows validate no fold, and get the number after the last.
+        rows["fold"][:] = (starts.searchsorted(time, "right") - 1) % (len(starts) + 1)
+        rows[SINCE][:] = ends.searchsorted(time, "right")
+
+
+def periods_of(rows: Rows, folds: int) -> Array:
+    """For each set, and then each fold's two parts: the rows, the first time negated, and the last time."""
+    time, role = rows["time"], rows["role"]
+    parts = [role == own for own in range(len(SETS))]
+    for fold in range(folds):
+        parts += [parts[TRAIN] & (rows[SINCE] <= fold), parts[TRAIN] & (rows["fold"] == fold)]
+    chosen = (time[part] for part in parts)
+    return np.array(
+        [[len(own), np.fmax.reduce(-own, initial=-np.inf), np.fmax.reduce(own, initial=-np.inf)] for own in chosen]
+    )
