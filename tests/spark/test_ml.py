@@ -32,6 +32,7 @@ def test_a_cross_validated_pipeline_is_saved_and_loaded(frame, table, tmp_path):
     loaded = CrossValidatorModel.load(str(tmp_path / "fitted"))
     model = loaded.bestModel.stages[-1].model
     assert (model.features, model.params["max_depth"], model.rounds) == (FEATURES, 5, 4)
+    assert loaded.bestModel.stages[-1].getMaxDepth() == 5
     chances = [row[0].toArray() for row in loaded.transform(data).orderBy("id").select("probability").collect()]
     np.testing.assert_array_equal(chances, fitted.bestModel.stages[-1].model.predict_proba(table))
 
@@ -58,6 +59,11 @@ def test_the_estimator_takes_every_keyword_of_train(frame, tmp_path):
     first = XGBEstimator(label="bought", features=FEATURES, num_boost_round=3, test=0.2, checkpoint=tmp_path / "run")
     fitted = first.fit(frame)
     assert ("test" in fitted.run.metrics, bool(list((tmp_path / "run").iterdir()))) == (True, True)
+    assert (fitted.getOrDefault(first.num_boost_round), fitted.getLabelCol(), fitted.uid) == (3, "bought", first.uid)
+    assert fitted.setProbabilityCol("").setRawPredictionCol("").transform(frame).columns == [
+        *frame.columns,
+        "prediction",
+    ]
     more = XGBEstimator(label="bought", num_boost_round=2, init_model=fitted.model)
     assert more.fit(frame).model.rounds == 5
     with pytest.raises(ModelError, match="init_model is a Model, which Spark cannot save"):

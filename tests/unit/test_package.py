@@ -86,7 +86,7 @@ def test_the_engine_only_writes_the_state():
 
 
 def public_callables():
-    for module in (xgb_magics, xgb_magics.mortgage):
+    for module in (xgb_magics, xgb_magics.mortgage, importlib.import_module("xgb_magics.ml")):
         for value in filter(callable, (getattr(module, name) for name in module.__all__)):
             yield value
             members = inspect.getmembers(value, inspect.isroutine) if inspect.isclass(value) else []
@@ -95,7 +95,7 @@ def public_callables():
                     yield member
 
 
-@pytest.mark.parametrize("value", list(public_callables()), ids=lambda value: value.__qualname__)
+@pytest.mark.parametrize("value", list(dict.fromkeys(public_callables())), ids=lambda value: value.__qualname__)
 def test_what_is_public_has_its_arguments_and_an_example(value):
     text = inspect.getdoc(value)
     assert "\nExample:\n    >>> " in text

@@ -93,6 +93,10 @@ def train(
     settings = with_safeguards(settings, external_memory, retries)
     if checkpoint is None and checkpoint_every is not None:
         raise ParameterError("--checkpoint-every says how often --checkpoint writes. Add that, or remove this.")
+    if settings.functions.callbacks and (checkpoint is not None or folds is not None):
+        raise ParameterError(
+            "callbacks cannot be used with --checkpoint or --folds, which would call them anew. Keep one."
+        )
     request, holdouts = check_data(given)
     identity, request = identity_of(request), request if start is None else adapt(request, start)
     shown = is_shown(progress)

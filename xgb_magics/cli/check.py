@@ -5,10 +5,14 @@ from __future__ import annotations
 from .. import flags
 
 
-def run(words: list[str]) -> int:
+def make_parser() -> flags.Parser:
     parser = flags.Parser("xgb-magics check", f"{flags.CHECK}\nThe exit status is 1 if any case failed.")
     parser.add_options("check")
-    arguments = parser.read(words)
+    return parser
+
+
+def run(words: list[str]) -> int:
+    arguments = make_parser().read(words)
 
     from ..checking.run import check
 

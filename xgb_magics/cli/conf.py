@@ -7,7 +7,7 @@ import sys
 from .. import flags
 
 
-def run(words: list[str]) -> int:
+def make_parser() -> flags.Parser:
     parser = flags.Parser(
         "xgb-magics conf", "Print Spark's settings for a cluster, without starting or fetching anything."
     )
@@ -19,7 +19,11 @@ def run(words: list[str]) -> int:
     )
     parser.add_argument("--spark-version", metavar="VERSION", help="the cluster's (default: the one installed here)")
     parser.add_options("spark", in_notebook=False)
-    arguments = parser.read(words)
+    return parser
+
+
+def run(words: list[str]) -> int:
+    arguments = make_parser().read(words)
 
     from ..api.session import describe
     from ..cluster.setup.request import Request, as_settings

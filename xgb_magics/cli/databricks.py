@@ -9,7 +9,7 @@ from pathlib import Path
 from .. import flags
 
 
-def run(words: list[str]) -> int:
+def make_parser() -> flags.Parser:
     parser = flags.Parser(
         "xgb-magics databricks",
         "Write init scripts, this package's wheel and a GPU cluster's specification for the Databricks CLI.\n"
@@ -37,7 +37,11 @@ def run(words: list[str]) -> int:
     parser.add_argument("--stage-jar", action="store_true", help="fetch the jar now, so that no node has to")
     parser.add_argument("-o", "--output", default="xgb-magics-databricks", metavar="FOLDER", help="a new folder")
     parser.add_options("jar")
-    arguments = parser.read(words)
+    return parser
+
+
+def run(words: list[str]) -> int:
+    arguments = make_parser().read(words)
 
     from ..cluster.databricks.bundle import write_bundle
     from ..cluster.databricks.spec import ClusterOptions

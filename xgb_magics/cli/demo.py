@@ -16,7 +16,7 @@ NOTEBOOK = "mortgage.ipynb"
 REAL_FILES = "REAL_FILES = None"
 
 
-def run(words: list[str]) -> int:
+def make_parser() -> flags.Parser:
     parser = flags.Parser(
         "xgb-magics demo", "Generate synthetic mortgage data, run the ETL, train, and write a report."
     )
@@ -28,7 +28,11 @@ def run(words: list[str]) -> int:
     )
     parser.add_argument("--lab", action="store_true", help="open the notebook in JupyterLab instead")
     parser.add_argument("-o", "--output", default="xgb-magics-demo", metavar="FOLDER", help="default: xgb-magics-demo")
-    arguments = parser.read(words)
+    return parser
+
+
+def run(words: list[str]) -> int:
+    arguments = make_parser().read(words)
     output = Path(arguments.output).expanduser()
     if arguments.lab:
         if any(word.startswith(("--rows", "--device")) for word in words):

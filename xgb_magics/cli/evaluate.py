@@ -6,7 +6,7 @@ from .. import flags
 from .train import DATA, MODEL
 
 
-def run(words: list[str]) -> int:
+def make_parser() -> flags.Parser:
     parser = flags.Parser("xgb-magics evaluate", "Judge a saved model on data: metrics, calibration, drift and SHAP.")
     parser.add_argument("model", metavar="MODEL", help=MODEL)
     parser.add_argument("data", metavar="DATA", help=DATA)
@@ -14,7 +14,11 @@ def run(words: list[str]) -> int:
     parser.add_argument(
         "-o", "--output", "--report", metavar="FILE", help="where to write the report, as one HTML page"
     )
-    arguments = parser.read(words)
+    return parser
+
+
+def run(words: list[str]) -> int:
+    arguments = make_parser().read(words)
 
     from ..api.evaluate import evaluate
 

@@ -258,5 +258,13 @@ def input_names(features: Sequence[Feature]) -> list[str]:
     return names
 
 
+def as_vector(features: Sequence[Feature], name: str) -> Feature:
+    """The same inputs, read from one column of vectors."""
+    if len(features) == 1 and features[0].kind == "vector":
+        return replace(features[0], name=name)
+    coded = tuple((place, values) for place, values in dictionaries_of(features) if values)
+    return Feature(name, "vector", width=sum(feature.width for feature in features), coded=coded)
+
+
 def max_bin_of(params: Mapping[str, Any]) -> int:
     return int(params.get("max_bin", 256))

@@ -1,4 +1,4 @@
-"""Objectives and metrics that the user wrote. They travel in the task's closure, and never over the channel."""
+"""Objectives, metrics and callbacks that the user wrote. They travel with the task, and not over the channel."""
 
 from __future__ import annotations
 
@@ -68,9 +68,11 @@ class Function:
 class Functions:
     objective: Function | None = None
     metrics: tuple[Function, ...] = ()
+    callbacks: tuple[Function, ...] = ()
 
     def as_params(self) -> dict[str, Any]:
-        return {name: value for name, value in (("obj", self.objective), ("custom_metric", [*self.metrics])) if value}
+        given = {"obj": self.objective, "custom_metric": [*self.metrics], "callbacks": [*self.callbacks]}
+        return {name: value for name, value in given.items() if value}
 
 
 @functools.lru_cache(maxsize=16)

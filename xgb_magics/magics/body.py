@@ -61,7 +61,9 @@ def read_body(body: str, variables: Mapping[str, Any]) -> dict[str, Any]:
     values = {name: scope[name] for name in names if name in scope and not name.startswith("_")}
     # As pasted from a guide: `params = {...}`.
     wrappers = [
-        name for name, value in values.items() if isinstance(value, Mapping) and "constraints" not in name.lower()
+        name
+        for name, value in values.items()
+        if isinstance(value, Mapping) and not re.search("(?i)constraints|feature_?weights", name)
     ]
     params: dict[str, Any] = {}
     for mapping in [*(values.pop(name) for name in wrappers), *given, values]:

@@ -38,6 +38,13 @@ class Folder(abc.ABC):
     def read(self, file: str) -> bytes: ...
 
     @abc.abstractmethod
+    def _names_in(self, folder: str) -> list[str]: ...
+
+    def parts(self, folder: str) -> list[str]:
+        """The paths of what Spark would read in a subfolder, in order."""
+        return [f"{folder}/{name}" for name in sorted(self._names_in(folder)) if not name.startswith((".", "_"))]
+
+    @abc.abstractmethod
     def check_writable(self) -> None: ...
 
     @abc.abstractmethod
@@ -120,6 +127,9 @@ class ArrowFolder(Folder):
     def read(self, file: str) -> bytes:
         with self._system.open_input_stream(self._path(file), compression=None) as stream:
             return bytes(stream.read())
+
+    def _names_in(self, folder: str) -> list[str]:
+        return [each.base_name for each in self._system.get_file_info(fs.FileSelector(self._path(folder)))]
 
     def check_writable(self) -> None:
         self._put(probe := draft_of(uuid.uuid4().hex), b"")
@@ -207,6 +217,10 @@ class HadoopFolder(Folder):
             copy = Path(scratch, "copy")
             system.copyToLocalFile(False, self._path(file), self._hadoop.Path(copy.as_uri()), True)
             return copy.read_bytes()
+
+    def _names_in(self, folder: str) -> list[str]:
+        with self._opened() as system:
+            return [str(each.getPath().getName()) for each in system.listStatus(self._path(folder))]
 
     def check_writable(self) -> None:
         with self._opened() as system:

@@ -31,6 +31,7 @@ _OF_TREES = (
 )  # fmt: skip
 # Earlier versions count a category's characters and store that many bytes: "Zürich", "Åre" become "Züric", "hÅ".
 _STORES_WHOLE_TEXT = (3, 4)
+_LEAST_CODES = 1024
 
 
 def is_foreign(value: object) -> bool:
@@ -44,7 +45,9 @@ def describe(
     classes: Sequence[Value] | None,
     categories: Mapping[str, Sequence[Value]] | None,
     missing: float | None,
+    takes_codes: bool = False,
 ) -> tuple[bytes, Metadata]:
+    """A booster that ``takes_codes`` gets its categories as the whole numbers that it was trained on."""
     booster = _own_copy(source)
     learner = json.loads(booster.save_config())["learner"]
     if learner["gradient_booster"]["name"] == "gblinear":
@@ -53,13 +56,11 @@ def describe(
     if objective == "multi:softmax":
         # The same trees, but that one hides the probabilities.
         booster.set_param("objective", objective := "multi:softprob")
-    if hasattr(source, "getOrDefault"):
-        # A model of xgboost.spark.
-        features = features or source.getOrDefault("features_cols") or source.getFeaturesCol()
-        missing = source.getOrDefault("missing") if missing is None else missing
-    elif missing is None:
-        missing = getattr(source, "missing", None)
-    described = _features(booster, features, categories, _version_of(source))
+    missing = getattr(source, "missing", None) if missing is None else missing
+    codes = _codes_of(booster) if takes_codes and not categories else {}
+    described = _features(
+        booster, features, categories, _version_of(source), codes, takes_codes and isinstance(features, str)
+    )
 
     width = booster.inplace_predict(np.full((1, booster.num_features()), np.nan), validate_features=False).size
     if hasattr(source, "classes_") and objective == "reg:logistic":
@@ -147,17 +148,23 @@ def _features(
     given: str | Sequence[str] | None,
     categories: Mapping[str, Sequence[Value]] | None,
     version: tuple[int, int],
+    codes: Mapping[int, tuple[int, ...]],
+    is_vector: bool,
 ) -> tuple[Feature, ...]:
     width = booster.num_features()
     types = booster.feature_types or ["q"] * width
     names = [str(name) for name in ([given] if isinstance(given, str) else [] if given is None else given)]
-    if len(names) == 1 and width > 1:
-        if "c" in types:
+    if len(names) == 1 and (width > 1 or is_vector):
+        if "c" in types and not codes:
             raise ModelError(
                 f"This booster has categories among its {width:,} features, so it cannot read one column of vectors. "
                 "Give Model.from_booster their columns in order, as features."
             )
-        return (Feature(names[0], "vector", width=width, entries=tuple(booster.feature_names or ())),)
+        return (
+            Feature(
+                names[0], "vector", width=width, entries=tuple(booster.feature_names or ()), coded=tuple(codes.items())
+            ),
+        )
     names = names or list(booster.feature_names or ())
     if len(names) != width:
         raise ModelError(
@@ -171,7 +178,7 @@ def _features(
         raise ModelError(f"categories names {listing(stray)}, which this booster does not read. Check the spelling.")
     if any(isinstance(values, set | frozenset) for values in (categories or {}).values()):
         raise ModelError("categories holds a set, which has no order. Give a list in the order of the codes.")
-    known = dict(categories or {})
+    known = {names[place]: own for place, own in codes.items()} | dict(categories or {})
     for name, stored in zip(names, _stored_categories(booster), strict=False):
         if name not in known and stored is not None:
             known[name] = _whole_values(name, stored, version)
@@ -190,6 +197,23 @@ def _features(
         return Feature(name, "text" if any(isinstance(value, str) for value in values) else "number", True, values)
 
     return tuple(map(feature, names))
+
+
+def _codes_of(booster: xgboost.Booster) -> dict[int, tuple[int, ...]]:
+    """For each categorical input, all codes up to well past the highest in a split. The trees do not say how many."""
+    highest = {place: 0 for place, kind in enumerate(booster.feature_types or ()) if kind == "c"}
+
+    def visit(tree: dict[str, Any]) -> dict[str, Any]:
+        for index, node in enumerate(tree.get("categories_nodes", ())):
+            place, start = tree["split_indices"][node], tree["categories_segments"][index]
+            highest[place] = max(
+                [highest.get(place, 0), *tree["categories"][start : start + tree["categories_sizes"][index]]]
+            )
+        return tree
+
+    if highest:
+        json.loads(booster.save_raw("json"), object_hook=visit)
+    return {place: tuple(range(max(2 * code, _LEAST_CODES))) for place, code in sorted(highest.items())}
 
 
 def _stored_categories(booster: Any) -> list[pa.Array | None]:

@@ -15,19 +15,21 @@ import pandas as pd
 import pyarrow as pa
 import xgboost
 
-from ..core.columns import Array, Feature, Value, booster_types, dictionaries_of, input_names
+from ..core.columns import Array, Feature, Value, as_vector, booster_types, dictionaries_of, input_names
 from ..core.cudf_frames import is_cudf_frame, is_in_memory, with_columns
 from ..core.databricks import mounted_path
 from ..core.encoder import Encoder
 from ..core.errors import DataError, ModelError, ParameterError, plural, xgboost_reason
+from ..core.log import swallowed
 from ..core.notes import warn
 from ..options import documented
 from ..worker.reasons import MOST_REASONS
 from ..worker.scoring import Scorer, ScoringSpec, base_margin, choose_gpu
 from ..worker.summarising import SummarySpec
 from ..worker.system.gpus import check_device
-from . import importing, registry, storage, summaries
+from . import importing, registry, spark_ml_models, storage, summaries
 from .added_columns import REASONS, Added, shap_columns
+from .filesystem import folder_at
 from .integrity import check_agreement, check_whole, legal_names
 from .pandas_columns import columns_of
 from .shap_values import explanation_of
@@ -90,6 +92,18 @@ class Model:
         Example:
             >>> model = Model.from_booster(booster, ["age", "income"], classes=["no", "yes"])
         """
+        if isinstance(own := getattr(booster, "model", None), Model):
+            return own
+        if hasattr(booster, "extractParamMap") and importing.is_foreign(booster):
+            params = {param.name: value for param, value in booster.extractParamMap().items()}
+            given = {
+                "features": features,
+                "label": label,
+                "classes": classes,
+                "categories": categories,
+                "missing": missing,
+            }
+            return cls(*spark_ml_models.describe(booster.get_booster(), type(booster).__name__, params, **given))
         return cls(*importing.describe(booster, features, label, classes, categories, missing))
 
     @property
@@ -409,12 +423,13 @@ class Model:
         return columns
 
     def _scores(self, data: pd.DataFrame, spec: ScoringSpec) -> Array:
-        return self._scorer(spec).results(self._checked(data, spec), spec)[0]
+        return self._scorer(spec).results(self._checked(data, spec), spec).scores
 
     def _results(self, data: pd.DataFrame, spec: ScoringSpec, added: Added, warns: bool = True) -> dict[str, Any]:
         """The columns that ``transform`` adds, in its order."""
         columns = self._checked(data, spec) if warns else columns_of(data, self._inputs)
-        scores, parts, reasons = self._scorer(spec).results(columns, spec)
+        found = self._scorer(spec).results(columns, spec)
+        scores, parts, reasons = found.scores, found.contributions, found.reasons
         values = [_decide(scores, spec), scores] if spec.classes else [scores]
         values += [scores[:, 1]] if added.score is not None else []
         values += [] if reasons is None else [reasons]
@@ -454,7 +469,8 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     """Opens a saved model. It needs no Spark or Java.
 
     Args:
-        path: a folder written by ``Model.save``, an MLflow address, or XGBoost's own file.
+        path: a folder written by ``Model.save``, by ``xgboost.spark`` or by XGBoost4J-Spark, an MLflow address, or
+            XGBoost's own file.
 
     Example:
         >>> model = xgb_magics.load_model("models/loans")
@@ -464,10 +480,33 @@ def load_model(path: str | os.PathLike[str]) -> Model:
             return _opened(folder)
     file = Path(mounted_path(os.fspath(path)) or path).expanduser()
     if not file.is_file():
-        return _opened(path)
+        return _opened_stage(path) or _opened(path)
     if (file.parent / storage.METADATA_FILE).is_file() and file.name in (storage.BOOSTER_FILE, storage.METADATA_FILE):
         return _opened(file.parent)
     return Model.from_booster(file)
+
+
+def as_scored(model: Model, params: Mapping[str, Any]) -> Model:
+    """As a stage scores it, whose Params may name other columns or fewer rounds than it was trained with."""
+    data, raw = model._metadata, model._raw
+    if "featuresCol" in params and not params.get("features_cols"):
+        data = replace(data, features=(as_vector(data.features, params["featuresCol"]),))
+    if "featuresCol" in params:
+        data = replace(data, margins=(margin,) if (margin := params.get("base_margin_col")) else ())
+    if rounds := params.get("iteration_range"):
+        raw, data = bytes(spark_ml_models.within(model.booster, rounds).save_raw("ubj")), replace(data, profile=None)
+    return model if (raw, data) == (model._raw, model._metadata) else Model(raw, data)
+
+
+def _opened_stage(path: str | os.PathLike[str]) -> Model | None:
+    """None unless it is a stage of Spark ML."""
+    folder = folder_at(path)
+    with swallowed("Looking for a model of ours", OSError):
+        if not folder.has(storage.METADATA_FILE) and (stage := spark_ml_models.stage_in(folder)):
+            if stage.kind.startswith(spark_ml_models.OURS) and folder.has("model"):
+                return as_scored(_opened(os.path.join(path, "model")), stage.params)
+            return Model(*spark_ml_models.describe(spark_ml_models.booster_in(folder, stage), stage.kind, stage.params))
+    return None
 
 
 def _opened(folder: str | os.PathLike[str]) -> Model:

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 import xgboost
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from ..cluster import connect, detect
@@ -37,7 +37,8 @@ _WHERE = "the data to score"
 _CLASS_TYPES = {str: "string", bool: "boolean", int: "bigint", float: "double"}
 
 
-def score_frame(frame: DataFrame, wanted: Sequence[tuple[Feature, str]], spec: ScoringSpec, added: Added) -> DataFrame:
+def with_results(frame: DataFrame, wanted: Sequence[tuple[Feature, str]], spec: ScoringSpec) -> tuple[DataFrame, str]:
+    """The frame with one more column, which is a struct of the UDF's results, and the name of that."""
     check_running(frame.sparkSession)
     # The RAPIDS plugin takes a UDF's operator over, and is not known to tell an arrow_udf from a pandas_udf.
     on_arrow = hasattr(F, "arrow_udf") and not sees_queries(frame.sparkSession)
@@ -46,10 +47,16 @@ def score_frame(frame: DataFrame, wanted: Sequence[tuple[Feature, str]], spec: S
     result = f"_xgb_magics_{uuid.uuid4().hex[:8]}"
     # Spark's own names for them, col1 and so on, could be those of other inputs.
     inputs = [each if isinstance(each, str) else each.alias(f"{result}_{at}") for at, each in enumerate(inputs)]
-    scored = frame.select("*", _udf(spec, on_arrow)(F.struct(*inputs)).alias(result))
-    scores = (
-        F.array(*(f"{result}.score{at}" for at in range(spec.spread))) if spec.spread else F.col(f"{result}.scores")
-    )
+    return frame.select("*", _udf(spec, on_arrow)(F.struct(*inputs)).alias(result)), result
+
+
+def scores_in(result: str, spec: ScoringSpec) -> Column:
+    return F.array(*(f"{result}.score{at}" for at in range(spec.spread))) if spec.spread else F.col(f"{result}.scores")
+
+
+def score_frame(frame: DataFrame, wanted: Sequence[tuple[Feature, str]], spec: ScoringSpec, added: Added) -> DataFrame:
+    scored, result = with_results(frame, wanted, spec)
+    scores = scores_in(result, spec)
     values = [F.col(f"{result}.prediction"), scores] if spec.classes else [scores]
     values += [F.col(f"{result}.score1")] if added.score is not None else []
     if spec.reasons:
@@ -149,7 +156,7 @@ def _udf(spec: ScoringSpec, on_arrow: bool) -> Any:
     returns = ", ".join(scores) or ("scores array<double>" if spec.classes or spec.outputs else "scores double")
     if spec.classes:
         returns = f"prediction {_CLASS_TYPES[type(spec.classes[0])]}, {returns}"
-    returns += ", shap array<double>" * spec.shap
+    returns += ", margins array<double>" * spec.raw + ", shap array<double>" * spec.shap
     returns += "".join(f", {name} array<{kind}>" for name, kind in FIELDS.items() if spec.reasons)
     functions: Any = F
     if on_arrow:

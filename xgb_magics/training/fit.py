@@ -59,12 +59,14 @@ def fit(
     state.params, params = settings.as_params(dataset.task.apply(settings.booster)), dataset.native(settings.booster)
     state.is_continued = settings.init_model is not None
     state.notes.extend(parameter_notes(settings.booster, dataset))
-    command = protocol.Train(params, settings.rounds, settings.patience, settings.maximize, snapshots=True)
+    # What callbacks remember cannot be restored, so a run that has them starts again from its first round.
+    has_callbacks = bool(settings.functions.callbacks)
+    command = protocol.Train(params, settings.rounds, settings.patience, settings.maximize, snapshots=not has_callbacks)
     # A sample could miss the few rows that an amount's or a weighted metric hangs on.
     if (
         dataset.is_tall
         and dataset.task.classes
-        and not (dataset.schema.weight or dataset.schema.group or settings.functions.metrics)
+        and not (dataset.schema.weight or dataset.schema.group or settings.functions.metrics or has_callbacks)
     ):
         command = replace(command, samples_curve=True)
         state.reasons.append(f"The training curve is of about {SAMPLE_ROWS:,} rows a worker, and final metrics of all.")

@@ -40,7 +40,14 @@ _DEFAULT_RANGES = ("max_depth", "eta", "min_child_weight", "subsample", "colsamp
 # A class is rare with less than this share of the mean class's rows: 5% of all, if there are two.
 RARE_SHARE = 0.1
 _DEFAULT_LENGTH = {"num_boost_round": 500, "early_stopping_rounds": 20}
-_TAKE_LISTS = ("eval_metric", "monotone_constraints", "interaction_constraints", "quantile_alpha", "expectile_alpha")
+_TAKE_LISTS = (
+    "eval_metric",
+    "monotone_constraints",
+    "interaction_constraints",
+    "quantile_alpha",
+    "expectile_alpha",
+    "feature_weights",
+)
 # The others decide what the workers hold, or what a score means.
 SEARCHABLE = (BOOSTER | set(_DEFAULT_LENGTH)) - {
     "objective",
@@ -66,7 +73,7 @@ class Space:
         """The ranges that the usual space gains for a rare class, and for a feature of that many categories."""
         added: dict[str, Dimension] = {}
         if min(class_rows) < RARE_SHARE * sum(class_rows) / len(class_rows):
-            added["max_delta_step"] = loguniform(0.3, 5)
+            added["max_delta_step"] = loguniform(0.2, 1.5)
         if categories >= MANY_CATEGORIES:
             added["max_cat_to_onehot"] = choice(4, MAX_CATEGORIES + 1)
         return {name: span for name, span in added.items() if self.is_usual and name not in self.fixed}
@@ -92,6 +99,8 @@ def check_space(
         if not isinstance(given, Mapping | None):
             raise ParameterError(f"{name} must be a dict, but is of type {type(given).__name__}.")
     plain, functions = split_functions(overlay(params or {}, space or {}))
+    if functions.callbacks:
+        raise ParameterError("A search takes no callbacks, since it stops and prunes its trials itself. Remove them.")
     merged = {name: value for name, value in plain.items() if value is not None}
     spans = {name: span for name, value in merged.items() if (span := _dimension(name, value)) is not None}
     fixed = {name: value for name, value in merged.items() if name not in spans}

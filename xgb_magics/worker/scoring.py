@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -34,7 +35,10 @@ MOST_SPREAD = 32
 
 @dataclass(frozen=True)
 class ScoringSpec:
-    """Its input is a column for each feature, then for each of ``margins``. ``outputs`` is 0 for a single one."""
+    """Its input is a column for each feature, then for each of ``margins``. ``outputs`` is 0 for a single one.
+
+    With ``raw``, a classifier gives its margins too.
+    """
 
     booster: bytes = field(repr=False)
     features: tuple[Feature, ...]
@@ -48,6 +52,7 @@ class ScoringSpec:
     shap: bool = False
     calibration: Calibration | None = None
     reasons: int = 0
+    raw: bool = False
 
     @property
     def margin_width(self) -> int:
@@ -83,6 +88,23 @@ def probabilities(output: Array, objective: str, classes: int) -> Array:
     if objective == "binary:logitraw":
         positive = np.exp(-np.logaddexp(0, -positive))
     return np.column_stack([1 - positive, positive])
+
+
+def probabilities_of_margins(margins: Array) -> Array:
+    if margins.shape[1] == 1:
+        return probabilities(margins, "binary:logitraw", 2)
+    powers = np.exp(margins - margins.max(axis=1, keepdims=True))
+    return np.asarray(powers / powers.sum(axis=1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class Results:
+    """Each but the ``scores`` is None unless it was asked for."""
+
+    scores: Array
+    margins: Array | None = None
+    contributions: Array | None = None
+    reasons: pa.Array | None = None
 
 
 def base_margin(names: Sequence[str], columns: Sequence[pa.Array]) -> Array | None:
@@ -169,20 +191,28 @@ class Scorer:
             return np.empty((0, matrix.shape[1] + 1, self._spec.margin_width))
         return self._anywhere(contributions, matrix, margin).transpose(0, 2, 1).astype(np.float64)
 
-    def results(self, columns: Sequence[pa.Array], spec: ScoringSpec) -> tuple[Array, Array | None, pa.Array | None]:
-        """The scores and, where ``spec`` asks for them, the contributions and the reasons."""
+    def results(self, columns: Sequence[pa.Array], spec: ScoringSpec) -> Results:
         matrix, margin = self.encode(columns)
-        scores = spec.calibrated(self.uncalibrated(matrix, margin))
-        if not (spec.shap or spec.reasons):
-            return scores, None, None
-        parts = self.explain(matrix, margin)
-        if not spec.reasons:
-            return scores, parts, None
+        margins = None
+        if spec.raw:
+            output = (
+                self._anywhere(functools.partial(self._predict, raw=True), matrix, margin)
+                if len(columns[0])
+                else np.empty(0)
+            )
+            margins = output.reshape(-1, spec.margin_width).astype(np.float64)
+        scores = spec.calibrated(
+            self.uncalibrated(matrix, margin) if margins is None else probabilities_of_margins(margins)
+        )
+        parts = self.explain(matrix, margin) if spec.shap or spec.reasons else None
+        if parts is None or not spec.reasons:
+            return Results(scores, margins, parts)
         if len(spec.classes) == spec.margin_width == 2:
             own = parts[:, :-1, 1] - parts[:, :-1, 0]
         else:
             own = parts[np.arange(len(parts)), :-1, spec.choose(scores) if spec.margin_width > 1 else 0]
-        return scores, parts if spec.shap else None, strongest(own, spec.reasons, spec.features, columns, matrix)
+        reasons = strongest(own, spec.reasons, spec.features, columns, matrix)
+        return Results(scores, margins, parts if spec.shap else None, reasons)
 
     def _anywhere(self, predict: Callable[[Any, Array | None], Array], *inputs: Any) -> Array:
         try:
@@ -206,12 +236,14 @@ class Scorer:
         types = booster_types(self._spec.features)
         return xgboost.DMatrix(matrix, base_margin=margin, feature_types=types, enable_categorical=True)
 
-    def _predict(self, matrix: Any, margin: Array | None) -> Array:
+    def _predict(self, matrix: Any, margin: Array | None, raw: bool = False) -> Array:
         if self._route.gpu is not None and (self._route.cupy is None or issparse(matrix) or margin is not None):
             # In-place prediction needs the data on the booster's device; from a DMatrix XGBoost copies it.
-            return self._booster.predict(self._on_host(matrix, margin), validate_features=False)
-        sent = self._route.send(matrix)
-        return self._route.fetch(self._booster.inplace_predict(sent, base_margin=margin, validate_features=False))
+            return self._booster.predict(self._on_host(matrix, margin), output_margin=raw, validate_features=False)
+        sent, kind = self._route.send(matrix), "margin" if raw else "value"
+        return self._route.fetch(
+            self._booster.inplace_predict(sent, predict_type=kind, base_margin=margin, validate_features=False)
+        )
 
 
 def score_arrow(structs: Iterable[pa.StructArray], spec: ScoringSpec, task: Task) -> Iterator[pa.StructArray]:
@@ -220,14 +252,15 @@ def score_arrow(structs: Iterable[pa.StructArray], spec: ScoringSpec, task: Task
     with threadpool_limits(task.cpus, "openmp"), contextlib.closing(scorer):
         classes = pa.array(spec.classes)
         for struct in structs:
-            output, parts, reasons = scorer.results(struct.flatten(), spec)
+            found = scorer.results(struct.flatten(), spec)
+            output, reasons = found.scores, found.reasons
             results = {"prediction": classes.take(spec.choose(output))} if spec.classes else {}
             if spec.spread:
                 results |= {f"score{index}": pa.array(own) for index, own in enumerate(output.T.copy())}
             else:
                 results["scores"] = as_lists(output) if output.ndim > 1 else pa.array(output)
-            if parts is not None:
-                results["shap"] = as_lists(parts)
+            arrays = {"margins": found.margins, "shap": found.contributions}
+            results |= {name: as_lists(values) for name, values in arrays.items() if values is not None}
             if reasons is not None:
                 # A list for each field, as pandas is slow with a list of structs.
                 for part, values in zip(reasons.type.value_type, reasons.values.flatten(), strict=True):

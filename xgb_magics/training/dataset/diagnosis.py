@@ -72,8 +72,9 @@ def uneven_split(
     if not (keys or schema.time) or drawn < LEAST_JUDGED_ROWS:
         return
     unit = f"group of {schema.group!r}" if schema.group else "--split-by key"
+    largest = max(keys.values(), default=0) / sum(rows.values())
     cause = (
-        f"The largest {unit} holds {max(keys.values(), default=0) / sum(rows.values()):.0%} of all rows, and is never cut. "
+        f"The largest {unit} holds {largest:.0%} of all rows, and is never cut. "
         "Use a finer one, filter it out, or hold out rows by a condition."
     )
     if schema.time:

@@ -10,7 +10,7 @@ BOOSTER = frozenset(
     """
     aft_loss_distribution aft_loss_distribution_scale alpha base_score boost_from_average booster
     colsample_bylevel colsample_bynode colsample_bytree disable_default_eval_metric eta eval_metric expectile_alpha
-    gamma grow_policy huber_slope interaction_constraints lambda lambdarank_normalization
+    feature_weights gamma grow_policy huber_slope interaction_constraints lambda lambdarank_normalization
     lambdarank_num_pair_per_sample lambdarank_pair_method lambdarank_score_normalization max_bin
     max_cached_hist_node max_cat_threshold max_cat_to_onehot max_delta_step max_depth max_leaves min_child_weight
     monotone_constraints multi_strategy ndcg_exp_gain normalize_type num_class num_parallel_tree num_target
@@ -24,6 +24,7 @@ LISTS = frozenset(
         "base_score",
         "eval_metric",
         "expectile_alpha",
+        "feature_weights",
         "interaction_constraints",
         "monotone_constraints",
         "quantile_alpha",
@@ -40,6 +41,7 @@ NUMBERS = frozenset(
 # Read by us, and not handed to the booster as they are.
 RUN = frozenset(
     {
+        "callbacks",
         "custom_metric",
         "device",
         "early_stopping_rounds",
@@ -77,7 +79,7 @@ IGNORED = frozenset(
     allow_non_zero_for_missing cache_training_set enable_categorical force_repartition gpu_id importance_type
     kill_spark_context_on_worker_failure objective_type predictor repartition_random_shuffle silent
     single_precision_histogram timeout_request_workers use_external_memory use_label_encoder validate_parameters
-    verbose verbose_eval verbosity
+    verbose verbose_eval verbosity coll_cfg launch_tracker_on_driver
     """.split()  # noqa: SIM905
 )
 _FLAGS = {

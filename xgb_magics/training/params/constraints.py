@@ -1,7 +1,8 @@
-"""Monotone and interaction constraints by column name, as XGBoost takes them: by position."""
+"""Constraints and feature weights by column name, as XGBoost takes them: by position."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from ...core.errors import ParameterError, listing
 from ...core.text.names import Names
 
 CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
+WEIGHTS = "feature_weights"
 
 
 def check_constraints(booster: Mapping[str, Any]) -> None:
@@ -24,6 +26,12 @@ def check_constraints(booster: Mapping[str, Any]) -> None:
     if not isinstance(groups, str) and not (isinstance(groups, list) and all(isinstance(g, list) for g in groups)):
         raise ParameterError(
             f"interaction_constraints must be a list of lists, such as [['age', 'income']], but is {groups!r}."
+        )
+    weights = booster.get(WEIGHTS, [])
+    values = list(weights.values()) if isinstance(weights, dict) else weights
+    if not (isinstance(values, list) and all(isinstance(w, int | float) and 0 <= w < math.inf for w in values)):
+        raise ParameterError(
+            f"feature_weights must be a list or a dict of numbers from 0 on, such as {{'age': 2}}, but is {weights!r}."
         )
 
 
@@ -41,7 +49,7 @@ def by_position(booster: Mapping[str, Any], features: Sequence[Feature]) -> dict
     """A vector's name stands for all its entries. A name that is no feature's is passed over."""
     params = dict(booster)
     monotone, groups = (booster.get(name) for name in CONSTRAINTS)
-    if not isinstance(monotone, dict) and not isinstance(groups, list):
+    if not isinstance(monotone, dict) and not isinstance(groups, list) and WEIGHTS not in booster:
         return params
     places, types = _places(features), booster_types(features)
     names = Names(list(places), "the features")
@@ -60,13 +68,22 @@ def by_position(booster: Mapping[str, Any], features: Sequence[Feature]) -> dict
             [place for each in own for place in (find(each) if isinstance(each, str) else [each])] for own in groups
         )
         params[CONSTRAINTS[1]] = list(filter(None, found)) or ""
+    if isinstance(weights := booster.get(WEIGHTS), dict):
+        named = {place: weight for name, weight in weights.items() for place in find(name)}
+        weights = params[WEIGHTS] = [named.get(place, 1) for place in range(len(types))]
+    if weights is not None and (len(weights) != len(types) or not any(weights)):
+        raise ParameterError(
+            f"feature_weights needs a value for each of the {len(types):,} features, and one above 0, but is "
+            f"{listing(weights)}. Give them by name, such as {{'age': 2}}. The others then weigh 1."
+        )
     return params
 
 
 def _named(booster: Mapping[str, Any]) -> dict[str, list[str]]:
     monotone, groups = (booster.get(name) for name in CONSTRAINTS)
     in_groups = [each for own in groups for each in own if isinstance(each, str)] if isinstance(groups, list) else []
-    named = zip(CONSTRAINTS, (list(monotone) if isinstance(monotone, dict) else [], in_groups), strict=True)
+    keys = [list(each) if isinstance(each, dict) else [] for each in (monotone, booster.get(WEIGHTS))]
+    named = zip((*CONSTRAINTS, WEIGHTS), (keys[0], in_groups, keys[1]), strict=True)
     return {constraint: list(dict.fromkeys(names)) for constraint, names in named if names}
 
 

@@ -13,7 +13,7 @@ from ...core.errors import ParameterError, suggestion, xgboost_reason
 from ...core.functions import Functions
 from ...worker.boosting.dry_run import for_made_up_rows, made_up_rows
 from ...worker.boosting.loop import function_inputs
-from .constraints import CONSTRAINTS, by_position
+from .constraints import CONSTRAINTS, WEIGHTS, by_position
 
 _METRICS = ("logloss", "auc", "aucpr", "error", "mlogloss", "merror", "rmse", "rmsle", "mae", "mape", "ndcg", "map")
 _WATCHED_AS = {
@@ -68,7 +68,7 @@ def _one_round(
     types = kinds_of(features or ())
     if features is None:
         params = {name: value for name, value in params.items() if name not in CONSTRAINTS}
-    elif params.keys() & CONSTRAINTS:
+    elif params.keys() & {*CONSTRAINTS, WEIGHTS}:
         params, types = by_position(params, features), booster_types(features)
     rows, info = made_up_rows(params, types)
     matrix = xgboost.DMatrix(rows, **info)

@@ -160,7 +160,7 @@ def _by_native_name(params: Mapping[str, Any]) -> dict[str, Any]:
         native = native_name(name)
         if native in values:
             raise ParameterError(f"{spelled[native]!r} and {name!r} are the same parameter. Keep one of them.")
-        values[native], spelled[native] = plain_value(name, value), name
+        values[native], spelled[native] = value if native in IGNORED else plain_value(name, value), name
         _check_form(name, native, values[native])
     return values
 
@@ -183,7 +183,7 @@ def plain_value(name: str, value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, list | tuple):
         return [plain_value(name, item) for item in value]
-    if isinstance(value, Mapping) and native_name(name) == "monotone_constraints":
+    if isinstance(value, Mapping) and native_name(name) in ("monotone_constraints", "feature_weights"):
         return {str(column): plain_value(name, sign) for column, sign in value.items()}
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 and _is_count(name):
         return int(value)
@@ -223,6 +223,8 @@ def _check_trees(booster: dict[str, Any], notes: list[str]) -> bool:
     if booster.get("booster", "gbtree") not in ("gbtree", "dart"):
         raise ParameterError(f"booster must be 'gbtree' or 'dart', but is {booster['booster']!r}.")
     check_constraints(booster)
+    if "feature_weights" in booster and not any(float(booster[name]) < 1 for name in booster if "colsample" in name):
+        notes.append("feature_weights only steers which features are sampled. Set a colsample_* parameter below 1.")
     method = booster.get("tree_method", "hist")
     if method not in ("auto", "hist", "gpu_hist", "approx", "exact"):
         raise ParameterError(f"tree_method {method!r} is unknown. Use 'hist', or leave it out.")

@@ -17,16 +17,18 @@ from ...core.functions import Functions
 from ...core.metrics import higher_is_better
 from ...core.protocol import TRIAL_STRIDE, Round, RunTrial, Train
 from ..sharing import exchange
+from .callbacks import Callbacks
 
 Report = Callable[[Round, xgboost.Booster, bool], None]
 
 
 def native_params(params: Mapping[str, Any]) -> dict[str, Any]:
-    """Constraints arrive as JSON lists, a form that XGBoost does not take them in."""
+    """Constraints arrive as JSON lists, a form that XGBoost does not take them in. Feature weights are the matrix's."""
     monotone = params.get("monotone_constraints")
     native = {**params, "monotone_constraints": tuple(monotone)} if isinstance(monotone, list) else dict(params)
     if isinstance(interactions := params.get("interaction_constraints"), list):
         native["interaction_constraints"] = json.dumps(interactions)
+    native.pop("feature_weights", None)
     return native
 
 
@@ -75,8 +77,13 @@ def boost(
         watched[0]["train"] = folds[0]["curve"]
     params = {**native_params(command.params), **placement}
     model = bytearray(start) or None
+    for matrices in folds:
+        # An empty array takes away those of an earlier run on these workers.
+        matrices["train"].set_info(feature_weights=np.array(command.params.get("feature_weights", ()), np.float32))
     boosters = [xgboost.Booster(params, [m for name, m in sets.items() if name != "test"], model) for sets in folds]
     check_device_is_used(boosters[0], placement["device"])
+    callbacks = Callbacks(functions.callbacks)
+    boosters[0] = callbacks.before_training(boosters[0])
     earlier = boosters[0].num_boosted_rounds() - command.done if start else 0
     number, best, merit, stop = command.done, command.best, command.merit, False
     averaged: dict[str, float] = {}
@@ -92,6 +99,8 @@ def boost(
     every = TRIAL_STRIDE if isinstance(command, RunTrial) and not command.patience else 1
     is_over = has_ended(number, best, command.rounds, command.patience)
     while not (is_over or stop):
+        if is_over := bool(functions.callbacks) and _agree(callbacks.before_round(boosters[0], number), 0)[0]:
+            break
         for booster, matrices in zip(boosters, folds, strict=True):
             _grow(booster, matrices["train"], earlier + number, functions)
         number += 1
@@ -101,12 +110,21 @@ def boost(
         if score > merit:
             best, merit = number, score
         is_over = has_ended(number, best, command.rounds, command.patience)
+        if functions.callbacks:
+            is_over |= _agree(callbacks.after_round(boosters[0], number, scores), 0)[0]
         if is_due or stop:
             scores = scores or _mean(list(map(scored, boosters, watched)))
             report(Round(number, scores, best, list(averaged), merit), boosters[0], is_over or stop)
-    if command.patience and best:
-        return [cut(booster, earlier + best) for booster in boosters], not is_over
-    return boosters, not is_over
+    if functions.callbacks:
+        boosters = [_as_marked(callbacks.after_training(boosters[0]))]
+    return [
+        cut(booster, earlier + best) for booster in boosters
+    ] if command.patience and best else boosters, not is_over
+
+
+def _as_marked(booster: xgboost.Booster) -> xgboost.Booster:
+    """XGBoost's EarlyStopping only marks the best round, up to which its estimators then predict."""
+    return booster if (best := booster.attr("best_iteration")) is None else cut(booster, int(best) + 1)
 
 
 def has_ended(done: int, best: int | None, rounds: int, patience: int | None) -> bool:

@@ -1,34 +1,26 @@
-"""Spark ML's ``Estimator`` and ``Model`` over the same engine. Saved pipelines name these classes by this path."""
+"""``XGBEstimator``, which takes the keywords of ``train``, and the ``XGBTransformer`` that it fits."""
 
 from __future__ import annotations
 
-import json
-import os
-import re
 from collections.abc import Callable
 from typing import Any
 
 from pyspark.ml import Estimator, Model
 from pyspark.ml.functions import array_to_vector
-from pyspark.ml.param import Param, Params
-from pyspark.ml.util import DefaultParamsReadable, DefaultParamsReader, DefaultParamsWritable, DefaultParamsWriter
+from pyspark.ml.util import DefaultParamsReadable, DefaultParamsReader, DefaultParamsWritable
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from .api.run import Run
-from .api.train import train
-from .core.errors import ModelError, ParameterError, TrainingError
-from .core.text.names import Names, quoted
-from .data.files import qualified
-from .model import model as trees
-from .options import options_of
-from .training.params.aliases import BOOSTER, IGNORED, RUN, native_name
-
-__all__ = ["XGBEstimator", "XGBTransformer"]
+from ..api.run import Run
+from ..core.errors import ModelError, ParameterError
+from ..core.text.names import Names, quoted
+from ..data.files import qualified
+from ..model import model as trees
+from ..training.params.aliases import BOOSTER, IGNORED, RUN, native_name
+from .base import HELP, Stage, Writer, fitted_run, is_savable, key_of
 
 # Those that are XGBoost's parameters too are Params as such. A fit cannot be in the background.
-_HELP = {option.name: option.help for option in options_of("train") if option.name != "background"}
-_KEYWORDS = (*(name for name in _HELP if name not in BOOSTER and name not in RUN), "name")
+_KEYWORDS = (*(name for name in HELP if name not in (*BOOSTER, *RUN, "background")), "name")
 _SPARK_SPELLINGS = {
     "labelcol": "label",
     "featurescol": "features",
@@ -39,31 +31,21 @@ _SPARK_SPELLINGS = {
     "validationindicatorcol": "valid",
 }
 _OUTPUTS = {"predictionCol": "prediction", "probabilityCol": "probability", "rawPredictionCol": "rawPrediction"}
-# Spark's tuners leave the column that they drew their folds by among the data.
-_FOLD_DRAW = re.compile(r"(CrossValidator|TrainValidationSplit)_\w+_rand")
 
 
-def _key(name: str) -> str:
-    return name.replace("_", "").lower()
-
-
-def _plain(value: Any) -> Any:
-    """NumPy's and pandas' values and paths, which Spark could not save, as Python's plain ones."""
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return value.tolist() if hasattr(type(value), "tolist") else value
-
-
-class _HasOutputs(Params):
-    def _declare(self, names: Any) -> None:
-        for name in names:
-            setattr(self, name, Param(self, name, _HELP.get(name, f"{name}, as in xgb_magics.train"), _plain))
-        self._params = None
+class _TrainParams(Stage):
+    def __init__(self) -> None:
+        super().__init__()
+        self._declare((*_KEYWORDS, *_OUTPUTS, *BOOSTER, *RUN))
         self._setDefault(**_OUTPUTS)
+
+    def _param_name(self, name: str) -> str:
+        own = {key_of(each): each for each in (*_KEYWORDS, *_OUTPUTS)} | _SPARK_SPELLINGS
+        return own.get(key_of(name)) or native_name(name)
 
 
 class XGBEstimator(
-    Estimator["XGBTransformer"], _HasOutputs, DefaultParamsReadable["XGBEstimator"], DefaultParamsWritable
+    Estimator["XGBTransformer"], _TrainParams, DefaultParamsReadable["XGBEstimator"], DefaultParamsWritable
 ):
     """A stage of a Spark ML pipeline that trains as ``xgb_magics.train`` does.
 
@@ -78,7 +60,6 @@ class XGBEstimator(
 
     def __init__(self, **params: Any) -> None:
         super().__init__()
-        self._declare((*_KEYWORDS, *_OUTPUTS, *BOOSTER, *RUN))
         self._setDefault(label="label", progress=False)
         self.setParams(**params)
 
@@ -93,17 +74,10 @@ class XGBEstimator(
         """
         given: dict[str, Any] = {}
         for name, value in params.items():
-            if (native := _param_name(name)) in given:
+            if (native := self._param_name(name)) in given:
                 raise ParameterError(f"{name!r} is {native!r} spelt another way, and both are given. Keep one of them.")
             given[native] = value
         return self._set(**{name: value for name, value in given.items() if name not in IGNORED})
-
-    def __getattr__(self, name: str) -> Any:
-        """``estimator.learning_rate`` is ``estimator.eta``."""
-        try:
-            return self.__dict__[_param_name(name)]
-        except (ParameterError, KeyError):
-            raise AttributeError(f"XGBEstimator has no attribute {name!r}") from None
 
     def write(self) -> Any:
         """Spark ML's writer. It refuses a value that Spark cannot save.
@@ -116,42 +90,28 @@ class XGBEstimator(
                 raise ModelError(f"{param.name} is a function, which Spark cannot save. Save the fitted model instead.")
             if hasattr(type(value), "alias"):
                 raise ModelError(f"{param.name} is a Column or a DataFrame, which Spark cannot save. Give it as SQL.")
-            try:
-                json.dumps(value)
-            except TypeError:
+            if not is_savable(value):
                 raise ModelError(
                     f"{param.name} is a {type(value).__name__}, which Spark cannot save. Give it as a path."
-                ) from None
+                )
         return super().write()
 
     def _fit(self, dataset: DataFrame) -> XGBTransformer:
-        params = {param.name: value for param, value in self.extractParamMap().items()}
-        outputs = {name: params.pop(name) for name in _OUTPUTS}
+        params = {name: value for name, value in self._values().items() if name not in _OUTPUTS}
         options = {name: params.pop(name) for name in _KEYWORDS if name in params}
         if ("features", "vector") in dataset.dtypes:
             options.setdefault("features", "features")
-        # A tuner's many fits are not to be logged to an active run unasked.
-        options.setdefault("mlflow", "register" in options)
-        run = train(dataset.drop(*filter(_FOLD_DRAW.fullmatch, dataset.columns)), params=params, **options)
-        if run.status == "stopped":
-            # Or a tuner would go on to its next fit, and compare a model that was cut short.
-            raise KeyboardInterrupt
-        if run.model is None:
-            raise TrainingError("The run gave no model. Fit again.")
-        fitted = XGBTransformer(run.model, **outputs)
+        run = fitted_run(dataset, params, options)
+        fitted = self._passed_to(XGBTransformer(run.model))
         fitted.run = run
         return fitted
 
 
-def _param_name(name: str) -> str:
-    own = {_key(each): each for each in (*_KEYWORDS, *_OUTPUTS)} | _SPARK_SPELLINGS
-    return own.get(_key(name)) or native_name(name)
-
-
-class XGBTransformer(Model, _HasOutputs, DefaultParamsReadable["XGBTransformer"], DefaultParamsWritable):
+class XGBTransformer(Model, _TrainParams, DefaultParamsReadable["XGBTransformer"], DefaultParamsWritable):
     """A ``Model`` in the types that Spark's evaluators take: a double for a prediction, and vectors.
 
-    ``rawPrediction`` is the logarithm of ``probability``. ``run`` is the run that fitted it, in this process.
+    ``rawPrediction`` is the logarithm of ``probability``. An empty name leaves a column out. A fitted one has its
+    estimator's Params and, in this process, its ``run``.
 
     Args:
         model: the one to score with.
@@ -165,8 +125,7 @@ class XGBTransformer(Model, _HasOutputs, DefaultParamsReadable["XGBTransformer"]
 
     def __init__(self, model: trees.Model | None = None, **columns: str) -> None:
         super().__init__()
-        self._declare(_OUTPUTS)
-        self._set(**{_param_name(name): column for name, column in columns.items()})
+        self._set(**{self._param_name(name): column for name, column in columns.items()})
         self.model = model
 
     def write(self) -> Any:
@@ -175,7 +134,7 @@ class XGBTransformer(Model, _HasOutputs, DefaultParamsReadable["XGBTransformer"]
         Example:
             >>> fitted.write().overwrite().save("fitted")
         """
-        return _Writer(self)
+        return Writer(self, self.model)
 
     @classmethod
     def read(cls) -> Any:
@@ -188,30 +147,22 @@ class XGBTransformer(Model, _HasOutputs, DefaultParamsReadable["XGBTransformer"]
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         assert self.model is not None
-        prediction, probability, raw = (self.getOrDefault(name) for name in _OUTPUTS)
+        names = [self.getOrDefault(name) for name in _OUTPUTS]
+        prediction, probability, raw = (name or f"_{self.uid}_{place}" for place, name in enumerate(names))
+        unwanted = {prediction, probability, raw} - set(names)
         scored: DataFrame = self.model.transform(dataset, prediction_col=prediction, probability_col=probability)
         classes, guess, chances = self.model.classes, F.col(quoted(prediction)), F.col(quoted(probability))
-        if not classes:
-            return scored.withColumn(prediction, array_to_vector(guess)) if self.model.outputs else scored
-        if raw in Names(scored.columns):
+        columns = {prediction: array_to_vector(guess) if self.model.outputs else guess}
+        if classes and raw in Names(scored.columns):
             raise ParameterError(f"The data already has a column {raw!r}. Drop it, or set rawPredictionCol.")
-        logarithm: Callable[[Any], Any] = lambda chance: F.log(F.greatest(chance, F.lit(1e-300)))  # noqa: E731
-        return scored.withColumns(
-            {
+        if classes:
+            logarithm: Callable[[Any], Any] = lambda chance: F.log(F.greatest(chance, F.lit(1e-300)))  # noqa: E731
+            columns = {
                 prediction: guess if isinstance(classes[0], str) else guess.cast("double"),
                 probability: array_to_vector(chances),
                 raw: array_to_vector(F.transform(chances, logarithm)),
             }
-        )
-
-
-class _Writer(DefaultParamsWriter):
-    instance: XGBTransformer
-
-    def saveImpl(self, path: str) -> None:
-        assert self.instance.model is not None
-        super().saveImpl(path)
-        self.instance.model.save(qualified(self.sparkSession, f"{path}/model"))
+        return scored.withColumns(columns).drop(*unwanted) if unwanted else scored.withColumns(columns)
 
 
 class _Reader(DefaultParamsReader[XGBTransformer]):

@@ -1,0 +1,156 @@
+"""The Params of ``xgboost.spark``, under its names and with its defaults, and how a stage that has them is read."""
+
+from __future__ import annotations
+
+import base64
+import math
+import pickle
+from typing import Any, TypeVar
+
+import xgboost
+from pyspark.ml.param.shared import (
+    HasFeaturesCol,
+    HasLabelCol,
+    HasPredictionCol,
+    HasValidationIndicatorCol,
+    HasWeightCol,
+)
+from pyspark.ml.util import MLReadable, MLReader, MLWritable
+
+from ..core.errors import ModelError, ParameterError
+from ..data.files import qualified
+from ..model import spark_ml_models
+from ..model.filesystem import folder_at
+from ..training.params.aliases import native_name
+from ..worker.system.gpus import check_device
+from .base import Stage, key_of
+
+# These go to the run as they are.
+OF_XGBOOST = """
+    base_score booster callbacks colsample_bylevel colsample_bynode colsample_bytree early_stopping_rounds eval_metric
+    feature_weights gamma grow_policy interaction_constraints learning_rate max_bin max_cat_threshold max_cat_to_onehot
+    max_delta_step max_depth max_leaves min_child_weight missing monotone_constraints multi_strategy n_estimators
+    num_parallel_tree num_workers objective random_state reg_alpha reg_lambda sampling_method scale_pos_weight subsample
+    tree_method use_gpu
+    """.split()  # noqa: SIM905
+# The run notes that it does without these.
+WITHOUT_MEANING = """
+    coll_cfg force_repartition importance_type launch_tracker_on_driver repartition_random_shuffle validate_parameters
+    verbosity
+    """.split()  # noqa: SIM905
+# Keywords of ``train`` that xgboost.spark lacks.
+OURS = ("checkpoint", "checkpoint_every", "external_memory", "mlflow", "progress", "register", "retries", "train_on")
+_OTHERS = """
+    arbitrary_params_dict base_margin_col device enable_sparse_data_optim feature_names feature_types features_cols
+    iteration_range pred_contrib_col qid_col verbose xgb_model
+    """.split()  # noqa: SIM905
+_DEFAULTS = {"n_estimators": 100, "num_workers": 1, "device": "cpu", "missing": math.nan, "verbose": True}
+_DEFAULTS |= dict.fromkeys(("enable_sparse_data_optim", "force_repartition", "repartition_random_shuffle"), False)
+_WITH_NO_DEFAULT = ("base_margin_col", "coll_cfg", "launch_tracker_on_driver", "pred_contrib_col", "qid_col", *OURS)
+Own = TypeVar("Own", bound="SparkXGBParams")
+
+
+class SparkXGBParams(
+    Stage,
+    HasFeaturesCol,
+    HasLabelCol,
+    HasWeightCol,
+    HasPredictionCol,
+    HasValidationIndicatorCol,
+    MLReadable[Any],
+    MLWritable,
+):
+    def __init__(self) -> None:
+        super().__init__()
+        self._declare(names := (*OF_XGBOOST, *WITHOUT_MEANING, *OURS, *_OTHERS))
+        unset = dict.fromkeys(name for name in names if name not in _WITH_NO_DEFAULT)
+        self._setDefault(**unset | _DEFAULTS | {"features_cols": [], "arbitrary_params_dict": {}})
+
+    def _param_name(self, name: str) -> str:
+        known = {key_of(own): own for own, value in vars(self).items() if type(value).__name__ == "Param"}
+        if key_of(name) in known:
+            return known[key_of(name)]
+        native = native_name(name)
+        return next((own for own in OF_XGBOOST if native_name(own) == native), native)
+
+    def setParams(self: Own, **params: Any) -> Own:
+        """Sets Params, and returns the stage. A parameter of XGBoost that is no Param joins ``arbitrary_params_dict``.
+
+        Args:
+            **params: as the constructor takes them.
+
+        Example:
+            >>> classifier.setParams(max_depth=6)
+        """
+        given: dict[str, Any] = {}
+        more = dict(self.getOrDefault("arbitrary_params_dict")) | (params.pop("arbitrary_params_dict", None) or {})
+        for name, value in params.items():
+            if not self.hasParam(own := self._param_name(name)):
+                more[name] = value
+            elif own in given:
+                raise ParameterError(f"{name!r} is {own!r} spelt another way, and both are given. Keep one of them.")
+            elif value is None and (own.endswith("Col") or own in (*_WITH_NO_DEFAULT, "device")):
+                self.clear(self.getParam(own))
+            elif own == "featuresCol":
+                given |= {own: value, "features_cols": []} if isinstance(value, str) else {"features_cols": list(value)}
+            else:
+                given[own] = value
+        return self._set(**given, arbitrary_params_dict=more)
+
+    def setFeaturesCol(self: Own, value: str | list[str]) -> Own:
+        """Names the column of vectors or arrays, or several plain columns.
+
+        Args:
+            value: a name, or a list of them.
+
+        Example:
+            >>> classifier.setFeaturesCol(["age", "income"])
+        """
+        return self.setParams(features_col=value)
+
+    def set_device(self: Own, value: str) -> Own:
+        """Says where it trains or scores.
+
+        Args:
+            value: ``cpu``, ``cuda`` or ``gpu``; or ``auto``, for GPUs where there are any.
+
+        Example:
+            >>> model.set_device("cuda")
+        """
+        check_device(value)
+        return self._set(device=value)
+
+    @classmethod
+    def read(cls) -> Any:
+        """Spark ML's reader. It opens what ``xgboost.spark`` has saved, too.
+
+        Example:
+            >>> model = SparkXGBClassifierModel.read().load("fitted")
+        """
+        return _Reader(cls)
+
+    def _restore(self, path: str, stage: spark_ml_models.Stage, spark: Any) -> None:
+        """What an estimator holds beside its plain Params."""
+        if code := stage.document.get("serialized_callbacks"):
+            self._set(callbacks=pickle.loads(base64.b64decode(code)))
+        if stage.document.get("init_booster"):
+            text = spark.read.parquet(f"{path}/{stage.document['init_booster']}").collect()[0][0]
+            self._set(xgb_model=xgboost.Booster(model_file=bytearray(text.encode())))
+
+
+class _Reader(MLReader[SparkXGBParams]):
+    def __init__(self, kind: type[SparkXGBParams]) -> None:
+        super().__init__()
+        self._kind = kind
+
+    def load(self, path: str) -> SparkXGBParams:
+        address, name = qualified(self.sparkSession, str(path)), self._kind.__name__
+        stage = spark_ml_models.stage_in(folder_at(address))
+        if stage is None or stage.kind.rpartition(".")[2] != name:
+            raise ModelError(
+                f"{str(path)!r} holds {stage.kind if stage else 'no stage of Spark ML'}. Give the folder of a {name}."
+            )
+        loaded = self._kind()._resetUid(stage.document["uid"])
+        known = {name: value for name, value in stage.document["paramMap"].items() if loaded.hasParam(name)}
+        loaded._set(**known)._restore(address, stage, self.sparkSession)
+        return loaded

@@ -1,0 +1,105 @@
+"""Models of ``xgboost.spark`` and of XGBoost4J-Spark, and the folders that Spark ML saves them in."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import xgboost
+
+from ..core.errors import ModelError, ParameterError, shorten, xgboost_reason
+from ..core.notes import warn
+from . import importing
+from .filesystem import Folder
+from .integrity import check_whole
+from .storage import Metadata, why
+
+PYTHON, JVM, OURS = "xgboost.spark.", "ml.dmlc.xgboost4j.", "xgb_magics."
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A saved stage of Spark ML: its class, its Params with their defaults, and all that its metadata holds."""
+
+    kind: str
+    params: dict[str, Any]
+    document: dict[str, Any]
+
+
+def stage_in(folder: Folder) -> Stage | None:
+    """None unless Spark ML has written the folder."""
+    try:
+        if not folder.has("metadata") or not (parts := folder.parts("metadata")):
+            return None
+        document = json.loads(b"".join(map(folder.read, parts)))
+        return Stage(document["class"], document.get("defaultParamMap", {}) | document["paramMap"], document)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise ModelError(
+            f"Spark ML's metadata in {folder.name!r} cannot be read ({shorten(str(error), 150)}). "
+            "Copy the whole folder again."
+        ) from error
+
+
+def booster_in(folder: Folder, stage: Stage) -> xgboost.Booster:
+    if not (stage.kind.startswith((PYTHON, JVM)) and stage.kind.endswith("Model")):
+        remedy = (
+            "Give the folder of its XGBoost stage, under stages/."
+            if "Pipeline" in stage.kind
+            else "Give that of a fitted XGBoost model."
+        )
+        raise ModelError(f"{folder.name!r} holds Spark ML's {stage.kind.rpartition('.')[2]}. {remedy}")
+    what = f"The model in {folder.name!r}"
+    try:
+        if stage.kind.startswith(JVM):
+            content = b"".join(map(folder.read, folder.parts("data")))
+        else:
+            # Its JSON is cut into lines.
+            content = b"".join(map(folder.read, folder.parts("model"))).replace(b"\n", b"")
+    except OSError as error:
+        raise ModelError(f"{what} is damaged: {why(error)}. Copy the whole folder again.") from error
+    check_whole(content, what)
+    if not content.endswith(b"}"):
+        raise ModelError(
+            f"{what} is cut short, or in XGBoost's old binary format. Copy it again, or save it as JSON or UBJ."
+        )
+    try:
+        return xgboost.Booster(model_file=bytearray(content))
+    except xgboost.core.XGBoostError as error:
+        raise ModelError(f"{what} cannot be read by XGBoost {xgboost.__version__}: {xgboost_reason(error)}") from error
+
+
+def within(booster: xgboost.Booster, rounds: Any) -> xgboost.Booster:
+    """The trees of an ``iteration_range``, in which an end of 0 stands for the last."""
+    count = booster.num_boosted_rounds()
+    if not (isinstance(rounds, list | tuple) and len(rounds) == 2 and 0 <= rounds[0] < (rounds[1] or count) <= count):
+        raise ParameterError(f"iteration_range must be two rounds from 0 to the model's {count:,}, but is {rounds!r}.")
+    return booster[rounds[0] : rounds[1] or count]
+
+
+def describe(booster: xgboost.Booster, kind: str, params: Mapping[str, Any], **given: Any) -> tuple[bytes, Metadata]:
+    """As that class scores with those Params. ``given`` are the user's arguments to ``Model.from_booster``."""
+    booster, is_jvm = booster.copy(), kind.startswith(JVM)
+    if rounds := params.get("iteration_range"):
+        booster = within(booster, rounds)
+    elif not is_jvm and (best := booster.attr("best_iteration")) is not None:
+        booster = booster[: int(best) + 1]
+    booster.set_attr(scikit_learn=None)
+    if "Regress" in kind and json.loads(booster.save_config())["learner"]["objective"]["name"] == "binary:logistic":
+        booster.set_param("objective", "reg:logistic")
+    features = (
+        given.get("features") or params.get("features_cols") or params.get("featuresCols") or params["featuresCol"]
+    )
+    missing = float(params.get("missing", math.nan)) if given.get("missing") is None else given["missing"]
+    label = params.get("labelCol", "label") if given.get("label", "label") == "label" else given["label"]
+    raw, metadata = importing.describe(
+        booster, features, label, given.get("classes"), given.get("categories"), missing, True
+    )
+    if params.get("thresholds"):
+        warn("The model's thresholds are not taken over. For two classes, set one with with_threshold.")
+    margin = params.get("base_margin_col") or params.get("baseMarginCol")
+    return raw, replace(
+        metadata, margins=(margin,) if margin else (), group=params.get("qid_col") or params.get("groupCol")
+    )
