@@ -111,6 +111,7 @@ def test_a_stopped_run_is_logged_with_its_warnings_and_not_registered(client, fr
     ],
 )
 def test_mlflow_evaluates_a_registered_model(client, frame, table, label, kind, theirs, ours):
+    pytest.importorskip("matplotlib")
     run = quick(frame, label, features=FEATURES, register=f"judged_{label}")
     with mlflow.start_run():
         result = mlflow.models.evaluate(

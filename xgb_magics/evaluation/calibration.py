@@ -1,4 +1,4 @@
-"""A map from a model's probabilities to the rates that were observed. Its form is in docs/models.md."""
+"""A map from a model's probabilities to the rates that were observed. Its form is in docs/formats.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A profile of some rows' features and scores, and how far other rows are from it. Its form is in docs/models.md."""
+"""A profile of some rows' features and scores, and how far other rows are from it. Its form is in docs/formats.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A model's folder: XGBoost's own ``model.ubj``, and ``metadata.json``. The format is in docs/models.md."""
+"""A model's folder: XGBoost's own ``model.ubj``, and ``metadata.json``. The format is in docs/formats.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Optuna's side of a search: sampling, pruning and storage. The stored format is in docs/tuning.md."""
+"""Optuna's side of a search: sampling, pruning and storage. The stored format is in docs/formats.md."""
 
 from __future__ import annotations
 

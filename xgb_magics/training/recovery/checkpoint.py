@@ -1,4 +1,4 @@
-"""A run's latest snapshot in a folder, and whether a later run may go on from it. The format is in docs/recovery.md."""
+"""A run's latest snapshot in a folder, and whether a later run may go on from it. The format is in docs/formats.md."""
 
 from __future__ import annotations
 
