@@ -29,7 +29,9 @@ A flag such as `--split-by` is the keyword `split_by=` in Python.
 [Magics](#magics) · [Commands](#commands) · [Settings](#settings) · [Python](#xgb_magics) · [Spark ML](#xgb_magicsml) ·
 [The mortgage example](#xgb_magicsmortgage)"""
 # The functions whose keywords are a magic's flags.
-MAGIC_OF = {"spark_session": "spark", "transform": "predict"} | {name: name for name in SECTIONS if name != "transform"}
+MAGIC_OF = {"spark_session": "spark", "transform": "predict"} | {
+    name: name for name in SECTIONS if name not in ("transform", "predict")
+}
 
 
 def prose(text: str) -> str:
@@ -97,7 +99,8 @@ def settings() -> Iterator[str]:
     yield "## Settings"
     yield (
         "Set one in Spark, or with `%config XGBMagics.NAME = VALUE`, which overrides Spark's value and also works on "
-        "serverless compute. `None` unsets it. Without IPython, `spark_session(conf=...)` keeps those that Spark refuses."
+        "serverless compute. `None` unsets it. Without IPython, `spark_session(conf=...)` keeps those that Spark "
+        "refuses."
     )
     defaults = {f"{name}_seconds": f"{value:g}" for name, value in vars(Deadlines()).items()} | {"read_parquet": "true"}
     traits = SettingsConfig.class_own_traits(config=True).items()
