@@ -1,4 +1,3 @@
-import socket
 import subprocess
 import sys
 
@@ -6,15 +5,14 @@ import pytest
 
 from xgb_magics.cluster.host import spark_home
 
-from support.clusters import script
+from support.clusters import free_port, script
 from support.kernels import fresh_environment
 from support.tables import make_table
 
 
 @pytest.fixture(scope="module")
 def port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    return free_port()
 
 
 @pytest.fixture(scope="session")

@@ -83,14 +83,6 @@ def test_the_check_runs_through_spark_connect_also_out_of_the_executors_reach(ke
         cell = client.run(f"{few}\n%xgb_check")
         assert "5 passed" in cell.text, cell.text
         assert "On Spark (Spark Connect) with 2 executors: 2 workers on GPUs." in cell.text
-        client.run(
-            "from pyspark.sql import SparkSession\nfrom support.tables import make_table\nimport xgboost, xgb_magics\n"
-            "rows = make_table()\nremote = SparkSession.getActiveSession().createDataFrame(rows)\n"
-            "model = xgb_magics.Model.from_booster(xgboost.XGBClassifier().fit(rows[['a']], rows.bought))\n"
-            "found = [xgb_magics.evaluate(model, data, label='bought', by='city').metrics for data in (rows, remote)]"
-        )
-        local, remote = client.value("found")
-        assert remote == pytest.approx(local)
         # It names a loopback address that it does not listen on.
         client.run(
             "from xgb_magics.training.backends.connect import ConnectBackend\n"

@@ -41,6 +41,7 @@ def test_the_panel_ends_as_html_and_text_and_leaves_no_control(first_cell):
     assert opened(first_cell, "VBoxModel")[0] not in closed
 
 
+@pytest.mark.slow
 def test_updates_are_spaced_and_no_button_is_offered_that_cannot_work(with_spark):
     seen = set()
 

@@ -104,6 +104,7 @@ def test_an_interrupt_keeps_the_trees(with_spark):
     assert with_spark.value("leftovers()") == []
 
 
+@pytest.mark.slow
 def test_an_interrupt_during_the_etl_ends_only_our_jobs(with_spark):
     with_spark.run(
         LEFTOVERS
@@ -197,6 +198,7 @@ def test_an_empty_body_searches_a_usual_space_and_an_interrupt_keeps_the_best(wi
     assert {"eta", "max_depth", "lambda"} < set(with_spark.value("list(search.trials.columns)"))
 
 
+@pytest.mark.slow
 def test_keep_reuses_a_file_until_it_changes(with_spark):
     line = "%%xgb_train kept.csv --label bought --features a b --keep -o kept\n"
     with_spark.run("shop.to_csv('kept.csv', index=False)")

@@ -1,13 +1,18 @@
 import pytest
 
-from support.clusters import start_cluster
+from support.clusters import connect_server, free_port, start_cluster
 from support.tables import make_table
 
 
 @pytest.fixture(scope="session")
-def spark(tmp_path_factory):
-    """Two executors of two cores and one made-up GPU each, shared by all these tests."""
-    session = start_cluster(tmp_path_factory.mktemp("cluster"), gpus=1)
+def connect_port():
+    return free_port()
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory, connect_port):
+    """Two executors of two cores and one made-up GPU each, shared by all these tests. It serves Spark Connect too."""
+    session = start_cluster(tmp_path_factory.mktemp("cluster"), gpus=1, conf=connect_server(connect_port))
     yield session
     session.stop()
 

@@ -21,6 +21,7 @@ def scores(model, data):
     return [row[0] for row in model.transform(data).orderBy("id").select("prediction").collect()]
 
 
+@pytest.mark.slow
 def test_entries_in_another_order(frame):
     # With these, some rows' vectors are sparse.
     data = frame.withColumns({f"is{code}": F.expr(f"double(code = {code})") for code in range(4)})

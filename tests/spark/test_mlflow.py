@@ -16,8 +16,6 @@ from xgb_magics.api.tracking.packaging import save_pyfunc
 from support.quick import at_round, quick
 from support.tables import FEATURES
 
-pytestmark = pytest.mark.slow
-
 # A process that can import neither Spark nor this package.
 SERVE = """
 import sys
@@ -78,6 +76,7 @@ def test_an_active_run_gets_everything_and_its_model_serves_without_spark(client
         load_model("models:/main.shop.size/7")
 
 
+@pytest.mark.slow
 def test_trials_are_child_runs_and_a_failure_costs_only_a_note(client, frame, monkeypatch):
     monkeypatch.setattr(mlflow, "register_model", lambda *_, **__: 1 / 0)
     space = {"max_depth": randint(2, 4), "num_boost_round": 5}
@@ -92,6 +91,7 @@ def test_trials_are_child_runs_and_a_failure_costs_only_a_note(client, frame, mo
     assert load_model(f"runs:/{search.mlflow_run_id}/model").booster.get_dump() == search.model.booster.get_dump()
 
 
+@pytest.mark.slow
 def test_a_stopped_run_is_logged_with_its_warnings_and_not_registered(client, frame, monkeypatch):
     at_round(monkeypatch, 2, lambda _: xgb_magics.runs()[-1].stop())
     run = quick(frame, "bought", {"num_boost_round": 100_000, "gamma": 1e9}, features=FEATURES, register="partial")
@@ -110,6 +110,7 @@ def test_a_stopped_run_is_logged_with_its_warnings_and_not_registered(client, fr
         ("amount", "regressor", "root_mean_squared_error", "rmse"),
     ],
 )
+@pytest.mark.slow
 def test_mlflow_evaluates_a_registered_model(client, frame, table, label, kind, theirs, ours):
     pytest.importorskip("matplotlib")
     run = quick(frame, label, features=FEATURES, register=f"judged_{label}")

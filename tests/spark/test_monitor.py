@@ -55,6 +55,7 @@ def test_without_the_rest_api_stages_still_show(frame, monkeypatch, hidden):
     assert found[["cores", "shuffle_write"]].isna().all(axis=None)
 
 
+@pytest.mark.slow
 def test_a_rest_api_that_fails_once_and_starts_after_the_run_gives_its_figures(frame, monkeypatch):
     ask, close, ended, errors = StageWatcher._get, StageWatcher.close, threading.Event(), [ConnectionResetError]
 
@@ -121,6 +122,7 @@ def test_a_background_runs_error_waits_for_wait(frame):
         start_and_wait(frame.selectExpr("*", "int(raise_error('bad month')) AS x"))
 
 
+@pytest.mark.slow
 def test_a_view_that_fails_does_not_fail_the_run(frame, monkeypatch):
     monkeypatch.setattr(live.LogLines, "update", None)
     monkeypatch.setattr(live.LogLines, "close", None)

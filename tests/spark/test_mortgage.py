@@ -36,6 +36,7 @@ def plan_of(frame):
 
 
 @pytest.mark.parametrize(("folder", "counts"), [("raw-108", (704, 8, 111)), ("raw-2007Q3", (8950, 176, 797))])
+@pytest.mark.slow
 def test_the_reference_counts(spark, real_data, folder, counts):
     rows = etl(spark, real_data / "mortgage" / folder)
     assert list(rows[0].asDict()) == ["loan_id", "month", *mortgage.FEATURES, "delinquency_12"]
@@ -71,6 +72,7 @@ def test_for_training_leaves_out_open_labels_and_loans_already_behind(spark, tmp
     assert sorted((row.month.month, row.delinquency_12) for row in loans.collect()) == [(1, 1), (3, 0), (4, 0)]
 
 
+@pytest.mark.slow
 def test_files_as_people_keep_them_give_the_same_rows(spark, tmp_path):
     text = "\n".join(LINES) + "\n"
     # The second part is past what is checked.
@@ -190,6 +192,7 @@ def test_files_that_would_lose_or_double_loans_between_them(spark, tmp_path, oth
         mortgage.read(spark, tmp_path)
 
 
+@pytest.mark.slow
 def test_the_generator_runs_on_executors_that_lack_the_package(spark, tmp_path):
     path = mortgage.generate(spark, tmp_path, 101_000, seed=3)
     expected = [*chunk_lines(0, 100_000, 3).to_pylist(), *chunk_lines(1, 1000, 3).to_pylist()]

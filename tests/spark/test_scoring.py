@@ -17,6 +17,7 @@ def model():
     return train_on_processes(make_table(), "size").model
 
 
+@pytest.mark.slow
 def test_predictions_equal_plain_xgboost_and_xgboost_spark(frame, table):
     from pyspark.ml.feature import VectorAssembler
     from pyspark.ml.functions import vector_to_array
@@ -110,6 +111,7 @@ def test_a_table_is_replaced_only_on_request_and_by_a_whole_result(spark, frame,
     assert predict(model, frame, to_table="scores", table_mode="overwrite").count() == 3000
 
 
+@pytest.mark.slow
 def test_a_table_keeps_its_layout_and_a_view_is_refused(spark, table):
     model, rows = train_on_processes(table, "bought").model, table.head(20)
     predict(model, rows, to_table="plain").write.partitionBy("size").saveAsTable("laid_out", "orc")

@@ -43,6 +43,7 @@ def test_sparse_pandas_columns(spark, table):
     assert sum(row.numbers[0] for row in rows) == (table["city"] == "Oslo").sum()
 
 
+@pytest.mark.slow
 def test_libsvm_in_a_folder_with_a_colon(spark, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (folder := tmp_path / "run 12:30").mkdir()
@@ -69,6 +70,7 @@ def test_a_stream_is_refused(spark, frame):
         quick(frame, "bought", valid=stream)
 
 
+@pytest.mark.slow
 def test_sparks_reader_is_asked_where_hadoop_may_not_look(spark, table, tmp_path, monkeypatch):
     def refuse(*_):
         raise PermissionError("No credentials")

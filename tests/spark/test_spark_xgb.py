@@ -1,5 +1,8 @@
 """One set of scenarios, run with ``xgboost.spark`` and with our classes of the same names."""
 
+import pickle
+from pathlib import Path
+
 import numpy as np
 import pytest
 import xgboost
@@ -181,3 +184,22 @@ def test_among_spark_mls_tuners_and_pipelines(data, tmp_path):
 def test_mistakes_show_before_any_job(data, kind, params, message):
     with pytest.raises(ParameterError, match=message):
         getattr(ml, f"SparkXGB{kind}")(**params).fit(data)
+
+
+@pytest.mark.slow
+def test_a_fitted_model_follows_its_params(data):
+    options = {"features_col": ["b", "a"], "tree_method": "gpu_hist", "n_estimators": 3, "verbose": False}
+    fitted = ml.SparkXGBRegressor(**AMOUNT, **options).fit(data)
+    assert [note for note in fitted.run.notes if "'gpu_hist' asks for a GPU" in note]
+    expected = fitted.model.predict(TABLE[["a", "b"]].head(1))[0]
+    moved = fitted.copy({fitted.features_cols: ["b", "z"], fitted.device: "cuda"})
+    rows = data.where("id = 0").withColumnRenamed("a", "z").selectExpr("b", "z", "99.0 AS a")
+    assert moved.transform(rows).first()["prediction"] == pytest.approx(expected)
+
+
+def test_stages_that_an_earlier_release_pickled(data):
+    folder = Path(__file__).parents[1] / "fixtures" / "pickled-stages"
+    estimator, stage = (pickle.loads((folder / f"{name}.pickle").read_bytes()) for name in ("estimator", "transformer"))
+    assert stage.transform(data.limit(5)).where("prediction > 0").count() == 5
+    fitted = estimator.copy({estimator.label: "amount"}).fit(data.select("a", "amount"))
+    assert fitted.model.params["max_depth"] == 3

@@ -89,6 +89,7 @@ def test_the_source_is_computed_once(spark, adaptive):
     assert (sum(run.rows.values()), run.rows["test"]) == (2000, 200)
 
 
+@pytest.mark.slow
 def test_any_lineage_gives_the_model_that_plain_processes_do(frame, table):
     params = {"subsample": 0.7, "num_boost_round": 5}
     expected = trees(train_on_processes(table, "size", params, valid=0.2, seed=3).model)
@@ -138,6 +139,7 @@ def test_a_failing_etl_is_one_line_with_its_cause(frame):
         assert len(str(caught.value)) < 300
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_replaced_and_nothing_is_left(spark, frame, monkeypatch):
     victims = []
 

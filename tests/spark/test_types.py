@@ -31,6 +31,7 @@ def test_vectors_and_arrays_give_the_model_that_columns_do(frame, table):
         np.testing.assert_array_equal(column(run.model.transform(data), "prediction"), expected.predict(table))
 
 
+@pytest.mark.slow
 def test_sparse_vectors_and_null_ones(spark):
     rows = [(i, SparseVector(100_000, [i % 3, 99_999], [1, 2]) if i % 7 else None, i % 3 / 2) for i in range(300)]
     schema = spark.range(0).select("id", F.lit(None).cast(VectorUDT()).alias("v"), F.lit(0.0).alias("y")).schema

@@ -131,6 +131,7 @@ def test_the_first_released_format_is_resumed(table, tmp_path):
     assert run.metrics["valid"]["logloss"] < stored[-1]["valid"]["logloss"]
 
 
+@pytest.mark.slow
 def test_a_fraction_matches_however_it_was_spelt_or_stored(again, tmp_path):
     assert again(flags={"--valid": "25%"})._state.resumed_at == 30
     for path in list(tmp_path.iterdir()):

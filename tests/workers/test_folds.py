@@ -116,6 +116,7 @@ def test_a_search_builds_its_folds_in_turn_where_they_do_not_fit(dated, monkeypa
     assert backtest.state.metrics["valid"]["rmse"] == pytest.approx(in_turn.best_value, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_a_lost_worker_costs_one_fold_and_a_checkpoint_none(table, tmp_path):
     calm, started = start_run(table, folds=3, folder=tmp_path, flags={"--folds": "3"}).wait(), []
 
@@ -200,3 +201,28 @@ def test_gaps():
         datetime.timedelta(1): "2024-03-30",
     }
     assert {gap: str(as_time(Gap.of(gap).before(end_of_march, "date"), "date")) for gap in gaps} == gaps
+
+
+def test_a_fold_that_trains_on_too_few_classes(dated):
+    with pytest.raises(DataError, match="Fold 1 trains until 99, and has no row of class 1"):
+        train_on_processes(dated.assign(bought=dated["bought"] * (dated["t"] > 150)), "bought", folds=2, time="t")
+    three = dated.assign(bought=dated["bought"].mask((dated["t"] > 150) & (dated["a"] > 1), 2))
+    (warning, *_) = train_on_processes(three, "bought", folds=2, time="t").state.warnings
+    assert "no row of class 2 by then" in warning
+
+
+def test_a_gap_that_held_out_rows_do_not_keep_is_a_warning(dated):
+    rows = dated.assign(late=dated["t"] >= 250)
+    for kept, count in ((rows, 1), (rows[~rows["t"].between(220, 249)], 0)):
+        run = train_on_processes(kept, "amount", time="t", gap=30, test="late")
+        assert sum("--gap is not kept before the test rows" in note for note in run.state.warnings) == count
+
+
+@pytest.mark.slow
+def test_a_model_that_is_stopped_short_does_not_get_the_folds_figures(table):
+    run = start_run(table, {"num_boost_round": 400, "max_depth": 2}, folds=2)
+    while run.history.empty:
+        time.sleep(0.005)
+    run.stop()
+    assert (run.wait().status, list(run.metrics), len(run.folds)) == ("stopped", ["train"], 2)
+    assert "Their figures do not hold for it." in run._repr_html_()

@@ -47,6 +47,7 @@ def test_killed_workers_cost_only_the_rounds_since_the_latest_copy(table, calm, 
     assert [(int(after) >= 9 * int(count), count) for after, count in restarts] == [(True, "1"), (True, "2")]
 
 
+@pytest.mark.slow
 def test_a_frozen_worker_is_shown_and_then_replaced(table, calm):
     run = start_run(table, on_event=signal_at(10, sent=signal.SIGSTOP), deadlines=Deadlines(silence=4))
     assert re.match(
@@ -94,6 +95,7 @@ def test_a_slow_worker_is_waited_for_and_a_stuck_one_is_not(table, calm, tmp_pat
     assert_like(stuck, calm)
 
 
+@pytest.mark.slow
 def test_a_workers_own_error_is_retried_until_it_repeats(table, calm, tmp_path):
     run = start_run(table, prepare=disturbing(throw, OSError("a bad disk"), tmp_path / "once")).wait()
     assert_like(run, calm)
@@ -108,6 +110,7 @@ def test_running_out_of_memory_brings_external_memory(table, calm, tmp_path):
     assert_like(run, calm)
 
 
+@pytest.mark.slow
 def test_a_copy_of_the_model_that_a_failure_overtakes_is_kept(table, monkeypatch):
     take, failed = WorkerPool._take, threading.Event()
 
@@ -149,6 +152,7 @@ def test_which_of_xgboosts_errors_are_retried(error, kind):
     assert failure_of(error).kind == kind
 
 
+@pytest.mark.slow
 def test_retries_are_bounded(table):
     run = start_run(table, on_event=signal_at(5, 10, 15), retries=2)
     with pytest.raises(TrainingError, match=r"died.*restarted 2 times; --retries"):
@@ -199,6 +203,7 @@ def test_a_continued_model_gets_exactly_its_new_rounds(table, calm):
     assert (run.worker_group.backend.loads, run.model.rounds, len(run.history)) == (2, 60, 30)
 
 
+@pytest.mark.slow
 def test_other_rows_after_a_loss_are_not_compared_with_the_first(table):
     kill = signal_at(20)
 
@@ -234,6 +239,7 @@ def never_joins(rank):
         server.Worker._join = lambda *_: time.sleep(100)
 
 
+@pytest.mark.slow
 def test_workers_that_cannot_meet_say_so(table):
     with pytest.raises(ClusterError, match=r"did not reach each other within .*joinSeconds"):
         start_run(table, prepare=never_joins, deadlines=Deadlines(join=1)).wait()

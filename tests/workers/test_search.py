@@ -125,6 +125,7 @@ def test_pruning_drops_poor_trials_and_repeats(table):
 
 
 @pytest.mark.parametrize(("side_by_side", "loads"), [("on", 2), ("off", 3)])
+@pytest.mark.slow
 def test_a_failed_trial_does_not_end_the_search(table, side_by_side, loads):
     candidates = [{"max_depth": depth} for depth in (2, -1, 3, 5, 4, 6)]
     options = {"candidates": candidates, "side_by_side": side_by_side, "backend": {"prepare": break_at_depth}}
@@ -143,6 +144,7 @@ def test_a_search_in_which_all_fails_says_why(table):
 
 
 @pytest.mark.parametrize("peer_is_first", [False, True])
+@pytest.mark.slow
 def test_a_search_that_ends_early_still_refits_its_best(table, monkeypatch, peer_is_first):
     poll = WorkerPool.poll
 
@@ -277,6 +279,7 @@ def test_a_trial_that_is_queued_while_the_best_is_refitted_is_run(table):
 
 
 @pytest.mark.parametrize("side_by_side", ["on", "off"])
+@pytest.mark.slow
 def test_no_set_of_parameters_is_trained_twice_and_a_search_ends_with_its_space(table, tmp_path, side_by_side):
     space = {"max_depth": randint(2, 4), "grow_policy": choice("depthwise", "lossguide"), "max_bin": [8, 64]}
     options = {"storage": tmp_path / "study.db", "side_by_side": side_by_side}

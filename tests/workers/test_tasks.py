@@ -12,8 +12,6 @@ from support.processes import train_on_processes
 from support.searches import run_search
 from support.tables import FEATURES, NUMERIC, make_table, plain_matrix
 
-pytestmark = pytest.mark.slow
-
 RANKING = {"objective": "rank:ndcg", "eval_metric": "ndcg@5", "lambdarank_pair_method": "topk"}
 
 
@@ -62,6 +60,7 @@ def test_ranking_keeps_groups_whole_and_weighs_them(queries):
         train_on_processes(queries, "grade", role=(queries["id"] < 100) * 1, group="query")
 
 
+@pytest.mark.slow
 def test_ranking_with_fewer_groups_than_workers(queries):
     few = queries[queries["query"] < 2]
     result = train_on_processes(few, "grade", RANKING, workers=3, valid=0.5, group="query", weight="worth")
@@ -70,6 +69,7 @@ def test_ranking_with_fewer_groups_than_workers(queries):
 
 
 @pytest.mark.parametrize("side_by_side", ["on", "off"])
+@pytest.mark.slow
 def test_folds_keep_groups_whole(queries, side_by_side):
     backend = {"group": "query", "weight": "worth"}
     search = run_search(
@@ -102,6 +102,7 @@ def test_two_targets(table, strategy):
 
 
 @pytest.mark.skipif(xgboost.__version__.startswith("3.0."), reason="XGBoost 3.0 has no AUC of several labels")
+@pytest.mark.slow
 def test_two_flags_get_a_chance_each(table):
     table["large"] = table["size"] == "large"
     result = train_on_processes(table, ["bought", "large"], {"eval_metric": "auc"})
@@ -141,6 +142,7 @@ def test_counts_over_an_exposure(table, objective):
         model.predict(table.assign(exposure=table["exposure"].mask(table["id"] == 5)))
 
 
+@pytest.mark.slow
 def test_a_margin_for_each_class(table):
     margins = ["a", "code", "weight"]
     model = train_on_processes(table, "size", features=["b", "city"], margins=margins).model
@@ -166,6 +168,7 @@ def test_a_margin_for_each_class(table):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.slow
 def test_what_an_objective_cannot_take_is_named(table, label, params, columns, message):
     with pytest.raises((DataError, ParameterError), match=message):
         train_on_processes(table, label, params, **columns)
@@ -202,6 +205,7 @@ def loss(margins, dtrain):
 @pytest.mark.parametrize(
     "functions", [{"obj": logistic}, {"objective": logistic}, {"objective": logistic_as_in_sklearn}]
 )
+@pytest.mark.slow
 def test_functions_match_the_built_in_ones(table, functions):
     params = {"base_score": 0.5, "num_boost_round": 100, "early_stopping_rounds": 3}
     built_in = train_on_processes(table, "bought", params, valid=0.3, weight="weight")
@@ -229,6 +233,7 @@ def test_a_metric_that_is_a_function_is_global_at_the_end(table):
     ],
     ids=["functions", "targets", "quantiles", "survival"],
 )
+@pytest.mark.slow
 def test_a_worker_with_no_rows_makes_the_same_calls(table, label, params, columns):
     if "quantile_alpha" in params and xgboost.__version__.startswith("3.0."):
         pytest.skip("XGBoost 3.0 averages the workers' quantiles, and one with no rows has none")
@@ -237,6 +242,7 @@ def test_a_worker_with_no_rows_makes_the_same_calls(table, label, params, column
     assert result.state.metrics["valid"] == pytest.approx(alone.state.metrics["valid"], nan_ok=True, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_function_that_fails_is_named(table):
     with pytest.raises(TrainingError, match=r"objective lambda failed with TypeError.*\(predictions, dmatrix\)"):
         train_on_processes(table, "amount", {"obj": lambda p, d: None})
@@ -244,6 +250,7 @@ def test_a_function_that_fails_is_named(table):
         train_on_processes(table, "amount", {"obj": lambda p, d: (p * np.nan, p)})
 
 
+@pytest.mark.slow
 def test_a_search_follows_a_function(table):
     space = {"max_depth": randint(2, 5), "obj": logistic, "feval": loss}
     search = run_search(table, "bought", space, 3, backend={"weight": "weight"}, side_by_side="off")
@@ -263,6 +270,7 @@ def test_continuing_equals_one_long_run(table, label):
 
 
 @pytest.mark.parametrize("like", ["Lima", "Oslo"])
+@pytest.mark.slow
 def test_a_new_category_stays_missing_to_the_earlier_trees(table, like):
     table.loc[table["city"].isna(), "amount"] = table["amount"][table["city"] == like].mean()
     first, later = train_on_processes(table, "amount").model, table.fillna({"city": "Bern"})
@@ -270,6 +278,7 @@ def test_a_new_category_stays_missing_to_the_earlier_trees(table, like):
     np.testing.assert_allclose(second.predict(later), first.predict(later), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_continued_dart_models_final_metrics_are_true(table):
     table["a"] += np.random.default_rng(0).normal(0, 0.03, len(table))
     first = train_on_processes(table, "amount", {"booster": "dart", "rate_drop": 0.3}).model
@@ -289,6 +298,7 @@ def spread_table(seed, rows=6000):
     [(0, 6000, {}), (0, 6000, {"workers": 3}), (1, 6000, {"external": True}), (1, 4, {"workers": 5, "external": True})],
     ids=["resumed", "other workers", "other rows", "empty workers"],
 )
+@pytest.mark.slow
 def test_going_on_is_exact_and_needs_no_margin_that_slows_it(seed, rows, options):
     params = {"max_bin": 32, "max_depth": 8, "num_boost_round": 30, "eval_metric": "mae"}
     first, later = train_on_processes(spread_table(0), "amount", params).model, spread_table(seed, rows)
@@ -298,6 +308,7 @@ def test_going_on_is_exact_and_needs_no_margin_that_slows_it(seed, rows, options
     assert rows < 10 or "slow down" not in " ".join(result.state.notes)
 
 
+@pytest.mark.slow
 def test_going_on_with_trees_of_several_targets():
     labels, options = ["amount", "weight"], {"features": ["a", "b"]}
     first = train_on_processes(spread_table(0), labels, {"multi_strategy": "multi_output_tree"}, **options).model
@@ -307,6 +318,7 @@ def test_going_on_with_trees_of_several_targets():
     assert result.state.metrics["train"]["mae"] == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_held_out_rows_beyond_the_new_training_rows_are_judged_truly(table):
     first = train_on_processes(table, "amount", {"max_depth": 6, "num_boost_round": 20}).model
     held = (table["a"] > -0.5) | (table["city"] == max(first.categories["city"]))
@@ -319,6 +331,7 @@ def test_held_out_rows_beyond_the_new_training_rows_are_judged_truly(table):
 
 
 @pytest.mark.parametrize(("max_bin", "least_r2"), [(8, 0.6), (32, 0.9)])
+@pytest.mark.slow
 def test_rows_far_from_the_earlier_ones_keep_bins_of_their_own(max_bin, least_r2):
     params = {"max_bin": max_bin, "max_depth": 8, "num_boost_round": 30}
     first = train_on_processes(spread_table(0), "amount", params).model
@@ -328,6 +341,7 @@ def test_rows_far_from_the_earlier_ones_keep_bins_of_their_own(max_bin, least_r2
     assert ("Raise max_bin" in " ".join(state.notes)) == MARGINS_ARE_SLOW
 
 
+@pytest.mark.slow
 def test_continuing_on_other_rows(table):
     noise = np.random.default_rng(0).normal(0, 0.03, (2, len(table)))
     first = train_on_processes(table.assign(a=table["a"] + noise[0]), "size", {"max_bin": 16}).model

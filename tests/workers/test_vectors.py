@@ -13,8 +13,6 @@ from support.processes import train_on_processes
 from support.searches import run_search
 from support.tables import NUMERIC, plain_matrix
 
-pytestmark = pytest.mark.slow
-
 
 def sparse(row):
     return SparseVector(len(row), np.flatnonzero(row), row[np.flatnonzero(row)])
@@ -45,6 +43,7 @@ def test_every_form_gives_the_same_predictions(table, missing):
     np.testing.assert_allclose(model.predict_proba(forms[2])[:, 1], plain.predict(matrix), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_wide_vectors_stay_sparse(tmp_path):
     random = np.random.default_rng(0)
     places = [np.r_[random.integers(3), 3 + np.sort(random.choice(99_997, 19, replace=False))] for _ in range(5000)]
@@ -59,6 +58,7 @@ def test_wide_vectors_stay_sparse(tmp_path):
         train_on_processes(data, "y", params, features=["v"])
 
 
+@pytest.mark.slow
 def test_null_vectors_are_missing_and_odd_ones_are_counted(table):
     rows = [None if index < 1100 else [a, None] for index, a in enumerate(table["a"])]
     data = table.assign(v=pd.Series(rows, dtype=object))
@@ -74,6 +74,7 @@ def test_null_vectors_are_missing_and_odd_ones_are_counted(table):
             result.model.predict(broken)
 
 
+@pytest.mark.slow
 def test_a_search_shares_and_folds_sparse_vectors(table):
     data = table.assign(v=list(map(sparse, table[NUMERIC].to_numpy())))
     space, backend = {"max_depth": randint(2, 4), "missing": 0}, {"features": ["v", "city"]}

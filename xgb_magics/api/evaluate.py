@@ -66,6 +66,8 @@ def evaluate(
     if costs is not None:
         model._require_two_classes("--cost")
     sample_rows, measure, notes = _sample_rows(model, shap), _measure(model), list[str]()
+    if sample_rows and model._lack_of_shap:
+        sample_rows, notes = 0, [model._lack_of_shap]
     reading = (model, label, format, read_option, [data, against], notes)
     frame, reference = _open(data, *reading), None if against is None else _open(against, *reading)
     names = summaries.names_in(frame)
@@ -169,6 +171,8 @@ def _limits(model: Model, names: Names, spec: SummarySpec, is_labelled: bool) ->
         )
     elif left_out := spec.measure.left_out + re.findall(r"[^][, ]+", own.params.get("custom_metric", "")):
         notes.append(f"{listing(left_out)} cannot be computed here, and is left out.")
+    if spec.measure.kind == "quantiles" and float(level := spec.measure.levels[len(own.outputs) // 2]) != 0.5:
+        notes.append(f"The mean prediction, the segments and the residuals are of the {level} quantile.")
     if own.weight and own.weight in names and not spec.weight:
         notes.append(f"All rows weigh the same here. To weigh them as in training, add --weight {own.weight}.")
     if spec.profile is None:
@@ -201,7 +205,7 @@ def _facts(model: Model, spec: SummarySpec, data: str, against: str | None) -> d
         "Outputs": ", ".join(own.outputs),
         "Base margin": ", ".join(own.margins),
         "Calibration": model.calibration,
-        "Threshold": None if own.threshold is None else f"{own.threshold:.6g}",
+        "Threshold": None if own.threshold is None else repr(own.threshold),
         "Trained on": _sources(own.sources),
         "Drift against": spec.profile and f"{spec.profile['rows']:,} rows of {against or 'the training data'}",
     }

@@ -99,7 +99,7 @@ class Run(Handle):
         if model is None or not self._state.sample or not {"shap", "dependence"} & set(kinds):
             return run_figure(self._state, kinds)
         sample = Sample.from_bytes(self._state.sample)
-        contributions = model._scorer(model._spec("cpu")).explain(sample.matrix, None)
+        contributions = model._scorer(model._spec("cpu", shap=True)).explain(sample.matrix, None)
         outputs = model.classes or model.outputs or ()
         return run_figure(
             self._state, kinds, Explained(attribute(sample, contributions), model._metadata.features, outputs)

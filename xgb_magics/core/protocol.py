@@ -233,7 +233,8 @@ class Divided(Message):
     ``fingerprint`` covers the rows, and the set and fold of each. ``cut_groups`` have rows in several of those.
     ``unseen`` has a feature's place, a value that only held-out rows have, and their number. ``large_keys`` has the
     hashes of some of the largest keys, each with a number of its rows. ``fold_rows`` validate, and ``fold_train_rows``
-    train. Under --time, ``periods`` has the first and last time of each set, and then of each fold's two parts.
+    train. Under --time, ``periods`` has the first and last time of each set, and then of each fold's two parts,
+    and ``fold_classes`` has each fold's training rows by class.
     """
 
     counts: list[list[int]]
@@ -246,6 +247,7 @@ class Divided(Message):
     large_keys: list[list[int]] = field(default_factory=list)
     fold_train_rows: list[int] = field(default_factory=list)
     periods: list[list[float]] = field(default_factory=list)
+    fold_classes: list[list[int]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -281,9 +283,9 @@ class Build(Message):
     ``known`` says how many of each list of ``categories`` the booster to go on from has seen. ``usual_rows`` are a
     worker's, if the bins may be found from a summary of them, and else 0. A GPU's ``external``
     matrix has pages of ``page_bytes``, from batches of at most ``batch_rows``, with the share ``host_ratio`` of each
-    in the host's memory. With ``spills``, the rows that are in memory go to the disk first. One training row in
-    ``sample_stride`` is kept for the model's profile. The first ``folds`` are built now. Where folds differ in size,
-    ``fold_shares`` has each one's share of the training rows.
+    in the host's memory. With ``spills``, the rows that are in memory go to the disk first. Of each set, one row in its
+    ``sample_strides`` is kept for the profile and the advice. The first ``folds`` are built now. Where folds differ in
+    size, ``fold_shares`` has each one's share of the training rows.
     """
 
     categories: list[list[Any]]
@@ -301,7 +303,7 @@ class Build(Message):
     host_ratio: float = 1.0
     page_bytes: int | None = None
     batch_rows: int | None = None
-    sample_stride: int = 1
+    sample_strides: list[int] = field(default_factory=lambda: [1, 1])
     fold_shares: list[float] = field(default_factory=list)
 
 

@@ -69,7 +69,8 @@ def compare(entry: Profile, counts: Array, profile_rows: int, unseen: int = 0) -
     """``unseen`` of the rows that count as missing have a category that training never saw. They get their own bin."""
     rows = counts.sum()
     now = np.array([*counts[:-1], counts[-1] - unseen, unseen]) / rows
-    before = np.array([*entry["counts"], 0]) / profile_rows
+    *known, missing = entry["counts"]
+    before = np.array([*known, missing - entry.get("unseen", 0), entry.get("unseen", 0)]) / profile_rows
     floored_now, floored_before = np.maximum(now, LEAST_SHARE), np.maximum(before, LEAST_SHARE)
     psi = float((floored_now - floored_before) @ np.log(floored_now / floored_before))
     # Between two samples of one population, PSI is about chi-squared times this.

@@ -21,6 +21,7 @@ COVERAGE_GAP = 0.05
 LEAST_POSITIVES = 50
 _MOST_NAMED = 3
 _PREDICT_MEANS = ("reg:squarederror", "reg:logistic", "reg:gamma", "reg:tweedie", "count:poisson")
+_OUT_OF_RANGE = "The label {name!r} is {fault} in {rows}, which the model's objective cannot take. Correct those rows."
 _FAULTS = {
     "null": "The label {name!r} is null or NaN in {rows}. Filter those out, or fill them.",
     "infinite": "The label {name!r} is infinite in {rows}. Filter those out, or correct them.",
@@ -38,7 +39,7 @@ def check_summary(summary: Summary, label: str, classes: Sequence[Value], allows
         raise DataError("The data has no rows. Check the filters that made it.")
     for (fault, name), count in sorted(summary.faults.items()):
         if count and not (allows_null and fault == "null"):
-            raise DataError(_FAULTS[fault].format(name=name, rows=plural(count, "row")))
+            raise DataError(_FAULTS.get(fault, _OUT_OF_RANGE).format(name=name, fault=fault, rows=plural(count, "row")))
     if unknown := summary.unknown_classes.values.get(0):
         raise DataError(
             f"The label {label!r} is {listing([value for value, _ in unknown.most_common()])} in "
@@ -49,10 +50,25 @@ def check_summary(summary: Summary, label: str, classes: Sequence[Value], allows
         raise DataError("The weight is 0 in every row. Give some rows a weight.")
 
 
+def _unseen_rows(summary: Summary, features: Sequence[Feature]) -> dict[int, int]:
+    """By the input's place."""
+    starts = list(itertools.accumulate((feature.width for feature in features), initial=0))
+    return {starts[index]: rows for index, rows in summary.unseen.totals.items()}
+
+
+def with_unseen(profile: Profile, summary: Summary, features: Sequence[Feature]) -> Profile:
+    """The profile of other rows than the training rows, which tells how many of its missing values are unseen ones."""
+    unseen, share = _unseen_rows(summary, features), profile["rows"] / summary.rows
+    inputs = [
+        entry | {"unseen": min(unseen.get(entry["place"], 0) * share, entry["counts"][-1])}
+        for entry in profile["inputs"]
+    ]
+    return profile | {"inputs": inputs}
+
+
 def input_shifts(summary: Summary, profile: Profile, features: Sequence[Feature]) -> dict[str, Shift]:
     """By the input's name, the most drifted first."""
-    names, starts = input_names(features), list(itertools.accumulate((f.width for f in features), initial=0))
-    unseen = {starts[index]: rows for index, rows in summary.unseen.totals.items()}
+    names, unseen = input_names(features), _unseen_rows(summary, features)
     shifts = {
         names[entry["place"]]: compare(entry, counts, profile["rows"], unseen.get(entry["place"], 0))
         for entry, counts in zip(profile["inputs"], summary.bins, strict=False)

@@ -25,11 +25,11 @@ _EPSILON = float(np.finfo(np.float64).eps)
 _OF_GROUPS = ("ndcg", "map", "pre")
 # The metrics that follow from our own terms. XGBoost computes any others.
 _OWN: dict[Kind, tuple[str, ...]] = {
-    "binary": (*RANKED, "logloss", "mlogloss", "merror"),
+    "binary": (*RANKED, "logloss", "mlogloss", "error", "merror"),
     "multiclass": (*RANKED, "mlogloss", "merror"),
-    "regression": (*RANKED, "rmse", "mae", "quantile", "expectile"),
+    "regression": (*RANKED, "rmse", "mae"),
     "targets": (*RANKED, "rmse", "mae"),
-    "quantiles": ("quantile", "expectile"),
+    "quantiles": (),
     "ranking": (),
     "survival": ("cox-nloglik",),
 }
@@ -65,15 +65,22 @@ class Measure:
         return "quantiles" if len(self.levels) > 1 else "targets" if self.outputs else "regression"
 
     @property
+    def _others(self) -> list[str]:
+        own = (*_OWN[self.kind], *(("quantile", "expectile") if self.levels else ()))
+        return [name for name in self.metrics if name not in own]
+
+    @property
     def left_out(self) -> list[str]:
-        """The metrics that need all rows in one place, or do not fit several quantiles."""
-        of_all = ("ams",) if self.kind == "ranking" else ("ams", *_OF_GROUPS)
-        others = [name for name in self.metrics if name not in _OWN[self.kind]]
-        return [name for name in others if name.partition("@")[0].rstrip("-") in of_all or self.kind == "quantiles"]
+        """The metrics that need all rows in one place, or do not fit groups or several quantiles."""
+        return [name for name in self._others if name not in self.by_xgboost]
 
     @property
     def by_xgboost(self) -> list[str]:
-        return [name for name in self.metrics if name not in (*_OWN[self.kind], *self.left_out)]
+        def fits(family: str) -> bool:
+            # A ranking has a weight for each group, and a metric of rows would read past their end.
+            return family in (*_OF_GROUPS, *RANKED) if self.kind == "ranking" else family not in ("ams", *_OF_GROUPS)
+
+        return [name for name in self._others if self.kind != "quantiles" and fits(name.partition("@")[0].rstrip("-"))]
 
 
 @dataclass(frozen=True)

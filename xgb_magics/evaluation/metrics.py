@@ -65,7 +65,7 @@ def _classes(means: dict[str, Array], histograms: dict[str, Histogram], measure:
         curves = class_curves(histograms).values()
         found = {name: mean_area(curves, name) for name in RANKED if name in measure.metrics}
     found["mlogloss" if measure.objective.startswith("multi:") else "logloss"] = means["logloss"][0]
-    found |= {"merror": 1 - means["correct"][0]} if "merror" in measure.metrics else {}
+    found |= {name: 1 - means["correct"][0] for name in ("error", "merror") if name in measure.metrics}
     found |= {"brier": means["brier"][0], "accuracy": means["correct"][0]}
     return found | {"baseline_accuracy": means["observed"].max(), "base_rate": means["observed"][place]}
 

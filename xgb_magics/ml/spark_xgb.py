@@ -79,12 +79,13 @@ class _SparkXGBEstimator(Estimator[SparkXGBModel], SparkXGBParams):
             raise ParameterError(
                 f"feature_types has {len(kinds)} entries, for {len(features)} features. Give one for each."
             )
+        asks_by_method = params.get("tree_method") == "gpu_hist" and not self.isSet("device")
         options |= {
             "label": [values["labelCol"]],
             "features": features or [values["featuresCol"]],
             "categorical": [features[place] if features else f"{values['featuresCol']}[{place}]" for place in coded],
             "init_model": self._earlier_model(values),
-            "device": None if values["use_gpu"] else values["device"],
+            "device": None if values["use_gpu"] or asks_by_method else values["device"],
             "progress": bool(values["verbose"]),
         }
         self._settle_task(params, options)

@@ -98,7 +98,9 @@ class SparkXGBModel(SparkModel, SparkXGBParams):
         if values["featuresCol"] in names and not all(name in names for name in values["features_cols"]):
             values["features_cols"] = []
         model, contributions = as_scored(self._trained, values), values.get("pred_contrib_col")
-        spec = replace(model._spec(values["device"] or "cpu", shap=bool(contributions)), raw=bool(model.classes))
+        # As in xgboost.spark, a model that was trained on GPUs scores on CPUs where there are none.
+        device = "cpu" if values["device"] in (None, "cpu") else "auto"
+        spec = replace(model._spec(device, shap=bool(contributions)), raw=bool(model.classes))
         scored, result = with_results(dataset, model._inputs, spec)
         columns = {values.get(param): column for param, column in self._columns(result, spec).items()}
         return scored.withColumns({name: column for name, column in columns.items() if name}).drop(result)

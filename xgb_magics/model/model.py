@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import os
 from collections.abc import Mapping, Sequence
@@ -32,7 +33,7 @@ from .added_columns import REASONS, Added, shap_columns
 from .filesystem import folder_at
 from .integrity import check_agreement, check_whole, legal_names
 from .pandas_columns import columns_of
-from .shap_values import explanation_of
+from .shap_values import explanation_of, has_contributions
 from .storage import Metadata
 
 if TYPE_CHECKING:
@@ -285,7 +286,7 @@ class Model:
             raise DataError(
                 "to_shap explains rows that are in memory. Give it a sample, such as .limit(1000).toPandas()."
             )
-        scorer = self._scorer(spec := self._spec("cpu"))
+        scorer = self._scorer(spec := self._spec("cpu", shap=True))
         matrix, margin = scorer.encode(self._checked(data, spec))
         outputs = self.classes or self.outputs or ()
         return explanation_of(matrix, scorer.explain(matrix, margin), spec.features, outputs)
@@ -369,6 +370,15 @@ class Model:
         margins = [(Feature(name, "number"), "the model's base margin") for name in self._metadata.margins]
         return [(feature, "a feature of the model") for feature in self._metadata.features] + margins
 
+    @functools.cached_property
+    def _lack_of_shap(self) -> str | None:
+        if max(len(self._metadata.outputs), len(self._metadata.classes)) < 2 or has_contributions(self._booster):
+            return None
+        return (
+            f"XGBoost {xgboost.__version__} has no SHAP values for trees of several outputs. Upgrade it, or train "
+            "without multi_strategy."
+        )
+
     def _require_two_classes(self, what: str) -> None:
         if len(self._metadata.classes) != 2:
             raise ParameterError(f"{what} is for a model of two classes, which this is not. Leave it out.")
@@ -388,6 +398,8 @@ class Model:
             raise ParameterError(f"--reasons takes a number of features from 1 to {MOST_REASONS}, but got {reasons!r}.")
         if reasons and data.outputs:
             raise ParameterError("--reasons explains one prediction, and this model has several outputs. Use --shap.")
+        if (shap or reasons) and self._lack_of_shap:
+            raise ModelError(self._lack_of_shap)
         facts = (data.features, data.missing, data.objective, data.classes, check_device(device), data.margins)
         return ScoringSpec(
             self._raw, *facts, len(data.outputs), threshold, bool(shap), data.calibration, int(reasons or 0)
@@ -491,6 +503,14 @@ def as_scored(model: Model, params: Mapping[str, Any]) -> Model:
     data, raw = model._metadata, model._raw
     if "featuresCol" in params and not params.get("features_cols"):
         data = replace(data, features=(as_vector(data.features, params["featuresCol"]),))
+    elif (names := params.get("features_cols")) and not any("*" in name for name in names):
+        if len(names) != len(data.features):
+            raise ParameterError(
+                f"features_cols names {plural(len(names), 'column')}, and the model has {len(data.features):,}. "
+                "Name one for each, in the order of training."
+            )
+        renamed = (replace(feature, name=name) for feature, name in zip(data.features, names, strict=True))
+        data = replace(data, features=tuple(renamed))
     if "featuresCol" in params:
         data = replace(data, margins=(margin,) if (margin := params.get("base_margin_col")) else ())
     if rounds := params.get("iteration_range"):

@@ -14,7 +14,7 @@ from ..core.column_types import kind_of
 from ..core.columns import Feature, as_text, from_pandas
 from ..core.cudf_frames import is_cudf_frame, is_in_memory, to_pandas
 from ..core.errors import DataError, ParameterError, listing, plural
-from ..core.notes import WarningNote
+from ..core.notes import WarningNote, warn
 from ..core.text.names import Names
 from ..evaluation import calibration, findings, tables
 from ..evaluation.drift import Profile
@@ -99,7 +99,7 @@ def profile_of(model: Model, data: Any, device: str) -> Profile:
     summary = summary_of(model, data, replace(spec, sample_rows=profile_rows(spec.row_size)))
     if summary.profile is None:
         raise DataError("The --against data has no rows. Check the filters that made it.")
-    return summary.profile
+    return findings.with_unseen(summary.profile, summary, model._metadata.features)
 
 
 def input_notes(model: Model, summary: Summary, profile: Profile | None, where: str, reference: str) -> list[str]:
@@ -119,6 +119,8 @@ def fit_calibration(
     if method not in calibration.METHODS:
         raise ParameterError(f"The method must be isotonic or platt, but is {method!r}.")
     spec = judging_spec(model, names_in(data), measure_of(model), label or model.label, weight, device)
+    if (trained_with := model._metadata.weight) and trained_with in names_in(data) and not spec.weight:
+        warn(f"All rows weigh the same in this calibration. To weigh them as in training, add weight={trained_with!r}.")
     summary = summary_of(model, data, replace(spec, scoring=replace(spec.scoring, calibration=None)))
     findings.check_summary(summary, spec.labels[0], spec.scoring.classes)
     scores = tables.weighed(summary.breakdowns[0].histograms[SCORE])
@@ -127,4 +129,6 @@ def fit_calibration(
         raise DataError(f"Calibrating needs both classes, and the label {spec.labels[0]!r} has one. Use more rows.")
     if method == "isotonic":
         return calibration.fit_isotonic(scores.lowest, weights, positives)
-    return calibration.fit_platt(totals / weights, weights, positives)
+    # Platt's smoothing counts rows, so the weights' own scale must not matter.
+    scale = summary.rows / weights.sum()
+    return calibration.fit_platt(totals / weights, weights * scale, positives * scale)

@@ -45,7 +45,7 @@ def about_the_model(state: RunState) -> list[Advice]:
         return [leak]
     identifier = _identifier(state)
     fit = _rising_loss(state) or _counts(state) or _many_categories(state) or _overfit(state)
-    return list(filter(None, [identifier, _time(state), fit, _curve(state, may_go_on=not fit)]))
+    return list(filter(None, [identifier, _time(state, bool(identifier)), fit, _curve(state, may_go_on=not fit)]))
 
 
 def _scores(state: RunState) -> tuple[str, float, float, int] | None:
@@ -101,14 +101,15 @@ def _identifier(state: RunState) -> Advice | None:
     )
 
 
-def _time(state: RunState) -> Advice | None:
+def _time(state: RunState, is_alternative: bool) -> Advice | None:
     times = (each for each in state.inputs if each.is_time or _NAMES_A_TIME.search(each.name))
     if state.split != "rows" or (each := next(times, None)) is None or each.share < TIME_SHARE:
         return None
     cast = "cast it to a date and " * bool(each.categories and each.is_time)
     return Advice(
         f"The time {listing([each.name])} gives {each.share:.0%} of the gain, and the split is random, so the model "
-        f"has seen the times that it is judged on. If it is to predict later ones, {cast}use",
+        f"has seen the times that it is judged on. If it is to predict later ones, {cast}"
+        + ("use this in place of --split-by:" if is_alternative else "use"),
         _flag("--time", each),
     )
 

@@ -100,7 +100,7 @@ class Controller(Work):
         assert group.pool is not None
         self.model = None
         self.model, stopped = fit(group.pool, dataset, settings, state, self.control, self._snapshots)
-        evaluate(group.pool, state, self._snapshots.folds)
+        evaluate(group.pool, state, () if stopped else self._snapshots.folds)
         return stopped
 
     def _train_remotely(self, resumed: Settings) -> bool:

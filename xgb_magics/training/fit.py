@@ -100,6 +100,10 @@ def fit(
         state.notes.append(
             WarningNote("The validation metric was never a number, so nothing stopped early. Try another eval_metric.")
         )
+    if trained.stopped and dataset.folds:
+        state.notes.append(
+            WarningNote("The model was stopped short, and the folds were not. Their figures do not hold for it.")
+        )
     return model, trained.stopped
 
 

@@ -96,7 +96,7 @@ def chart(states: Sequence[RunState], metric: str | None) -> Chart:
 
 def _rows_key(state: RunState) -> tuple[object, ...]:
     """Equal for runs that were judged on the same rows."""
-    drawn = [state.flags.get(flag) for flag in ("--valid", "--test", "--folds")]
+    drawn = [state.flags.get(flag) for flag in ("--valid", "--test", "--folds", "--time", "--gap")]
     return state.fingerprint, tuple(state.rows.items()), *drawn, any(drawn) and state.params.get("seed")
 
 

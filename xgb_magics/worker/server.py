@@ -273,7 +273,7 @@ class Worker:
             self._shard.store.spill()
         # Held-out rows lie thinly among the others, and vectors are slow to widen, so those are put together only once.
         stores_train = bool(self._spec.schema.vectors)
-        takers = {name: SampleTaker(command.sample_stride) for name in command.sets[:2]}
+        takers = dict(zip(command.sets[:2], map(SampleTaker, command.sample_strides), strict=False))
         for name in command.sets:
             batches = self._shard.batches(SETS.index(name), command)
             batches = takers[name].watching(batches) if name in takers else batches

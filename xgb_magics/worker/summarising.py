@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 from ..core.categories import Codes
 from ..core.columns import Array, factorize, numbers
 from ..core.errors import DataError
+from ..core.label_ranges import ODD_LABELS, REFUSED
 from ..core.vectors import stays_sparse
 from ..evaluation.attribution import attribute
 from ..evaluation.drift import Profile, count_bins, headline
@@ -136,6 +137,8 @@ def _of_rows(columns: Sequence[pa.Array], spec: SummarySpec, scorer: Scorer, ran
     inputs, others, count = columns[: spec.inputs], iter(columns[spec.inputs :]), len(columns[0])
     summary, (matrix, margin) = Summary(count), scorer.encode(inputs)
     labels = [_label(next(others), place, spec, summary) for place in range(len(spec.labels))]
+    if spec.scoring.objective == "survival:aft" and len(labels) == 2:
+        summary.faults["below the first", spec.labels[1]] += int(np.count_nonzero(labels[1] < labels[0]))
     weight = np.ones(count)
     if spec.weight:
         weight = numbers(next(others))
@@ -143,9 +146,10 @@ def _of_rows(columns: Sequence[pa.Array], spec: SummarySpec, scorer: Scorer, ran
     if spec.sample_rows:
         own = {"draw": random.random(count), "weight": weight} | ({} if margin is None else {"base_margin": margin})
         summary.sample = Sample(matrix, own).lowest_draws(spec.sample_rows)
+    summary.unseen = scorer.unseen(inputs)
     if spec.makes_profile:
         return summary
-    scores, summary.unseen = scorer.uncalibrated(matrix, margin), scorer.unseen(inputs)
+    scores = scorer.uncalibrated(matrix, margin)
     if spec.profile is not None:
         compared = headline(scores, len(spec.scoring.classes))
         summary.bins, summary.score_sum = count_bins(spec.profile, Sample(matrix, {}), compared), compared.sum()
@@ -174,7 +178,10 @@ def _label(column: pa.Array, place: int, spec: SummarySpec, summary: Summary) ->
         # The upper end of a survival time is open for whoever is still there.
         if place == 1 and spec.scoring.objective == "survival:aft":
             return values
-        values = _without(values, np.isnan(values), ("null", name), summary)
+        # XGBoost's own metrics check a ranking's labels.
+        for odd in ("null", *(() if spec.group else REFUSED.get(spec.scoring.objective, ()))):
+            if odd in ODD_LABELS:
+                values = _without(values, ODD_LABELS[odd](values), (odd, name), summary)
         return _without(values, np.isinf(values), ("infinite", name), summary)
     positions, found = factorize(column)
     codes = Codes(name, classes).table(found)

@@ -2,8 +2,10 @@
 
 import json
 import pickle
+import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,7 @@ from scipy.special import logit
 from sklearn.calibration import _SigmoidCalibration
 from sklearn.isotonic import IsotonicRegression
 
-from xgb_magics import DataError, ModelError, ParameterError, evaluate, load_model
+from xgb_magics import DataError, Model, ModelError, ParameterError, evaluate, load_model
 from xgb_magics.model.pyfunc import Served
 
 from support.processes import train_on_processes
@@ -29,9 +31,8 @@ def test_calibration_is_scikit_learns(model, table, fresh, method):
     if method == "isotonic":
         expected = IsotonicRegression(out_of_bounds="clip").fit(raw, fresh["bought"], fresh["weight"]).predict(other)
     else:
-        expected = (
-            _SigmoidCalibration().fit(logit(raw), fresh["bought"], fresh["weight"].to_numpy()).predict(logit(other))
-        )
+        weights = (fresh["weight"] / fresh["weight"].mean()).to_numpy()
+        expected = _SigmoidCalibration().fit(logit(raw), fresh["bought"], weights).predict(logit(other))
     calibrated = model.calibrated(table).calibrated(fresh, method, weight="weight")
     np.testing.assert_allclose(calibrated.predict_proba(table)[:, 1], expected, atol=1e-4)
     figures = evaluate(calibrated, fresh, weight="weight").metrics
@@ -172,3 +173,20 @@ def test_it_needs_no_spark():
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "Evaluated" in done.stdout, done.stderr
+
+
+def test_calibration_ignores_the_weights_scale_and_warns_without_them(model, fresh):
+    model = Model(model._raw, replace(model._metadata, weight="w"))
+    rows = fresh.assign(w=1 / len(fresh))
+    with pytest.warns(UserWarning, match="add weight='w'"):
+        plain = model.calibrated(rows, "platt")
+    weighed = model.calibrated(rows, "platt", weight="w")
+    np.testing.assert_allclose(weighed.predict_proba(rows), plain.predict_proba(rows), atol=1e-6)
+
+
+@pytest.mark.parametrize("cost", [1, 2, 3, 5, 9])
+def test_the_printed_threshold_flags_the_same_rows_as_the_best(model, fresh, cost):
+    model = model.calibrated(fresh)
+    result, chances = evaluate(model, fresh, cost={"fn": cost, "fp": 1}, shap=False), model.predict_proba(fresh)[:, 1]
+    printed = float(re.search(r"is ([\d.]+)\. It flags", repr(result))[1])
+    assert (chances >= printed).mean() == pytest.approx((chances >= result.best_threshold).mean(), rel=0.002)

@@ -94,3 +94,9 @@ def test_sparse_vectors(table, monkeypatch):
 def test_the_best_trial_has_a_profile(table, folds):
     search = run_search(table, "bought", {"max_depth": [2, 3]}, 2, folds=folds)
     assert evaluate(search, table).drift["psi"].max() < 0.01
+
+
+def test_rows_with_unseen_categories_have_not_drifted_from_themselves(model, fresh):
+    rows = fresh.assign(city=fresh["city"].astype(object).mask(fresh["id"] % 10 == 0, "Atlantis"))
+    drifts = evaluate(model, rows, against=rows, shap=False).drift
+    assert (drifts["psi"].max(), drifts["unseen"].max()) == pytest.approx((0, 0.1), abs=1e-3)

@@ -1,5 +1,7 @@
 """Evaluations of pandas frames, against scikit-learn, SciPy and XGBoost."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,7 @@ import xgboost
 from scipy import stats
 from sklearn import calibration, metrics
 
-from xgb_magics import DataError, Model, ParameterError, evaluate
+from xgb_magics import DataError, Model, ModelError, ParameterError, evaluate
 from xgb_magics.evaluation import summary
 from xgb_magics.worker import summarising
 
@@ -205,3 +207,53 @@ def test_a_model_from_elsewhere_with_other_names(table, fresh):
     result = evaluate(estimator, fresh.assign(BOUGHT=fresh.pop("bought") > 0), label="bought", cost="fn=3, fp=1")
     assert result.metrics["auc"] > 0.8
     assert any("--against" in note for note in result.notes)
+
+
+def foreign(rows, label, params, **metadata):
+    """XGBoost's own model, with the parameters that a run of ours would have stored."""
+    booster = xgboost.train(params, xgboost.DMatrix(rows[NUMERIC], rows[label]), 3)
+    model = Model.from_booster(booster, label=label)
+    return Model(model._raw, replace(model._metadata, params=params, **metadata))
+
+
+def test_a_ranking_leaves_out_a_metric_of_rows(fresh):
+    model = foreign(fresh, "bought", {"objective": "rank:pairwise", "eval_metric": ["rmse", "ndcg"]})
+    result = evaluate(model, fresh.assign(q=fresh["id"] // 20), group="q", shap=False)
+    assert ("ndcg" in result.metrics, "rmse" in result.metrics) == (True, False)
+    assert "'rmse' cannot be computed here, and is left out." in result.notes
+
+
+def test_the_error_follows_the_threshold(fresh):
+    model = foreign(fresh, "bought", {"objective": "binary:logistic", "eval_metric": "error"}).with_threshold(0.2)
+    assert evaluate(model, fresh, shap=False).metrics["error"] == pytest.approx(
+        (model.predict(fresh) != fresh["bought"]).mean()
+    )
+
+
+def test_a_quantile_loss_under_another_objective(fresh):
+    model = foreign(fresh, "amount", {"eval_metric": "quantile", "quantile_alpha": 0.9})
+    expected = metrics.mean_pinball_loss(fresh["amount"], model.predict(fresh), alpha=0.9)
+    assert evaluate(model, fresh, shap=False).metrics["quantile"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_band_without_a_median_says_which_quantile_is_shown(fresh):
+    model = foreign(fresh, "amount", {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.9]})
+    assert [note for note in evaluate(model, fresh, shap=False).notes if "are of the 0.9 quantile" in note]
+
+
+def test_labels_that_the_objective_cannot_take(fresh):
+    model = foreign(fresh, "bought", {"objective": "count:poisson"})
+    with pytest.raises(DataError, match="'bought' is negative in 4,000 rows"):
+        evaluate(model, fresh.assign(bought=-1))
+
+
+def test_shap_values_of_leaves_with_several_outputs_are_right_or_refused(fresh):
+    rows = fresh.assign(three=fresh["id"] % 2 + fresh["bought"])
+    params = {"objective": "multi:softprob", "num_class": 3, "multi_strategy": "multi_output_tree"}
+    result = evaluate(model := foreign(rows, "three", params), rows)
+    if result.shap.empty:
+        assert [note for note in result.notes if "has no SHAP values" in note]
+        with pytest.raises(ModelError, match="has no SHAP values"):
+            model.transform(rows, reasons=1)
+    else:
+        assert result.shap["mean_abs"].max() > 0.05

@@ -25,6 +25,7 @@ def only(monkeypatch, *names):
     monkeypatch.setattr(run, "CASES", [BY_NAME[name] for name in names])
 
 
+@pytest.mark.slow
 def test_it_runs_from_a_checkout_with_only_the_executors_packages_and_pandas(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({ABSENT.split()}))")
     command, root = [sys.executable, "-m", "xgb_magics", "check"], Path(__file__).parents[3]

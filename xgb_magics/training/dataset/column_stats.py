@@ -7,23 +7,12 @@ from dataclasses import replace
 
 from ...core.columns import Feature, Schema, infinite_message, margin_message, width_message
 from ...core.errors import DataError, plural
+from ...core.label_ranges import REFUSED, SHARES
 from ...core.text.units import size
 from ...core.vectors import stays_sparse
 
 # Vectors that are emptier than this are not made dense past that size.
 LEAST_FILLED, MOST_EMPTY_BYTES = 0.01, 2**30
-_SHARES = ("negative", "above 1")
-_REFUSED = {
-    "count:poisson": ("negative",),
-    "reg:tweedie": ("negative",),
-    "reg:gamma": ("negative", "0"),
-    "reg:squaredlogerror": ("-1 or less",),
-    "reg:logistic": _SHARES,
-    "survival:aft": ("negative", "below the first"),
-    "rank:ndcg": ("negative", "fractional", "above 31"),
-    "rank:map": (*_SHARES, "fractional"),
-    "rank:pairwise": ("negative",),
-}
 
 
 def check_rows(stats: Counter[str], schema: Schema) -> None:
@@ -44,11 +33,11 @@ def check_rows(stats: Counter[str], schema: Schema) -> None:
 
 
 def check_labels(stats: Counter[str], schema: Schema, objective: str | None, linear_gain: bool = False) -> None:
-    refused = _REFUSED.get(objective or "", ())
+    refused = REFUSED.get(objective or "", ())
     if objective == "rank:ndcg" and linear_gain:
         refused = ("negative",)
     elif schema.more_labels and (objective or "").startswith("binary:"):
-        refused = _SHARES
+        refused = SHARES
     for index, label in enumerate(schema.labels):
         # The upper end of a survival time is open for whoever is still there.
         is_open = objective == "survival:aft" and index == 1
@@ -69,7 +58,7 @@ def check_labels(stats: Counter[str], schema: Schema, objective: str | None, lin
 
 def are_flags(stats: Counter[str], schema: Schema) -> bool:
     """Whether every label is 0 or 1 in every row."""
-    odd = (*_SHARES, "fractional")
+    odd = (*SHARES, "fractional")
     return not any(stats[f"label:{index}:{each}"] for index in range(len(schema.labels)) for each in odd)
 
 

@@ -32,7 +32,7 @@ from . import diagnosis, memory
 from .categories import category_notes, held_out_warnings, with_categories
 from .column_stats import check_rows, with_widths
 from .splitting import Holdouts as Holdouts
-from .splitting import check_groups, check_sets, divide, folds_of, periods_of
+from .splitting import check_groups, check_periods, check_sets, divide, folds_of, periods_of
 
 TALL_ROWS, TALL_WIDTH = 1_000_000, 128
 
@@ -146,6 +146,7 @@ def load(
         schema.time,
         {n: own for n, own in zip(SETS, periods_of(divided), strict=False) if n in sets},
     )
+    check_periods(divided, () if settings.init_model else task.classes, holdouts, state)
     state.split = _kind_of_split(holdouts, schema)
     features = with_categories(features, divided, settings.missing)
     state.notes.extend(diagnosis.merged_features(features, merged := diagnosis.find_merged(loaded)))
@@ -185,7 +186,7 @@ def load(
         # A sketch of weighted rows is XGBoost's own.
         usual_rows=0 if schema.weight else usual_rows,
         spills=external is not None or memory.must_spill(loaded, shape, route, placement),
-        sample_stride=-(-sets["train"] // profile_rows(shape.row_size)),
+        sample_strides=[-(-max(rows, sets["train"]) // profile_rows(shape.row_size)) for rows in sets.values()],
         **asdict(external or memory.ExternalMemory()),
     )
     log.debug("The workers build by %s from %s, with %s.", route, shape, external or "the matrix in memory")

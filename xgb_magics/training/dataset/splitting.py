@@ -9,7 +9,7 @@ from ...core import protocol
 from ...core.columns import SETS, TEST, TRAIN, Schema, Value
 from ...core.errors import DataError, listing, plural
 from ...core.notes import WarningNote
-from ...core.times import Gap
+from ...core.times import Gap, as_time
 from ...monitor.folds import FoldState
 from ...monitor.state import RunState
 from ..params.task import TaskSpec
@@ -78,6 +78,35 @@ def folds_of(divided: Sequence[protocol.Divided]) -> list[FoldState]:
             FoldState(fold + 1, trained, rows, [time for own in periods[2 * fold : 2 * fold + 2] for time in own])
         )
     return folds
+
+
+def check_periods(
+    divided: Sequence[protocol.Divided], classes: Sequence[Value], holdouts: Holdouts, state: RunState
+) -> None:
+    """A split by time is not stratified, and its gap moves only the cuts that it makes itself."""
+    if state.time is None:
+        return
+    kind = state.time.kind
+    for fold, *parts in zip(state.folds, *(reply.fold_classes for reply in divided), strict=True):
+        if absent := [value for value, *counts in zip(classes, *parts, strict=False) if not any(counts)]:
+            lack = (
+                f"Fold {fold.number} trains until {as_time(fold.period[1], kind)}, and has no row of class "
+                f"{listing(absent)} by then."
+            )
+            remedy = "Use fewer --folds, or filter out the earliest rows."
+            if len(absent) == len(classes) - 1:
+                raise DataError(f"{lack} {remedy}")
+            state.notes.append(WarningNote(f"{lack} Its metrics are the worse for that. {remedy}"))
+    last = state.periods["train"][1]
+    for name in (name for name in holdouts.names if not getattr(holdouts, name)):
+        first, final = state.periods[name]
+        if holdouts.gap is not None and first <= final and last >= holdouts.gap.before(first, kind):
+            state.notes.append(
+                WarningNote(
+                    f"--gap is not kept before the {name} rows, which begin at {as_time(first, kind)}: training goes "
+                    f"on until {as_time(last, kind)}. Give --{name} a fraction, or filter out the rows between."
+                )
+            )
 
 
 def check_groups(divided: Sequence[protocol.Divided], schema: Schema) -> None:

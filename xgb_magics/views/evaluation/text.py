@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import datetime
+import decimal
+import itertools
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -52,7 +55,17 @@ def threshold_line(report: Report) -> str:
     aim = f"The cheapest threshold for {costs}" if costs else "The threshold with the best F1"
     merit = f"a total cost of {best['cost']:,.6g}" if costs else f"F1 {best['f1']:.3f}"
     found = f"precision {best['precision']:.1%}, recall {best['recall']:.1%} and " if best["flagged"] else ""
-    return f"{aim} is {best['threshold']:.4g}. It flags {best['flagged']:.1%}, with {found}{merit}."
+    return f"{aim} is {_short_threshold(report.thresholds, best)}. It flags {best['flagged']:.1%}, with {found}{merit}."
+
+
+def _short_threshold(thresholds: pd.DataFrame, best: Mapping[str, float]) -> str:
+    """With few digits that flag the same share. Many rows may have just that score, so rounding can lose them all."""
+    for digits, rounding in itertools.product(range(4, 17), (decimal.ROUND_HALF_EVEN, decimal.ROUND_DOWN)):
+        short = float(decimal.Context(digits, rounding).create_decimal(best["threshold"]))
+        flagged = max(thresholds["flagged"][thresholds["threshold"] >= short], default=0)
+        if abs(flagged - best["flagged"]) <= 0.002 * best["flagged"]:
+            return repr(short)
+    return repr(best["threshold"])
 
 
 def segment_name(value: Any) -> str:

@@ -28,6 +28,7 @@ from ...core.columns import (
     numbers,
 )
 from ...core.errors import DataError
+from ...core.label_ranges import ODD_LABELS
 from ...core.packed_columns import PACKED, unpack_columns
 from ...core.rounding import evidence_of, sampled_rows
 from ...core.text.names import names_an_identifier
@@ -46,17 +47,6 @@ _EXACT_IN_FLOAT32 = (pa.float32(), pa.int8(), pa.int16(), pa.date32())
 # Wider vectors are of counts or embeddings, which float32 does not spoil.
 _WIDEST_SAMPLED = 2048
 _PAIRED_ROWS = 2**15
-# What some objective cannot take in a label.
-_ODD_LABELS: dict[str, Any] = {
-    "null": np.isnan,
-    "infinite": lambda label: np.abs(label) > np.finfo(np.float32).max,
-    "negative": lambda label: label < 0,
-    "0": lambda label: label == 0,
-    "-1 or less": lambda label: label <= -1,
-    "above 1": lambda label: label > 1,
-    "above 31": lambda label: label > 31,
-    "fractional": lambda label: np.floor(label) < label,
-}
 
 
 @dataclass(frozen=True)
@@ -168,7 +158,7 @@ def _encode(table: pa.Table, spec: PackSpec) -> EncodedBlock:
         else:
             rows[name] = numbers(table[name])
             absorb(hashes, rows[name].view(np.uint64))
-        stats |= {f"label:{index}:{odd}": np.count_nonzero(test(rows[name])) for odd, test in _ODD_LABELS.items()}
+        stats |= {f"label:{index}:{odd}": np.count_nonzero(test(rows[name])) for odd, test in ODD_LABELS.items()}
     if spec.schema.more_labels:
         stats["label:1:below the first"] = np.count_nonzero(rows["label1"] < rows[LABEL])
     stats["missing"] = np.count_nonzero(np.isnan(matrix))

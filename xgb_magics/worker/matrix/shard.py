@@ -149,8 +149,14 @@ class Shard:
         divided = self._divide(command, lambda rows: time_split.place(rows, command))
         found = np.array(list(self._by_range(lambda rows: time_split.periods_of(rows, folds))))
         del self._rows["time"]
-        trained = found[:, len(SETS) :: 2, 0].sum(axis=0).astype(int).tolist()
-        return replace(divided, fold_train_rows=trained, periods=(found[:, :, 1:].max(axis=0) * [-1, 1]).tolist())
+        count = len(command.classes) or 1
+        trained = np.sum(
+            list(self._by_range(lambda rows: time_split.trained(rows, rows[_CLASS], count, folds))), axis=0
+        )
+        periods = (found.max(axis=0) * [-1, 1]).tolist()
+        return replace(
+            divided, fold_train_rows=trained.sum(axis=1).tolist(), periods=periods, fold_classes=trained.tolist()
+        )
 
     def _divide(self, command: Split | SplitByTime, place: Callable[[Rows], None]) -> Divided:
         self._classify(command.classes)

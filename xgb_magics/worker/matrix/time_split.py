@@ -42,12 +42,16 @@ def place(rows: Rows, command: SplitByTime) -> None:
 
 
 def periods_of(rows: Rows, folds: int) -> Array:
-    """For each set, and then each fold's two parts: the rows, the first time negated, and the last time."""
+    """For each set, and then each fold's two parts: the first time negated, and the last time."""
     time, role = rows["time"], rows["role"]
     parts = [role == own for own in range(len(SETS))]
     for fold in range(folds):
         parts += [parts[TRAIN] & (rows[SINCE] <= fold), parts[TRAIN] & (rows["fold"] == fold)]
     chosen = (time[part] for part in parts)
-    return np.array(
-        [[len(own), np.fmax.reduce(-own, initial=-np.inf), np.fmax.reduce(own, initial=-np.inf)] for own in chosen]
-    )
+    return np.array([[np.fmax.reduce(-own, initial=-np.inf), np.fmax.reduce(own, initial=-np.inf)] for own in chosen])
+
+
+def trained(rows: Rows, labels: Array, classes: int, folds: int) -> Array:
+    """Each fold's training rows, by class."""
+    chosen = (labels[(rows["role"] == TRAIN) & (rows[SINCE] <= fold)] for fold in range(folds))
+    return np.array([np.bincount(own, minlength=classes) for own in chosen], int).reshape(folds, classes)
