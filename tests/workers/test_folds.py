@@ -212,9 +212,8 @@ def test_a_fold_that_trains_on_too_few_classes(dated):
 
 
 def test_a_gap_that_held_out_rows_do_not_keep_is_a_warning(dated):
-    rows = dated.assign(late=dated["t"] >= 250)
-    for kept, count in ((rows, 1), (rows[~rows["t"].between(220, 249)], 0)):
-        run = train_on_processes(kept, "amount", time="t", gap=30, test="late")
+    for kept, count in ((dated, 1), (dated[~dated["t"].between(220, 249)], 0)):
+        run = train_on_processes(kept, "amount", time="t", gap=30, role=2 * (kept["t"] >= 250))
         assert sum("--gap is not kept before the test rows" in note for note in run.state.warnings) == count
 
 
