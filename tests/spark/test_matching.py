@@ -43,6 +43,7 @@ def test_entries_in_another_order(frame):
 
 
 @pytest.mark.parametrize("params", [{}, {"missing": 0}], ids=["dense", "sparse"])
+@pytest.mark.slow
 def test_an_entry_may_be_categorical(frame, tmp_path, params):
     data = frame.selectExpr("id", "a", "code", "double(code IN (1, 4, 5)) AS y")
     data = assembled(data.withColumn("code", 1000 * F.col("code")), "a", "code")
@@ -68,6 +69,7 @@ def test_an_indexed_entry_gets_a_note(frame):
         quick(data, "bought", features="v", categorical="sise_i")
 
 
+@pytest.mark.slow
 def test_held_out_categories_of_another_type(frame):
     def typed(version, postcode, store):
         return frame.selectExpr(

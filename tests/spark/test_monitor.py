@@ -48,6 +48,7 @@ def test_each_stage_is_timed_with_its_resources_and_bytes(spark, adaptive):
 
 
 @pytest.mark.parametrize("hidden", [lambda _: None, lambda context: f"{context._jsc.sc().uiWebUrl().get()}/api/v0"])
+@pytest.mark.slow
 def test_without_the_rest_api_stages_still_show(frame, monkeypatch, hidden):
     monkeypatch.setattr(SparkContext, "uiWebUrl", property(hidden))
     found = stages(quick(frame, "bought", features=FEATURES))

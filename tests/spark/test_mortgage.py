@@ -51,6 +51,7 @@ HISTORIES = st.lists(st.dictionaries(st.integers(0, 40), MONTH, min_size=1, max_
 
 @settings(max_examples=5)
 @given(HISTORIES)
+@pytest.mark.slow
 def test_the_label_equals_a_naive_one(spark, tmp_path_factory, histories):
     path = tmp_path_factory.mktemp("histories") / "loans.csv"
     path.write_text(

@@ -97,6 +97,7 @@ def test_a_stream_is_scored(spark, model, frame, table, tmp_path):
     assert [row["prediction"] for row in spark.table("streamed").orderBy("id").collect()] == list(model.predict(table))
 
 
+@pytest.mark.slow
 def test_a_table_is_replaced_only_on_request_and_by_a_whole_result(spark, frame, table):
     model = train_on_processes(table, "bought").model
     written = predict(model, table.head(60), to_table="scores", threshold=0.9, shap=True).orderBy("id").toPandas()

@@ -59,6 +59,7 @@ def test_etl_tasks_share_an_executor_and_each_training_task_holds_a_gpu(spark, t
     assert any("The executors have GPUs, but" in note for note in run.notes)
 
 
+@pytest.mark.slow
 def test_on_cpus_more_workers_than_executors_divide_the_cores(spark, frame):
     run = quick(frame, "bought", features=FEATURES, device="cpu", workers=4)
     assert latest_stages(spark, 1)[0]["asked"] == {"cpus": 1}
@@ -169,6 +170,7 @@ def test_the_number_of_jobs_does_not_grow_with_the_columns(spark):
     assert counts[3] - counts[2] == counts[2] - counts[1]
 
 
+@pytest.mark.slow
 def test_a_run_does_without_the_status_store(spark, frame, monkeypatch):
     def shape():
         return [(each.host, each.cores, len(each.gpus)) for each in jvm.executors(spark.sparkContext)]

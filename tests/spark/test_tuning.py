@@ -47,6 +47,7 @@ def test_twenty_trials_of_three_folds_compute_the_source_once(counted):
     assert trees(run.model) == trees(search.model)
 
 
+@pytest.mark.slow
 def test_a_background_search_gives_way_and_comes_back_without_computing(spark, counted):
     data, computed = counted
     options = {"valid": 0.2, "side_by_side": False, "progress": False}

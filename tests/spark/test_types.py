@@ -75,6 +75,7 @@ def test_ranking_with_other_data_whose_groups_have_the_same_names(frame):
         quick(data, "clicked", group="city")
 
 
+@pytest.mark.slow
 def test_targets_margins_and_continuing(frame, table):
     options = {"label": "amount,weight", "base_margin": ["a", "code"]}
     first = quick(frame, features=["b", "city"], **options)

@@ -52,6 +52,7 @@ def test_a_failed_run_is_resumed_with_its_history_and_best_round(table, tmp_path
     assert run.metrics["valid"] == pytest.approx(calm.metrics["valid"], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_not_repeated_and_may_be_extended(finished, again, table):
     assert again().model.booster.get_dump() == finished[1].model.booster.get_dump()
     longer = again({"num_boost_round": 40})

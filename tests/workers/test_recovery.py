@@ -171,6 +171,7 @@ def test_a_forced_stop_keeps_the_latest_copy(table):
 EARLY = {"num_boost_round": 500, "eta": 0.4, "max_depth": 5, "early_stopping_rounds": 15}
 
 
+@pytest.mark.slow
 def test_early_stopping_remembers_its_best_round(table):
     calm = start_run(table, EARLY).wait()
     run = start_run(table, EARLY, on_event=signal_at(calm.best_round + 7)).wait()

@@ -163,6 +163,7 @@ def test_a_search_that_ends_early_still_refits_its_best(table, monkeypatch, peer
     assert (search.status, search.model.params["max_depth"], list(search.metrics)) == ("stopped", 2, ["valid", "test"])
 
 
+@pytest.mark.slow
 def test_a_stop_or_a_timeout_keeps_the_trial_as_it_is(table):
     search, _ = start_search(table, "bought", ENDLESS, 5, side_by_side="off")
     eventually(lambda: len(search.trials) and search.trials["rounds"][0] > 2)

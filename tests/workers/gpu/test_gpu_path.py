@@ -71,6 +71,7 @@ def test_parameters_that_a_gpu_refuses_fail_before_loading(train):
         ("NCCL hangs", ["NCCL did not connect the workers' GPUs within 2.0 s", "joinSeconds"]),
     ],
 )
+@pytest.mark.slow
 def test_a_faulty_gpu_or_network_fails_before_loading_and_is_not_tried_again(train, fake_gpu, fault, words):
     fake_gpu.plant(fault)
     assert_failed_before_loading(train(deadlines=Deadlines(join=2)), ClusterError, *words)

@@ -32,7 +32,7 @@ from . import diagnosis, memory
 from .categories import category_notes, held_out_warnings, with_categories
 from .column_stats import check_rows, with_widths
 from .splitting import Holdouts as Holdouts
-from .splitting import check_groups, check_periods, check_sets, divide, folds_of, periods_of
+from .splitting import check_gap, check_groups, check_periods, check_sets, divide, folds_of, periods_of
 
 TALL_ROWS, TALL_WIDTH = 1_000_000, 128
 
@@ -146,7 +146,9 @@ def load(
         schema.time,
         {n: own for n, own in zip(SETS, periods_of(divided), strict=False) if n in sets},
     )
-    check_periods(divided, () if settings.init_model else task.classes, holdouts, state)
+    if schema.time is not None:
+        state.notes.extend(check_periods(divided, () if settings.init_model else task.classes, schema.time.kind))
+        state.notes.extend(check_gap(divided, holdouts, schema.time.kind))
     state.split = _kind_of_split(holdouts, schema)
     features = with_categories(features, divided, settings.missing)
     state.notes.extend(diagnosis.merged_features(features, merged := diagnosis.find_merged(loaded)))

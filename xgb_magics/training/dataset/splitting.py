@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ...core import protocol
@@ -80,14 +80,9 @@ def folds_of(divided: Sequence[protocol.Divided]) -> list[FoldState]:
     return folds
 
 
-def check_periods(
-    divided: Sequence[protocol.Divided], classes: Sequence[Value], holdouts: Holdouts, state: RunState
-) -> None:
-    """A split by time is not stratified, and its gap moves only the cuts that it makes itself."""
-    if state.time is None:
-        return
-    kind = state.time.kind
-    for fold, *parts in zip(state.folds, *(reply.fold_classes for reply in divided), strict=True):
+def check_periods(divided: Sequence[protocol.Divided], classes: Sequence[Value], kind: str) -> Iterator[str]:
+    """A split by time is not stratified, so an early fold may lack a class."""
+    for fold, *parts in zip(folds_of(divided), *(reply.fold_classes for reply in divided), strict=True):
         if absent := [value for value, *counts in zip(classes, *parts, strict=False) if not any(counts)]:
             lack = (
                 f"Fold {fold.number} trains until {as_time(fold.period[1], kind)}, and has no row of class "
@@ -96,16 +91,18 @@ def check_periods(
             remedy = "Use fewer --folds, or filter out the earliest rows."
             if len(absent) == len(classes) - 1:
                 raise DataError(f"{lack} {remedy}")
-            state.notes.append(WarningNote(f"{lack} Its metrics are the worse for that. {remedy}"))
-    last = state.periods["train"][1]
+            yield WarningNote(f"{lack} Its metrics are the worse for that. {remedy}")
+
+
+def check_gap(divided: Sequence[protocol.Divided], holdouts: Holdouts, kind: str) -> Iterator[str]:
+    """A gap moves only the cuts that we make, and not those of a condition or a DataFrame."""
+    periods = dict(zip(SETS, periods_of(divided), strict=False))
     for name in (name for name in holdouts.names if not getattr(holdouts, name)):
-        first, final = state.periods[name]
+        last, (first, final) = periods["train"][1], periods[name]
         if holdouts.gap is not None and first <= final and last >= holdouts.gap.before(first, kind):
-            state.notes.append(
-                WarningNote(
-                    f"--gap is not kept before the {name} rows, which begin at {as_time(first, kind)}: training goes "
-                    f"on until {as_time(last, kind)}. Give --{name} a fraction, or filter out the rows between."
-                )
+            yield WarningNote(
+                f"--gap is not kept before the {name} rows, which begin at {as_time(first, kind)}: training goes "
+                f"on until {as_time(last, kind)}. Give --{name} a fraction, or filter out the rows between."
             )
 
 
