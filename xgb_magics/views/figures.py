@@ -76,7 +76,9 @@ def draw(charts: Sequence[Chart]) -> go.Figure:
             count += 1
             n = "" if count == 1 else count
             axis = {"gridcolor": _GRID, "zeroline": False, "automargin": False}
-            layout[f"xaxis{n}"] = {**axis, **_titled(chart.x), "domain": horizontal, "anchor": f"y{n}"}
+            # Ticks move the labels down, so that two axes which both start at 0 do not overprint.
+            ticks = {"ticks": "outside", "ticklen": 4, "tickcolor": _GRID}
+            layout[f"xaxis{n}"] = {**axis, **ticks, **_titled(chart.x), "domain": horizontal, "anchor": f"y{n}"}
             layout[f"yaxis{n}"] = {**axis, **_titled(chart.y), "domain": vertical, "anchor": f"x{n}"}
             corner = {"x": horizontal[0], "y": vertical[1], "xanchor": "left", "yanchor": "bottom"}
             layout[f"legend{n}"] = {**corner, "orientation": "h", "font": {"size": 11}}
