@@ -97,7 +97,7 @@ class Evaluation:
         return figure(self._report, kinds)
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
-        """Writes the data, the model, all tables and all figures as one page that needs no network.
+        """Writes the data, the model, the metrics, segments, drift and all figures as one page that needs no network.
 
         Args:
             path: the file to write.

@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from ..core.databricks import mounted_path
 from ..core.errors import ParameterError
 from ..model.filesystem import folder_at, is_remote
 
 
 def write_page(path: str | os.PathLike[str], page: str) -> None:
     try:
-        if is_remote(path):
+        if mounted := mounted_path(os.fspath(path)):
+            Path(mounted).write_text(page, encoding="utf-8")
+        elif is_remote(path):
             folder, _, name = os.fspath(path).rpartition("/")
             folder_at(f"{folder}/").write({name: page.encode()})
         else:
