@@ -5,7 +5,8 @@ import pytest
 
 from xgb_magics.cluster.host import spark_home
 
-from support.clusters import free_port, script
+from support.clusters import script
+from support.daemons import free_port
 from support.kernels import fresh_environment
 from support.tables import make_table
 

@@ -1,6 +1,7 @@
 import pytest
 
-from support.clusters import connect_server, free_port, start_cluster
+from support.clusters import connect_server, start_cluster
+from support.daemons import free_port
 from support.tables import make_table
 
 

@@ -3,7 +3,6 @@
 import json
 import os
 import shlex
-import socket
 import sys
 import sysconfig
 import time
@@ -66,11 +65,6 @@ def start_cluster(folder, *, cores=2, gpus=0, conf=None):
     for key, value in (settings | (conf or {})).items():
         builder = builder.config(key, str(value))
     return builder.getOrCreate()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def connect_server(port):

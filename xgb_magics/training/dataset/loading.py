@@ -139,16 +139,15 @@ def load(
         pool.join()
         pool.ask(protocol.Share(), protocol.Loaded)
     divided = divide(pool, task, holdouts, schema, settings.seed, shared)
-    state.rows = sets = check_sets(divided, () if settings.init_model else task.classes, holdouts, schema, state)
+    needed = () if settings.init_model else task.classes
+    state.rows = sets = check_sets(divided, needed, holdouts, schema, state)
     check_groups(divided, schema)
     state.folds = folds = folds_of(divided)
-    state.time, state.periods = (
-        schema.time,
-        {n: own for n, own in zip(SETS, periods_of(divided), strict=False) if n in sets},
-    )
+    periods = {name: own for name, own in zip(SETS, periods_of(divided), strict=False) if name in sets}
+    state.time, state.periods = schema.time, periods
     if schema.time is not None:
-        state.notes.extend(check_periods(divided, () if settings.init_model else task.classes, schema.time.kind))
-        state.notes.extend(check_gap(divided, holdouts, schema.time.kind))
+        state.notes.extend(check_periods(folds, divided, needed, schema.time.kind))
+        state.notes.extend(check_gap(periods, holdouts, schema.time.kind))
     state.split = _kind_of_split(holdouts, schema)
     features = with_categories(features, divided, settings.missing)
     state.notes.extend(diagnosis.merged_features(features, merged := diagnosis.find_merged(loaded)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ...core import protocol
@@ -80,9 +80,11 @@ def folds_of(divided: Sequence[protocol.Divided]) -> list[FoldState]:
     return folds
 
 
-def check_periods(divided: Sequence[protocol.Divided], classes: Sequence[Value], kind: str) -> Iterator[str]:
+def check_periods(
+    folds: Sequence[FoldState], divided: Sequence[protocol.Divided], classes: Sequence[Value], kind: str
+) -> Iterator[str]:
     """A split by time is not stratified, so an early fold may lack a class."""
-    for fold, *parts in zip(folds_of(divided), *(reply.fold_classes for reply in divided), strict=True):
+    for fold, *parts in zip(folds, *(reply.fold_classes for reply in divided), strict=True):
         if absent := [value for value, *counts in zip(classes, *parts, strict=False) if not any(counts)]:
             lack = (
                 f"Fold {fold.number} trains until {as_time(fold.period[1], kind)}, and has no row of class "
@@ -94,9 +96,8 @@ def check_periods(divided: Sequence[protocol.Divided], classes: Sequence[Value],
             yield WarningNote(f"{lack} Its metrics are the worse for that. {remedy}")
 
 
-def check_gap(divided: Sequence[protocol.Divided], holdouts: Holdouts, kind: str) -> Iterator[str]:
+def check_gap(periods: Mapping[str, Sequence[float]], holdouts: Holdouts, kind: str) -> Iterator[str]:
     """A gap moves only the cuts that we make, and not those of a condition or a DataFrame."""
-    periods = dict(zip(SETS, periods_of(divided), strict=False))
     for name in (name for name in holdouts.names if not getattr(holdouts, name)):
         last, (first, final) = periods["train"][1], periods[name]
         if holdouts.gap is not None and first <= final and last >= holdouts.gap.before(first, kind):
