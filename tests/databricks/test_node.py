@@ -12,7 +12,7 @@ from xgb_magics.cluster import fetching
 from xgb_magics.cluster.errors import spark_reason
 from xgb_magics.cluster.jobs import ContextJobs
 from xgb_magics.core import databricks
-from xgb_magics.storage.filesystems import LOCAL, ArrowSystem
+from xgb_magics.storage.filesystems import LOCAL, FileSystem
 from xgb_magics.storage.folders import Folder, folder_at, lasting_folder_at
 from xgb_magics.storage.listings import FileListing
 
@@ -111,5 +111,5 @@ def test_a_store_that_cannot_move_files_still_takes_a_model(tmp_path):
         def move(self, *_):
             raise pa.ArrowNotImplementedError("FileSystem::Move() is not implemented")
 
-    Folder(ArrowSystem(Flat()), str(tmp_path), "abfs://models").write({"model.ubj": b"trees"})
+    Folder(FileSystem(Flat()), str(tmp_path), "abfs://models").write({"model.ubj": b"trees"})
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"model.ubj": b"trees"}

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from xgb_magics import DataError, ModelError, ParameterError, TrainingError
-from xgb_magics.storage.filesystems import ArrowSystem
+from xgb_magics.storage.filesystems import FileSystem
 
 from support.clusters import eventually
 from support.runs import said, signal_at, start_run
@@ -116,7 +116,7 @@ def test_a_slow_or_failing_disk_does_not_hold_the_rounds_up(table, tmp_path, mon
         let_go.wait()
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(ArrowSystem, "write", stuck)
+    monkeypatch.setattr(FileSystem, "write", stuck)
     run = start_run(table, folder=tmp_path)
     eventually(lambda: run.metrics)
     let_go.set()

@@ -8,7 +8,7 @@ import pytest
 import xgboost
 
 from xgb_magics import Model, ModelError, ParameterError, load_model
-from xgb_magics.storage.filesystems import ArrowSystem
+from xgb_magics.storage.filesystems import FileSystem
 
 from support.processes import train_on_processes
 from support.tables import FEATURES, NUMERIC, make_table, plain_matrix
@@ -122,7 +122,7 @@ def test_a_save_that_is_cut_short_leaves_a_whole_model(model, table, tmp_path, m
     def dying(method):
         def call(self, file, other):
             if next(steps) == fails_at:
-                monkeypatch.setattr(ArrowSystem, "remove", lambda *_: None)
+                monkeypatch.setattr(FileSystem, "remove", lambda *_: None)
                 if isinstance(other, bytes):
                     method(self, file, other[:20])
                 raise KeyboardInterrupt
@@ -131,7 +131,7 @@ def test_a_save_that_is_cut_short_leaves_a_whole_model(model, table, tmp_path, m
         return call
 
     for name in ("write", "move"):
-        monkeypatch.setattr(ArrowSystem, name, dying(getattr(ArrowSystem, name)))
+        monkeypatch.setattr(FileSystem, name, dying(getattr(FileSystem, name)))
     with pytest.raises(KeyboardInterrupt):
         newer.save(tmp_path)
     monkeypatch.undo()

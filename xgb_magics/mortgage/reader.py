@@ -16,7 +16,7 @@ from ..cluster.errors import explained
 from ..cluster.rapids.conf import runs_queries
 from ..core.errors import DataError, listing
 from ..storage import files
-from ..storage.listings import as_pattern
+from ..storage.filesystems import as_pattern
 from ..storage.shared_disks import files_on_driver, not_shared
 from .columns import CATEGORIES, FEATURES
 from .layouts import ACQUISITION, CURRENT, PERFORMANCE, FileLayout, Shape, recognise

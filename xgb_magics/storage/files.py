@@ -15,8 +15,9 @@ from ..cluster.interruptible import interruptibly
 from ..core.databricks import mounted_path
 from ..core.errors import DataError, NotFound, ParameterError
 from .downloads import download
-from .filesystems import HadoopSystem
-from .listings import Listing, ReaderListing, as_pattern, listing_of
+from .filesystems import as_pattern
+from .hadoop import HadoopHandler
+from .listings import Listing, ReaderListing, listing_of
 from .shared_disks import local_path, not_shared, target_on_driver
 
 FORMATS = ("parquet", "csv", "orc", "delta", "libsvm")
@@ -31,7 +32,7 @@ def format_by_name(name: str) -> str | None:
 
 def qualified(spark: SparkSession, name: str) -> str:
     """The address that a path has for Spark's own readers and writers, as our models take it."""
-    return name if is_connect(spark) or mounted_path(name) else HadoopSystem(spark, name).path
+    return name if is_connect(spark) or mounted_path(name) else HadoopHandler(spark, name).path
 
 
 def beginnings(spark: SparkSession, name: str, size: int) -> Iterator[tuple[str, bytes]]:

@@ -17,7 +17,7 @@ from ..core.databricks import is_lost_with_cluster, mounted_path
 from ..core.errors import ModelError, shorten
 from ..core.log import swallowed
 from . import locks
-from .filesystems import LOCAL, ArrowSystem, FileSystem, HadoopSystem
+from .filesystems import LOCAL, FileSystem, is_folder, is_hidden
 
 
 def draft_of(file: str) -> str:
@@ -35,7 +35,7 @@ class Folder:
         return self._system.entry(self._path(file)) is not None
 
     def is_file(self, file: str) -> bool:
-        return (entry := self._system.entry(self._path(file))) is not None and not entry.is_folder
+        return (entry := self._system.entry(self._path(file))) is not None and not is_folder(entry)
 
     def read(self, file: str) -> bytes:
         return self._system.read(self._path(file))
@@ -43,7 +43,7 @@ class Folder:
     def parts(self, folder: str) -> list[str]:
         """The paths of what Spark would read in a subfolder, in order."""
         found = self._system.entries(self._path(folder))
-        return sorted(f"{folder}/{entry.name}" for entry in found if not entry.is_hidden)
+        return [f"{folder}/{entry.base_name}" for entry in found if not is_hidden(entry)]
 
     def check_writable(self) -> None:
         """It leaves no new folder."""
@@ -52,7 +52,7 @@ class Folder:
             self._system.write(probe := self._path(draft_of(uuid.uuid4().hex)), b"")
             self._system.remove(probe)
             with swallowed("Removing the folder that the probe made", OSError):
-                if isinstance(self._system, HadoopSystem) and not (existed or self._system.entries(self._folder)):
+                if self._system.is_hadoop and not (existed or self._system.entries(self._folder)):
                     self._system.remove(self._folder)
             return
         nearest = next(place for place in (Path(self._folder), *Path(self._folder).parents) if place.exists())
@@ -147,9 +147,9 @@ def _remote(address: str) -> tuple[FileSystem, str]:
     if "pyspark" in sys.modules:
         from ..cluster.detect import is_connect
         from ..cluster.session import running_session
+        from .hadoop import knows_scheme, resolve
 
-        if (spark := running_session()) is not None and not is_connect(spark) and HadoopSystem.knows(spark, address):
-            hadoop = HadoopSystem(spark, address)
-            return (hadoop, hadoop.path) if hadoop.local_path is None else (LOCAL, hadoop.local_path)
+        if (spark := running_session()) is not None and not is_connect(spark) and knows_scheme(spark, address):
+            return resolve(spark, address)
     system, path = fs.FileSystem.from_uri(re.sub(r"^s3[an]:", "s3:", address))
-    return LOCAL if system.type_name == "local" else ArrowSystem(system), path
+    return LOCAL if system.type_name == "local" else FileSystem(system), path

@@ -7,27 +7,23 @@ import contextlib
 import functools
 import hashlib
 import os
-import re
 import uuid
 from collections.abc import Iterator
 from typing import Any
 
+from pyarrow.fs import FileInfo
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
 from ..cluster.detect import is_connect
-from ..core.databricks import databricks_runtime, mounted_path
+from ..core.databricks import address_for_spark, databricks_runtime, mounted_path
 from ..core.errors import DataError
 from ..core.log import swallowed
-from .filesystems import LOCAL, Entry, FileSystem, HadoopSystem
+from . import hadoop
+from .filesystems import LOCAL, FileSystem, as_pattern, is_folder, is_hidden
 
 DELTA_LOG = "_delta_log"
 PEEK_LINES = 200
-
-
-def as_pattern(address: str) -> str:
-    """Spark reads every path as a pattern, also that of a file called "loans [2024].csv"."""
-    return re.sub(r"([\\\[\]{}*?])", r"\\\1", address)
 
 
 def listing_of(spark: SparkSession, name: str) -> Listing:
@@ -38,10 +34,7 @@ def listing_of(spark: SparkSession, name: str) -> Listing:
         if databricks_runtime() and os.path.isabs(name) and os.path.exists(name) and not os.path.exists(f"/dbfs{name}"):
             return FileListing(LOCAL, name)
         with swallowed(f"Looking into {name!r} through Hadoop"):
-            hadoop = HadoopSystem(spark, os.path.expanduser(name))
-            return (
-                FileListing(hadoop, hadoop.path) if hadoop.local_path is None else FileListing(LOCAL, hadoop.local_path)
-            )
+            return FileListing(*hadoop.resolve(spark, os.path.expanduser(name)))
     return ReaderListing(spark, name)
 
 
@@ -82,41 +75,42 @@ class Listing(abc.ABC):
 class FileListing(Listing):
     def __init__(self, system: FileSystem, path: str) -> None:
         self._system, self._path, self._entry = system, path, system.entry(path)
-        self.address, self.exists = system.address(path), self._entry is not None
+        self.address, self.exists = self._address(path), self._entry is not None
         self.local_path = path if system is LOCAL else None
 
     @functools.cached_property
-    def _matches(self) -> list[Entry]:
+    def _matches(self) -> list[FileInfo]:
         return [self._entry] if self._entry else self._system.matches(self._path)
 
     def has_matches(self) -> bool:
         first = next(iter(self._matches), None)
-        if first and self.address.startswith("file:") and not first.is_folder and ":" in first.name:
+        if first and self.address.startswith("file:") and not is_folder(first) and ":" in first.base_name:
             raise DataError(
-                f"Hadoop cannot open a local file with a colon in its own name, as {first.name!r} has. Rename it."
+                f"Hadoop cannot open a local file with a colon in its own name, as {first.base_name!r} has. Rename it."
             )
         return first is not None
 
     def is_delta(self) -> bool:
         first = self._matches[0]
-        return first.is_folder and self._system.entry(f"{first.path}/{DELTA_LOG}") is not None
+        return is_folder(first) and self._system.entry(f"{first.path}/{DELTA_LOG}") is not None
 
     def walk(self) -> Iterator[tuple[str, int]]:
-        return ((self._system.address(file.path), file.size) for file in self.files())
+        return ((self._address(file.path), file.size) for file in self.files())
 
     def beginnings(self, size: int) -> Iterator[tuple[str, bytes]]:
         files = (file.path for file in self.files() if file.size)
-        return ((self._system.address(path), self._system.beginning(path, size)) for path in files)
+        return ((self._address(path), self._system.beginning(path, size)) for path in files)
 
     def fingerprint(self) -> str:
-        return hashlib.sha256(repr(list(self.files(with_hidden=True))).encode()).hexdigest()
+        listed = [(file.path, file.size, file.mtime_ns) for file in self.files(with_hidden=True)]
+        return hashlib.sha256(repr(listed).encode()).hexdigest()
 
     @contextlib.contextmanager
     def drafting(self, single_file: bool) -> Iterator[str]:
         system, draft = self._system, f"{self._path}.{uuid.uuid4().hex[:8]}.partial"
         try:
-            yield system.address(draft)
-            if not (parts := [entry.path for entry in system.entries(draft) if entry.name.startswith("part-")]):
+            yield self._address(draft)
+            if not (parts := [entry.path for entry in system.entries(draft) if entry.base_name.startswith("part-")]):
                 raise OSError("Spark has left no file there")
             system.move(parts[0] if single_file else draft, self._path)
         except OSError as error:
@@ -128,17 +122,20 @@ class FileListing(Listing):
             with swallowed("Removing a draft", OSError):
                 system.remove(draft)
 
-    def files(self, with_hidden: bool = False) -> Iterator[Entry]:
+    def files(self, with_hidden: bool = False) -> Iterator[FileInfo]:
         """In the order of their names. A folder is listed only once it is reached."""
 
-        def under(entry: Entry) -> Iterator[Entry]:
-            if not entry.is_folder:
+        def under(entry: FileInfo) -> Iterator[FileInfo]:
+            if not is_folder(entry):
                 yield entry
                 return
-            for child in sorted(self._system.entries(entry.path), key=lambda each: each.path):
-                yield from under(child) if with_hidden or not child.is_hidden else ()
+            for child in self._system.entries(entry.path):
+                yield from under(child) if with_hidden or not is_hidden(child) else ()
 
         return (file for match in self._matches for file in under(match))
+
+    def _address(self, path: str) -> str:
+        return address_for_spark(path) if self._system is LOCAL else path
 
 
 class ReaderListing(Listing):

@@ -1,4 +1,8 @@
-"""Locks on a folder: among this process's threads and, on a file system that has ``flock``, among processes."""
+"""Locks on a folder: among this process's threads and, on a file system that has ``flock``, among processes.
+
+filelock does not serve here. It cannot lock a folder, so loading a model would have to write beside it. And where
+``flock`` is missing, it leaves a marker after a crash that keeps a new driver from resuming the run.
+"""
 
 from __future__ import annotations
 

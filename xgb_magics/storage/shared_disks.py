@@ -18,7 +18,8 @@ from ..core.databricks import mounted_path
 from ..core.errors import DataError
 from ..core.log import log
 from ..worker.probe import sees_files
-from .listings import FileListing, Listing, as_pattern, listing_of
+from .filesystems import as_pattern
+from .listings import FileListing, Listing, listing_of
 
 MOST_COMPARED = 20
 SHARED_FOLDER = "Use a folder that every machine has mounted, or an address such as hdfs:// or s3a://."
