@@ -30,7 +30,7 @@ from xgb_magics.devices.transfer import CUPY, Route
 from xgb_magics.monitor.state import RunState, WorkerState
 from xgb_magics.schema.columns import Feature, Schema
 from xgb_magics.training.control import Control
-from xgb_magics.training.dataset.loading import Dataset, load
+from xgb_magics.training.dataset.loading import Dataset, Loader
 from xgb_magics.training.dataset.splitting import Holdouts
 from xgb_magics.training.events import Events
 from xgb_magics.training.fit import fit
@@ -82,7 +82,7 @@ def loaded(folder: str, gpu: int | None, holdouts: Holdouts) -> Iterator[tuple[W
         placement = Placement(this_machine(1), tuple(pool.greet()), (protocol.Load(THREADS, gpu),))
         pool.ask(protocol.DryRun(gpu, CUPY, {}, ["q"]), protocol.DryRunDone)
         state.began = time.monotonic()
-        yield pool, load(pool, placement, SCHEMA, holdouts, check_params({}), events), state
+        yield pool, Loader(pool, placement, SCHEMA, holdouts, check_params({}), events).load(), state
         pool.dismiss()
         process.join()
 

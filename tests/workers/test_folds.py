@@ -122,7 +122,7 @@ def test_a_search_builds_its_folds_in_turn_where_they_do_not_fit(dated, monkeypa
         )
 
     together = search()
-    monkeypatch.setattr(memory, "fits", lambda *_: False)
+    monkeypatch.setattr(memory.Estimate, "fits", lambda *_: False)
     in_turn = search()
     assert any("builds them in turn" in note for note in in_turn.notes)
     assert sorted(in_turn.trials["value"]) == pytest.approx(sorted(together.trials["value"]))

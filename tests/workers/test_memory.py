@@ -45,7 +45,8 @@ def decided(
 ):
     placement, state = placed(workers, **(state or {})), RunState("y", 1)
     replies = [protocol.Loaded(rows, None, {}, 0, resident=GB // 4, **rooms)] * workers
-    return memory.decide(replies, shape, route, wish, placement, events_into(state), ran_out), " ".join(state.notes)
+    external = memory.Estimate(replies, shape, route, placement).choose_external(wish, events_into(state), ran_out)
+    return external, " ".join(state.notes)
 
 
 def test_what_fits_stays_in_memory_without_a_word():
@@ -56,8 +57,9 @@ def test_what_fits_stays_in_memory_without_a_word():
 def test_rows_in_memory_give_way_to_the_matrix():
     def spills(room):
         replies = [protocol.Loaded(10**7, None, {}, 0, resident=5 * GB, machine_room=room, held=4 * GB)]
-        assert memory.decide(replies, SHAPE, "host arrays", None, placed(), Events()) is None
-        return memory.must_spill(replies, SHAPE, "host arrays", placed())
+        estimate = memory.Estimate(replies, SHAPE, "host arrays", placed())
+        assert estimate.choose_external(None, Events(), False) is None
+        return estimate.must_spill()
 
     assert (spills(GB), spills(10 * GB)) == (True, False)
 
@@ -162,12 +164,10 @@ def test_dense_rows_that_fit_at_a_byte_a_value_stay_on_the_gpu():
 
 
 def test_bins_and_the_longest_sparse_row_are_measured(table, fake_gpu, monkeypatch):
-    vectors, shapes, decide = np.zeros((len(table), 50)), [], memory.decide
+    vectors, shapes, plan = np.zeros((len(table), 50)), [], memory.plan
     vectors[:, 0], vectors[7, :40] = 1, 1
     rows = table.assign(v=list(vectors), name=(table["id"] % 300).astype(str))
-    monkeypatch.setattr(
-        memory, "decide", lambda loaded, shape, *rest: shapes.append(shape) or decide(loaded, shape, *rest)
-    )
+    monkeypatch.setattr(memory, "plan", lambda loaded, shape, *rest: shapes.append(shape) or plan(loaded, shape, *rest))
     options = {"workers": 1, "gpus": 1, "prepare": functools.partial(in_worker, fake_gpu.folder)}
     train_on_processes(rows, "bought", {"missing": 0}, features=["code", "amount", "name", "v"], **options)
     # Six codes besides 0, a continuous column, 300 categories, and 50 entries that are 0 or 1.

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from ..core.log import log, swallowed
-from .dataset.downsampling import check_task
 from .dataset.task import check_roles, choose_task
 from .events import Events, TaskChosen, WorkersReused
 from .group import WorkerGroup
@@ -51,7 +50,6 @@ class CachedWorkers:
         held = self.loaded.dataset
         check_roles(held.schema, settings.booster)
         task = choose_task(held.schema, held.labels, held.stats, settings)
-        check_task(task, settings)
         is_warm = self.group.is_warm
         if not is_warm or (task.classes, task.has_bounds) != (held.task.classes, held.task.has_bounds):
             why = "the task changed" if is_warm else f"the workers had left because {self.left_because}"

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ..cluster.errors import as_ours
 from ..core.errors import KEPT_IN, DataError, ParameterError, Unverifiable, XGBMagicsError, plural
 from ..core.log import swallowed
 from ..model.model import Model
 from .cache import WORKER_CACHE, CachedWorkers, CacheKey
-from .control import Abandoned, Control
+from .control import Control
 from .dataset.splitting import Holdouts
 from .events import Events, ParametersChosen
 from .fit import describe
@@ -60,24 +59,18 @@ class Controller(Work):
             self.control.abandon.set()
 
     def _work(self) -> Status:
-        try:
-            warm = self._claim_warm_workers(key := self._key())
-            outcome = train(
-                self._group,
-                self.settings,
-                self._snapshots,
-                self.events,
-                self.control,
-                warm=warm,
-                approve=self._checkpoint.approve if self._checkpoint else lambda _: None,
-                checked=self.checked,
-            )
-            self._leave_workers_warm(key, outcome.loaded)
-        except Abandoned:
-            return "stopped"
-        except BaseException as error:
-            self.error = as_ours(error)
-            return "failed"
+        warm = self._claim_warm_workers(key := self._key())
+        outcome = train(
+            self._group,
+            self.settings,
+            self._snapshots,
+            self.events,
+            self.control,
+            warm=warm,
+            approve=self._checkpoint.approve if self._checkpoint else lambda _: None,
+            checked=self.checked,
+        )
+        self._leave_workers_warm(key, outcome.loaded)
         return "stopped" if outcome.is_stopped else "finished"
 
     def _key(self) -> CacheKey | None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from ..core.errors import ClusterError, ExecutorsUnfit, WorkerLost
 from ..schema.columns import Schema
 from ..worker.server import WorkerSpec
-from .dataset.loading import Dataset, Sharing, load
+from .dataset.loading import Dataset, Loader, Sharing
 from .dataset.splitting import Holdouts
 from .events import JobsBegan, JobsEnded
 from .launch import Backend, Launch, RunContext
@@ -117,7 +117,7 @@ class WorkerGroup:
         spec = WorkerSpec(pool.endpoint, plan.schema, settings.functions, init_model.bare_booster(settings.init_model))
         placement = self._start(plan, plan.layout, settings, spec, has_rows=True)
         self._has_loaded = True
-        return load(pool, placement, plan.schema, self.holdouts, settings, events, sharing)
+        return Loader(pool, placement, plan.schema, self.holdouts, settings, events).load(sharing)
 
     def open(
         self, settings: Settings, sharing: Sharing | None, on_planned: Callable[[], None] = lambda: None

@@ -10,7 +10,7 @@ from ..core.errors import ExecutorsUnfit, plural
 from ..core.log import log
 from ..devices.gpus import usable_gpus
 from ..schema.columns import Schema
-from .dataset.gpu_bins import check_gpu_bins
+from .dataset.memory import check_gpu_bins
 from .dataset.task import check_roles
 from .events import Planned
 from .launch import Launch
@@ -58,6 +58,7 @@ def make_plan(launch: Launch, schema: Schema, settings: Settings, earlier: Plan 
     if layout.device == "cpu":
         dry_run(settings.booster, on_cpu=True)
     else:
+        # Before the ETL, only an earlier model's categories are known.
         known = settings.init_model.predictor.metadata if settings.init_model else schema
         check_gpu_bins(cluster, known.features, settings.booster)
     announce(plan := Plan(schema, cluster, layout, target or layout.workers), launch)

@@ -22,7 +22,7 @@ from ..worker.ingest.chunks import blocks_of, result_row
 from ..worker.server import WorkerSpec, serve
 from ..worker.task import Task
 from .control import Control
-from .dataset.loading import load
+from .dataset.loading import Loader
 from .dataset.splitting import Holdouts
 from .events import Event, Events, FromWorker, RanRemotely, Recording
 from .fit import fit
@@ -130,7 +130,7 @@ def train_in_task(batches: Iterable[pa.RecordBatch], job: RemoteJob, task: Task)
     worker.start()
     with events.recorded() as recording:
         placement = place(pool.greet(), plan.cluster, plan.layout)
-        dataset = load(pool, placement, plan.schema, job.holdouts, job.load_settings, events)
+        dataset = Loader(pool, placement, plan.schema, job.holdouts, job.load_settings, events).load()
         fit(pool, dataset, job.settings, job.snapshots, events, Control())
     pool.dismiss()
     worker.join()

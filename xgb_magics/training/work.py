@@ -6,10 +6,12 @@ import abc
 import threading
 from collections.abc import Callable
 
+from ..cluster.errors import as_ours
 from ..cluster.jobs import start_thread
 from ..core.errors import shorten
 from ..core.ipython import running_shell
 from ..core.log import swallowed
+from .control import Abandoned
 from .events import Ended, Events
 from .records import Status
 
@@ -34,7 +36,7 @@ class Work(abc.ABC):
 
     @abc.abstractmethod
     def _work(self) -> Status:
-        """It keeps a failure in ``error``."""
+        """Returns how it has ended, or raises."""
 
     @abc.abstractmethod
     def _clean_up(self) -> None: ...
@@ -46,6 +48,10 @@ class Work(abc.ABC):
         status: Status = "failed"
         try:
             status = self._work()
+        except Abandoned:
+            status = "stopped"
+        except BaseException as error:
+            self.error = as_ours(error)
         finally:
             try:
                 with swallowed("The clean-up"):

@@ -8,13 +8,13 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ...core import protocol
-from ...core.errors import DataError, no_rows, plural
+from ...core.errors import DataError, listing, no_rows, plural
 from ...core.log import log
 from ...core.notes import RoutineNote
 from ...core.requirements import cupy_requirement
 from ...devices.transfer import HOST_ARRAYS, NO_CUPY
 from ...inference.metadata import Metadata
-from ...schema.columns import MAX_CLASSES, SETS, TRAIN, Feature, Schema, dictionaries_of, max_bin_of
+from ...schema.columns import MAX_CLASSES, SETS, TRAIN, Feature, Schema, Value, dictionaries_of, max_bin_of
 from ...schema.samples import profile_rows
 from ...schema.vectors import stays_sparse
 from ...worker.matrix.rebinning import MOST_REBINNED
@@ -28,10 +28,9 @@ from ..workers.collective import check_ports, join
 from ..workers.gpu_dry_run import command_for, dry_run_on_gpus
 from ..workers.placement import Placement
 from ..workers.pool import WorkerPool
-from . import diagnosis, downsampling, memory
+from . import diagnosis, memory
 from .categories import category_notes, held_out_warnings, with_categories
 from .column_stats import check_labels, check_rows, with_widths
-from .gpu_bins import check_gpu_bins
 from .splitting import Holdouts, check_groups, check_periods, check_sets, divide, folds_of, periods_of
 from .task import TaskSpec, choose_task
 
@@ -49,7 +48,6 @@ class Dataset:
     """
 
     features: tuple[Feature, ...]
-    label: str
     task: TaskSpec
     schema: Schema
     labels: list[Any] | None
@@ -69,7 +67,7 @@ class Dataset:
     def native(self, booster: Mapping[str, Any]) -> dict[str, Any]:
         """The parameters as the workers take them."""
         if self.placement.on_gpu:
-            check_gpu_bins(self.placement.cluster, (), booster)
+            memory.check_gpu_bins(self.placement.cluster, (), booster)
         return by_position(self.task.apply(booster), self.features)
 
     def metadata(self, settings: Settings) -> Metadata:
@@ -99,10 +97,11 @@ Sharing = Callable[[int, memory.MatrixShape, Placement], bool]
 
 
 @dataclass(frozen=True)
-class Arrived:
+class Survey:
     """What the workers have found in their rows. The features have their widths, and no categories yet."""
 
     replies: Sequence[protocol.Loaded]
+    rows: int
     stats: Counter[str]
     labels: list[Any] | None
     task: TaskSpec
@@ -120,174 +119,157 @@ class Division:
     features: tuple[Feature, ...]
 
 
-def load(
-    pool: WorkerPool,
-    placement: Placement,
-    schema: Schema,
-    holdouts: Holdouts,
-    settings: Settings,
-    events: Events,
-    sharing: Sharing | None = None,
-    task: TaskSpec | None = None,
-) -> Dataset:
-    """Only a search has ``sharing``. Only under --per is the ``task`` given, and the rows may then lack classes."""
-    arrived = _receive(pool, placement, schema, settings, events, task)
-    # Only a search trains its folds in step.
-    shape = _shape_of(arrived, settings, holdouts.folds if sharing else 0)
-    rows = sum(reply.rows for reply in arrived.replies)
-    shape = replace(shape, shared=sharing is not None and sharing(rows, shape, placement))
-    _explain_route(arrived.replies, placement, events)
-    if shape.shared and pool.size > 1:
-        events.step("Copying the rows to every worker")
-        pool.ask(protocol.Share(pool.size), protocol.Loaded)
-    merged = diagnosis.find_merged(arrived.replies)
-    events.note(*diagnosis.merged_features(arrived.features, merged))
-    division = _split(pool, arrived, schema, holdouts, settings, shape.shared, events)
-    shape = replace(shape, kept=downsampling.kept_share(settings.downsample, division.rows, division.class_rows))
-    storing = memory.plan(arrived.replies, shape, placement, settings, pool.restrictions.encrypts_disks, events)
-    is_tall = _build(pool, placement, schema, holdouts, settings, arrived.task, division, storing, events)
-    return Dataset(
-        features=division.features,
-        label=", ".join(schema.labels),
-        task=arrived.task,
-        schema=schema,
-        labels=arrived.labels,
-        fingerprint=(sum(reply.fingerprint for reply in division.replies) + int(2**53 * (settings.downsample or 0)))
-        % 2**64,
-        shared=shape.shared,
-        stats=arrived.stats,
-        is_tall=is_tall,
-        rows=division.rows,
-        folds=holdouts.folds,
-        placement=placement,
-        weight=sum(reply.weights[TRAIN] for reply in division.replies),
-        class_rows=tuple(division.class_rows),
-        fold_sizes=tuple(division.folds),
-        has_folds_in_turn=storing.shape.folds < shape.folds,
-        merged=frozenset(place for (place, *_), _ in merged),
-    )
+@dataclass(frozen=True)
+class Loader:
+    """The load step: the workers receive their rows, split them into sets, and build their matrices."""
+
+    pool: WorkerPool
+    placement: Placement
+    schema: Schema
+    holdouts: Holdouts
+    settings: Settings
+    events: Events
+
+    def load(self, sharing: Sharing | None = None, task: TaskSpec | None = None) -> Dataset:
+        """Only a search has ``sharing``. Only under --per is the ``task`` given, and the rows may then lack classes."""
+        pool, placement, settings, events = self.pool, self.placement, self.settings, self.events
+        survey = self._receive(task)
+        # Only a search trains its folds in step.
+        shape = _shape_of(survey, settings, self.holdouts.folds if sharing else 0)
+        shape = replace(shape, shared=sharing is not None and sharing(survey.rows, shape, placement))
+        _explain_route(survey.replies, placement, events)
+        if shape.shared and pool.size > 1:
+            events.step("Copying the rows to every worker")
+            pool.ask(protocol.Share(pool.size), protocol.Loaded)
+        merged = diagnosis.find_merged(survey.replies)
+        events.note(*diagnosis.merged_features(survey.features, merged))
+        division = self._split(survey, shape.shared)
+        if settings.downsample:
+            dropped = (1 - settings.downsample) * max(division.class_rows)
+            shape = replace(shape, kept=1 - dropped / sum(division.rows.values()))
+        plan = memory.plan(survey.replies, shape, placement, settings, pool.restrictions.encrypts_disks, events)
+        is_tall = self._build(survey.task, division, plan)
+        fingerprint = sum(reply.fingerprint for reply in division.replies) + int(2**53 * (settings.downsample or 0))
+        return Dataset(
+            features=division.features,
+            task=survey.task,
+            schema=self.schema,
+            labels=survey.labels,
+            fingerprint=fingerprint % 2**64,
+            shared=shape.shared,
+            stats=survey.stats,
+            is_tall=is_tall,
+            rows=division.rows,
+            folds=self.holdouts.folds,
+            placement=placement,
+            weight=sum(reply.weights[TRAIN] for reply in division.replies),
+            class_rows=tuple(division.class_rows),
+            fold_sizes=tuple(division.folds),
+            has_folds_in_turn=plan.shape.folds < shape.folds,
+            merged=frozenset(place for (place, *_), _ in merged),
+        )
+
+    def _receive(self, given: TaskSpec | None) -> Survey:
+        pool, placement, schema, settings = self.pool, self.placement, self.schema, self.settings
+        placement.announce(self.events)
+        if placement.on_gpu:
+            self.events.step("Checking the GPUs")
+            dry_run_on_gpus(pool, placement, command_for(schema, settings.booster), settings.side_by_side)
+        elif pool.size > 1 and placement.cluster.has_several_hosts and settings.side_by_side == "off":
+            # This comes before the rows, which Spark would try for minutes to fetch over a broken link.
+            check_ports(pool)
+        self.events.step("Loading")
+        loads = [replace(own, avoids_disk=pool.restrictions.encrypts_disks) for own in placement.loads]
+        loaded = pool.ask_each(loads, protocol.Loaded)
+        if not (rows := sum(reply.rows for reply in loaded)):
+            raise no_rows()
+        stats: Counter[str] = sum((Counter(reply.stats) for reply in loaded), Counter())
+        check_rows(stats, schema)
+        labels = _merged_labels(loaded)
+        if given is not None:
+            check_labels(stats, schema, given.objective, linear_gain=True)
+        task = given or choose_task(schema, labels, stats, settings)
+        if not task.classes:
+            diagnosis.check_label_precision(schema, loaded)
+        features = with_widths(stats, schema, rows, settings.missing)
+        check_names(settings.booster, features, schema.left_out)
+        if given is None:
+            dry_run(task.apply(settings.booster), features)
+        self.events.emit(TaskChosen(task.description, task.classes, task.is_guessed))
+        return Survey(loaded, rows, stats, labels, task, features)
+
+    def _split(self, survey: Survey, is_shared: bool) -> Division:
+        schema, holdouts, settings, events = self.schema, self.holdouts, self.settings, self.events
+        divided = divide(self.pool, survey.task, holdouts, schema, settings.seed, is_shared)
+        needed = () if settings.init_model or schema.per else survey.task.classes
+        sets = check_sets(divided, needed, holdouts, schema, events)
+        check_groups(divided, schema)
+        events.emit(FoldsChanged(folds := folds_of(divided)))
+        periods = {name: own for name, own in zip(SETS, periods_of(divided), strict=False) if name in sets}
+        if schema.time is not None:
+            events.note(*check_periods(folds, divided, needed, schema.time.kind))
+        features = with_categories(survey.features, divided, settings.missing)
+        events.note(*diagnosis.uneven_split({"valid": holdouts.valid, "test": holdouts.test}, sets, schema, divided))
+        events.note(*category_notes(features, sets["train"]))
+        if settings.init_model:
+            features = init_model.merge_features(features, settings.init_model, events.note)
+        events.note(*held_out_warnings(features, schema, divided, sets))
+        class_rows = [sum(own) for own in zip(*(reply.counts[TRAIN] for reply in divided), strict=True)]
+        inputs, coded = sum(f.width for f in features), sum(f.categorical + len(f.coded) for f in features)
+        split, fingerprint = _kind_of_split(holdouts, schema), sum(reply.fingerprint for reply in survey.replies)
+        events.emit(DataLoaded(sets, inputs, coded, class_rows, split, schema.time, periods, fingerprint % 2**64))
+        events.note(*diagnosis.common_positive(schema, survey.task.classes, class_rows))
+        return Division(divided, sets, class_rows, folds, features)
+
+    def _build(self, task: TaskSpec, division: Division, plan: memory.MemoryPlan) -> bool:
+        """Returns whether the training set is tall."""
+        schema, settings, on_gpu = self.schema, self.settings, self.placement.on_gpu
+        features, sets, class_rows, shape = division.features, division.rows, division.class_rows, plan.shape
+        if on_gpu and not shape.is_sparse:
+            memory.check_gpu_bins(self.placement.cluster, features, settings.booster)
+        if on_gpu and plan.route == HOST_ARRAYS:
+            _check_none_empty(division.replies, sets, shape.is_sparse)
+        self.events.step("Building the matrix")
+        if not shape.shared and self.pool.size > 1:
+            join(self.pool)
+        earlier = settings.init_model.predictor.metadata.features if settings.init_model else ()
+        usual_rows = 0 if on_gpu or shape.is_sparse or settings.downsample else sets["train"] // len(division.replies)
+        strides = [-(-max(rows, sets["train"]) // profile_rows(shape.row_size)) for rows in sets.values()]
+        build = protocol.Build(
+            [list(own) for _, own in dictionaries_of(features)],
+            list(sets),
+            max_bin_of(settings.booster),
+            plan.route,
+            folds=shape.folds or min(self.holdouts.folds, 1),
+            fold_shares=[fold.train_rows / sets["train"] for fold in division.folds if self.holdouts.by_time],
+            widths=[feature.width for feature in features],
+            missing=settings.missing,
+            bounds=task.has_bounds,
+            external=plan.external is not None,
+            known=[len(own) for _, own in dictionaries_of(earlier)],
+            # XGBoost itself sketches weighted rows.
+            usual_rows=0 if schema.weight else usual_rows,
+            spills=plan.spills,
+            downsample=settings.downsample,
+            rare_class=int(class_rows[1] <= class_rows[0]) if settings.downsample else 0,
+            seed=settings.seed,
+            keeps_uploads=plan.keeps_uploads,
+            sample_strides=[] if schema.per else strides,
+            **asdict(plan.external or memory.ExternalMemory()),
+        )
+        log.debug("The workers build as %s.", plan)
+        built = self.pool.ask(build, protocol.Built)[: len(division.replies)]
+        if settings.downsample:
+            kept = sum(reply.kept_rows for reply in built)
+            self.events.note(_downsampled(task.classes[build.rare_class], class_rows, kept))
+        if built[0].is_slowed:
+            self.events.note(_slowed(schema, sum(build.widths)))
+        return usual_rows >= TALL_ROWS and sum(build.widths) <= TALL_WIDTH
 
 
-def _receive(
-    pool: WorkerPool, placement: Placement, schema: Schema, settings: Settings, events: Events, given: TaskSpec | None
-) -> Arrived:
-    placement.announce(events)
-    if placement.on_gpu:
-        events.step("Checking the GPUs")
-        dry_run_on_gpus(pool, placement, command_for(schema, settings.booster), settings.side_by_side)
-    elif pool.size > 1 and placement.cluster.has_several_hosts and settings.side_by_side == "off":
-        # Before the rows, which Spark would try for minutes to fetch over a broken link.
-        check_ports(pool)
-    events.step("Loading")
-    loads = [replace(own, avoids_disk=pool.restrictions.encrypts_disks) for own in placement.loads]
-    loaded = pool.ask_each(loads, protocol.Loaded)
-    if not (rows := sum(reply.rows for reply in loaded)):
-        raise no_rows()
-    stats: Counter[str] = sum((Counter(reply.stats) for reply in loaded), Counter())
-    check_rows(stats, schema)
-    labels = _merged_labels(loaded)
-    if given is not None:
-        check_labels(stats, schema, given.objective, linear_gain=True)
-    downsampling.check_task(task := given or choose_task(schema, labels, stats, settings), settings)
-    if not task.classes:
-        diagnosis.check_label_precision(schema, loaded)
-    features = with_widths(stats, schema, rows, settings.missing)
-    check_names(settings.booster, features, schema.left_out)
-    if given is None:
-        dry_run(task.apply(settings.booster), features)
-    events.emit(TaskChosen(task.description, task.classes, task.is_guessed))
-    return Arrived(loaded, stats, labels, task, features)
-
-
-def _split(
-    pool: WorkerPool,
-    arrived: Arrived,
-    schema: Schema,
-    holdouts: Holdouts,
-    settings: Settings,
-    is_shared: bool,
-    events: Events,
-) -> Division:
-    divided = divide(pool, arrived.task, holdouts, schema, settings.seed, is_shared)
-    needed = () if settings.init_model or schema.per else arrived.task.classes
-    sets = check_sets(divided, needed, holdouts, schema, events)
-    check_groups(divided, schema)
-    events.emit(FoldsChanged(folds := folds_of(divided)))
-    periods = {name: own for name, own in zip(SETS, periods_of(divided), strict=False) if name in sets}
-    if schema.time is not None:
-        events.note(*check_periods(folds, divided, needed, schema.time.kind))
-    features = with_categories(arrived.features, divided, settings.missing)
-    events.note(*diagnosis.uneven_split({"valid": holdouts.valid, "test": holdouts.test}, sets, schema, divided))
-    events.note(*category_notes(features, sets["train"]))
-    if settings.init_model:
-        features = init_model.merge_features(features, settings.init_model, events.note)
-    events.note(*held_out_warnings(features, schema, divided, sets))
-    class_rows = [sum(own) for own in zip(*(reply.counts[TRAIN] for reply in divided), strict=True)]
-    inputs, coded = sum(f.width for f in features), sum(f.categorical + len(f.coded) for f in features)
-    split, of_rows = _kind_of_split(holdouts, schema), sum(reply.fingerprint for reply in arrived.replies) % 2**64
-    events.emit(DataLoaded(sets, inputs, coded, class_rows, split, schema.time, periods, of_rows))
-    events.note(*diagnosis.common_positive(schema, arrived.task.classes, class_rows))
-    return Division(divided, sets, class_rows, folds, features)
-
-
-def _build(
-    pool: WorkerPool,
-    placement: Placement,
-    schema: Schema,
-    holdouts: Holdouts,
-    settings: Settings,
-    task: TaskSpec,
-    division: Division,
-    storing: memory.Storing,
-    events: Events,
-) -> bool:
-    """Returns whether the training set is tall."""
-    features, sets, shape, on_gpu = division.features, division.rows, storing.shape, placement.on_gpu
-    if on_gpu and not shape.is_sparse:
-        check_gpu_bins(placement.cluster, features, settings.booster)
-    if on_gpu and storing.route == HOST_ARRAYS:
-        _check_none_empty(division.replies, sets, shape.is_sparse)
-    events.step("Building the matrix")
-    if not shape.shared and pool.size > 1:
-        join(pool)
-    earlier = settings.init_model.predictor.metadata.features if settings.init_model else ()
-    usual_rows = sets["train"] // len(division.replies) if not (on_gpu or shape.is_sparse or settings.downsample) else 0
-    build = protocol.Build(
-        [list(own) for _, own in dictionaries_of(features)],
-        list(sets),
-        max_bin_of(settings.booster),
-        storing.route,
-        folds=shape.folds or min(holdouts.folds, 1),
-        fold_shares=[fold.train_rows / sets["train"] for fold in division.folds if holdouts.by_time],
-        widths=[feature.width for feature in features],
-        missing=settings.missing,
-        bounds=task.has_bounds,
-        external=storing.external is not None,
-        known=[len(own) for _, own in dictionaries_of(earlier)],
-        # A sketch of weighted rows is XGBoost's own.
-        usual_rows=0 if schema.weight else usual_rows,
-        spills=storing.spills,
-        downsample=settings.downsample,
-        rare_class=downsampling.rarer_class(division.class_rows) if settings.downsample else 0,
-        seed=settings.seed,
-        keeps_uploads=storing.keeps_uploads,
-        sample_strides=[]
-        if schema.per
-        else [-(-max(n, sets["train"]) // profile_rows(shape.row_size)) for n in sets.values()],
-        **asdict(storing.external or memory.ExternalMemory()),
-    )
-    log.debug("The workers build as %s.", storing)
-    built = pool.ask(build, protocol.Built)[: len(division.replies)]
-    if settings.downsample:
-        events.note(downsampling.note(task, division.class_rows, sum(reply.kept_rows for reply in built)))
-    if built[0].is_slowed:
-        events.note(_slowed(schema, sum(build.widths)))
-    return usual_rows >= TALL_ROWS and sum(build.widths) <= TALL_WIDTH
-
-
-def _shape_of(arrived: Arrived, settings: Settings, folds: int) -> memory.MatrixShape:
-    loaded, stats, features, task = arrived.replies, arrived.stats, arrived.features, arrived.task
-    rows, width = sum(reply.rows for reply in loaded), sum(feature.width for feature in features)
+def _shape_of(survey: Survey, settings: Settings, folds: int) -> memory.MatrixShape:
+    loaded, stats, features, task = survey.replies, survey.stats, survey.features, survey.task
+    rows, width = survey.rows, sum(feature.width for feature in features)
     entries = [stats[f"entries:{index}"] for index, feature in enumerate(features) if feature.kind == "vector"]
     is_sparse = entries and stays_sparse(settings.missing)
     outputs = max(len(task.classes) * (len(task.classes) > 2), len(task.outputs), 1)
@@ -318,6 +300,14 @@ def _explain_route(loaded: Sequence[protocol.Loaded], placement: Placement, even
             )
             events.reason(RoutineNote(text)) if problem == NO_CUPY else events.note(text)
             return
+
+
+def _downsampled(rare: Value, class_rows: Sequence[int], kept: int) -> str:
+    return (
+        f"Trains on {kept:,} of {sum(class_rows):,} rows: all of class {listing([rare])}, and a weighted "
+        f"{(kept - min(class_rows)) / max(class_rows):.1%} of the other. So the training metrics are estimates. "
+        "Held-out rows stay whole."
+    )
 
 
 def _slowed(schema: Schema, inputs: int) -> str:

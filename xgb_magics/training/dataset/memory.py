@@ -8,13 +8,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import xgboost
+
+from ...cluster.facts import Cluster
 from ...cluster.rapids.conf import runs_queries
 from ...core.errors import ClusterError, ParameterError
 from ...core.protocol import Loaded
-from ...core.requirements import cupy_requirement, xgboost_release
+from ...core.requirements import XGBOOST_PATCH, cupy_requirement, xgboost_release
 from ...core.text.units import size
 from ...devices.transfer import CUPY, HOST_ARRAYS, ROUTES
-from ...schema.columns import Feature
+from ...schema.columns import Feature, dictionaries_of, dictionary_names, max_bin_of
 from ...worker.matrix.builder import HOST_RATIO_SINCE
 from ..events import Events
 from ..params.validation import Settings
@@ -41,10 +44,10 @@ KEPT_SHARE = 3 / 4
 
 @dataclass(frozen=True)
 class MatrixShape:
-    """``row_size`` is in values. Where the data is ``shared``, each worker gets all rows.
+    """The size of a matrix. ``row_size`` counts a row's values, of which a GPU's matrix makes ``gpu_row`` bytes.
 
-    ``histograms`` are the bytes of a GPU's. ``gpu_row`` is those of a row of its matrix. The share
-    ``kept`` of the rows is in the matrices.
+    ``histograms`` is the bytes of a GPU's histograms, and ``kept`` the share of the rows that --downsample leaves.
+    Where the data is ``shared``, each worker gets all rows.
     """
 
     row_size: int
@@ -62,9 +65,8 @@ class MatrixShape:
         return self.kept * rows * (self.gpu_row if on_gpu else on_host) * max(self.folds, 1)
 
     def beside_matrix(self, rows: int, on_gpu: bool) -> float:
-        return FIXED + (self.kept * rows * (ROW + ROW_OUTPUT * self.outputs) + self.histograms * on_gpu) * max(
-            self.folds, 1
-        )
+        per_fold = self.kept * rows * (ROW + ROW_OUTPUT * self.outputs) + self.histograms * on_gpu
+        return FIXED + per_fold * max(self.folds, 1)
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class ExternalMemory:
 
 
 @dataclass(frozen=True)
-class Storing:
+class MemoryPlan:
     """Where the workers keep their rows and matrices. Folds that are built in turn count as one in ``shape``."""
 
     shape: MatrixShape
@@ -101,7 +103,7 @@ class _Limit:
 
 
 def histogram_bytes(booster: Mapping[str, Any], bins: int, outputs: int) -> float:
-    """For one tree on a GPU. ``bins`` are those of all features."""
+    """The histograms of one tree on a GPU. ``bins`` is the total over all features."""
     depth, leaves = int(booster.get("max_depth", 6)), int(booster.get("max_leaves", 0))
     # XGBoost's buffer doubles as it grows, so it ends up with room for the leaves too.
     by_shape = min(2 ** (min(depth, 30) + 1) if depth else math.inf, 2 * leaves or math.inf)
@@ -114,7 +116,7 @@ def histogram_bytes(booster: Mapping[str, Any], bins: int, outputs: int) -> floa
 def bins_by_feature(
     features: Sequence[Feature], values: Sequence[int], loaded: Sequence[Loaded], max_bin: int
 ) -> list[int]:
-    """The features have those numbers of ``values``. Each category has a bin, whatever ``max_bin`` is."""
+    """``values`` counts each feature's values. Each category has a bin, whatever ``max_bin`` is."""
     reported = [reply.distinct_values for reply in loaded if reply.distinct_values]
     bins = []
     for feature, most, *counts in zip(features, values, *reported, strict=True):
@@ -136,6 +138,20 @@ def gpu_row_bytes(features: Sequence[Feature], bins: Sequence[int], longest_row:
     return longest_row * max((most + has_missing - 1).bit_length(), 1) / 8
 
 
+def check_gpu_bins(cluster: Cluster, features: Sequence[Feature], booster: Mapping[str, Any]) -> None:
+    """XGBoost 3.0.0 to 3.0.2 abort in the first round unless one feature's histogram fits in a GPU's shared memory."""
+    if xgboost.__version__ not in ("3.0.0", "3.0.1", "3.0.2") or not (most := cluster.shared_memory // HISTOGRAM_BIN):
+        return
+    counts = zip(dictionary_names(features), (len(own) for _, own in dictionaries_of(features)), strict=True)
+    causes = [f"{name!r} has {count:,} categories" for name, count in counts if count > most]
+    causes += [f"max_bin is {max_bin_of(booster):,}"] * (max_bin_of(booster) > most)
+    if causes:
+        raise ClusterError(
+            f"On these GPUs, XGBoost {xgboost.__version__} fails on a feature of over {most:,} bins, and {causes[0]}. "
+            f'Run pip install "{XGBOOST_PATCH}" on every node and where the notebook runs, or use --device cpu.'
+        )
+
+
 def plan(
     loaded: Sequence[Loaded],
     shape: MatrixShape,
@@ -143,151 +159,135 @@ def plan(
     settings: Settings,
     avoids_disk: bool,
     events: Events,
-) -> Storing:
+) -> MemoryPlan:
     # On the host and on a GPU, XGBoost sketches with different collective calls, so all take one route.
     route = HOST_ARRAYS if shape.is_sparse else min((reply.route for reply in loaded), key=ROUTES.index)
-    if shape.folds > 1 and (settings.ran_out_of_memory or not fits(loaded, shape, route, placement)):
+    estimate = Estimate(loaded, shape, route, placement)
+    if shape.folds > 1 and (settings.ran_out_of_memory or not estimate.fits()):
         events.note(
             f"The {shape.folds} folds do not fit in memory together, so each trial builds them in turn, which is "
             "slower. Each fold then stops early by itself."
         )
-        shape = replace(shape, folds=1)
-    facts = (loaded, shape, route, placement)
+        estimate = replace(estimate, shape=replace(shape, folds=1))
     if avoids_disk:
-        check_rows_fit(*facts)
-    elif external := decide(
-        loaded, shape, route, settings.external_memory, placement, events, settings.ran_out_of_memory
-    ):
-        return Storing(shape, route, external, spills=True, keeps_uploads=False)
-    return Storing(shape, route, None, not avoids_disk and must_spill(*facts), rows_fit_on_gpu(*facts))
+        estimate.check_rows_fit()
+    elif external := estimate.choose_external(settings.external_memory, events, settings.ran_out_of_memory):
+        return MemoryPlan(estimate.shape, route, external, spills=True, keeps_uploads=False)
+    spills = not avoids_disk and estimate.must_spill()
+    return MemoryPlan(estimate.shape, route, None, spills, estimate.rows_fit_on_gpu())
 
 
-def decide(
-    loaded: Sequence[Loaded],
-    shape: MatrixShape,
-    route: str,
-    requested: bool | None,
-    placement: Placement,
-    events: Events,
-    ran_out: bool = False,
-) -> ExternalMemory | None:
-    """None to train in memory. A tight limit gets a note. ``ran_out`` says that an earlier try has."""
-    on_gpu = placement.on_gpu
-    obstacle = _obstacle(shape, route) if on_gpu else ""
-    if requested and obstacle:
-        raise ParameterError(f"--external-memory on GPUs {obstacle}. Leave it out, or use --device cpu.")
-    limits = _limits(loaded, shape, route, placement)
-    # A GPU's external memory is the host's, so it relieves only the GPU.
-    tight = _tightest(limit for limit in limits if limit.on_gpu == on_gpu)
-    if obstacle or not (bool(ran_out or tight) if requested is None else requested):
-        if tight:
-            other = f"External memory {obstacle}." if obstacle else "Or leave --no-external-memory out."
-            events.note(f"{tight} It may be killed: {tight.remedy}. {other}")
-        elif elsewhere := _tightest(limits):
-            events.note(f"{elsewhere} It may be killed: {elsewhere.remedy}.")
-        elif ran_out and requested is None:
-            events.note(f"It trains in memory again, since external memory on GPUs {obstacle}.")
-        return None
+@dataclass(frozen=True)
+class Estimate:
+    """Compares what each worker will need with the memory that it has reported."""
 
-    # Where the estimate has proved wrong, or the user has asked for it, none of the matrix stays on the GPU.
-    external = _divide_cache(loaded, shape, all_on_host=ran_out or not tight) if on_gpu else ExternalMemory()
-    if still := _tightest(_limits(loaded, shape, route, placement, external)):
-        events.note(f"{still} It uses external memory, and may still be killed: {still.remedy}.")
-    elif tight:
-        events.note(f"{tight} So it uses external memory, which is slower. To train in memory, {tight.remedy}.")
-    elif requested:
-        events.reason("External memory, as requested.")
-    else:
-        events.note("It uses external memory, which is slower, since a worker ran out of memory.")
-    return external
+    loaded: Sequence[Loaded]
+    shape: MatrixShape
+    route: str
+    placement: Placement
 
+    def choose_external(self, requested: bool | None, events: Events, ran_out: bool) -> ExternalMemory | None:
+        """Returns None to train in memory, and notes any tight limit. ``ran_out`` says that an earlier try ran out."""
+        on_gpu, limits = self.placement.on_gpu, self._limits()
+        obstacle = self._gpu_obstacle() if on_gpu else ""
+        if requested and obstacle:
+            raise ParameterError(f"--external-memory on GPUs {obstacle}. Leave it out, or use --device cpu.")
+        # A GPU's external memory is the host's, so it relieves only the GPU.
+        tight = _tightest(limit for limit in limits if limit.on_gpu == on_gpu)
+        if obstacle or not (bool(ran_out or tight) if requested is None else requested):
+            if tight:
+                other = f"External memory {obstacle}." if obstacle else "Or leave --no-external-memory out."
+                events.note(f"{tight} It may be killed: {tight.remedy}. {other}")
+            elif elsewhere := _tightest(limits):
+                events.note(f"{elsewhere} It may be killed: {elsewhere.remedy}.")
+            elif ran_out and requested is None:
+                events.note(f"It trains in memory again, since external memory on GPUs {obstacle}.")
+            return None
 
-def fits(loaded: Sequence[Loaded], shape: MatrixShape, route: str, placement: Placement) -> bool:
-    return _tightest(_limits(loaded, shape, route, placement)) is None
+        # Where the estimate has proved wrong, or the user has asked for it, none of the matrix stays on the GPU.
+        external = self._divide_cache(all_on_host=ran_out or not tight) if on_gpu else ExternalMemory()
+        if still := _tightest(self._limits(external)):
+            events.note(f"{still} It uses external memory, and may still be killed: {still.remedy}.")
+        elif tight:
+            events.note(f"{tight} So it uses external memory, which is slower. To train in memory, {tight.remedy}.")
+        elif requested:
+            events.reason("External memory, as requested.")
+        else:
+            events.note("It uses external memory, which is slower, since a worker ran out of memory.")
+        return external
 
+    def fits(self) -> bool:
+        return _tightest(self._limits()) is None
 
-def rows_fit_on_gpu(loaded: Sequence[Loaded], shape: MatrixShape, route: str, placement: Placement) -> bool:
-    """Whether every worker's GPU has room for its rows as float32, beside all that training needs."""
-    rows, limits = _rows_of(loaded, shape), [each for each in _limits(loaded, shape, route, placement) if each.on_gpu]
-    fitting = [limit.need + 4 * shape.row_size * rows[limit.rank] <= KEPT_SHARE * limit.room for limit in limits]
-    return route == CUPY and len(fitting) == len(loaded) and all(fitting)
+    def rows_fit_on_gpu(self) -> bool:
+        """Whether every worker's GPU has room for its rows as float32, beside all that training needs."""
+        rows, limits = self._rows(), [limit for limit in self._limits() if limit.on_gpu]
+        fitting = [each.need + 4 * self.shape.row_size * rows[each.rank] <= KEPT_SHARE * each.room for each in limits]
+        return self.route == CUPY and len(fitting) == len(self.loaded) and all(fitting)
 
+    def must_spill(self) -> bool:
+        """Whether a worker needs the memory that it has kept rows in."""
+        limits = (limit for limit in self._limits() if not limit.on_gpu)
+        return any(limit.need + self.loaded[limit.rank].held > NEARLY_FULL * limit.room for limit in limits)
 
-def must_spill(loaded: Sequence[Loaded], shape: MatrixShape, route: str, placement: Placement) -> bool:
-    """Whether a worker needs the memory that it has kept rows in."""
-    limits = (limit for limit in _limits(loaded, shape, route, placement) if not limit.on_gpu)
-    return any(limit.need + loaded[limit.rank].held > NEARLY_FULL * limit.room for limit in limits)
+    def check_rows_fit(self) -> None:
+        """Where no row may rest on a disk, a worker needs room for its rows beside its matrix."""
+        held = self._per_worker([reply.held for reply in self.loaded])
+        limits = (replace(limit, need=limit.need + held[limit.rank]) for limit in self._limits() if not limit.on_gpu)
+        if tight := _tightest(limits):
+            raise ClusterError(f"{tight} As {DISK_ENCRYPTION} is on, its rows cannot go to its disk: {tight.remedy}.")
 
+    def _gpu_obstacle(self) -> str:
+        if self.shape.is_sparse:
+            return "cannot take sparse vectors"
+        return "" if self.route == CUPY else f'needs CuPy on the executors (pip install "{cupy_requirement()}")'
 
-def check_rows_fit(loaded: Sequence[Loaded], shape: MatrixShape, route: str, placement: Placement) -> None:
-    """Where no row may rest on a disk, a worker needs room for its rows beside its matrix."""
-    held = [sum(reply.held for reply in loaded) if shape.shared else reply.held for reply in loaded]
-    limits = _limits(loaded, shape, route, placement)
-    if tight := _tightest(replace(own, need=own.need + held[own.rank]) for own in limits if not own.on_gpu):
-        raise ClusterError(f"{tight} As {DISK_ENCRYPTION} is on, its rows cannot go to its disk: {tight.remedy}.")
+    def _rows(self) -> list[int]:
+        return self._per_worker([reply.rows for reply in self.loaded])
 
+    def _per_worker(self, amounts: list[int]) -> list[int]:
+        return [sum(amounts)] * len(amounts) if self.shape.shared else amounts
 
-def _obstacle(shape: MatrixShape, route: str) -> str:
-    if shape.is_sparse:
-        return "cannot take sparse vectors"
-    return "" if route == CUPY else f'needs CuPy on the executors (pip install "{cupy_requirement()}")'
+    def _divide_cache(self, all_on_host: bool) -> ExternalMemory:
+        """Goes by what is free on the fullest GPU. XGBoost would go by a GPU's size, part of which the ETL may hold."""
+        shape, most_rows = self.shape, max(self._rows())
+        known = zip(self._rows(), (reply.gpu_room for reply in self.loaded), strict=True)
+        spare = min((room - shape.beside_matrix(rows, True) for rows, room in known if room is not None), default=0)
+        matrix, spare = shape.matrix(most_rows, True), max(spare, 0)
+        page = min(max(PAGE_SHARE * spare, LEAST_PAGE), matrix / max(shape.folds, 1) / LEAST_PAGES)
+        cached = 0 if all_on_host or xgboost_release() < HOST_RATIO_SINCE else CACHED_SHARE * spare / matrix
+        return ExternalMemory(max(1.0 - cached, 0.0), int(page), math.ceil(most_rows / LEAST_PAGES))
+
+    def _limits(self, external: ExternalMemory | None = None) -> list[_Limit]:
+        """Each limit of each worker once its rows are spilled. Workers on one machine or executor share it equally."""
+        shape, workers, cluster = self.shape, self.placement.hellos, self.placement.cluster
+        on_host, on_executor = (Counter(getattr(worker, name) for worker in workers) for name in ("host", "executor"))
+        pinned = external.host_ratio if external and self.route == CUPY else 0.0
+        found, held = [], Counter[str]()
+        for worker, reply in zip(workers, self.loaded, strict=True):
+            held[worker.host] += reply.held
+        for worker, reply, rows in zip(workers, self.loaded, self._rows(), strict=True):
+            sharing, on_gpu = on_executor[worker.executor], shape.matrix(rows, True)
+            # Rows that go straight to a GPU leave only their labels and predictions on the host.
+            matrix = pinned * on_gpu if external or self.route == CUPY else shape.matrix(rows, False)
+            need = shape.beside_matrix(rows, False) + matrix
+            resident, machine, own = reply.resident - reply.held, reply.machine_room, reply.own_room
+            overhead = f"set spark.executor.memoryOverhead={math.ceil(1.3 * (need + resident) * sharing / 2**30)}g"
+            rooms = {
+                overhead: cluster.python_memory and cluster.python_memory / sharing - resident,
+                "add machines, or lower Spark's heap": machine and (machine + held[worker.host]) / on_host[worker.host],
+                "raise spark.executor.pyspark.memory, or add workers": None if own is None else own + reply.held,
+            }
+            found += [_Limit(worker.rank, need, room, how) for how, room in rooms.items() if room is not None]
+            if reply.gpu_room is not None:
+                need = shape.beside_matrix(rows, True) + (1 - pinned) * on_gpu
+                found.append(_Limit(worker.rank, need, reply.gpu_room, _gpu_remedy(shape, need, cluster.conf), True))
+        return found
 
 
 def _tightest(limits: Iterable[_Limit]) -> _Limit | None:
     passed = [limit for limit in limits if limit.need > NEARLY_FULL * limit.room]
     return max(passed, key=lambda limit: limit.need / max(limit.room, 1), default=None)
-
-
-def _rows_of(loaded: Sequence[Loaded], shape: MatrixShape) -> list[int]:
-    rows = [reply.rows for reply in loaded]
-    return [sum(rows)] * len(rows) if shape.shared else rows
-
-
-def _divide_cache(loaded: Sequence[Loaded], shape: MatrixShape, all_on_host: bool) -> ExternalMemory:
-    """By what is free on the fullest GPU. XGBoost would go by a GPU's size, part of which the ETL may hold."""
-    known = [(rows, reply.gpu_room) for rows, reply in zip(_rows_of(loaded, shape), loaded, strict=True)]
-    spare = min((room - shape.beside_matrix(rows, True) for rows, room in known if room is not None), default=None)
-    most_rows = max(rows for rows, _ in known)
-    matrix, spare = shape.matrix(most_rows, True), max(spare or 0, 0)
-    page = min(max(PAGE_SHARE * spare, LEAST_PAGE), matrix / max(shape.folds, 1) / LEAST_PAGES)
-    cached = 0 if all_on_host or xgboost_release() < HOST_RATIO_SINCE else CACHED_SHARE * spare / matrix
-    return ExternalMemory(max(1.0 - cached, 0.0), int(page), math.ceil(most_rows / LEAST_PAGES))
-
-
-def _limits(
-    loaded: Sequence[Loaded],
-    shape: MatrixShape,
-    route: str,
-    placement: Placement,
-    external: ExternalMemory | None = None,
-) -> list[_Limit]:
-    """Each limit of each worker, once its rows are spilled. Workers on one machine or executor share it equally."""
-    workers, container = placement.hellos, placement.cluster.python_memory
-    on_host, on_executor = (Counter(getattr(worker, name) for worker in workers) for name in ("host", "executor"))
-    pinned = external.host_ratio if external and route == CUPY else 0.0
-    found, held = [], Counter[str]()
-    for worker, reply in zip(workers, loaded, strict=True):
-        held[worker.host] += reply.held
-    for worker, reply, rows in zip(workers, loaded, _rows_of(loaded, shape), strict=True):
-        sharing, on_gpu = on_executor[worker.executor], shape.matrix(rows, True)
-        # Rows that go straight to a GPU leave only their labels and predictions on the host.
-        matrix = pinned * on_gpu if external or route == CUPY else shape.matrix(rows, False)
-        need = shape.beside_matrix(rows, False) + matrix
-        resident, machine, own = reply.resident - reply.held, reply.machine_room, reply.own_room
-        wanted = math.ceil(1.3 * (need + resident) * sharing / 2**30)
-        overhead = f"set spark.executor.memoryOverhead={wanted}g"
-        rooms = {
-            overhead: container and container / sharing - resident,
-            "add machines, or lower Spark's heap": machine and (machine + held[worker.host]) / on_host[worker.host],
-            "raise spark.executor.pyspark.memory, or add workers": None if own is None else own + reply.held,
-        }
-        found += [_Limit(worker.rank, need, room, how) for how, room in rooms.items() if room is not None]
-        if reply.gpu_room is not None:
-            need = shape.beside_matrix(rows, True) + (1 - pinned) * on_gpu
-            found.append(
-                _Limit(worker.rank, need, reply.gpu_room, _gpu_remedy(shape, need, placement.cluster.conf), True)
-            )
-    return found
 
 
 def _gpu_remedy(shape: MatrixShape, need: float, conf: Mapping[str, str]) -> str:

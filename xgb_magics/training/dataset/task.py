@@ -97,6 +97,8 @@ def choose_task(schema: Schema, labels: Sequence[Any] | None, stats: Counter[str
         )
     if settings.init_model and len(settings.init_model.outputs or ()) != len(task.outputs):
         raise ParameterError("The model to continue has another number of outputs. Give the same labels as then.")
+    if settings.downsample is not None and len(task.classes) != 2:
+        raise ParameterError(f"--downsample is for a label of two classes. This is another task: {task.description}")
     if function := settings.functions.objective:
         return replace(task, description=f"{task.description} The gradients come from {function.name}.")
     return task

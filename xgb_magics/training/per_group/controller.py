@@ -15,7 +15,6 @@ from pyspark.sql import functions as F
 
 from ...cluster import jvm
 from ...cluster.detect import is_connect
-from ...cluster.errors import as_ours
 from ...cluster.facts import task_slots
 from ...cluster.shipping import returned, ship
 from ...core.errors import KEPT_IN, DataError, ParameterError, TrainingError, XGBMagicsError, no_rows, plural
@@ -29,8 +28,7 @@ from ...schema.columns import MAX_CLASSES, Schema
 from ...schema.vectors import stays_sparse
 from ...worker.boosting.final_metrics import usual_metrics
 from ...worker.ingest.ascii import from_ascii
-from ..control import Abandoned, Control
-from ..dataset import downsampling
+from ..control import Control
 from ..dataset.loading import metadata_of
 from ..dataset.splitting import Holdouts
 from ..dataset.task import MOST_GUESSED_CLASSES, TaskSpec, choose_task
@@ -76,14 +74,8 @@ class GroupsController(Work):
         self.control.stop.set()
 
     def _work(self) -> Status:
-        try:
-            with self._workers.blaming_stopped_spark(), contextlib.ExitStack() as held:
-                self._train(held)
-        except Abandoned:
-            return "stopped"
-        except BaseException as error:
-            self.error = as_ours(error)
-            return "failed"
+        with self._workers.blaming_stopped_spark(), contextlib.ExitStack() as held:
+            self._train(held)
         return "finished"
 
     def _train(self, held: contextlib.ExitStack) -> None:
@@ -109,7 +101,6 @@ class GroupsController(Work):
         events.note(*["The data is computed up to three times, as this Spark caches nothing."] * (not is_cached))
         events.step("Computing the data")
         counted, task = launch.run_job("ETL", lambda: _count(rows, schema, settings))
-        downsampling.check_task(task, settings)
         dry_run(task.apply(settings.booster), None if schema.vectors else schema.features)
         events.emit(TaskChosen(task.description, task.classes, task.is_guessed))
         events.emit(ParametersChosen(settings.as_params(task.apply(settings.booster)), settings.rounds, False))

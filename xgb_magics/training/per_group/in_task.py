@@ -31,7 +31,7 @@ from ...worker.server import Worker, WorkerSpec, greeting, quietly
 from ...worker.system.memory import room_of_worker
 from ...worker.task import Task
 from ..dataset import memory
-from ..dataset.loading import load
+from ..dataset.loading import Loader
 from ..dataset.splitting import Holdouts
 from ..dataset.task import TaskSpec
 from ..events import Events, Note
@@ -137,7 +137,7 @@ def _check_fits(rows: int, job: Job) -> None:
 def _train(pool: OwnWorker, placement: Placement, job: Job, result: TaskResult) -> TrainedGroup:
     settings, events = job.settings, Events()
     with events.recorded() as recording:
-        dataset = load(pool, placement, job.plan.schema, job.holdouts, settings, events, task=job.task)
+        dataset = Loader(pool, placement, job.plan.schema, job.holdouts, settings, events).load(task=job.task)
     if dataset.rows["train"] < LEAST_ROWS:
         raise DataError(f"It has {plural(dataset.rows['train'], 'training row')}, and a model needs {LEAST_ROWS}.")
     if job.task.classes and np.count_nonzero(dataset.class_rows) == 1:
