@@ -166,7 +166,7 @@ def _sample_rows(model: Model, shap: object) -> int:
 
 
 def _measure(model: Model) -> Measure:
-    """With the run's own metrics. Those that all models of its kind get need no asking."""
+    """Returns what to measure, with the metrics that the model was trained to watch."""
     measure, watched = summaries.measure_of(model), model.params.get("eval_metric")
     if not watched and not measure.classes:
         kept = ("objective", "tweedie", "quantile", "expectile", "lambdarank")
@@ -185,7 +185,7 @@ def _open(
     given: list[Any],
     notes: list[str],
 ) -> tuple[Any, str]:
-    """The frame, and where it is from."""
+    """Returns the frame, and a description of where it is from."""
     model = pipeline.model
     if is_in_memory(data) and not (options or pipeline.stages or (rival and rival.stages)):
         return data, "a DataFrame in memory"

@@ -64,7 +64,7 @@ def identity_of(request: DataRequest, settings: Settings) -> dict[str, str]:
 
 
 def _shown(rows: object) -> str:
-    """An address may hold credentials, and the flags go into reports, checkpoints and MLflow."""
+    """Hides the credentials in an address, since the flags go into reports, checkpoints and MLflow."""
     return hidden_in_text(str(rows)) if "://" in str(rows) else str(rows)
 
 

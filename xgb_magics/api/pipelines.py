@@ -33,7 +33,7 @@ class Pipeline:
         return frame
 
     def beside(self, frame: Any) -> tuple[Model, Any]:
-        """The model and the frame, with the columns that it adds renamed, so that another pipeline can add its own."""
+        """Prepares the frame for a baseline. Its new columns are renamed, so that another pipeline can add its own."""
         if not self.stages:
             return self.model, frame
         prepared, data = self.prepared(frame), self.model.predictor.metadata

@@ -129,7 +129,7 @@ def _check_is_shared(spark: SparkSession, table: str) -> None:
 
 
 def _location(spark: SparkSession, name: str) -> str:
-    """Of the table or, for a new one, of its database. It is empty where the catalog does not tell."""
+    """Returns the location of the table or, for a new one, of its database. It is empty if that is not known."""
     with swallowed("Asking for a table's location"):
         if spark.catalog.tableExists(name):
             return tables.describe(spark, name).get("Location", "")

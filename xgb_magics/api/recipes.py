@@ -42,7 +42,7 @@ _RIVALS = {
 
 
 def with_recipe(settings: Settings, request: DataRequest, **more: Any) -> Settings:
-    """The engine adds what only it knows: the features that were found, and the number of workers."""
+    """Puts the recipe into the settings. The engine later adds the features that it found and the number of workers."""
     options: dict[str, Any] = {
         name: list(own) or False for name, own in request.columns.items() if name not in ("features", "exclude")
     }
@@ -78,7 +78,7 @@ def following_recipe(train: Function) -> Function:
 
 
 def keywords_like(model: Model, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """The keywords of ``train`` that were not ``given``, all its parameters, and notes on what could not be carried."""
+    """Returns the keywords of ``train`` that come from the model, and notes on what its recipe cannot carry."""
     stored, recipe = model.predictor.metadata.recipe, model.recipe
     replaced = {name for own, value in given.items() if value is not None for name in (own, *_RIVALS.get(own, ()))}
     params = overlay(recipe["params"], given["params"] or {})

@@ -73,7 +73,7 @@ def numbered(number: int) -> Handle:
 
 
 def still_training(state: RunState) -> list[Run]:
-    """Earlier runs that look like this one's cell: those of its name or, with no name, of its data flags too."""
+    """Finds live runs of the same cell: those with this run's name or, if it has none, with its data flags."""
     live = (run for run in _runs if run.status == "running" and not run._state.stopping)
     return [run for run in live if run._state.name == state.name and (state.name or run._state.flags == state.flags)]
 

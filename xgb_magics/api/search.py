@@ -178,7 +178,7 @@ class Search(Handle):
         return final_params(trial, self._state.fold_count) | self._tuner.settings.functions.as_params()
 
     def _cell_with(self, values: Mapping[str, Any]) -> str:
-        """The cell for values that no trial need have had."""
+        """Returns the cell for any values, which need not be those of a trial."""
         params = {**self._space.fixed, **values, "eval_metric": self.metric or self._space.fixed.get("eval_metric")}
         trial = TrialState(-1, {name: value for name, value in params.items() if value is not None})
         workers = self._state.trials[-1].workers if self._state.trials else len(self._state.workers) or 1

@@ -117,7 +117,7 @@ def _plugin(conf: Mapping[str, str], version: str | None) -> str:
 
 
 def _tasks(cluster: Cluster, device: str) -> str:
-    """From the layout that a run would choose, so the two cannot differ."""
+    """Describes each kind of task, from the layout that a run would choose, so that the two cannot differ."""
     with swallowed("Laying out the workers", ClusterError):
         layout = plan_layout(cluster, None, "cpu" if device == "cpu" else "auto")
         executor = min(cluster.executors, key=lambda each: each.cores)

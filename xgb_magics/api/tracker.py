@@ -34,7 +34,7 @@ Point = tuple[str, float, int, float]
 
 
 def start_tracking(wanted: bool | None, register: str | None, name: str) -> Tracker | None:
-    """Call it on the user's thread, where MLflow keeps its active run."""
+    """Starts an MLflow run if one is wanted. Call it on the user's thread, where MLflow keeps its active run."""
     if register is not None and wanted is False:
         raise ParameterError("--register needs MLflow. Leave --no-mlflow out.")
     if wanted is False or not (wanted or register is not None or _is_run_active()):
@@ -53,7 +53,7 @@ def _is_run_active() -> bool:
 
 
 def log_evaluation(wanted: bool | None, report: Report, model: Model) -> str | None:
-    """To the active run, or if ``wanted`` to a new one, whose id it returns. The model keeps the figures too."""
+    """Logs to the active MLflow run or, if ``wanted``, a new one, and returns its id. The model keeps the figures."""
     figures = {**report.metrics, "rows": report.rows, "best_threshold": (report.best or {}).get("threshold", math.nan)}
     figures |= {f"{row.metric}-difference": row.difference for row in report.comparison.itertuples()}
     model.evaluations.append(evaluated := Evaluated({key: own for key, own in figures.items() if math.isfinite(own)}))
@@ -136,7 +136,7 @@ class Tracker:
         )
 
     def _log_warnings(self, state: RunState) -> None:
-        """As a tag, and at the top of the run's page unless the user has described it."""
+        """Logs the warnings as a tag, and at the top of the run's page unless the user has described the run."""
         if text := _warnings(state):
             self._client.set_tag(self.run_id, WARNINGS_TAG, text)
             if _DESCRIPTION not in self._client.get_run(self.run_id).data.tags:
@@ -166,7 +166,7 @@ class Tracker:
             state.notes.insert(0, f"Registered as {registered}.")
 
     def _log_sources(self, state: RunState, model: Model) -> None:
-        """In the forms that ``mlflow.data.get_source`` opens."""
+        """Logs the training data's tables and paths, in the forms that ``mlflow.data.get_source`` opens."""
         entities, inputs = self._mlflow.entities, []
         for kind, name, version in model.predictor.metadata.sources:
             key = "path" if kind == "path" else "table_name" if version is None else "delta_table_name"

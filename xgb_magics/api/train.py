@@ -165,7 +165,7 @@ def _check_combination(
 
 
 def _data_key(request: DataRequest, settings: Settings, holdouts: Holdouts, *more: object) -> tuple[object, ...]:
-    """Every option that affects what the workers load. A new field of ``DataRequest`` is included by itself."""
+    """Every option that affects what the workers load. A new field of ``DataRequest`` is included automatically."""
     identity = identity_of(request, settings)
     flags = replace(request, data=None, valid=identity.get("--valid"), test=identity.get("--test"))
     # Unless rows are drawn by it, the seed is only XGBoost's.

@@ -184,7 +184,7 @@ def _end_searches(chosen: Callable[[Search], bool]) -> None:
 
 
 def _storage_of(storage: Any, checkpoint: str | os.PathLike[str] | None) -> tuple[Any, StudyCopy | None]:
-    """What Optuna opens, and the copy that this is, if SQLite cannot write where the study belongs."""
+    """Returns the storage for Optuna and, if SQLite cannot write where the study belongs, the local copy that it is."""
     if checkpoint is not None and storage is not None:
         raise ParameterError("--checkpoint and --storage both say where a search keeps its study. Give one of them.")
     if checkpoint is not None:

@@ -23,7 +23,7 @@ RARE_SHARE, LEAST_RARE_ROWS = 0.05, 5000
 
 
 def advise(state: RunState) -> list[Advice]:
-    """The most pressing first."""
+    """Returns all advice on a run, the most pressing first."""
     speed = (rule(state) for rule in (_idle_gpu, _fallback, _spill, _skew, _rare_label))
     return list(filter(None, [_gpu_memory(state), _memory(state), *about_the_model(state), *speed]))
 

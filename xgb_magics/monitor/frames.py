@@ -1,4 +1,4 @@
-"""A RunState as the pandas frames that a Run offers."""
+"""Turns a ``RunState`` into the pandas frames that a ``Run`` or a ``Search`` offers."""
 
 from __future__ import annotations
 

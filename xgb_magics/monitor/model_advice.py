@@ -141,7 +141,7 @@ def _rising_loss(state: RunState) -> Advice | None:
 
 
 def _loss_of_guessing(state: RunState) -> float:
-    """That before the first round, where the model starts from the base rate."""
+    """Returns the log loss before the first round, where the model starts from the base rate."""
     starts_elsewhere = {"--weight", "--base-margin", "base_score"} & {*state.flags, *state.params}
     if starts_elsewhere or state.is_continued or state.base_rate is None or not 0 < (rate := state.base_rate[1]) < 1:
         return math.inf

@@ -1,4 +1,4 @@
-"""One source's utilisation over time, in bounded memory, with its gaps kept."""
+"""The utilisation of one worker or executor over time, in bounded memory and with its gaps kept."""
 
 from __future__ import annotations
 

@@ -41,7 +41,7 @@ def beginnings(spark: SparkSession, name: str, size: int) -> Iterator[tuple[str,
 
 
 def sizes(spark: SparkSession, name: str) -> dict[str, int]:
-    """The bytes of those same files, by address."""
+    """The size of each file that Spark would read at or under a path or pattern, by address."""
     return {address: length for address, length in _found(spark, name).walk() if length}
 
 
@@ -74,7 +74,7 @@ def exists(spark: SparkSession, name: str) -> bool:
 
 
 def write(frame: DataFrame, name: str, file_format: str | None = None) -> None:
-    """One file for CSV; for Parquet (the default) and ORC, Spark's usual folder. All or nothing."""
+    """Writes all or nothing: one file for CSV, and Spark's usual folder for Parquet (the default) and ORC."""
     if exists(frame.sparkSession, name):
         raise DataError(f"{name!r} already exists. Remove it, or write to another path.")
     if (file_format := file_format or format_by_name(name) or "parquet") == "libsvm":

@@ -25,7 +25,7 @@ def draft_of(file: str) -> str:
 
 
 class Folder:
-    """``name`` is for messages. Its methods raise OSError."""
+    """A folder on any file system. ``name`` is how messages show it. Its methods raise OSError."""
 
     def __init__(self, system: FileSystem, path: str, name: str) -> None:
         self._system, self._folder, self.name = system, path.rstrip("/"), name
@@ -46,7 +46,7 @@ class Folder:
         return [f"{folder}/{entry.base_name}" for entry in found if not is_hidden(entry)]
 
     def check_writable(self) -> None:
-        """It leaves no new folder."""
+        """Raises unless files can be written here, and leaves no new folder behind."""
         if self._system is not LOCAL:
             existed = self._system.entry(self._folder)
             self._system.write(probe := self._path(draft_of(uuid.uuid4().hex)), b"")
@@ -73,7 +73,7 @@ class Folder:
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
-        """For a run's checkpoints. Raises ``Taken`` if another run has the folder."""
+        """Holds the folder for one run's checkpoints. Raises ``Taken`` if another run has it."""
         with locks.among_threads("checkpoints", self._lock_key, wait=False), contextlib.ExitStack() as held:
             if self._system is LOCAL:
                 is_new, file = not os.path.exists(self._folder), self._path(".checkpoint.lock")
@@ -113,7 +113,7 @@ def is_remote(path: str | os.PathLike[str]) -> bool:
 
 
 def lasting_folder_at(path: str | os.PathLike[str]) -> Folder:
-    """For a model, a checkpoint or a study, which must outlive the cluster."""
+    """Opens the folder of a model, a checkpoint or a study, and refuses one that would be lost with the cluster."""
     if is_lost_with_cluster(name := os.fspath(path)):
         raise ModelError(
             f"{name!r} is on the driver's own disk, which goes with the cluster. Use a folder in /Volumes, or write "
@@ -123,7 +123,7 @@ def lasting_folder_at(path: str | os.PathLike[str]) -> Folder:
 
 
 def folder_at(path: str | os.PathLike[str]) -> Folder:
-    """An address goes to the running Spark, which has the user's credentials, if that knows its scheme."""
+    """Opens a folder. An address goes to the running Spark, with the user's credentials, if Spark knows its scheme."""
     name = os.fspath(path)
     if (mounted := mounted_path(name)) is not None:
         return Folder(LOCAL, mounted, mounted)

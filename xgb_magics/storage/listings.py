@@ -27,7 +27,7 @@ PEEK_LINES = 200
 
 
 def listing_of(spark: SparkSession, name: str) -> Listing:
-    """Hadoop's file systems lack Unity Catalog's credentials, and Spark Connect has none at all."""
+    """Lists through the file system or, under Unity Catalog and Spark Connect, where we have none, Spark's reader."""
     if (path := mounted_path(name)) is not None:
         return FileListing(LOCAL, path)
     if not is_connect(spark):
@@ -46,7 +46,7 @@ class Listing(abc.ABC):
 
     @property
     def pattern(self) -> str:
-        """As Spark's readers take it."""
+        """The path as Spark's readers take it, which is as a pattern."""
         return as_pattern(self.address) if self.exists else self.address
 
     @abc.abstractmethod
@@ -61,7 +61,7 @@ class Listing(abc.ABC):
 
     @abc.abstractmethod
     def beginnings(self, size: int) -> Iterator[tuple[str, bytes]]:
-        """The address and first bytes, decompressed, of each of those that is not empty."""
+        """The address and first bytes, decompressed, of each such file that is not empty."""
 
     @abc.abstractmethod
     def fingerprint(self) -> str:
@@ -123,7 +123,7 @@ class FileListing(Listing):
                 system.remove(draft)
 
     def files(self, with_hidden: bool = False) -> Iterator[FileInfo]:
-        """In the order of their names. A folder is listed only once it is reached."""
+        """Yields the files in the order of their names, and lists a folder only once it is reached."""
 
         def under(entry: FileInfo) -> Iterator[FileInfo]:
             if not is_folder(entry):

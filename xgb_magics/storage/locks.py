@@ -34,7 +34,7 @@ def among_threads(purpose: str, address: str, wait: bool) -> Iterator[None]:
 
 @contextlib.contextmanager
 def among_processes(path: str, wait: bool, flags: int = os.O_RDONLY) -> Iterator[None]:
-    """On a file or a folder. It ends with the process, so none is ever left behind."""
+    """Locks a file or a folder. The lock ends with the process, so none is ever left behind."""
     with contextlib.ExitStack() as held:
         try:
             held.callback(os.close, descriptor := os.open(path, flags, 0o666))

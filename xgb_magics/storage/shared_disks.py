@@ -31,7 +31,7 @@ def is_one_machine(spark: SparkSession) -> bool:
 
 
 def local_path(spark: SparkSession, listing: Listing) -> str | None:
-    """Its path on the driver, if other machines may have something else there."""
+    """Returns the listing's path on the driver, if it is a local one that other machines may not share."""
     if not isinstance(listing, FileListing) or listing.local_path is None:
         return None
     if detect.is_connect(spark) or mounted_path(listing.local_path):

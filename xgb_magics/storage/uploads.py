@@ -53,7 +53,7 @@ def check_uploadable(name: str, files: Sequence[str], file_format: str, options:
 
 
 def upload_columns(spark: SparkSession, name: str, files: Sequence[str], file_format: str) -> DataFrame:
-    """Of Parquet or ORC. Folders such as ``year=2024`` give columns, as they do in Spark."""
+    """Uploads Parquet or ORC files. Folders such as ``year=2024`` give columns, as they do in Spark."""
     base = os.path.abspath(os.path.expanduser(name.removeprefix("file:")))
     partitioning = {"partitioning": "hive", "partition_base_dir": base} if os.path.isdir(base) else {}
     try:
@@ -72,7 +72,7 @@ def upload_columns(spark: SparkSession, name: str, files: Sequence[str], file_fo
 
 
 def upload_lines(spark: SparkSession, files: Sequence[str], options: Mapping[str, str]) -> DataFrame:
-    """The columns ``file`` and ``line``. Under the option ``multiline``, a line is a whole record of a CSV."""
+    """Uploads text as the columns ``file`` and ``line``. Under ``multiline``, a line is a whole record of a CSV."""
 
     def batches(file: str) -> Iterator[pa.RecordBatch]:
         encoding = options.get("encoding", options.get("charset", "utf-8"))
@@ -87,7 +87,7 @@ def upload_lines(spark: SparkSession, files: Sequence[str], options: Mapping[str
 
 
 def _records(lines: Iterable[str], options: Mapping[str, str]) -> Iterator[str]:
-    """Python's parser only finds where each ends. Spark's own then reads its fields."""
+    """Joins the lines of each CSV record. Python's parser only finds its end, and Spark's then reads its fields."""
     held: list[str] = []
     separator, escape = options.get("sep", ",").replace("\\t", "\t"), options.get("escape", '"')
 
@@ -119,7 +119,7 @@ def _uploaded(
 
 
 def _unrecorded_types(dataset: ds.FileSystemDataset) -> dict[str, pa.DataType]:
-    """As Spark takes them: INT96 times are in UTC, and the names of folders may be numbers or dates."""
+    """Infers types as Spark does: INT96 times are in UTC, and the names of folders may be numbers or dates."""
     first, types = next(dataset.get_fragments()), {}
     if isinstance(first, ds.ParquetFileFragment):
         columns = (first.metadata.schema.column(place) for place in range(first.metadata.num_columns))

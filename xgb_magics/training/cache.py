@@ -26,7 +26,7 @@ POLL_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class CacheKey:
-    """All that decides which rows the workers hold, and where."""
+    """Everything that decides which rows the workers hold, and where."""
 
     source: SourceFingerprint
     options: tuple[object, ...]
@@ -37,7 +37,7 @@ class CacheKey:
 
 @dataclass
 class CachedWorkers:
-    """``busy`` is held while they are checked or closed."""
+    """Warm workers and their data. The lock ``busy`` is held while they are checked or closed."""
 
     group: WorkerGroup
     key: CacheKey
@@ -46,7 +46,7 @@ class CachedWorkers:
     busy: threading.Lock = field(default_factory=threading.Lock)
 
     def reuse(self, settings: Settings, events: Events) -> HeldData | None:
-        """What the workers hold, unless they must load again. Even then the ETL's output is still there."""
+        """Returns what the workers hold, or None if they must load it again from the ETL's output."""
         held = self.loaded.dataset
         check_roles(held.schema, settings.booster)
         task = choose_task(held.schema, held.labels, held.stats, settings)
@@ -63,7 +63,7 @@ class CachedWorkers:
 
 
 class WorkerCache:
-    """There is room for one group: two sets of idle workers would only be in each other's way."""
+    """Holds one group of warm workers, since two idle groups would only be in each other's way."""
 
     def __init__(self) -> None:
         # Held only to swap the entry. Closing workers can take most of a minute.
@@ -71,7 +71,10 @@ class WorkerCache:
         self._entry: CachedWorkers | None = None
 
     def claim(self, key: CacheKey | None, events: Events, keep_waiting: Callable[[], None]) -> CachedWorkers | None:
-        """The caller must use the workers or close them. Those with another key go, as they hold what it needs."""
+        """Takes the warm workers if they have this key, and otherwise frees their slots for the new run.
+
+        The caller must use or close the workers that it gets.
+        """
         entry, is_usable = self._swap(None), False
         if entry is None:
             return None

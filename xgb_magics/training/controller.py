@@ -122,7 +122,7 @@ class Controller(Work):
         del self._group, self._cache_key, self._checkpoint
 
     def _salvage(self) -> None:
-        """A run that was cut short hands over the trees of its latest snapshot."""
+        """Makes a model of the latest snapshot, for a run that was cut short."""
         snapshots = self._snapshots
         if snapshots.latest is None or (snapshots.is_stored and isinstance(self.error, DataError | ParameterError)):
             return

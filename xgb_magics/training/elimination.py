@@ -31,7 +31,7 @@ AS_GOOD, CLEARLY_WORSE = 2, 8
 
 @dataclass(frozen=True)
 class TrainedStep:
-    """``kept`` are the places of its features, the strongest first. ``replicates`` are a bootstrap's, of its score."""
+    """``kept`` has the indices of the step's features, the strongest first. ``replicates`` bootstrap its score."""
 
     record: SelectionStep
     kept: list[int]
@@ -44,7 +44,7 @@ class TrainedStep:
 def select_features(
     pool: WorkerPool, dataset: Dataset, settings: Settings, snapshots: SnapshotStore, events: Events, control: Control
 ) -> Dataset | None:
-    """The workers are left with the chosen features. After a stop, the best model so far is in ``snapshots``."""
+    """Leaves the workers with the chosen features. After a stop, returns None; ``snapshots`` has the best model."""
     _check(dataset, settings)
     if snapshots.selected_on != dataset.fingerprint:
         snapshots.steps, snapshots.selected_on = [], dataset.fingerprint
@@ -94,7 +94,7 @@ def _check(dataset: Dataset, settings: Settings) -> None:
 
 
 def _next(steps: Sequence[TrainedStep], features: int, wanted: int | str | None) -> list[int]:
-    """The features of the next step. There is none once a step is clearly worse, or has as few as are wanted."""
+    """Returns the next step's features, or none once a step is clearly worse or has as few as are wanted."""
     if not steps:
         return list(range(features))
     last, least = steps[-1].kept, wanted if isinstance(wanted, int) else 1
@@ -105,7 +105,7 @@ def _next(steps: Sequence[TrainedStep], features: int, wanted: int | str | None)
 
 
 def _choice(steps: Sequence[TrainedStep], wanted: int | str | None) -> TrainedStep:
-    """With nothing ``wanted``, the one with the best score."""
+    """Returns the step that --select asks for or, if ``wanted`` is None, the step with the best score."""
     best = max(steps, key=lambda step: step.merit)
     if wanted == "auto":
         return next(step for step in reversed(steps) if _is_within(AS_GOOD, step, best))
@@ -152,7 +152,7 @@ def _train(
 
 
 def _gains(model: Model) -> np.ndarray:
-    """Each feature's share. A vector's is that of all its entries."""
+    """Returns each feature's share of the gain. A vector gets the sum over its entries."""
     try:
         gains = model.importances()
     except ModelError:

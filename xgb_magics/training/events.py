@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Event:
-    """It is not changed once it has been emitted."""
+    """The base class of all events. An event is never changed after it has been emitted."""
 
 
 class Facts(Event):
@@ -32,7 +32,7 @@ class Note(Event):
 
 @dataclass(frozen=True)
 class Reason(Event):
-    """Why something was chosen. It is less prominent than a note."""
+    """Says why something was chosen. The views show it less prominently than a note."""
 
     text: str
 
@@ -80,7 +80,7 @@ class Planned(Event):
 
 @dataclass(frozen=True)
 class EtlPlanned(Facts):
-    """Where pyarrow ``reads_files``, there is no ETL. ``fallbacks`` say why its operators run without the plugin."""
+    """Where pyarrow ``reads_files``, there is no ETL. ``fallbacks`` say why the ETL's operators leave the GPU."""
 
     reads_files: bool
     fallbacks: list[Cause] | None = None
@@ -128,7 +128,7 @@ class SelectionChanged(Facts):
 
 @dataclass(frozen=True)
 class GroupsChanged(Event):
-    """``ended`` are those that have since the last such event."""
+    """Progress under --per. ``ended`` has the groups that have ended since the last such event."""
 
     per: list[str]
     wanted: int
@@ -230,7 +230,7 @@ class Events:
 
     @contextlib.contextmanager
     def recorded(self) -> Iterator[Recording]:
-        """It leaves out what only holds for the moment, and comes at a steady rate for as long as a run lasts."""
+        """Records the events for a replay, except utilisation and status lines, which would grow without bound."""
         recording: Recording = []
 
         def record(event: Event, at: float) -> None:

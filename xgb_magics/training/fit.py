@@ -28,7 +28,7 @@ from .workers.pool import WorkerPool
 def fit(
     pool: WorkerPool, dataset: Dataset, settings: Settings, snapshots: SnapshotStore, events: Events, control: Control
 ) -> bool:
-    """Goes on from ``snapshots``, and leaves the model there. Returns whether it was stopped short on request."""
+    """Trains on from ``snapshots``, and leaves the model there. Returns whether the user stopped it early."""
     snapshots.check_rows(dataset.fingerprint)
     snapshots.model = None
     if settings.nthread is not None:
@@ -141,7 +141,7 @@ def _profile(
 
 
 def describe(model: Model, settings: Settings, events: Events) -> list[tuple[str, float]]:
-    """Returns each input's share of the gain, the largest first."""
+    """Emits the model's rounds and importances, and returns each input's share of the gain, the largest first."""
     if settings.init_model and (earlier := settings.init_model.rounds):
         events.note(f"Continued from a model of {plural(earlier, 'round')}. This one has {model.rounds:,}.")
     if settings.init_model and (settings.init_model.calibration or settings.init_model.threshold is not None):

@@ -60,7 +60,7 @@ def left_out_note(folds: Sequence[int]) -> WarningNote:
 
 
 def undefined_metric(scores: Mapping[str, float], where: str) -> DataError:
-    """``scores`` are a round's, of which early stopping follows the last."""
+    """The error for a metric that is NaN. Early stopping follows the last of a round's ``scores``."""
     return DataError(
         f"Early stopping follows {[*scores][-1]}, which is undefined on {where}, as it is where they have one class. "
         "Hold out other rows, or end eval_metric with another metric."

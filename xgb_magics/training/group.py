@@ -47,7 +47,7 @@ class WorkerGroup:
 
     @property
     def launch(self) -> Launch:
-        """It is there from ``select`` until ``close``."""
+        """The current launch, which exists from ``select`` until ``close``."""
         assert self._launch is not None
         return self._launch
 
@@ -122,7 +122,7 @@ class WorkerGroup:
     def open(
         self, settings: Settings, sharing: Sharing | None, on_planned: Callable[[], None] = lambda: None
     ) -> Dataset:
-        """All four steps, for a search."""
+        """Runs all four steps, as a search does."""
         plan = self.plan(self.select(), settings, needs_reach=True)
         on_planned()
         return self.load(self.pack(plan, settings), settings, sharing)
@@ -134,7 +134,7 @@ class WorkerGroup:
         self._context.events.emit(JobsEnded(launch is not None and launch.has_started))
 
     def release(self) -> None:
-        """Closes for good, and frees the ETL's output."""
+        """Closes the workers for good, and frees the ETL's output."""
         self.close()
         self.backend.source.release()
 
@@ -159,7 +159,7 @@ class WorkerGroup:
         self._launch = Launch(self.backend, self._context)
 
     def _try_workers(self, plan: Plan, settings: Settings) -> None:
-        """Tries the GPUs and the ports before the ETL, on workers without rows. Those with rows will do it again."""
+        """Tries the GPUs and the ports before the ETL, on workers without rows, so that a fault shows early."""
         cluster, command = plan.cluster, command_for(plan.schema, settings.booster)
         # Where executors come and go, only one is sure to be there now.
         layout = replace(plan.layout, workers=1) if cluster.is_dynamic else plan.layout

@@ -1,4 +1,4 @@
-"""One start of the workers: the port that they connect to, the job that runs them, and the watch over both."""
+"""One start of the workers: their port on the driver, their Spark job, and the checks that both are alive."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ class Launch:
 
     @property
     def has_started(self) -> bool:
-        """Whether a training stage was submitted, of workers or of groups."""
+        """Whether a training stage has been submitted, for workers or for the groups of --per."""
         return self._running is not None or "training" in self.backend.source.jobs.groups
 
     @property
@@ -87,7 +87,7 @@ class Launch:
         return self._running is not None and not self._running[0].done() and self.pool.is_whole
 
     def reason_to_leave(self, idle_since: float) -> str:
-        """Why idle workers should go now. Empty if they may stay."""
+        """Returns why idle workers should go now, or an empty text if they may stay."""
         if not self.is_warm:
             return "a worker was lost"
         # In local mode a later run waits for no slot, but it does need the memory and the GPU.
@@ -100,7 +100,7 @@ class Launch:
         return ""
 
     def run_job(self, purpose: str, action: Callable[[], Result]) -> Result:
-        """Waits for it, unless the run is stopped or Spark has no room."""
+        """Runs a Spark job and waits for it, unless the run is stopped or Spark has no room for its tasks."""
         return self.backend.source.jobs.run(purpose, action, self.check)
 
     def start(self, cluster: Cluster, layout: Layout, spec: WorkerSpec, samples: bool, has_rows: bool) -> Placement:
@@ -141,7 +141,7 @@ class Launch:
             raise TrainingError("The training stage ended before its workers were done. See the executors' logs.")
 
     def _look_at_spark(self) -> None:
-        """Spark itself would wait for ever: for a free slot, or for an executor that has gone."""
+        """Raises where Spark itself would wait for ever: for a free slot, or for an executor that has gone."""
         source, self._last_checked_at = self.backend.source, time.monotonic()
         source.check_running()
         if not source.jobs.are_starved():

@@ -1,4 +1,4 @@
-"""From what the cluster holds to workers, threads and GPUs. Pure, and each choice carries its reason."""
+"""Lays out workers, threads and GPUs from the cluster's facts. It is pure, and each choice carries its reason."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Plan:
-    """``target_workers`` is how many workers to come back with after a loss, where there is room. 0 leaves it open."""
+    """``target_workers`` is how many workers to restart with after a loss, if there is room. 0 lets the plan choose."""
 
     schema: Schema
     cluster: Cluster
@@ -44,7 +44,7 @@ class Plan:
 
 
 def check_capacity(cluster: Cluster, workers: int | None, device: str) -> None:
-    """Spark would wait ten minutes before refusing. This needs nothing from the probe."""
+    """Refuses more workers than the cluster has room for, which Spark would do only after ten minutes."""
     executors = cluster.executors
     if cluster.is_dynamic:
         executors = executors[:1] * cluster.most_executors
@@ -56,7 +56,7 @@ def check_capacity(cluster: Cluster, workers: int | None, device: str) -> None:
 
 
 def first_notes(cluster: Cluster, workers: int | None, device: str, only_driver_has_gpu: bool) -> list[str]:
-    """What the user could have had instead. It raises if a GPU was demanded, and only the driver's could serve."""
+    """Returns notes on hardware that goes unused. It raises if a GPU was demanded, and only the driver has one."""
     notes = []
     if only_driver_has_gpu and device == "cuda":
         raise ExecutorsUnfit(f"--device cuda needs a GPU, and the executors have none ({_gpu_obstacle(cluster)}).")
@@ -116,7 +116,7 @@ def plan_layout(cluster: Cluster, workers: int | None, device: str, wants_gpu: b
 
 
 def plan_again(cluster: Cluster, asked: int | None, before: int, device: str, wants_gpu: bool = False) -> Layout:
-    """As many workers as ``before``, or as many as the cluster still has room for."""
+    """Lays out as many workers as ``before``, or as many as the cluster still has room for."""
     usual = plan_layout(cluster, None, device, wants_gpu)
     most = before if asked or cluster.is_dynamic else min(before, usual.workers)
     if asked is None and most == usual.workers:

@@ -21,7 +21,7 @@ MOST_SUSPECTS, LEAST_SHARE = 15, 0.01
 
 
 def profiled(pool: WorkerPool, model: Model, suspects: Sequence[int] = ()) -> tuple[Model, protocol.Profiled]:
-    """The model with its profile. ``suspects`` are the places of inputs that may be identifiers."""
+    """Returns the model with its drift profile. ``suspects`` are the indices of inputs that may be identifiers."""
     booster, data = model.predictor.raw, model.predictor.metadata
     rows = min(SHAP_ROWS, usual_rows(len(booster)), max(SHAP_CELLS // len(model.predictor.names), 20))
     command = protocol.MakeProfile(data.objective, list(data.classes), len(data.outputs), rows, list(suspects), booster)
@@ -30,7 +30,7 @@ def profiled(pool: WorkerPool, model: Model, suspects: Sequence[int] = ()) -> tu
 
 
 def strongest_inputs(model: Model, shares: Sequence[tuple[str, float]]) -> dict[int, InputState]:
-    """By their places, the largest share of the gain first."""
+    """Returns the inputs with the most gain by their indices, the strongest first."""
     features, found = model.predictor.metadata.features, {}
     starts = list(itertools.accumulate((feature.width for feature in features), initial=0))
     categories = dict(dictionaries_of(features))
@@ -46,7 +46,7 @@ def strongest_inputs(model: Model, shares: Sequence[tuple[str, float]]) -> dict[
 
 
 def merged_identifiers(dataset: Dataset) -> list[InputState]:
-    """Those with repeated values that float32 merges. They get no gain, but the rows' other features betray them."""
+    """Finds identifiers whose values float32 merges. They get no gain, but other features repeat with them."""
     return [
         InputState(
             feature.name, feature.name, 0.0, False, 0, Repeats(index, dataset.stats[f"pairs:{index}"] / equal, 0, None)

@@ -32,9 +32,9 @@ class InputState:
 
 @dataclass
 class Fold:
-    """``rows`` validate. Under --time, ``period`` has the first and last time of its training rows, and then of those.
+    """A fold, with its numbers of training and validation ``rows``, its validation ``curve`` and its final ``metrics``.
 
-    ``curve`` has each round's validation scores, and ``metrics`` are by set, once it has ended.
+    Under --time, ``period`` has the first and last time of its training rows, and then of its validation rows.
     """
 
     number: int
@@ -53,7 +53,7 @@ class Fold:
 
 @dataclass(frozen=True)
 class SelectionStep:
-    """``dropped`` are the features that the step before it still had."""
+    """One step of --select. ``dropped`` names the features that the step before it still had."""
 
     features: int
     metric: str

@@ -44,7 +44,7 @@ SAMPLE_SPACING = 0.01
 
 @dataclass(frozen=True)
 class RemoteJob:
-    """``start`` is the booster of ``load_settings``. The run has lasted ``seconds``."""
+    """What the task needs. ``start`` is the booster to continue, and ``seconds`` the run's age so far."""
 
     plan: Plan
     holdouts: Holdouts

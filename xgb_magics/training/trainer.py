@@ -20,7 +20,7 @@ from .remote import fit_remotely
 
 @dataclass(frozen=True)
 class HeldData:
-    """What workers hold, and the title and the events of the run that loaded it."""
+    """The dataset that workers hold, with the title and the events of the run that loaded it."""
 
     dataset: Dataset
     title: str

@@ -1,4 +1,4 @@
-"""A background job that always signals its completion. Runs and searches are both one."""
+"""``Work``: the background thread of a run or a search, which always signals its completion."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ from .records import Status
 
 
 def is_exiting() -> bool:
-    """A kernel that restarts ends its workers' processes before its own threads."""
+    """Whether Python is shutting down. A kernel that restarts ends its workers' processes before its own threads."""
     shell = running_shell()
     return bool(getattr(shell, "exit_now", False)) or not threading.main_thread().is_alive()
 
 
 class Work(abc.ABC):
-    """``checked`` is set once the usual mistakes would have shown. ``epilogues`` run before ``done`` is set."""
+    """``checked`` is set once the columns and the cluster are checked. ``epilogues`` run before ``done`` is set."""
 
     def __init__(self, events: Events) -> None:
         self.events = events

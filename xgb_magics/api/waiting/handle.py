@@ -94,7 +94,7 @@ class Handle(abc.ABC):
         self._work.stop(force)
 
     def _new_reasons(self) -> list[str]:
-        """Those about the machine are given once a session."""
+        """Returns the run's reasons, except routine ones that an earlier run of this process has shown."""
         mark_as_shown(self._state.reasons)
         return [reason for reason in self._state.reasons if reason not in self._state.shown_before]
 

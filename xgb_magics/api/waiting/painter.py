@@ -36,11 +36,11 @@ class Painter:
         self.pause = min(max((time.thread_time() - began) / DRAW_SHARE, DRAW_SECONDS), SLOWEST_DRAW_SECONDS)
 
     def show_again(self) -> bool:
-        """Under the running cell, if the view is a live panel."""
+        """Shows the view under the running cell too, if it is a live panel."""
         return bool((show := getattr(self._view, "show", None)) and show(self._state))
 
     def close(self, error_is_raised: bool) -> None:
-        """A mistake that is about to be raised is one line, and needs no panel above it."""
+        """Shows the result. A user's mistake that is about to be raised is one line, and gets no panel above it."""
         if self._closed:
             return
         self._closed = True
@@ -52,7 +52,7 @@ class Painter:
             mark_as_shown(state.reasons)
 
     def continue_in_background(self) -> None:
-        """The first drawing is made here, so that it lands under the calling cell."""
+        """Goes on drawing on a thread. The first drawing is made here, so that it lands under the calling cell."""
 
         def paint() -> None:
             while not self._work.done.wait(self.pause):

@@ -39,7 +39,7 @@ def with_categories(
 
 
 def category_notes(features: Sequence[Feature], rows: int) -> Iterator[str]:
-    """``rows`` are the training rows."""
+    """Notes identifiers and categories with two spellings. ``rows`` is the number of training rows."""
     for name, (_, values) in zip(dictionary_names(features), dictionaries_of(features), strict=True):
         if _is_identifier(values, rows):
             yield WarningNote(

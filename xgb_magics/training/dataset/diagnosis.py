@@ -50,7 +50,7 @@ def merged_features(features: Sequence[Feature], spoiled: Merged) -> Iterator[st
 
 
 def check_label_precision(schema: Schema, loaded: Sequence[protocol.Loaded]) -> None:
-    """Refuses amounts that float32 spoils."""
+    """Refuses a regression label that loses too much of its range in float32."""
     measured = zip(*(reply.label_ranges for reply in loaded if reply.label_ranges), strict=True)
     for name, ranges in zip(schema.labels, measured, strict=False):
         lows, highs, errors = zip(*ranges, strict=True)
@@ -64,7 +64,7 @@ def check_label_precision(schema: Schema, loaded: Sequence[protocol.Loaded]) -> 
 
 
 def common_positive(schema: Schema, classes: Sequence[Value], rows: Sequence[int]) -> Iterator[str]:
-    """Words sort by chance, and the class that a user wants to find is mostly the rarer one."""
+    """Suggests --positive where the commoner class is the positive one only because its name sorts last."""
     if schema.label_type == "text" and schema.positive is None and len(classes) == 2 and rows[1] > 2 * rows[0]:
         yield (
             f"{classes[1]!r} is the positive class, as it sorts last. For scores, thresholds and costs of the rarer "
@@ -75,7 +75,7 @@ def common_positive(schema: Schema, classes: Sequence[Value], rows: Sequence[int
 def uneven_split(
     fractions: Mapping[str, float], rows: Mapping[str, int], schema: Schema, divided: Sequence[protocol.Divided]
 ) -> Iterator[str]:
-    """``fractions`` are those that were asked for, by set. Only keys, groups and times upset them."""
+    """Warns where large keys, groups or times have put the sets far from the ``fractions`` that were asked for."""
     keys: Counter[int] = Counter()
     for key, count in (entry for reply in divided for entry in reply.large_keys):
         keys[key] += count

@@ -39,12 +39,12 @@ TALL_ROWS, TALL_WIDTH = 1_000_000, 128
 
 @dataclass(frozen=True)
 class Dataset:
-    """What the workers now hold. Where it is ``shared``, each has all of it and works alone.
+    """The data that the workers hold. Where it is ``shared``, each has all of it and works alone.
 
-    ``rows`` are counted by set. ``labels`` are the distinct ones, and ``fingerprint`` changes with any row, or the
-    set or fold of one. Where it ``is_tall``, a sample is much faster to score than the training rows are.
-    ``weight`` is the training rows' total, and ``class_rows`` counts them by class. ``merged`` are the places of
-    the features whose values float32 merges.
+    ``rows`` counts the rows by set, and ``class_rows`` the training rows by class, whose total weight is ``weight``.
+    ``labels`` are the distinct labels. ``fingerprint`` changes with any row, or with its set or fold. ``is_tall`` says
+    that a sample is much faster to score than all training rows. ``merged`` has the indices of the features whose
+    values float32 merges.
     """
 
     features: tuple[Feature, ...]
@@ -291,7 +291,7 @@ def _shape_of(survey: Survey, settings: Settings, folds: int) -> memory.MatrixSh
 
 
 def _explain_route(loaded: Sequence[protocol.Loaded], placement: Placement, events: Events) -> None:
-    """CuPy is optional, so only one that is there and fails gets a note."""
+    """Says why the matrix is built on the host. CuPy is optional, so only a broken one gets a prominent note."""
     for worker, reply in zip(placement.hellos, loaded, strict=True):
         if problem := reply.route_problem:
             text = (

@@ -1,4 +1,4 @@
-"""Parameters that do nothing for a task, or keep trees from growing on its rows."""
+"""Notes on parameters that do nothing for a task, or that keep trees from growing on its rows."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ def parameter_notes(booster: Mapping[str, Any], dataset: Dataset) -> Iterator[st
 
 
 def growth_warnings(model: Model, earlier_rounds: int) -> Iterator[str]:
-    """``earlier_rounds`` are those of the model that it began with."""
+    """Warns if no new tree has a split. ``earlier_rounds`` counts the rounds of the model that was continued."""
     if model.rounds > earlier_rounds and not model.predictor.on_booster(has_split, earlier_rounds):
         trees, result = ("new tree", "adds nothing") if earlier_rounds else ("tree", "predicts the same for every row")
         yield WarningNote(
@@ -76,6 +76,6 @@ def growth_warnings(model: Model, earlier_rounds: int) -> Iterator[str]:
 
 
 def _least_weight(booster: Mapping[str, Any], dataset: Dataset) -> float:
-    """About what a leaf needs. A row's hessian is at most a quarter of its weight for two classes."""
+    """Estimates the weight that a leaf needs. For two classes, a row's hessian is at most a quarter of its weight."""
     least = max(float(booster.get("min_child_weight", 1)), float(booster.get("lambda", 1)))
     return 4 * least if dataset.task.classes else least

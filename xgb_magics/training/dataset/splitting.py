@@ -19,7 +19,7 @@ from .task import TaskSpec
 
 @dataclass(frozen=True)
 class Holdouts:
-    """The held-out sets that were asked for, and the fractions of those that are drawn, or latest."""
+    """The held-out sets that were asked for, with their fractions where rows are drawn at random or cut by time."""
 
     names: tuple[str, ...] = ()
     valid: float = 0.0
@@ -37,7 +37,7 @@ class Holdouts:
 def divide(
     pool: WorkerPool, task: TaskSpec, holdouts: Holdouts, schema: Schema, seed: int, shared: bool
 ) -> list[protocol.Divided]:
-    """Where the rows are ``shared``, only the first worker's reply counts."""
+    """Has the workers assign their rows to sets and folds. Of ``shared`` rows, only the first worker's reply counts."""
     classes, counting = list(task.classes), slice(1 if shared else None)
     if schema.time is not None:
         counts = pool.ask(protocol.CountTimes(), protocol.TimeCounts)[counting]
@@ -81,7 +81,7 @@ def folds_of(divided: Sequence[protocol.Divided]) -> list[Fold]:
 def check_periods(
     folds: Sequence[Fold], divided: Sequence[protocol.Divided], classes: Sequence[Value], kind: str
 ) -> Iterator[str]:
-    """A split by time is not stratified, so an early fold may lack a class."""
+    """Checks that each fold has every class to train on, since a split by time is not stratified."""
     for fold, *parts in zip(folds, *(reply.fold_classes for reply in divided), strict=True):
         if absent := [value for value, *counts in zip(classes, *parts, strict=False) if not any(counts)]:
             lack = (
@@ -105,7 +105,7 @@ def check_groups(divided: Sequence[protocol.Divided], schema: Schema) -> None:
 def check_sets(
     divided: Sequence[protocol.Divided], classes: Sequence[Value], holdouts: Holdouts, schema: Schema, events: Events
 ) -> dict[str, int]:
-    """The number of rows in each set."""
+    """Refuses an empty or unusable set, and returns the number of rows in each."""
     rows = {}
     for role, name in enumerate(SETS):
         if role != TRAIN and name not in holdouts.names:

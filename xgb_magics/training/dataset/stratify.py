@@ -41,7 +41,7 @@ def choose_pins(samples: Sequence[Sequence[int]], size: int, valid: float, test:
 
 
 def deal_folds(samples: Sequence[Sequence[int]], held_out: Collection[int], folds: int) -> list[list[int]]:
-    """The draws pinned to each fold. Each class's known units go round in turn, so a rare one reaches all it can."""
+    """Returns the draws pinned to each fold. A class's units are dealt in turn, so a rare class reaches most folds."""
     pins: dict[int, int] = {}
     for draws in sorted(samples, key=len):
         for draw in draws:

@@ -46,7 +46,7 @@ class TaskSpec:
 
 
 def check_roles(schema: Schema, booster: Mapping[str, Any]) -> None:
-    """Whether the columns fit the objective, as far as their types tell."""
+    """Refuses columns that do not fit the objective, as far as their types tell."""
     objective, labels = _asked(schema, booster), len(schema.labels)
     if schema.label_type == "text" and objective in (*REGRESSION, *RANKING, *SURVIVAL):
         raise ParameterError(
@@ -134,7 +134,7 @@ def _not_two_classes(schema: Schema) -> ParameterError:
 
 
 def _positive_last(classes: tuple[Value, ...], schema: Schema, earlier: Sequence[Value] | None) -> tuple[Value, ...]:
-    """``earlier`` are the classes of the model to continue, whose order its trees stand on."""
+    """Puts the positive class last. ``earlier`` has the classes of the model to continue, whose order must stay."""
     wanted = earlier[-1] if schema.positive is None and earlier else schema.positive
     if len(classes) != 2 or wanted is None:
         return classes

@@ -25,7 +25,7 @@ def choose(
     gap: Gap | None,
     time: Feature,
 ) -> SplitByTime:
-    """The fractions are of all rows. The folds cut the training rows into one period more than their number."""
+    """``valid`` and ``test`` are fractions of all rows. The training rows are cut into ``folds + 1`` periods."""
     parts = [
         Histogram(np.array(c.keys, np.int64), np.array(c.lowest), np.array([c.rows]), c.shift) for c in counts if c.keys
     ]

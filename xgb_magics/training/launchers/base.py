@@ -19,21 +19,21 @@ OnWait = Callable[[Cluster | None], None]
 
 
 class Launcher(abc.ABC):
-    """``queue`` has the jobs that wait for its workers' slots. Where that is not known, it is None."""
+    """``queue`` tells which Spark jobs wait for the workers' slots. It is None where that cannot be known."""
 
     queue: Queue | None = Queue()
 
     @abc.abstractmethod
     def addresses(self) -> tuple[str, str]:
-        """The one at which workers reach this process, and the one to listen on."""
+        """Returns the address at which workers reach this process, and the address to listen on."""
 
     @abc.abstractmethod
     def inspect(self, jobs: Jobs, waiting: OnWait, check: Callable[[Cluster], None], patience: Patience) -> Cluster:
-        """What is known without a task. ``check`` raises if that does not suffice."""
+        """Describes the cluster without running a task. ``check`` raises if the cluster is too small."""
 
     @abc.abstractmethod
     def probe(self, cluster: Cluster, endpoint: Endpoint | None) -> Cluster:
-        """Adds what the workers' Python can do."""
+        """Asks the executors for their packages, their GPUs and their route to the driver."""
 
     @abc.abstractmethod
     def run(self, partitions: Any, layout: Layout, spec: WorkerSpec) -> None:
@@ -43,9 +43,9 @@ class Launcher(abc.ABC):
         return jobs.start(purpose, run)
 
     def executors(self) -> int | None:
-        """How many there are now, if that can be known without a job."""
+        """Counts the executors, if that is possible without a job."""
         return None
 
     def end(self) -> None:
-        """Call it once the workers' channels are closed."""
+        """Cleans up, once the workers' channels are closed."""
         return

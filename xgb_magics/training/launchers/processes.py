@@ -40,7 +40,7 @@ class Process(Protocol):
 
 
 def start_interpreter(blocks: Iterable[bytes], spec: WorkerSpec, task: Task) -> Process:
-    """A new Python, since CUDA does not survive a fork, and multiprocessing would run the user's script again."""
+    """Starts a new Python, as CUDA does not survive a fork, and multiprocessing would run the user's script again."""
     path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *sys.path, str(PACKAGE.parent)]))
     with tempfile.TemporaryFile() as arguments:
         pickle.dump((blocks, spec, task), arguments)
@@ -77,7 +77,7 @@ class ProcessLauncher(Launcher):
         return with_gpus(cluster, answers)
 
     def start(self, jobs: Jobs, purpose: str, run: Callable[[], None]) -> Future[None]:
-        """Not among ``jobs``, since no scheduler can cancel them: ``end`` sees the processes out."""
+        """Starts outside ``jobs``, since Spark cannot cancel processes. ``end`` waits for them."""
         return Jobs().start(purpose, run)
 
     def run(self, partitions: Sequence[Iterable[bytes]] | None, layout: Layout, spec: WorkerSpec) -> None:

@@ -1,4 +1,4 @@
-"""XGBoost's native, scikit-learn and XGBoost4J-Spark parameter names, brought to the native ones."""
+"""Translates XGBoost's native, scikit-learn and XGBoost4J-Spark parameter names to the native ones."""
 
 from __future__ import annotations
 

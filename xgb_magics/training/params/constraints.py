@@ -1,4 +1,4 @@
-"""Constraints and feature weights by column name, as XGBoost takes them: by position."""
+"""Translates constraints and feature weights from column names to the positions that XGBoost takes."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def check_constraints(booster: Mapping[str, Any]) -> None:
 
 
 def check_names(booster: Mapping[str, Any], features: Sequence[Feature], left_out: Sequence[str]) -> list[str]:
-    """A note for each constraint that names what is no feature. One that looks misspelt is an error."""
+    """Returns a note for each constraint that names a column which is no feature. A misspelt name is an error."""
     notes = []
     for constraint, named in _named(booster).items():
         known = Names(list(_places(features)), "the features")

@@ -27,12 +27,12 @@ _WATCHED_AS = {
 
 
 def default_metric(booster: Mapping[str, Any]) -> str:
-    """The one that XGBoost reports for the objective."""
+    """Returns the metric that XGBoost reports by default for the objective."""
     return metric_name(dry_run({**booster, "disable_default_eval_metric": False}))
 
 
 def metric_name(scores: str) -> str:
-    """From XGBoost's line of one score."""
+    """Takes the metric's name from a line such as ``[0] eval-logloss:0.69``."""
     return scores.rpartition(":")[0].partition("-")[2]
 
 

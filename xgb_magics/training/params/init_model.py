@@ -24,7 +24,7 @@ _MUST_MATCH = ("objective", "missing", "booster", "multi_strategy", "quantile_al
 
 
 def inherit(values: Mapping[str, Any], start: Model, has_function: bool) -> dict[str, Any]:
-    """The earlier model's parameters under the new ones, which have their native names."""
+    """Returns the earlier model's parameters, overridden by ``values``, which have their native names."""
     if (data := start.predictor.metadata).groups is not None:
         raise ParameterError("--init-model continues one model, and this has one for each group. Give model[key].")
     earlier = {name: value for name, value in data.params.items() if name in BOOSTER} | {"objective": data.objective}
@@ -69,7 +69,7 @@ def check_schema(schema: Schema, start: Model) -> None:
 
 
 def classes_of(labels: Sequence[Any] | None, schema: Schema, start: Model) -> Sequence[Any] | None:
-    """The earlier model's, of which the new rows may have only some."""
+    """Returns the earlier model's classes, of which the new rows may have only some."""
     if start.classes is None or labels is None:
         return labels
     if new := [label for label in labels if label not in start.classes]:

@@ -44,10 +44,11 @@ SURVIVAL = ("survival:aft", "survival:cox")
 
 @dataclass(frozen=True)
 class Settings:
-    """``wants_gpu`` is a pasted ``gpu_hist``: a preference, where ``device="cuda"`` is a demand.
+    """A run's checked parameters and flags. ``booster`` has the parameters that go to XGBoost.
 
-    ``init_model`` is one to go on from. Where ``external_memory`` is None, the estimate decides, or that an
-    earlier try ``ran_out_of_memory``. Only a search may run ``side_by_side``.
+    ``wants_gpu`` is a pasted ``gpu_hist``, which is a preference, where ``device="cuda"`` is a demand. Where
+    ``external_memory`` is None, the estimate decides, unless an earlier try ``ran_out_of_memory``. Only a search may
+    run ``side_by_side``.
     """
 
     booster: dict[str, Any]
@@ -92,7 +93,7 @@ def check_params(
     has_valid: bool = False,
     start: Model | None = None,
 ) -> Settings:
-    """The keyword arguments are the flags, and beat their namesakes in ``params``."""
+    """Checks the user's parameters. The keyword arguments are flags, which override the same names in ``params``."""
     if not isinstance(params, Mapping | None):
         raise ParameterError(f"The parameters must be a dict, but are of type {type(params).__name__}.")
     plain, functions = split_functions(params or {})
@@ -190,7 +191,7 @@ def _by_native_name(params: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _check_form(name: str, native: str, value: Any) -> None:
-    """XGBoost's own errors for these are its parser's, and may not name the parameter."""
+    """Refuses a list or a text where one number belongs. XGBoost's own error may not name the parameter."""
     if isinstance(value, list) and native not in LISTS | IGNORED:
         remedy = "Remove the comma or the brackets." if len(value) == 1 else "To try several, use choice in %%xgb_tune."
         raise ParameterError(f"{name} takes one value, but is the list {shorten(repr(value), 60)}. {remedy}")

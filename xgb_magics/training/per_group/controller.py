@@ -183,7 +183,7 @@ class GroupsController(Work):
 
 
 def _count(rows: DataFrame, schema: Schema, settings: Settings) -> tuple[list[Counted], TaskSpec]:
-    """The groups, the largest first, and the task that all of them share."""
+    """Returns the groups, the largest first, and the task that all of them share."""
     keys, label = [f"{GROUP}{place}" for place in range(len(schema.per))], F.col("label")
     is_number = schema.label_type != "text"
     label = F.when(~F.isnan(label), label) if schema.label_type == "float" else label
@@ -210,7 +210,7 @@ def _count(rows: DataFrame, schema: Schema, settings: Settings) -> tuple[list[Co
 
 
 def _large(counted: Sequence[Counted], slots: int, cores: int) -> dict[int, tuple[int, int]]:
-    """The groups that get a task of their own, and start first. One that would outlast the rest gets more threads."""
+    """Chooses the groups that get a task of their own. A group that would outlast the rest gets more threads."""
     total = sum(own.rows for own in counted)
     least = min(TASK_ROWS, total / (4 * slots)) if len(counted) > slots else 0
     return {
@@ -223,7 +223,7 @@ def _large(counted: Sequence[Counted], slots: int, cores: int) -> dict[int, tupl
 def _dealt(
     rows: DataFrame, schema: Schema, counted: Sequence[Counted], large: list[int], slots: int
 ) -> tuple[DataFrame, int]:
-    """The rows in a partition for each task, and the number of those."""
+    """Returns the rows in one partition for each task, and the number of tasks."""
     rest = counted[len(large) :]
     shared = max(len(rest) / TASK_GROUPS, sum(own.rows for own in rest) / TASK_ROWS, min(len(rest), slots))
     shared = min(slots * math.ceil(shared / slots), len(rest), MOST_TASKS)
@@ -239,7 +239,7 @@ def _dealt(
 
 
 def _pooled(groups: Sequence[TrainedGroup], ended: TaskResult) -> Scores:
-    """XGBoost's own metrics are means over the rows, or roots of those."""
+    """Pools the groups' metrics. XGBoost's own metrics are weighted means over the rows, or roots of such means."""
     pooled: Scores = {}
     for name, scores in groups[0].record.metrics.items():
         pooled[name] = {}

@@ -62,7 +62,7 @@ class Job:
 
 @dataclass(frozen=True)
 class TrainedGroup:
-    """One that has failed has no ``trees``. ``weights`` are the sets' totals, which their metrics are means over."""
+    """A group that has failed has no ``trees``. ``weights`` has each set's total weight, for pooling its metrics."""
 
     record: GroupRecord
     trees: bytes = field(repr=False, default=b"")
@@ -72,7 +72,7 @@ class TrainedGroup:
 
 @dataclass
 class TaskResult:
-    """Its groups by their hashes, and the summary of all their rows by set."""
+    """A task's groups by their hashes, and a summary of all their rows for each set."""
 
     groups: dict[int, TrainedGroup] = field(default_factory=dict)
     summaries: dict[str, Summary] = field(default_factory=dict)

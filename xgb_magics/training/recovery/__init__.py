@@ -1,1 +1,1 @@
-"""Going on from earlier trees: after a loss, or from a checkpoint."""
+"""Resumes a run from earlier trees, after a loss or from a checkpoint."""

@@ -1,4 +1,4 @@
-"""A run's latest snapshot in a folder, and whether a later run may go on from it. The format is in docs/formats.md."""
+"""Checkpoints: writes a run's snapshots to a folder, and resumes from them. The format is in docs/formats.md."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ _ELSEWHERE = "or give --checkpoint a new folder."
 
 
 class Checkpoint:
-    """Opening it refuses a folder that cannot be written, or holds another run. ``stored`` is what it holds."""
+    """Opening it refuses a folder that cannot be written or holds another run. ``stored`` is the snapshot in it."""
 
     def __init__(
         self,
@@ -79,7 +79,7 @@ class Checkpoint:
             raise ModelError(f"--checkpoint cannot use {self._folder.name!r}: {why(error)}. Choose another.") from error
 
     def approve(self, schema: Schema) -> None:
-        """Call when the columns are known, before the ETL runs."""
+        """Refuses columns that differ from the checkpoint's. Call it before the ETL runs."""
         was, now = self._columns, {feature.name: _type_of(feature) for feature in schema.features}
         now |= {f"{schema.label} as classes": "label"} if schema.label_is_categorical else {}
         changes = {
@@ -96,7 +96,7 @@ class Checkpoint:
         self._columns = now
 
     def offer(self, snapshot: TrainingSnapshot) -> None:
-        """Returns at once. Whatever is latest when a write is due gets written."""
+        """Queues a snapshot and returns at once. Only the latest is written when a write is due."""
         with self._changed:
             self._pending = snapshot
             self._changed.notify()
@@ -223,7 +223,7 @@ def _type_of(feature: Feature) -> str:
 
 
 def _identity(settings: Settings, flags: Mapping[str, str]) -> dict[str, Any]:
-    """What must not change. More rounds, another device and other workers are fine."""
+    """The settings that must not change on resuming. More rounds, another device and other workers are fine."""
     params = {name: value for name, value in settings.as_params(settings.booster).items() if name != "num_boost_round"}
     if settings.init_model is not None:
         trees = "".join(settings.init_model.predictor.on_booster(xgboost.Booster.get_dump)).encode()
@@ -243,7 +243,7 @@ def _identity(settings: Settings, flags: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _unpack(content: bytes) -> tuple[dict[str, Any], bytes] | None:
-    """None if it is torn, which the archive's checksums show."""
+    """Returns the document and the booster, or None if the archive's checksums show an incomplete write."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             document = json.loads(archive.read(PROGRESS_FILE))

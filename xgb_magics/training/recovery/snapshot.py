@@ -36,7 +36,7 @@ class TrainingSnapshot:
         return len(self.history)
 
     def model(self, patience: int | None = None) -> Model:
-        """Under early stopping, it is cut at the best round."""
+        """Makes a model, which under early stopping is cut at the best round."""
         if not (patience and self.best):
             return Model(self.booster, self.metadata)
         return Model(boosters.without_last(self.booster, self.done - self.best), self.metadata)
@@ -69,7 +69,7 @@ class SnapshotStore:
         return settings if self.latest is None else replace(settings, init_model=self.latest.model())
 
     def rewind(self, events: Events) -> None:
-        """Rounds after the latest snapshot will be run again."""
+        """Goes back to the latest snapshot, since the rounds after it will be run again."""
         latest = self.latest
         self.has_resumed = latest is not None
         if latest is not None:
@@ -81,7 +81,7 @@ class SnapshotStore:
         self.latest, self.folds, self.model = None, [], None
 
     def check_rows(self, fingerprint: int) -> None:
-        """Earlier trees may have been trained on rows that are now held out, so they are of no use on other rows."""
+        """Raises if the rows have changed, since earlier trees may have been trained on rows that are now held out."""
         if self.latest is None or self.latest.fingerprint == fingerprint:
             return
         if self.is_stored:

@@ -27,7 +27,7 @@ class Selected:
 
 
 class Source(abc.ABC):
-    """Whatever may take long runs through its ``jobs``, so that it can be cancelled."""
+    """Anything slow runs through its ``jobs``, so that it can be cancelled."""
 
     jobs: Jobs
     deadlines: Deadlines
@@ -46,7 +46,7 @@ class Source(abc.ABC):
         """Opens the data without computing it."""
 
     def pack(self, plan: Plan, parts: int, missing: float | None, events: Events) -> None:
-        """This may run the ETL. By default that is left to whoever reads the ``partitions``."""
+        """Prepares the blocks. By default, the ETL runs only when the ``partitions`` are read."""
         self._missing, self.is_packed = missing, True
 
     @abc.abstractmethod

@@ -25,7 +25,7 @@ class ConnectSource(SparkSource):
         self.jobs = connect.TaggedJobs(self._spark)
 
     def partitions(self, workers: int) -> DataFrame:
-        """Their slots stay: to drop them, the RAPIDS plugin would take each chunk to the GPU and back."""
+        """The chunks keep their slot column: to drop it, the RAPIDS plugin would take each to the GPU and back."""
         spec = PackSpec(self._selection.schema, self._missing, slot_keys(workers), sees_queries(self._spark))
         chunks = self._selection.frame.mapInArrow(ship(pack_chunks, spec), f"slot int, chunk {spec.block_type}")
         # The workers' step takes a binary column, which keeps it from the plugin, and so keeps it a barrier stage.

@@ -1,4 +1,4 @@
-"""What the two kinds of Spark session share: the user's request, and the query that is made of it."""
+"""The base class of the sources for classic Spark and Spark Connect, which turns the user's request into a query."""
 
 from __future__ import annotations
 

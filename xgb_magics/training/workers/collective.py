@@ -14,7 +14,7 @@ from .pool import WorkerPool
 
 
 def join(pool: WorkerPool) -> list[protocol.Joined]:
-    """Workers that have joined before stay."""
+    """Starts the tracker and has all workers join it, unless they already have."""
     if not pool.joined:
         # The plan has checked this, but an executor may have moved since.
         if len(set(pool.hosts.values())) > 1:
@@ -30,7 +30,7 @@ def join(pool: WorkerPool) -> list[protocol.Joined]:
 
 
 def check_ports(pool: WorkerPool) -> None:
-    """XGBoost would try a blocked port for minutes, and then name none."""
+    """Tries every link between the workers. XGBoost would try a blocked port for minutes, and then not name it."""
     allowed = pool.restrictions.ports
     listening = pool.ask(protocol.Listen([allowed.start, allowed.stop] if allowed else []), protocol.Listening)
     targets = [(rank, own.address, port) for rank, own in enumerate(listening) for port in own.ports]

@@ -12,7 +12,7 @@ from ...core.settings import PREFIX
 
 @dataclass(frozen=True)
 class Deadlines:
-    """In seconds. docs/recovery.md says what each is for."""
+    """The deadlines in seconds. docs/recovery.md says what each is for."""
 
     idle: float = 900
     start: float = BOOT_SECONDS

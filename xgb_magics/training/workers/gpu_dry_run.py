@@ -26,7 +26,7 @@ _CONSTRAINTS = {"monotone_constraints": [1, 0], "interaction_constraints": [[0],
 
 
 def command_for(schema: Schema, booster: Mapping[str, Any]) -> protocol.DryRun:
-    """Before the rows are known. Unless it is given, so is the objective unknown, and the metrics cannot be tried."""
+    """Makes the dry run's command. The rows are not known yet, so metrics are tried only if the objective is given."""
     params = {name: value for name, value in booster.items() if name not in _CONSTRAINTS}
     params |= {
         name: made_up for name, made_up in _CONSTRAINTS.items() if booster.get(name) not in (None, "", "()", [], {})
@@ -39,7 +39,7 @@ def command_for(schema: Schema, booster: Mapping[str, Any]) -> protocol.DryRun:
 
 
 def dry_run_on_gpus(pool: WorkerPool, placement: Placement, command: protocol.DryRun, side_by_side: str) -> None:
-    """In three steps, so that a failure has one cause: each GPU, the collective, and then the parameters.
+    """Tries each GPU, then the collective, then the parameters, so that a failure has one cause.
 
     The workers stay in the collective. Trials that are sure to run side by side need none between the GPUs.
     """

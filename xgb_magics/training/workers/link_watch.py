@@ -26,7 +26,7 @@ class LinkWatch:
 
     @property
     def seconds(self) -> float:
-        """For how long they have been stuck."""
+        """For how long the workers have been stuck."""
         return 0.0 if (since := self._since) is None else time.monotonic() - since
 
     @property

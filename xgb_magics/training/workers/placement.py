@@ -1,4 +1,4 @@
-"""Once Spark has placed the tasks: how many threads each worker runs, and on which GPU."""
+"""Chooses each worker's threads and GPU, once Spark has placed the tasks."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def place(hellos: Sequence[Hello], cluster: Cluster, layout: Layout, sample: boo
 
 
 def crowding(hellos: Sequence[Hello], cluster: Cluster) -> list[str]:
-    """A note, if Spark put workers together and left executors idle."""
+    """Returns a note if Spark has put workers together and left executors idle."""
     used = len({hello.executor for hello in hellos})
     if used >= min(len(hellos), len(cluster.executors)):
         return []
@@ -71,7 +71,7 @@ def crowding(hellos: Sequence[Hello], cluster: Cluster) -> list[str]:
 
 
 def _assign_gpus(hellos: Sequence[Hello], homes: Sequence[Executor]) -> list[int | None]:
-    """Spark's address comes first. But with fractional GPUs, it can give two tasks the same one."""
+    """Prefers the GPU that Spark assigned. With fractional GPUs, Spark can assign one GPU to two tasks."""
     chosen: list[int | None] = [None] * len(hellos)
     taken: set[str] = set()
     for own_only in (True, False):

@@ -42,7 +42,7 @@ class WorkerTraceback(Exception):
 
 
 class WorkerPool:
-    """Used from one thread. While it waits it calls ``keep_waiting``, which raises to give up."""
+    """Use it from one thread. While it waits it calls ``keep_waiting``, which raises to give up."""
 
     def __init__(
         self,
@@ -84,7 +84,7 @@ class WorkerPool:
         return 0 < self.size == len(self._channels) and not self.has_lost
 
     def expect(self, size: int) -> None:
-        """Call before the workers are started."""
+        """Sets the number of workers. Call it before they are started."""
         self.size = size
 
     def quiet(self) -> str:
@@ -113,7 +113,10 @@ class WorkerPool:
         watch: Callable[[protocol.Message], None] = lambda _: None,
         stop: threading.Event | None = None,
     ) -> list[Reply]:
-        """``watch`` sees each event on the way. Once ``stop`` is set, the workers are told to end early."""
+        """Sends all workers a command, and returns their replies by rank.
+
+        ``watch`` sees each message on the way. Once ``stop`` is set, the workers are told to end early.
+        """
         self.start(range(self.size), command)
         return self._collect(reply, self.size, watch=watch, stop=stop)
 
@@ -140,13 +143,13 @@ class WorkerPool:
             self._send(rank, command)
 
     def start(self, ranks: Sequence[int], command: protocol.Message) -> None:
-        """For a caller that has several commands under way. It takes the replies with ``poll``, then calls ``rest``."""
+        """Sends a command without waiting. The caller takes the replies with ``poll``, and then calls ``rest``."""
         self._idle, self._was_told_to_stop, self._progressed = False, False, time.monotonic()
         for rank in ranks:
             self._send(rank, command)
 
     def poll(self) -> tuple[int, protocol.Message | None] | None:
-        """The next event, if one comes soon. A worker that has gone sends None."""
+        """Returns the next rank and message, if one comes soon. The message is None if that worker has gone."""
         try:
             return self._inbox.get(timeout=0.05)
         except queue.Empty:
@@ -158,7 +161,7 @@ class WorkerPool:
         self._idle, self._giving_up = True, None
 
     def dismiss(self) -> bool:
-        """Lets the workers end their tasks in good order, if none is in the middle of something."""
+        """Tells the workers to exit if all are idle, and returns whether it did."""
         # The survivors of a loss would wait for the lost one as they leave the collective.
         orderly = self._idle and not self.has_lost
         if orderly:
@@ -166,7 +169,7 @@ class WorkerPool:
         return orderly
 
     def close(self) -> None:
-        """A worker that was not dismissed ends its process when its channel closes."""
+        """Closes the channels, on which any worker that was not dismissed ends its process."""
         self._listener.close()
 
     def _check_progress(self) -> None:
@@ -193,7 +196,7 @@ class WorkerPool:
         return f"{self.name(link[0])} has had no answer from {link[1]} {waited}, so that link may be broken"
 
     def _relay(self, rank: int, part: protocol.Part) -> None:
-        """On the thread of the worker whose part comes last."""
+        """Gathers a part from each worker, and sends them on once the last has come."""
         with self._admitting:
             self._parts[rank] = part.blob
             if len(parts := self._parts) < self.size:
@@ -294,7 +297,7 @@ class WorkerPool:
         failure: protocol.Failed | None,
         take: Callable[[int, protocol.Message], None] = lambda *_: None,
     ) -> XGBMagicsError:
-        """``take`` gets the rounds and copies of the model that another worker's failure overtook."""
+        """Returns the error for a failed or lost worker. ``take`` gets any rounds and snapshots still queued."""
         deadline = time.monotonic() + BLAME_SECONDS
         while failure is not None and (left := deadline - time.monotonic()) > 0:
             with contextlib.suppress(queue.Empty):
