@@ -12,7 +12,7 @@ from typing import Any
 
 import xgb_magics
 from xgb_magics import ml, mortgage
-from xgb_magics.cli import check, conf, databricks, demo, evaluate, predict, register, train, tune
+from xgb_magics.cli import clusters, demo, saved_models, train
 from xgb_magics.core.settings import PREFIX
 from xgb_magics.magics.config import SettingsConfig
 from xgb_magics.magics.parsers import PARSERS
@@ -83,8 +83,12 @@ def magics() -> Iterator[str]:
 
 def commands() -> Iterator[str]:
     yield "## Commands"
-    others = (module.make_parser() for module in (tune, evaluate, register, check, conf, databricks, demo))
-    for parser in (train.train_parser(), predict.predict_parser(), *others):
+    parsers = (
+        train.train_parser(), saved_models.predict_parser(), train.tune_parser(), saved_models.evaluate_parser(),
+        saved_models.register_parser(), clusters.check_parser(), clusters.conf_parser(), clusters.databricks_parser(),
+        demo.demo_parser(),
+    )  # fmt: skip
+    for parser in parsers:
         name, rows = parser.prog.split()[1], flags_of(parser)
         shared = flags_of(PARSERS[f"xgb_{name}"]) if f"xgb_{name}" in PARSERS else []
         yield from (f"### {parser.prog}", description(parser))

@@ -1,4 +1,7 @@
-"""``xgb-magics``: parse the arguments, call the API, print."""
+"""The ``xgb-magics`` command line. Each command parses its arguments, calls the Python API and prints.
+
+A command imports the API only after parsing, so that --help and mistakes are answered at once.
+"""
 
 from __future__ import annotations
 
@@ -12,18 +15,18 @@ from typing import Any
 from .. import __version__
 from ..core.errors import CheckFailed, ClusterError, ParameterError, XGBMagicsError, suggestion
 from ..core.requirements import needing_spark
-from . import check, conf, databricks, demo, evaluate, predict, register, train, tune
+from . import clusters, demo, saved_models, train
 
 _COMMANDS: dict[str, tuple[Callable[[list[str]], int], str]] = {
     "demo": (demo.run, "run the mortgage example on synthetic data"),
-    "train": (train.run, "train a model"),
-    "tune": (tune.run, "search for a model's parameters"),
-    "predict": (predict.run, "score data with a saved model"),
-    "evaluate": (evaluate.run, "judge a saved model on data"),
-    "register": (register.run, "log a saved model to MLflow, and register it"),
-    "check": (check.run, "prove that a cluster or a GPU trains and scores correctly"),
-    "conf": (conf.run, "print Spark's settings for a cluster"),
-    "databricks": (databricks.run, "write init scripts and a cluster for Databricks"),
+    "train": (train.run_train, "train a model"),
+    "tune": (train.run_tune, "search for a model's parameters"),
+    "predict": (saved_models.run_predict, "score data with a saved model"),
+    "evaluate": (saved_models.run_evaluate, "judge a saved model on data"),
+    "register": (saved_models.run_register, "log a saved model to MLflow, and register it"),
+    "check": (clusters.run_check, "prove that a cluster or a GPU trains and scores correctly"),
+    "conf": (clusters.run_conf, "print Spark's settings for a cluster"),
+    "databricks": (clusters.run_databricks, "write init scripts and a cluster for Databricks"),
 }
 
 

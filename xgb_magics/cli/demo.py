@@ -16,7 +16,7 @@ NOTEBOOK = "mortgage.ipynb"
 REAL_FILES = "REAL_FILES = None"
 
 
-def make_parser() -> flags.Parser:
+def demo_parser() -> flags.Parser:
     parser = flags.Parser(
         "xgb-magics demo", "Generate synthetic mortgage data, run the ETL, train, and write a report."
     )
@@ -32,14 +32,14 @@ def make_parser() -> flags.Parser:
 
 
 def run(words: list[str]) -> int:
-    arguments = make_parser().read(words)
+    arguments = demo_parser().read(words)
     output = Path(arguments.output).expanduser()
     if arguments.lab:
         if any(word.startswith(("--rows", "--device")) for word in words):
             raise ParameterError("--lab takes neither --rows nor --device. Set them in the notebook's first cells.")
         command = lab_command(output, arguments.data)
         sys.stdout.flush()
-        # In our place, so that Ctrl-C and its question are JupyterLab's alone.
+        # JupyterLab replaces this process, so that it alone receives Ctrl-C and asks whether to shut down.
         os.execv(command[0], command)
 
     from ..mortgage.demo import run_demo
@@ -48,7 +48,7 @@ def run(words: list[str]) -> int:
 
 
 def lab_command(output: Path, data: str | None) -> list[str]:
-    """Copies the notebook, unless the user has one there already."""
+    """The command that opens the example notebook, which is first copied to ``output`` unless it is there."""
     import nbformat
 
     if importlib.util.find_spec("jupyterlab") is None:

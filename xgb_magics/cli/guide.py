@@ -1,4 +1,4 @@
-"""The flags, the headerless files and the three figures of NVIDIA's guides to XGBoost on YARN and standalone Spark."""
+"""Support for NVIDIA's guides to XGBoost on Spark: their flags, their headerless CSV, and the lines they print."""
 
 from __future__ import annotations
 
@@ -13,20 +13,22 @@ from ..mortgage.columns import FEATURES, LABEL
 if TYPE_CHECKING:
     from ..api.run import Run
 
-# They choose or decorate NVIDIA's own example programs.
+# These flags only choose one of NVIDIA's example programs, or what it prints and overwrites.
 _IGNORED = ("mainClass", "numRows", "showFeatures", "overwrite")
 _PATHS = {"trainDataPath": "train", "evalDataPath": "trans"}
 
 
 @dataclass(frozen=True)
 class Translation:
+    """A guide's command line as our own flags. ``to_score`` is the path of the data to score afterwards."""
+
     words: list[str]
     to_score: str | None
     has_header: bool = True
 
 
 def translate(words: list[str], ours: set[str]) -> Translation | None:
-    """The line in our flags, or None if it is not the guide's."""
+    """Translates the guides' flags, and keeps ``ours``. Returns None if the line has no data flag of the guides."""
     if not any(re.match(r"--(trainDataPath|evalDataPath|dataPath)(=|$)", word) for word in words):
         return None
     kept, rest, has_header = [], iter(words), True
@@ -64,7 +66,7 @@ def _add_path(paths: dict[str, str], value: str) -> None:
 
 
 def options_for(sources: list[Any], file_format: str | None, line: Translation, given: list[str]) -> list[str] | None:
-    """The reader's options for those of the command's data. The mortgage CSV is read already, and needs none."""
+    """The reader's options for the sources that are paths. None if ``open_data`` has read them all already."""
     from ..storage.files import format_by_name
 
     if not (paths := [source for source in sources if isinstance(source, str)]):
@@ -74,7 +76,7 @@ def options_for(sources: list[Any], file_format: str | None, line: Translation, 
 
 
 def open_data(name: Any, file_format: str | None) -> Any:
-    """The guides' mortgage CSV, which has no header, as a DataFrame. All else is left as it was named."""
+    """Reads the guides' mortgage CSV, which has no header, as a DataFrame. Any other name is returned unchanged."""
     from ..api.inputs import session_for
     from ..cluster.errors import explained
     from ..storage import files
@@ -95,6 +97,7 @@ def open_data(name: Any, file_format: str | None) -> Any:
 
 
 def print_figures(run: Run, data: Any, file_format: str | None, read_option: list[str] | None) -> None:
+    """Prints the guides' three lines: the training time, the scoring time, and the accuracy or RMSE."""
     from pyspark.sql import functions as F
 
     from ..api.predict import predict

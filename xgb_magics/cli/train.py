@@ -1,4 +1,4 @@
-"""``xgb-magics train``."""
+"""The commands that train a model: ``train`` and ``tune``."""
 
 from __future__ import annotations
 
@@ -16,12 +16,15 @@ from .. import flags
 from ..core.errors import KEPT_IN, ParameterError, XGBMagicsError
 from ..core.ranges import HELPERS
 from ..core.settings import read_setting
-from . import figures, guide
+from . import guide, json_report
 
 DATA = "a table name, a SQL query, or a path to Parquet, CSV, ORC, Delta or libsvm"
-MODEL = "a saved model's folder, XGBoost's own file, or models:/NAME/VERSION"
 INTERRUPTED = 130
-_FIGURES = ("rows", "metrics", "best_round", "params", "folds", "warnings", "notes", "advice", "mlflow_run_id")
+_RUN_JSON = ("rows", "metrics", "best_round", "params", "folds", "warnings", "notes", "advice", "mlflow_run_id")
+_SEARCH_JSON = (
+    "mlflow_run_id", "metric", "best_trial", "best_value", "best_params", "rows", "metrics", "trials", "warnings",
+    "notes",
+)  # fmt: skip
 _GUIDE = """\
 The flags of NVIDIA's guides work too, in place of DATA and --label, and print the guides' three figures:
   --trainDataPath=PATH --evalDataPath=PATH --format=csv --numWorkers=2 --treeMethod=gpu_hist --numRound=100"""
@@ -31,44 +34,32 @@ def train_parser() -> flags.Parser:
     parser = flags.Parser(
         "xgb-magics train", "Train XGBoost on Spark. Ctrl-C stops early and keeps the trees.", epilog=_GUIDE
     )
-    add_arguments(parser, "train")
+    _add_arguments(parser, "train")
     parser.add_argument("--report", metavar="FILE", help="where to write the run's report, as one HTML page")
     return parser
 
 
-def add_arguments(parser: flags.Parser, command: str) -> None:
-    parser.add_argument("data", metavar="DATA", help=DATA)
-    parser.add_options(command, in_notebook=False)
-    parser.add_argument(
-        "-p", "--param", action="append", default=[], metavar="NAME=VALUE", help="an XGBoost parameter; repeat it"
-    )
-    parser.add_argument("--params", metavar="JSON", help="parameters as a JSON object, or a file that holds one")
-    parser.add_argument("-o", "--output", metavar="FOLDER", help="where to save the model")
-    figures.add_flag(parser)
-
-
-def run(words: list[str]) -> int:
+def run_train(words: list[str]) -> int:
     parser = train_parser()
     guided = guide.translate(words, set(parser.flags))
-    arguments = figures.read(parser.read, guided.words if guided else words)
-    with figures.recorded(arguments.json) as document:
+    with json_report.recording(parser, guided.words if guided else words) as (arguments, document):
         from ..api.train import train
         from ..training.params.validation import check_params
 
-        params, options = params_of(arguments), flags.keywords(arguments, "train")
+        params, options = _params_of(arguments), flags.keywords(arguments, "train")
         if not (arguments.init_model or arguments.like):
             check_params(params, has_valid=bool({"valid", "folds"} & set(options)))
-        check_outputs(arguments.output, arguments.report)
+        _check_outputs(arguments.output, arguments.report)
         data, to_score, reading = arguments.data, None, options.get("read_option", [])
         if guided:
             data, options["valid"], to_score = (
                 guide.open_data(name, arguments.format) for name in (data, arguments.valid, guided.to_score)
             )
             options["read_option"] = guide.options_for([data, options["valid"]], arguments.format, guided, reading)
-        with keeping_trees(arguments.output):
+        with _keeping_trees(arguments.output):
             result = train(data, params=params, **options)
-        document |= figures.of(result, *_FIGURES)
-        status = finish(result, arguments.output, document)
+        document |= json_report.attributes(result, _RUN_JSON)
+        status = _finish(result, arguments.output, document)
         if arguments.report:
             result.to_html(arguments.report)
             print(f"Wrote the report to {arguments.report}")
@@ -78,40 +69,77 @@ def run(words: list[str]) -> int:
         return status
 
 
-def params_of(arguments: argparse.Namespace) -> dict[str, Any]:
+def tune_parser() -> flags.Parser:
+    parser = flags.Parser(
+        "xgb-magics tune",
+        "Search for XGBoost's parameters. Ctrl-C ends the search and keeps its best model.",
+        epilog="A range is written as in %%xgb_tune: -p 'max_depth=randint(3, 10)' -p 'eta=loguniform(0.01, 0.3)'",
+    )
+    _add_arguments(parser, "tune")
+    return parser
+
+
+def run_tune(words: list[str]) -> int:
+    with json_report.recording(tune_parser(), words) as (arguments, document):
+        from ..api.tune import tune
+
+        if arguments.trials is None and arguments.timeout is None:
+            raise ParameterError("A search needs an end. Add --trials 40, or --timeout 10m.")
+        space = _params_of(arguments)
+        _check_outputs(arguments.output, None)
+        with _keeping_trees(arguments.output):
+            search = tune(arguments.data, space=space, **flags.keywords(arguments, "tune"))
+        document |= json_report.attributes(search, _SEARCH_JSON)
+        return _finish(search, arguments.output, document)
+
+
+def _add_arguments(parser: flags.Parser, command: str) -> None:
+    parser.add_argument("data", metavar="DATA", help=DATA)
+    parser.add_options(command, in_notebook=False)
+    parser.add_argument(
+        "-p", "--param", action="append", default=[], metavar="NAME=VALUE", help="an XGBoost parameter; repeat it"
+    )
+    parser.add_argument("--params", metavar="JSON", help="parameters as a JSON object, or a file that holds one")
+    parser.add_argument("-o", "--output", metavar="FOLDER", help="where to save the model")
+    json_report.add_flag(parser)
+
+
+def _params_of(arguments: argparse.Namespace) -> dict[str, Any]:
     from ..training.params.validation import overlay
 
     return overlay(_json_params(arguments.params), dict(map(_param, arguments.param)))
 
 
-def finish(result: Any, output: str | None, document: dict[str, Any]) -> int:
+def _finish(result: Any, output: str | None, document: dict[str, Any]) -> int:
     """Saves the model of a run or a search, and returns the exit status."""
     if result.model is not None and output:
         result.model.save(output)
         print(f"Saved the model to {output}")
     elif result.model is not None and result.mlflow_run_id is None:
         print("The model was not saved: add -o FOLDER to keep it.", file=sys.stderr)
-    document["status"] = "stopped" if result.status == "stopped" else document["status"]
-    return INTERRUPTED if result.status == "stopped" else 0
+    if result.status == "stopped":
+        document["status"] = "stopped"
+        return INTERRUPTED
+    return 0
 
 
 @contextlib.contextmanager
-def keeping_trees(output: str | None) -> Iterator[None]:
-    """Part of a model goes beside the output, which may hold a whole one from an earlier run."""
+def _keeping_trees(output: str | None) -> Iterator[None]:
+    """Saves a failed run's model. An unfinished one goes to FOLDER.partial, as FOLDER may hold a finished one."""
     try:
         yield
     except XGBMagicsError as error:
         where = "lost, as there is no -o FOLDER"
         if error.run is not None and output:
-            error.run.model.save(
-                folder := output if error.run.status == "finished" else f"{output.rstrip('/')}.partial"
-            )
+            folder = output if error.run.status == "finished" else f"{output.rstrip('/')}.partial"
+            error.run.model.save(folder)
             where = f"saved to {folder}"
         error.args = (str(error).replace(KEPT_IN, where),)
         raise
 
 
-def check_outputs(model: str | None, report: str | None) -> None:
+def _check_outputs(model: str | None, report: str | None) -> None:
+    """Refuses, before any training, a path at which the model or the report could not be kept."""
     from ..api.inputs import session_for
     from ..cluster.session import is_provided
     from ..model.storage import check_target

@@ -1,4 +1,4 @@
-"""--json: a command's figures and warnings as a file for a scheduler, however the command ends."""
+"""--json: writes a command's results and warnings to a file for a scheduler, however the command ends."""
 
 from __future__ import annotations
 
@@ -7,32 +7,35 @@ import contextlib
 import json
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from ..core.errors import CheckFailed, XGBMagicsError
 from ..core.text.redaction import hidden_in_text
-
-Parsed = TypeVar("Parsed")
+from ..flags import Parser
 
 
 def add_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", metavar="FILE", help="where to write the figures and warnings, also on a failure")
 
 
-def read(parse: Callable[[list[str]], Parsed], words: list[str]) -> Parsed:
-    """A wrong flag is recorded too."""
+@contextlib.contextmanager
+def recording(parser: Parser, words: list[str]) -> Iterator[tuple[argparse.Namespace, dict[str, Any]]]:
+    """Yields the parsed arguments and the document for the command to fill. A wrong flag is recorded as a failure."""
     try:
-        return parse(words)
+        arguments = parser.read(words)
     except XGBMagicsError:
-        (finder := argparse.ArgumentParser(add_help=False, allow_abbrev=False)).add_argument("--json", nargs="?")
-        with recorded(finder.parse_known_args(words)[0].json):
+        finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        finder.add_argument("--json", nargs="?")
+        with _document(finder.parse_known_args(words)[0].json):
             raise
+    with _document(arguments.json) as document:
+        yield arguments, document
 
 
 @contextlib.contextmanager
-def recorded(path: str | None) -> Iterator[dict[str, Any]]:
-    """Yields the document to fill. It is written at once too, so that no earlier job's file passes for this one's."""
+def _document(path: str | None) -> Iterator[dict[str, Any]]:
+    """The file is written at the start too, so that an earlier job's file is never taken for this job's."""
     document: dict[str, Any] = {"status": "running", "error": None, "warnings": []}
     if path is None:
         yield document
@@ -41,26 +44,25 @@ def recorded(path: str | None) -> Iterator[dict[str, Any]]:
     usual, shown = warnings.showwarning, []
 
     def show(message: Warning | str, category: type[Warning], *more: Any, **keywords: Any) -> None:
-        shown.extend([str(message)] * (category is UserWarning))
+        if category is UserWarning:
+            shown.append(str(message))
         usual(message, category, *more, **keywords)
 
     warnings.showwarning = show
     try:
         yield document
-        document["status"] = "ok" if document["status"] == "running" else document["status"]
+        if document["status"] == "running":
+            document["status"] = "ok"
     except BaseException as error:
-        status = "check failed" if isinstance(error, CheckFailed) else "failed"
-        document |= {
-            "status": status,
-            "error": str(error) if isinstance(error, XGBMagicsError) else hidden_in_text(repr(error)),
-        }
+        document["status"] = "check failed" if isinstance(error, CheckFailed) else "failed"
+        document["error"] = str(error) if isinstance(error, XGBMagicsError) else hidden_in_text(repr(error))
         raise
     finally:
         warnings.showwarning = usual
         _write(path, document | {"warnings": list(dict.fromkeys([*document["warnings"], *shown]))})
 
 
-def of(result: Any, *names: str) -> dict[str, Any]:
+def attributes(result: Any, names: Iterable[str]) -> dict[str, Any]:
     return {name: getattr(result, name) for name in names}
 
 
@@ -71,7 +73,7 @@ def _write(path: str, document: Mapping[str, Any]) -> None:
 
 
 def _plain(value: Any) -> Any:
-    """A frame becomes a list of records, and what is no finite number becomes null."""
+    """Converts a value for JSON: a pandas frame becomes a list of records, and NaN or infinity becomes null."""
     if hasattr(value, "columns"):
         return _plain(value.to_dict("records"))
     if isinstance(value, Mapping):

@@ -1,4 +1,4 @@
-"""``xgb-magics databricks``."""
+"""The commands that prepare and test a cluster: ``check``, ``conf`` and ``databricks``."""
 
 from __future__ import annotations
 
@@ -7,9 +7,57 @@ import sys
 from pathlib import Path
 
 from .. import flags
+from . import json_report
 
 
-def make_parser() -> flags.Parser:
+def check_parser() -> flags.Parser:
+    parser = flags.Parser("xgb-magics check", f"{flags.CHECK}\nThe exit status is 1 if any case failed.")
+    parser.add_options("check")
+    json_report.add_flag(parser)
+    return parser
+
+
+def run_check(words: list[str]) -> int:
+    with json_report.recording(check_parser(), words) as (arguments, document):
+        from ..checking.run import check
+
+        result = check(**flags.keywords(arguments, "check"))
+        document |= {"status": "ok" if result.ok else "check failed", "cases": result.table}
+    print(result)
+    return 0 if result.ok else 1
+
+
+def conf_parser() -> flags.Parser:
+    parser = flags.Parser(
+        "xgb-magics conf", "Print Spark's settings for a cluster, without starting or fetching anything."
+    )
+    parser.add_argument(
+        "--format",
+        choices=("conf", "submit", "json"),
+        default="conf",
+        help="lines for spark-defaults.conf (the default), arguments for spark-submit, or one object of key to value",
+    )
+    parser.add_argument("--spark-version", metavar="VERSION", help="the cluster's (default: the one installed here)")
+    parser.add_options("spark", in_notebook=False)
+    return parser
+
+
+def run_conf(words: list[str]) -> int:
+    arguments = conf_parser().read(words)
+
+    from ..api.session import describe
+    from ..cluster.setup.request import Request, as_settings
+    from ..views.setup import FORMATS
+
+    given = flags.keywords(arguments, "spark")
+    setup = describe(Request(conf=as_settings(given.pop("conf", None)), **given), arguments.spark_version)
+    print(FORMATS[arguments.format](setup))
+    for note in setup.notes:
+        print(f"Note: {note}", file=sys.stderr)
+    return 0
+
+
+def databricks_parser() -> flags.Parser:
     parser = flags.Parser(
         "xgb-magics databricks",
         "Write init scripts, this package's wheel and a GPU cluster's specification for the Databricks CLI.\n"
@@ -40,15 +88,15 @@ def make_parser() -> flags.Parser:
     return parser
 
 
-def run(words: list[str]) -> int:
-    arguments = make_parser().read(words)
+def run_databricks(words: list[str]) -> int:
+    arguments = databricks_parser().read(words)
 
     from ..cluster.databricks.bundle import write_bundle
     from ..cluster.databricks.spec import ClusterOptions
 
     folder = Path(arguments.output).expanduser()
-    given = {name: value for name, value in vars(arguments).items() if name in ClusterOptions.__dataclass_fields__}
-    options = ClusterOptions(**{name: value for name, value in given.items() if value is not None})
+    given = {name: value for name, value in vars(arguments).items() if value is not None}
+    options = ClusterOptions(**{name: given[name] for name in ClusterOptions.__dataclass_fields__ if name in given})
     write_bundle(options, folder, lambda line: print(line, file=sys.stderr))
     print(f"Wrote {folder}. Upload its files, then create the cluster:\n")
     upload = ["databricks", "fs", "cp", "--recursive", "--overwrite", str(folder / "upload"), f"dbfs:{options.volume}"]
