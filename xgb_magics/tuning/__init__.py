@@ -1,1 +1,1 @@
-"""Searching for parameters: Optuna asks and is told, over workers that hold the data once."""
+"""Hyperparameter search: Optuna suggests the trials, and workers that have loaded the data once run them."""

@@ -16,18 +16,20 @@ class MetricChosen(Facts):
 
 @dataclass(frozen=True)
 class ModeChosen(Facts):
-    """Whether trials run side by side, in words. It is empty while the workers load."""
+    """A sentence that says whether trials run side by side. It is empty while the workers load."""
 
     mode: str
 
 
 @dataclass(frozen=True)
 class RequestMade(Event):
-    """For a search, or for a trial by hand."""
+    """The user has asked for a search, or for a single trial."""
 
 
 @dataclass(frozen=True)
 class SearchRequested(Facts):
+    """``wanted`` is the number of trials asked for, if any. ``finished`` resets the count of those that are done."""
+
     wanted: int | None
     finished: int = 0
 
@@ -62,7 +64,7 @@ class TrialScored(Event):
 
 @dataclass(frozen=True)
 class TrialAnswered(Event):
-    """A request was met by that trial, which may be an earlier one with the same parameters."""
+    """That trial has met a request. It may be an earlier trial with the same parameters."""
 
     number: int
     by_hand: bool

@@ -31,6 +31,7 @@ class TuningMetric:
     eval_metric: tuple[str, ...]
 
     def live_value(self, scores: Mapping[str, float]) -> float:
+        """This metric's value among a round's scores. XGBoost has no accuracy, and reports the error rate instead."""
         value = list(scores.values())[-1]
         return 1 - value if self.name == "accuracy" and "accuracy" not in scores else value
 
@@ -46,7 +47,7 @@ def check_metric(metric: object) -> None:
 def choose_metric(
     metric: str | None, booster: Mapping[str, Any], maximize: bool | None, task: TaskSpec, functions: Functions
 ) -> TuningMetric:
-    """The last metric that is a function. Else by default the last ``eval_metric``, else the objective's own."""
+    """Takes the first that exists of: the last metric function, --metric, the last ``eval_metric``, the objective's."""
     given = booster.get("eval_metric", [])
     listed = [given] if isinstance(given, str) else list(given)
     if functions.metrics:
@@ -60,14 +61,12 @@ def choose_metric(
         raise ParameterError("--metric accuracy needs classes, and this is a regression. Use rmse or mae.")
     live = ("merror" if task.objective in MULTICLASS else "error") if metric == "accuracy" else metric
     eval_metric = (*(name for name in listed if name != live), live)
-    # As XGBoost spells it in its reports: error@0.5 is error.
-    spelt = metric_name(dry_run({**task.apply(booster), "eval_metric": [live]}))
+    # XGBoost's reports may spell it otherwise: error@0.5 is error.
+    reported = metric_name(dry_run({**task.apply(booster), "eval_metric": [live]}))
     dry_run({**task.apply(booster), "eval_metric": list(eval_metric)})
-    return TuningMetric(
-        metric if live != metric else spelt,
-        higher_is_better(metric) if maximize is None or live != metric else maximize,
-        eval_metric,
-    )
+    if metric == "accuracy":
+        return TuningMetric(metric, higher_is_better(metric), eval_metric)
+    return TuningMetric(reported, higher_is_better(metric) if maximize is None else maximize, eval_metric)
 
 
 def identity_of(dataset: Dataset, target: TuningMetric, booster: Mapping[str, Any], functions: Functions) -> str:

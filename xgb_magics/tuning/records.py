@@ -10,7 +10,7 @@ CURVE_POINTS = 40
 
 @dataclass
 class TrialState:
-    """``params`` give this trial again in ``train``. A trial from a stored study has no ``start``."""
+    """Passing ``params`` to ``train`` reproduces the trial. One that was read from a stored study has no ``start``."""
 
     number: int
     params: dict[str, Any]
@@ -23,7 +23,7 @@ class TrialState:
     start: float | None = None
     seconds: float = 0.0
     error: str = ""
-    # The rounds that it was to have, if it was stopped short of them. It counts as complete, with those that it has.
+    # If the user stopped the trial, the rounds that it should have had. It then counts as complete, with fewer rounds.
     planned_rounds: int = 0
 
     @property
@@ -41,7 +41,7 @@ class TrialState:
 
 
 def thin(curve: list[tuple[int, float]]) -> list[tuple[int, float]]:
-    """Closer together at the start, where a curve bends, and with both ends."""
+    """Keeps about CURVE_POINTS points, including both ends. They are denser at the start, where curves bend."""
     last = len(curve) - 1
     places = {round(last * (step / CURVE_POINTS) ** 1.5) for step in range(CURVE_POINTS + 1)}
     return [curve[index] for index in sorted(places)] if curve else []

@@ -20,7 +20,7 @@ FIXED_PARAMETERS = "To cross-validate parameters of your own, use %%xgb_train --
 
 @dataclass(frozen=True)
 class TrialRequest:
-    """``candidates`` are tried first, and count among the ``trials``. One ``by_hand`` is never pruned."""
+    """A search, or a single trial ``by_hand``, which is never pruned. ``candidates`` are the first ``trials``."""
 
     space: Space
     trials: int | None = None
@@ -44,7 +44,7 @@ class TrialRequest:
 
 
 class TrialRequests:
-    """One search at a time, with hand-picked trials going ahead of it."""
+    """Holds one search at a time, and any trials by hand, which go first. It is true while any trial is wanted."""
 
     def __init__(self, events: Events) -> None:
         self._events = events
@@ -77,7 +77,7 @@ class TrialRequests:
             return self._picks[0], self._picks.popleft().candidates[0]
         request, index, now = self._search, self._started, self._events.seconds
         assert request is not None
-        # From the first trial, so that slow loading cannot leave a search with none.
+        # The timeout counts from the first trial, so that slow loading cannot leave a search with no trial.
         if index == 0 and request.timeout is not None:
             self._due = now + request.timeout
             self._events.emit(DeadlineSet((now, self._due)))
@@ -90,7 +90,7 @@ class TrialRequests:
         self._search = None
 
     def forget_ended(self) -> None:
-        """The last search's limits must not end later trials."""
+        """Clears the limits of a search that has ended, so that they do not end later trials."""
         if self._search is None:
             self._due = math.inf
             self._events.emit(SearchRequested(None))

@@ -1,4 +1,4 @@
-"""Whether trials run side by side, each on one worker with all the rows, or in turn on all workers. Pure."""
+"""Decides whether trials run side by side, each on one worker that has all the rows, or in turn on all workers."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ ROW_OVERHEAD = 16
 def decide_sharing(
     requested: str, rows: int, shape: MatrixShape, placement: Placement, trials: int | None
 ) -> tuple[bool, str]:
-    """The choice, and the sentence that explains it."""
+    """Returns whether they run side by side, and a sentence that tells the user why."""
     workers, container = len(placement.loads), placement.cluster.python_memory
     values = rows * (shape.row_size + ROW_OVERHEAD) * max(shape.folds, 1)
     most = min(MOST_VALUES, container // 8) if container else MOST_VALUES

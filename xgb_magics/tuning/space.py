@@ -17,7 +17,7 @@ from ..training.params.validation import DEFAULT_ROUNDS, Settings, check_params,
 
 Dimension = Range | Choice
 
-# The range that is worth searching, and XGBoost's default.
+# For each common parameter, the range that is usually worth searching, and XGBoost's default.
 USUAL: dict[str, tuple[Dimension, Any]] = {
     "max_depth": (randint(3, 10), 6),
     "eta": (loguniform(0.03, 0.3), 0.3),
@@ -48,7 +48,7 @@ _TAKE_LISTS = (
     "expectile_alpha",
     "feature_weights",
 )
-# The others decide what the workers hold, or what a score means.
+# The parameters that may differ between trials. The others decide what the workers hold, or what a score means.
 SEARCHABLE = (BOOSTER | set(_DEFAULT_LENGTH)) - {
     "objective",
     "num_class",
@@ -57,20 +57,20 @@ SEARCHABLE = (BOOSTER | set(_DEFAULT_LENGTH)) - {
     *_TAKE_LISTS,
     *METRIC_PARAMS,
 }
-# These place the workers, and have flags.
+# These parameters only choose the workers and their devices, so they are left out of a trial's.
 _PLACING = ("device", "use_gpu", "num_workers", "nthread", *IGNORED)
 
 
 @dataclass(frozen=True)
 class Space:
-    """By XGBoost's native names. It ``is_usual`` if the user gave no range."""
+    """Fixed values and ranges, by XGBoost's native names. ``is_usual`` means our default ranges: the user gave none."""
 
     fixed: Mapping[str, Any]
     ranges: Mapping[str, Dimension]
     is_usual: bool = False
 
     def suited_to(self, class_rows: Sequence[int], categories: int) -> dict[str, Dimension]:
-        """The ranges that the usual space gains for a rare class, and for a feature of that many categories."""
+        """The ranges to add to the default ones if a class is rare, or if a feature has that many ``categories``."""
         added: dict[str, Dimension] = {}
         if min(class_rows) < RARE_SHARE * sum(class_rows) / len(class_rows):
             added["max_delta_step"] = loguniform(0.2, 1.5)
@@ -128,6 +128,7 @@ def check_values(values: object) -> dict[str, Any]:
 
 
 def _dimension(name: str, value: Any) -> Dimension | None:
+    """The range or choice that a value stands for, or None if the value is fixed. A list is a choice."""
     if isinstance(value, list | tuple | range) and native_name(name) not in _TAKE_LISTS:
         if isinstance(value, tuple) and len(value) == 2 and not isinstance(value[0], str):
             raise ParameterError(f"{name} = {value!r} may be a range or two values. Write uniform, randint or choice.")
@@ -144,7 +145,7 @@ def _check_searchable(name: str) -> None:
 
 
 def _first_valid(name: str, span: Dimension, fixed: Mapping[str, Any]) -> Any:
-    """A range must be valid throughout. A wrong value among choices only fails its own trials."""
+    """A value to validate the other parameters with. A range must be valid throughout, but a choice need not be."""
 
     def refusal(value: Any) -> ParameterError | None:
         try:
@@ -156,10 +157,9 @@ def _first_valid(name: str, span: Dimension, fixed: Mapping[str, Any]) -> Any:
     if isinstance(span, Choice):
         return next((value for value in span.values if refusal(value) is None), span.values[0])
     check_params(fixed, has_valid=True)
-    # With a fraction, which a parameter that counts refuses.
-    for value in (
-        (span.low, span.high) if span.whole else (span.low, span.high, span.low + (span.high - span.low) / math.pi)
-    ):
+    # A fraction is tried too, so that a parameter which takes only whole numbers refuses uniform(3, 10).
+    fractions = [] if span.whole else [span.low + (span.high - span.low) / math.pi]
+    for value in (span.low, span.high, *fractions):
         if error := refusal(value):
             hint = " For whole numbers, use randint." if value not in (span.low, span.high) else ""
             raise ParameterError(f"{name} = {span!r} reaches {value:g}. {error}{hint}")

@@ -45,7 +45,7 @@ REDUCTION = 3
 _STATES: dict[Any, State] = {"complete": State.COMPLETE, "pruned": State.PRUNED, "failed": State.FAIL}
 _STORED = ("params", "by_hand", "curve", "rounds_kept", "workers", "seconds", "error")
 MOST_TRIES = 10
-_RIVALRY = re.compile(
+_CONFLICT = re.compile(
     r"already exists|unique constraint|duplicate|is locked|alembic|no longer compatible", re.IGNORECASE
 )
 
@@ -58,7 +58,10 @@ for _handler in logging.getLogger("optuna").handlers:
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """Optuna says nothing of our calls. The filters stay, since putting earlier ones back would race with the user."""
+    """Silences Optuna's logs and warnings for our own calls.
+
+    The warning filters are never removed, since restoring the earlier ones would race with the user's threads.
+    """
     warnings.filterwarnings("ignore", ".*constant_liar", module="optuna|xgb_magics")
     for kind in (optuna.exceptions.ExperimentalWarning, FutureWarning):
         warnings.filterwarnings("ignore", category=kind, module=r"xgb_magics\.(tuning|views)")
@@ -69,13 +72,13 @@ def quietly() -> Iterator[None]:
         _is_quiet.reset(token)
 
 
-def _despite_rivals(step: Callable[[], Result]) -> Result:
-    """Another process may create the same tables or rows at the same moment. The loser finds them on its next try."""
+def _retrying(step: Callable[[], Result]) -> Result:
+    """Retries a step that failed because another process created the same tables or rows at the same moment."""
     for _ in range(MOST_TRIES - 1):
         try:
             return step()
         except Exception as error:
-            if not _RIVALRY.search(f"{error} {error.__cause__}"):
+            if not _CONFLICT.search(f"{error} {error.__cause__}"):
                 raise
             log.debug("Another process has changed the study's storage.", exc_info=True)
             time.sleep(0.05 + os.urandom(1)[0] / 1000)
@@ -83,7 +86,7 @@ def _despite_rivals(step: Callable[[], Result]) -> Result:
 
 
 def open_storage(storage: object) -> optuna.storages.BaseStorage | None:
-    """A path is a SQLite file."""
+    """Opens what --storage names: a database's URL, or the path of a SQLite file."""
     if storage is None or isinstance(storage, optuna.storages.BaseStorage):
         return storage
     if not isinstance(storage, str | os.PathLike):
@@ -94,7 +97,7 @@ def open_storage(storage: object) -> optuna.storages.BaseStorage | None:
             path = Path(name).expanduser().absolute()
             path.parent.mkdir(parents=True, exist_ok=True)
             name = f"sqlite:///{path}"
-        return _despite_rivals(lambda: optuna.storages.RDBStorage(name))
+        return _retrying(lambda: optuna.storages.RDBStorage(name))
     except Exception as error:
         reason = shorten(str(error).partition("\n")[0], 200).rstrip(".")
         raise ParameterError(
@@ -102,13 +105,13 @@ def open_storage(storage: object) -> optuna.storages.BaseStorage | None:
         ) from error
 
 
-def is_checkpoint(number: int) -> bool:
-    """5, 10, ... 30, 40, 50, 60, 80, 100, 120, 160, ...: the same for trials of any length."""
+def _is_reported(number: int) -> bool:
+    """Whether the pruner gets that round's score: 5, 10, ... 30, 40, 50, 60, 80, 100, 120, 160, ... in every trial."""
     return number % (TRIAL_STRIDE << max(math.ceil(math.log2(number / 30)), 0)) == 0
 
 
 class Study:
-    """``identity`` names all that makes scores comparable: the rows, their split and the metric."""
+    """Wraps an Optuna study. Its ``identity`` is a digest of the rows, their split and the metric."""
 
     def __init__(
         self,
@@ -124,7 +127,7 @@ class Study:
         with quietly():
             options: dict[str, Any] = {"study_name": name or f"xgb_magics-{identity}", "load_if_exists": True}
             direction: Any = "maximize" if target.maximize else "minimize"
-            self.optuna = _despite_rivals(lambda: optuna.create_study(storage=storage, direction=direction, **options))
+            self.optuna = _retrying(lambda: optuna.create_study(storage=storage, direction=direction, **options))
             earlier = self.optuna.get_trials(deepcopy=False)
             # A study that continues must not draw its first trials again.
             self._seed = seed = (seed + 7919 * len(earlier)) % 2**32
@@ -132,9 +135,9 @@ class Study:
             self._tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS, constant_liar=True)
         stored = self.optuna.user_attrs.get(KEY, {} if earlier else ours)
         self._check(stored, ours)
-        # It stays with the study, so that trials of any length meet at the same rungs.
+        # The first rung is stored with the study, so that trials of any length are compared at the same rounds.
         rung = stored.get("first_rung", min(max(rounds // 50, 1), 6) * TRIAL_STRIDE)
-        _despite_rivals(lambda: self.optuna.set_user_attr(KEY, ours | {"first_rung": rung}))
+        _retrying(lambda: self.optuna.set_user_attr(KEY, ours | {"first_rung": rung}))
         self.optuna.pruner = (
             optuna.pruners.SuccessiveHalvingPruner(rung, REDUCTION) if prune else optuna.pruners.NopPruner()
         )
@@ -154,7 +157,7 @@ class Study:
             )
 
     def earlier_trials(self) -> list[TrialState]:
-        """Those whose process has died are marked as failed."""
+        """The stored trials that have ended. One that was left running by a process that has died is failed first."""
         trials = []
         for trial in self.optuna.get_trials(deepcopy=False):
             stored, state = trial.user_attrs.get(KEY), trial.state
@@ -174,14 +177,13 @@ class Study:
     def ask(
         self, ranges: Mapping[str, Dimension], given: Mapping[str, Any], untried: Untried
     ) -> tuple[optuna.Trial, dict[str, Any]]:
-        """A trial with the ``given`` values, and a draw from the ``untried`` for the other ranges."""
+        """Starts a trial that has the ``given`` values, and ``untried`` values for the other ranges."""
         wanted = {name: each for name, span in ranges.items() if (each := _distribution(span, given.get(name)))}
         aliases = {name: self._alias(name, each) for name, each in wanted.items()}
         if fixed := {aliases[name]: given[name] for name in wanted if name in given}:
             self.optuna.enqueue_trial(fixed)
         # TPE never learns of failures, and would go back to the same unexplored place for ever.
-        self.optuna.sampler = self._random if self._last_failed else self._tpe
-        usual = self.optuna.sampler
+        usual = self.optuna.sampler = self._random if self._last_failed else self._tpe
         if untried.is_finite:
             drawn = {aliases[name]: wanted[name] for name in untried.names}
             self.optuna.sampler = UntriedSampler(usual, untried, drawn, self._seed)
@@ -195,7 +197,7 @@ class Study:
         trial.set_user_attr(KEY, stored | {"process": [socket.gethostname(), os.getpid()]})
 
     def should_prune(self, trial: optuna.Trial, number: int, value: float, rounds: int) -> bool:
-        if not is_checkpoint(number):
+        if not _is_reported(number):
             return False
         trial.report(value, number)
         return number < rounds and trial.should_prune()
@@ -206,7 +208,7 @@ class Study:
         self.optuna.tell(trial, state.value if state.state == "complete" else None, _STATES[state.state])
 
     def _alias(self, name: str, distribution: BaseDistribution) -> str:
-        """Optuna lets no parameter change its scale or its choices, so one that does gets a new name there."""
+        """The parameter's name in Optuna. One whose scale or choices change is renamed, as Optuna would refuse it."""
         alias, count = name, 1
         while True:
             try:
@@ -225,7 +227,7 @@ def _is_abandoned(trial: optuna.trial.FrozenTrial, host: str, pid: int) -> bool:
 
 
 def _distribution(span: Dimension, value: Any) -> BaseDistribution | None:
-    """Widened to hold the value, or None if it cannot be."""
+    """Optuna's distribution for a range, widened to hold ``value``. None if it cannot hold that value."""
     if isinstance(span, Choice):
         return CategoricalDistribution(span.values) if value is None or value in span.values else None
     try:

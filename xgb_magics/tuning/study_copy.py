@@ -1,4 +1,4 @@
-"""A study in a folder that takes only whole files, as a volume or an object store does. SQLite gets a local copy."""
+"""Keeps a study where SQLite cannot write, as in a volume or an object store, by uploading a local copy."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ from ..model.storage import why
 from ..storage.folders import Folder, draft_of
 
 LEAST_SECONDS = 10.0
-# A write is followed by a pause this many times as long.
+# The pause after a write is this many times as long as the write took.
 PAUSE = 10
 
-# By address, so that a search which replaces another in this process goes on from all of its trials.
+# By folder and file, so that a search which replaces another in this process continues from all of its trials.
 _copies: dict[tuple[str, str], StudyCopy] = {}
 
 
@@ -50,7 +50,7 @@ class StudyCopy:
         self._due, self._saved_change = 0.0, 0
 
     def save(self, now: bool) -> str:
-        """Writes it if it has changed, ``now`` or when that is due. Returns a note, if the user needs one."""
+        """Uploads the study ``now``, or else if it has changed and the pause is over. Returns any note for the user."""
         with self._lock:
             began, change = time.monotonic(), os.stat(self.path).st_mtime_ns
             if not now and (began < self._due or change == self._saved_change):

@@ -1,4 +1,4 @@
-"""Trials under way on a pool of workers: all workers on one, or each on its own."""
+"""Runs trials on a pool of workers. A team is the workers of one trial: all of them, or one."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from .untried import Untried
 
 
 class PoolLost(Exception):
-    """The workers cannot go on, and must be brought back. Its second argument says whether one died."""
+    """The workers must be started again. Its arguments are the cause, and whether a worker's process died."""
 
 
 @dataclass
@@ -40,12 +40,15 @@ class RunningTrial:
     ranks: range = range(0)
     replies: dict[int, protocol.TrialResult] = field(default_factory=dict)
     pruned: bool = False
-    # A trial that starts again reports no round twice.
+    # The last round that the pruner has seen, so that a trial which restarts reports no round twice.
     judged: int = 0
 
 
 class Trials:
-    """``all`` begins with the stored ones. ``best_blob`` is the booster of ``best``, if trained here on one split."""
+    """The trials of a search. ``all`` begins with those of the stored study.
+
+    ``best_blob`` is the booster of ``best``. It is empty after folds, and for a trial from the stored study.
+    """
 
     def __init__(self, study: Study, dataset: Dataset, metric: TuningMetric, events: Events) -> None:
         self._study = study
@@ -55,7 +58,7 @@ class Trials:
         self._running: list[RunningTrial] = []
         # Trials that lost their workers through no fault of their own.
         self._interrupted: list[RunningTrial] = []
-        # The numbers of those that failed for their own parameters.
+        # The numbers of the trials that failed because of their own parameters.
         self._refused: set[int] = set()
         self.best: TrialState | None = None
         self.best_blob = b""
@@ -66,7 +69,7 @@ class Trials:
 
     @property
     def tried(self) -> list[TrialState]:
-        """Those that this search has started."""
+        """The trials that this search has started, without the stored ones."""
         return [trial for trial in self.all if trial.start is not None]
 
     @property
@@ -97,16 +100,15 @@ class Trials:
         )
 
     def start(self, pool: WorkerPool, team: range, space: Space, given: Mapping[str, Any], by_hand: bool) -> bool:
-        """False if every set of parameters that it could have has been tried."""
+        """Starts a trial. Returns False, and starts none, if every set of parameters that it could have was tried."""
         metrics = self.metric.eval_metric
         settled = {**space.fixed, **given, "eval_metric": list(metrics) if len(metrics) > 1 else metrics[0]}
         drawn = {name: span for name, span in space.ranges.items() if name not in given}
         alike = self._tried_with(settled, drawn, by_hand)
         if (untried := Untried(drawn, (trial.params for trial in alike))).is_exhausted:
             if given:
-                self._events.note(
-                    PassingNote(f"Trial {alike[-1].number} has those parameters, so they are not trained again.")
-                )
+                note = f"Trial {alike[-1].number} has those parameters, so they are not trained again."
+                self._events.note(PassingNote(note))
                 self._events.emit(TrialAnswered(alike[-1].number, by_hand))
             return False
         trial, values = self._study.ask(space.ranges, given, untried)
@@ -124,7 +126,10 @@ class Trials:
         return True
 
     def _tried_with(self, settled: Mapping[str, Any], drawn: Container[str], by_hand: bool) -> list[TrialState]:
-        """The trials that need no second try, and differ only in what is drawn. By hand, a pruned one gets it."""
+        """The trials whose parameters are ``settled``, apart from those ``drawn``, and which need no second try.
+
+        A trial that was pruned or refused is tried again if the user asks for it by hand.
+        """
 
         def rest(params: Mapping[str, Any]) -> dict[str, Any]:
             whole = {"num_boost_round": DEFAULT_ROUNDS, **params}
@@ -141,19 +146,20 @@ class Trials:
         self._launch(pool, team, self._interrupted.pop())
 
     def stop(self, pool: WorkerPool | None) -> None:
-        """Trials end after their round, and count as they then are."""
+        """Asks the running trials to end after their current round. They keep the score that they have then."""
         self.drop("It was stopped.", only_interrupted=True)
         if pool is not None and self._running:
             pool.tell(protocol.Stop())
 
     def drop(self, why: str, only_interrupted: bool = False) -> None:
+        """Records the unfinished trials as failed."""
         for trials in (self._interrupted,) if only_interrupted else (self._interrupted, self._running):
             while trials:
                 running = trials.pop()
                 self._end(running.trial, running.record, error=why)
 
     def advance(self, pool: WorkerPool) -> None:
-        """Takes the next event, if one comes soon."""
+        """Handles the workers' next message, if one comes soon."""
         if (event := pool.poll()) is None:
             return
         rank, message = event
@@ -171,6 +177,7 @@ class Trials:
             pool.rest()
 
     def interrupt(self) -> None:
+        """After a loss of workers, sets the running trials aside to be restarted."""
         while self._running:
             running = self._running.pop()
             if running.pruned:
@@ -187,7 +194,7 @@ class Trials:
 
     def _take_round(self, pool: WorkerPool, running: RunningTrial, event: protocol.Round) -> None:
         record = running.record
-        # The rounds that a pruned trial runs before it hears so vary, and must not steer the search.
+        # A pruned trial runs a varying number of rounds before its workers stop. Those must not steer the search.
         if running.pruned:
             return
         record.value = self.metric.live_value(event.scores["valid"])
@@ -196,10 +203,8 @@ class Trials:
         if event.number <= running.judged:
             return
         running.judged = event.number
-        if (
-            self._study.should_prune(running.trial, event.number, record.value, running.command.rounds)
-            and not record.by_hand
-        ):
+        is_poor = self._study.should_prune(running.trial, event.number, record.value, running.command.rounds)
+        if is_poor and not record.by_hand:
             running.pruned = True
             pool.start(running.ranks, protocol.Stop())
 
@@ -235,7 +240,8 @@ class Trials:
         error: XGBMagicsError | str = failure.reason if failure and alone else pool.blame(rank, failure)
         if running is not None:
             self._running.remove(running)
-            self._refused |= {running.record.number} if alone else set()
+            if alone:
+                self._refused.add(running.record.number)
             self._end(running.trial, running.record, error=str(error))
         if not alone:
             # A peer's failure may come before word of the death that caused it.

@@ -50,7 +50,7 @@ IDLE_POLL_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Options:
-    """An ``open_ended`` search waits for requests until it is released. One that ``yields`` lets other jobs by."""
+    """An ``open_ended`` search waits for requests until it is released. One that ``yields`` gives way to other jobs."""
 
     metric: str | None = None
     prune: bool = True
@@ -123,7 +123,7 @@ class Tuner(Work):
     def _clean_up(self) -> None:
         with swallowed("Closing the workers"):
             self._worker_group.release()
-        # A Search outlives its data.
+        # The user may keep a Search for long, and it must not keep the data alive.
         del self._worker_group
         with swallowed("Storing the unfinished trials"):
             if self._trials is not None:
@@ -141,6 +141,7 @@ class Tuner(Work):
             self.rested.set()
 
     def _search(self) -> None:
+        """Serves requests until none is left, and then ends or, if open-ended, waits for more."""
         self._read_inbox()
         self._load()
         while True:
@@ -173,7 +174,7 @@ class Tuner(Work):
             self.events.note("The best trial has no model. Its .cell() trains one.")
 
     def _with_workers(self, action: Callable[[WorkerPool | None], None], needed: bool = True) -> None:
-        """Outside any trial, a lost worker gets one more try."""
+        """Runs an action that is no trial, loading the workers if ``needed``. It is retried once if they fail."""
         for is_last in (False, True):
             try:
                 if needed and not self._worker_group.is_warm:
@@ -187,7 +188,7 @@ class Tuner(Work):
                 return
 
     def _load(self, stoppable: bool = True) -> None:
-        """Brings the workers. If a stop comes first, they stay away."""
+        """Starts the workers and loads the data. If ``stoppable``, a stop ends that and leaves no workers."""
         events, worker_group, options = self.events, self._worker_group, self._options
         events.emit(ModeChosen(""))
         self._loading, self._tried_since_load = stoppable, 0
@@ -217,6 +218,7 @@ class Tuner(Work):
             )
 
     def _open(self, sharing: Sharing) -> Dataset:
+        """Opens the worker group, and tries again if a worker is lost meanwhile."""
         for _ in range(MOST_LOSSES_IN_A_ROW - 1):
             try:
                 return self._worker_group.open(self.settings, sharing, self.checked.set)
@@ -227,6 +229,7 @@ class Tuner(Work):
         return self._worker_group.open(self.settings, sharing, self.checked.set)
 
     def _begin(self, dataset: Dataset) -> None:
+        """After the first load, chooses the metric and opens the study. Both depend on the data."""
         events, options, settings = self.events, self._options, self.settings
         target = choose_metric(options.metric, settings.booster, settings.maximize, dataset.task, settings.functions)
         events.emit(MetricChosen(target.name, target.maximize))
@@ -243,6 +246,7 @@ class Tuner(Work):
         self._winner = Winner(dataset, settings, self._trials, events)
 
     def _step(self) -> None:
+        """One turn of the search: starts a trial if a team is free, and handles one message from the workers."""
         worker_group, trials = self._worker_group, self._trials
         if trials is None or worker_group.pool is None or not (trials.are_running or worker_group.is_warm):
             self._wait_for_turn()
@@ -269,7 +273,7 @@ class Tuner(Work):
         if self._requests.are_overdue:
             self._halt()
         events.step("Searching")
-        # One trial for each loading at least, or a busy cluster would see none.
+        # At least one trial runs after each load, or on a busy cluster none would ever run.
         if self._options.yields and self._tried_since_load and (job := worker_group.backend.queue.waiting()):
             if not trials.are_running:
                 events.step(f"Giving way to {job}")
@@ -290,21 +294,24 @@ class Tuner(Work):
         return started
 
     def _suited(self, request: TrialRequest) -> Space:
-        """A panel's controls are made before the data is known, so there the user is told what to add."""
+        """Adds ranges that suit the data to the default ones.
+
+        The tuning panel's controls are made before the data is known, so there the user is only told what to add.
+        """
         assert self.dataset is not None
         categories = max(len(values) for _, values in dictionaries_of(self.dataset.features))
-        space, is_panel = request.space, self._options.open_ended
-        if added := space.suited_to(self.dataset.class_rows, categories):
-            lines = " and ".join(f"{name} = {span!r}" for name, span in added.items())
-            note = (
-                "For this data, it is worth searching {} too."
-                if is_panel
-                else "For this data, the usual space also has {}."
-            )
-            self.events.note(note.format(lines))
-        return space if is_panel else replace(space, ranges={**space.ranges, **added})
+        space = request.space
+        if not (added := space.suited_to(self.dataset.class_rows, categories)):
+            return space
+        lines = " and ".join(f"{name} = {span!r}" for name, span in added.items())
+        if self._options.open_ended:
+            self.events.note(f"For this data, it is worth searching {lines} too.")
+            return space
+        self.events.note(f"For this data, the usual space also has {lines}.")
+        return replace(space, ranges={**space.ranges, **added})
 
     def _wait_for_turn(self) -> None:
+        """Loads the workers again, once the Spark jobs that the search gives way to have ended."""
         self._keep_waiting()
         if self._requests.are_overdue:
             self._halt()
@@ -333,16 +340,18 @@ class Tuner(Work):
         self._halt()
 
     def _settle(self) -> None:
-        """Makes sure that the best trial has its model."""
-        winner, (tried, best) = self._winner, (self._trials.tried, self._trials.best) if self._trials else ([], None)
-        if self._closing and not self._options.open_ended and best is None and tried and not self._stopped:
-            raise TrainingError(f"No trial succeeded. The last: {tried[-1].error}")
-        if winner is not None and winner.needs_training:
+        """Gives the best trial its model and that model its drift profile, or raises if no trial succeeded."""
+        trials, winner = self._trials, self._winner
+        if trials is None or winner is None:
+            return
+        if not self._options.open_ended and not self._stopped and trials.best is None and trials.tried:
+            raise TrainingError(f"No trial succeeded. The last: {trials.tried[-1].error}")
+        if winner.needs_training:
             self._with_workers(winner.train)
-        if winner is not None:
-            self._with_workers(winner.profile, needed=False)
+        self._with_workers(winner.profile, needed=False)
 
     def _rest(self) -> None:
+        """Waits for the next request. Meanwhile the workers leave if they idle too long or another job needs them."""
         events, worker_group, since = self.events, self._worker_group, time.monotonic()
         self._requests.forget_ended()
         events.emit(Delays())
@@ -355,23 +364,21 @@ class Tuner(Work):
             self._read_inbox(IDLE_POLL_SECONDS)
             if self.abandoned.is_set():
                 raise Abandoned
-            if (
-                worker_group.pool is not None
-                and not (self._requests or self._closing)
-                and (why := worker_group.launch.reason_to_leave(since))
-            ):
+            are_idle = worker_group.pool is not None and not (self._requests or self._closing)
+            if are_idle and (why := worker_group.launch.reason_to_leave(since)):
                 worker_group.close()
                 events.step(f"The workers left because {why}. The next trial brings them back")
         events.emit(Busy(True))
 
     def _keep_waiting(self) -> None:
+        """Called during every wait for Spark or the workers. It raises to end that wait."""
         if self.abandoned.is_set() or is_exiting():
             raise Abandoned
         if self._read_inbox() and self._loading and not self._requests:
             raise _Interrupted
 
     def _read_inbox(self, seconds: float = 0.0) -> bool:
-        """Whether it held a request to stop."""
+        """Takes the messages of other threads, waiting up to ``seconds`` for one. Returns whether one was a stop."""
         stopped = False
         with contextlib.suppress(queue.Empty):
             while message := self._inbox.get(timeout=seconds) if seconds else self._inbox.get_nowait():

@@ -18,7 +18,7 @@ MOST_DRAWS = 200
 
 
 class Untried:
-    """The sets of values for ``ranges`` that none of the ``tried`` has. With fractions among them, that is any."""
+    """The combinations of values in ``ranges`` that no trial has ``tried``. With a continuous range, all are."""
 
     def __init__(self, ranges: Mapping[str, Dimension], tried: Iterable[Mapping[str, Any]]) -> None:
         self.names = list(ranges)
@@ -41,7 +41,7 @@ class Untried:
         return dict(zip(self.names, values, strict=True))
 
     def _in_order(self) -> Iterator[tuple[Any, ...]]:
-        # One value more than there are trials is sure to hold a new set, and a range may have billions.
+        # A range may have billions of values. If any set is untried, one is among the first len(tried) + 1 of each.
         firsts = (values[: len(self._tried) + 1] for values in self._values)
         return (each for each in itertools.product(*firsts) if each not in self._tried)
 
@@ -56,7 +56,10 @@ def _values(span: Dimension) -> Sequence[Any]:
 
 
 class UntriedSampler(optuna.samplers.BaseSampler):
-    """The draw of ``usual`` or, if that was tried, a random one. ``space`` is in the order of ``untried.names``."""
+    """Takes the ``usual`` sampler's draw or, if that was tried, a random untried one.
+
+    ``space`` has Optuna's names for ``untried.names``, in the same order.
+    """
 
     def __init__(
         self, usual: optuna.samplers.BaseSampler, untried: Untried, space: dict[str, BaseDistribution], seed: int

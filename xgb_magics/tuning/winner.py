@@ -18,7 +18,7 @@ from .trials import Trials
 
 
 def final_params(trial: TrialState, folds: int) -> dict[str, Any]:
-    """Those that train its model. After folds no rows are left to stop early on, so the rounds are fixed."""
+    """The parameters that train a trial's model. After folds no rows are left to stop on, so the rounds are fixed."""
     if not folds:
         return dict(trial.params)
     kept = {name: value for name, value in trial.params.items() if name not in ("early_stopping_rounds", "maximize")}
@@ -31,7 +31,8 @@ class Winner:
         self._settings = settings
         self._trials = trials
         self._events = events
-        self._of: TrialState | None = None
+        # The trial that the blob and the model belong to.
+        self._trial: TrialState | None = None
         self._blob = b""
         self._model: Model | None = None
         self._is_training = False
@@ -42,10 +43,11 @@ class Winner:
 
     @property
     def needs_training(self) -> bool:
-        """True after folds, and for a trial from a stored study."""
-        return self._trials.best is not self._of
+        """Whether the best trial has no model yet, as after folds or when it comes from a stored study."""
+        return self._trials.best is not self._trial
 
     def adopt(self) -> None:
+        """Takes over the booster that the best trial itself trained, if there is one."""
         if self.needs_training and self._trials.best_blob:
             self._keep(self._trials.best_blob)
 
@@ -75,11 +77,12 @@ class Winner:
             pool.tell(protocol.Stop())
 
     def score(self, pool: WorkerPool | None) -> None:
-        """On the held-out sets. This is the only time that the test rows are scored."""
+        """Scores the model on the held-out sets. This is the only time that the test rows are scored."""
         events, best = self._events, self._trials.best
         assert best is not None
         events.note(*(growth_warnings(self.model, 0) if self.model else ()))
-        events.emit(Evaluated(metrics := {"valid": {self._trials.metric.name: best.value or 0.0}}))
+        metrics = {"valid": {self._trials.metric.name: best.value or 0.0}}
+        events.emit(Evaluated(metrics))
         if pool is not None and len(self._dataset.rows) > 1:
             events.step("Final metrics")
             command = protocol.Evaluate(self._trials.command(best.params).params, self._blob)
@@ -95,4 +98,4 @@ class Winner:
         metadata = self._dataset.metadata(
             replace(own, missing=shared.missing, functions=shared.functions, recipe=shared.recipe)
         )
-        self._model, self._blob, self._of = Model(blob, metadata), blob, best
+        self._model, self._blob, self._trial = Model(blob, metadata), blob, best
