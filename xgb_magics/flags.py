@@ -16,7 +16,7 @@ results with plain XGBoost's on a CPU."""
 
 
 class _Once(argparse.Action):
-    """argparse's own action keeps the last value, and drops the others in silence."""
+    """Refuses a flag that is given two different values. argparse would silently keep the last."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
         if option_string and (earlier := getattr(namespace, self.dest)) not in (self.default, values):
@@ -26,7 +26,7 @@ class _Once(argparse.Action):
 
 
 class Parser(argparse.ArgumentParser):
-    """Raises where argparse would exit. It takes no abbreviations, so a new flag never breaks an old line."""
+    """Raises ParameterError where argparse would exit. It takes no abbreviations, so a new flag breaks no old line."""
 
     def __init__(self, prog: str, description: str, **options: Any) -> None:
         formatter = functools.partial(argparse.RawDescriptionHelpFormatter, max_help_position=26, width=100)
@@ -75,7 +75,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def keywords(arguments: argparse.Namespace, command: str) -> dict[str, Any]:
-    """The command's options that were given, as its function takes them."""
+    """The options that the user gave, as keywords for the command's API function."""
     given = {option.name: getattr(arguments, option.name, None) for option in options_of(command)}
     if pairs := given.get("conf"):
         if odd := [pair for pair in pairs if "=" not in pair]:

@@ -15,7 +15,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-# An option's type, as the keywords that argparse reads it by.
+# An option's type, as keywords for argparse's add_argument. Some kinds are equal, so compare them with `is`.
 Kind = Mapping[str, Any]
 
 
@@ -49,7 +49,7 @@ def one_of(*choices: str) -> Kind:
 
 
 COLUMN = text("COLUMN")
-# One word, in which commas part several columns. In Python it may be a list.
+# One word, which may name several columns separated by commas. In Python it may be a list.
 COLUMN_WORD = text("COLUMN")
 # In Python, False stands for its --no- form.
 COLUMN_OR_NONE: Kind = {"action": _ValueOrNone, "metavar": "COLUMN"}
@@ -67,9 +67,10 @@ DEVICE = one_of("auto", "cpu", "cuda")
 
 @dataclass(frozen=True, eq=False)
 class Option:
-    """A checkpoint compares the options that name columns or rows or, if they ``chooses_features``, the outcome.
+    """A keyword of an API function, and its flag. The command line lacks those that are ``notebook_only``.
 
-    One that is ``notebook_only`` is no flag of the command line.
+    A checkpoint is resumed only if the options that name columns or rows are unchanged. For an option that
+    ``chooses_features``, it compares the resulting features instead.
     """
 
     name: str
@@ -312,12 +313,12 @@ def options_of(command: str) -> list[Option]:
 
 
 def data_options() -> list[Option]:
-    """Those that name columns or held-out rows."""
+    """The options of ``train`` that name columns or held-out rows."""
     return [option for option in options_of("train") if option.names_columns or option.kind is ROWS]
 
 
 def documented(command: str) -> Callable[[Function], Function]:
-    """Adds the command's options to the docstring's arguments, which its example follows."""
+    """A decorator that adds the command's options to the Args of a function's docstring."""
 
     def add(function: Function) -> Function:
         arguments, _, example = inspect.cleandoc(function.__doc__ or "").partition("\n\nExample:")

@@ -1,4 +1,4 @@
-"""A cell's body as parameters: Python assignments, or one dict."""
+"""Reads XGBoost's parameters from a cell's body, which holds Python assignments or one dict."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ _FUNCTIONS = ("objective", "obj", "eval_metric", "custom_metric", "feval")
 
 
 def allow_empty_body(lines: list[str]) -> list[str]:
-    """IPython refuses a cell magic with no body before we see it. For us that means the defaults."""
+    """Adds a blank line to a cell magic with no body, which IPython would refuse. It then trains with the defaults."""
     return [*lines, "\n"] if len(lines) == 1 and re.match(r"%%xgb_(tune|train)\s", lines[0]) else lines
 
 
 def check_none_below(magic: str, line: str, cell: str) -> None:
-    """With one %, the lines below are plain Python. Parameters there would only set variables that nothing reads."""
+    """Refuses parameters below a magic with one %, where they would only set variables that nothing reads."""
     lines = cell.splitlines()
     own = [at for at, text in enumerate(lines) if text.lstrip().startswith(f"%{magic} ") and line.strip() in text]
     below = [text for text in lines[own[-1] + 1 :] if text.strip() and not text.lstrip().startswith("#")] if own else []
@@ -36,7 +36,7 @@ def check_none_below(magic: str, line: str, cell: str) -> None:
 
 def read_body(body: str, variables: Mapping[str, Any]) -> dict[str, Any]:
     """Runs against a copy of the user's variables, so ``eta = 0.1`` here does not replace theirs."""
-    # XGBoost's own name for it is one of Python's keywords.
+    # XGBoost's parameter lambda is a keyword in Python.
     source = re.sub(r"^(\s*)lambda(?=\s*=)", r"\1lambda_", textwrap.dedent(body), flags=re.MULTILINE)
     try:
         statements = ast.parse(source, _FILE).body

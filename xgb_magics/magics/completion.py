@@ -45,7 +45,7 @@ def register_completer(shell: InteractiveShell, parsers: Mapping[str, Parser]) -
 
 
 def candidates(parser: Parser, line: str, variables: Mapping[str, Any]) -> tuple[str, list[str]]:
-    """The unfinished end of ``line``, and the words that could replace it."""
+    """Returns the unfinished word at the end of ``line``, and the words that could replace it."""
     typed = _WORDS.sub("", line, count=1)
     try:
         words = split(line[: len(line) - len(typed)])
@@ -63,7 +63,7 @@ def candidates(parser: Parser, line: str, variables: Mapping[str, Any]) -> tuple
 
 
 def _session() -> Any:
-    """The running Spark. Completing starts none."""
+    """The running SparkSession, or None. Completion must neither start Spark nor import pyspark."""
     return (sql := sys.modules.get("pyspark.sql")) and sql.SparkSession.getActiveSession()
 
 
@@ -84,6 +84,8 @@ def _columns(name: str, variables: Mapping[str, Any]) -> list[str]:
 
 
 def _offered(parser: Parser, words: list[str], in_list: bool, variables: Mapping[str, Any], start: str) -> list[str]:
+    """All that may follow the finished ``words``. ``in_list`` is true right after a comma."""
+
     def holding(*types: str) -> list[str]:
         return [name for name, value in variables.items() if type(value).__name__ in types and name[0] != "_"]
 

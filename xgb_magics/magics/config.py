@@ -1,4 +1,4 @@
-"""Our Spark settings for ``%config``, since serverless compute takes no setting that it does not know."""
+"""Offers our Spark settings to ``%config``, since serverless compute refuses any setting that it does not know."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ def _seconds(name: str, purpose: str) -> Any:
 
 
 class SettingsConfig(Configurable):
-    """None leaves a setting to the session."""
+    """A trait that is set overrides the Spark setting named by its ``key``. None leaves the session's value."""
 
     driver_host = Unicode(None, allow_none=True, help="The address at which executors reach this machine.").tag(
         config=True, key="driver.host"

@@ -1,4 +1,4 @@
-"""A magic's line as words, and words as the user's variables."""
+"""Splits a magic's line into words, parses them, and looks up the user's variables that they name."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _VARIABLE = re.compile(r"\$(\w+)|\{(\w+)\}")
 
 
 def split(line: str) -> list[str]:
-    """As a shell would, but a backslash is just a character and only a free-standing ``#`` starts a comment."""
+    """Splits as a shell does, but a backslash is an ordinary character and only a lone ``#`` starts a comment."""
     lexer = shlex.shlex(line, posix=True)
     lexer.whitespace_split = True
     lexer.escape = lexer.commenters = ""
@@ -77,7 +77,7 @@ def lookup(word: str, variables: Mapping[str, Any]) -> Any:
 
 
 def stands_alone(magic: str, cell: str) -> bool:
-    """Whether a cell ends with that line magic, and assigns the result of none."""
+    """Whether the cell ends with that line magic, and never assigns its result to a variable."""
     lines = [line.strip() for line in cell.splitlines() if line.strip() and not line.lstrip().startswith("#")]
     uses = [line for line in lines if magic in line]
     return bool(uses) and uses[-1] is lines[-1] and all(line.startswith(f"%{magic}") for line in uses)

@@ -15,7 +15,7 @@ from .. import flags
 from ..core.errors import ClusterError, DataError, ModelError, NotFound, ParameterError, XGBMagicsError, suggestion
 from ..core.ranges import HELPERS
 from ..core.requirements import needing_spark
-from ..options import COLUMN_WORD, COLUMNS, MODEL, ROWS, options_of
+from ..options import COLUMN_WORD, COLUMNS, MODEL, ROWS, Option, options_of
 from .body import check_none_below, read_body
 from .config import SettingsConfig
 from .line import is_name_list, lookup, parse, stands_alone
@@ -26,7 +26,7 @@ Body = Callable[["XGBMagics", argparse.Namespace, str | None], Any]
 
 
 def _is_frame(value: object) -> bool:
-    """Without importing pyspark, which an evaluation of a pandas DataFrame does without."""
+    """Goes by the class's name, so that evaluating a pandas DataFrame does not import pyspark."""
     return any(base.__name__ == "DataFrame" for base in type(value).__mro__)
 
 
@@ -49,7 +49,7 @@ def _magic(body: Body) -> Callable[..., Any]:
             raise UsageError(str(error)) from error
         if arguments.output is not None:
             store(self._variables, arguments.output, result)
-        # Our card has shown the session, and PySpark's own block would follow it.
+        # %xgb_spark has displayed the session already. If it were returned, IPython would display it a second time.
         is_shown = (
             body.__name__ == "xgb_spark" and not arguments.dry_run and stands_alone(body.__name__, self.running_cell)
         )
@@ -66,7 +66,7 @@ class XGBMagics(Magics, SettingsConfig):
     running_cell = ""
 
     def note_cell(self, info: Any) -> None:
-        """For IPython's ``pre_run_cell``. A line magic is not told what is below it."""
+        """IPython's ``pre_run_cell`` hook. It keeps the cell's text, since a line magic gets only its own line."""
         self.running_cell = info.raw_cell or ""
 
     @property
@@ -106,17 +106,17 @@ class XGBMagics(Magics, SettingsConfig):
         from ..training.params.validation import overlay
 
         params = overlay(self._params(arguments.params), read_body(cell or "", HELPERS | self._variables))
-        data, options = lookup(arguments.data, self._variables), flags.keywords(arguments, "train")
-        return train(data, params=params, name=arguments.output or "", **self._resolved(options, data))
+        data = lookup(arguments.data, self._variables)
+        return train(data, params=params, name=arguments.output or "", **self._keywords(arguments, "train", data))
 
     @line_cell_magic
     @_magic
     def xgb_tune(self, arguments: argparse.Namespace, cell: str | None) -> Any:
         from ..api.tune import tune
 
-        # Ours win: with `from random import randint` in the notebook, a range would quietly be one number.
+        # Our helpers hide the user's names: after `from random import randint`, a range would quietly be one number.
         space, data = read_body(cell or "", self._variables | HELPERS), lookup(arguments.data, self._variables)
-        options = self._resolved(flags.keywords(arguments, "tune"), data)
+        options = self._keywords(arguments, "tune", data)
         return tune(data, space=space, params=self._params(arguments.params), name=arguments.output or "", **options)
 
     @line_magic
@@ -125,7 +125,7 @@ class XGBMagics(Magics, SettingsConfig):
         from ..api.predict import predict
 
         model, data = (lookup(word, self._variables) for word in (arguments.model, arguments.data))
-        return predict(model, data, **self._resolved(flags.keywords(arguments, "predict"), data, "predict"))
+        return predict(model, data, **self._keywords(arguments, "predict", data))
 
     @line_magic
     @_magic
@@ -133,7 +133,7 @@ class XGBMagics(Magics, SettingsConfig):
         from ..api.evaluate import evaluate
 
         model, data = (lookup(word, self._variables) for word in (arguments.model, arguments.data))
-        return evaluate(model, data, **self._resolved(flags.keywords(arguments, "evaluate"), data, "evaluate"))
+        return evaluate(model, data, **self._keywords(arguments, "evaluate", data))
 
     @line_magic
     @_magic
@@ -151,45 +151,47 @@ class XGBMagics(Magics, SettingsConfig):
             raise ParameterError(f"--params takes a variable that holds a dict, which {word!r} is not.")
         return params
 
-    def _resolved(self, options: dict[str, Any], data: Any, command: str = "train") -> dict[str, Any]:
-        """Words that name variables, as their values. A column of the data comes before a list or a number."""
+    def _keywords(self, arguments: argparse.Namespace, command: str, data: Any) -> dict[str, Any]:
+        """The API function's keywords, in which a word that names a variable is replaced by its value."""
+        given = flags.keywords(arguments, command)
         columns = {str(column) for column in data.columns} if _is_frame(data) else set()
-        given = [option for option in options_of(command) if option.name in options]
-        for name in (option.name for option in given if option.kind is COLUMNS):
-            values = [word if word in columns else self._variables.get(word) for word in options[name]]
-            lists = [list(v) if is_name_list(v) else [word] for word, v in zip(options[name], values, strict=True)]  # type: ignore[arg-type]
-            options[name] = [column for names in lists for column in names]
-        for name in (option.name for option in given if option.kind is COLUMN_WORD):
-            # Only where the columns are known: in a file, the word may be a column's name too.
-            if columns and options[name] not in columns and is_name_list(listed := self._variables.get(options[name])):
-                options[name] = listed
-        for name in (option.name for option in given if option.kind is MODEL):
-            options[name] = lookup(options[name], self._variables)
-        for name in (option.name for option in given if option.kind is ROWS):
-            word, value = options[name], lookup(options[name], self._variables)
-            if word in columns and _is_frame(value):
-                raise ParameterError(f"--{name} {word} names both a column and a DataFrame. Rename the variable.")
-            if word not in columns:
-                options[name] = value
-        return options
+        return {o.name: self._resolved(o, given[o.name], columns) for o in options_of(command) if o.name in given}
+
+    def _resolved(self, option: Option, value: Any, columns: set[str]) -> Any:
+        """A word that names both one of the data's ``columns`` and a variable means the column."""
+
+        def names_in(word: str) -> Any:
+            return self._variables[word] if word not in columns and is_name_list(self._variables.get(word)) else [word]
+
+        if option.kind is COLUMNS:
+            return [name for word in value for name in names_in(word)]
+        # Only where the columns are known: in a file, the word may be a column's name too.
+        if option.kind is COLUMN_WORD and columns and value not in columns and is_name_list(self._variables.get(value)):
+            return self._variables[value]
+        if option.kind is MODEL or (option.kind is ROWS and value not in columns):
+            return lookup(value, self._variables)
+        if option.kind is ROWS and _is_frame(lookup(value, self._variables)):
+            raise ParameterError(f"--{option.name} {value} names both a column and a DataFrame. Rename the variable.")
+        return value
 
     @contextlib.contextmanager
     def _suggesting(self, arguments: argparse.Namespace) -> Iterator[None]:
-        """Only here is it known that a name which is no table, path or saved model may be a misspelt variable."""
+        """Where data or a model is not found, suggests a variable of a similar name. The API cannot see those."""
         try:
             yield
         except NotFound as error:
-            if near := self._near(word := getattr(arguments, "data", ""), _is_frame):
+            word = getattr(arguments, "data", "")
+            if near := self._similar_variable(word, _is_frame):
                 raise DataError(f"There is no DataFrame, table or path named {word!r}.{near}") from error
             raise
         except ModelError as error:
             from ..api.models import holds_model
 
             word = getattr(arguments, "model", None) or getattr(arguments, "init_model", None) or ""
-            if not os.path.exists(word) and (near := self._near(word.partition(".")[0], holds_model)):
+            if not os.path.exists(word) and (near := self._similar_variable(word.partition(".")[0], holds_model)):
                 raise ModelError(f"There is no variable or saved model named {word!r}.{near}") from error
             raise
 
-    def _near(self, word: str, fits: Callable[[Any], bool]) -> str:
+    def _similar_variable(self, word: str, fits: Callable[[Any], bool]) -> str:
         names = [name for name, value in self._variables.items() if not name.startswith("_") and fits(value)]
         return "" if word in self._variables else suggestion(word, names)

@@ -7,12 +7,15 @@ from typing import Any
 
 from ..core.errors import KEPT_IN, CheckFailed, XGBMagicsError
 
-# What each run took the place of, until it has a model of its own.
+# For each run or search that has no model yet, the one that it replaced in its variable.
 _replaced: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 def store(variables: dict[str, Any], name: str, result: Any) -> None:
-    """Work in the background has the variable while it runs, so that it can be stopped and waited for."""
+    """Assigns the result at once, so that a run in the background can be stopped and waited for.
+
+    If a run or a search then ends with no model, the variable goes back to the earlier one.
+    """
     from ..api.models import is_run_or_search
 
     earlier = variables.get(name)
@@ -39,7 +42,10 @@ def store(variables: dict[str, Any], name: str, result: Any) -> None:
 
 
 def keep_from(error: XGBMagicsError, variables: dict[str, Any], name: str | None) -> None:
-    """A magic's error shows as one line, so what it holds goes to a variable. Part of a model replaces no whole one."""
+    """Stores the evaluation or run that an error carries, since the user sees only its message.
+
+    An unfinished run goes to NAME_partial, so that it never replaces a finished one.
+    """
     if isinstance(error, CheckFailed) and name and hasattr(error.result, "metrics"):
         variables[name] = error.result
     if error.run is not None:
