@@ -1,1 +1,1 @@
-"""Drawings of a RunState."""
+"""Shows runs, searches and evaluations: as text, as HTML panels with SVG charts, and as plotly figures."""

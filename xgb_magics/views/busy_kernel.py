@@ -12,7 +12,7 @@ from typing import Any
 from ..core.log import swallowed
 from .output import notebook_shell
 
-# What a page asks before it can show any widget. None of it changes the kernel.
+# The requests that a page makes before it can show any widget. None of them changes the kernel.
 _QUESTIONS = ("kernel_info_request", "comm_info_request")
 _WIDGET_MANAGER = "jupyter.widget.control"
 
@@ -22,7 +22,7 @@ urgent: set[str] = set()
 
 @functools.cache
 def answer_while_busy() -> bool:
-    """Returns whether this kernel can."""
+    """Starts passing urgent messages to a subshell. Returns False if this kernel does not allow that."""
     with swallowed("Listening beside the running cell"):
         kernel = notebook_shell().kernel
         kernel.shell_channel_thread.io_loop.add_callback(kernel.shell_stream.on_recv, _Router(kernel).route, copy=False)
@@ -46,7 +46,7 @@ class _Router:
     def _diverted(self, frames: list[Any]) -> bool:
         session = self._kernel.session
         senders, parts = session.feed_identities(frames, copy=False)
-        # This checks its signature.
+        # Deserializing also verifies the message's signature.
         message = session.deserialize(parts, content=False, copy=False)
         if message["header"].get("subshell_id") or not self._is_urgent(message):
             return False

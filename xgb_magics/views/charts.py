@@ -1,11 +1,11 @@
-"""The figures' contents as plain data, in plotly's vocabulary. ``figures`` draws them."""
+"""A run's charts as plain data in plotly's vocabulary, and helpers for other charts. ``figures`` lays them out."""
 
 from __future__ import annotations
 
 import html
 import textwrap
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,7 +17,7 @@ from ..monitor.usage import line
 from ..schema.columns import Value
 from . import palette, text
 from .sketch import fold_points, thinned
-from .timeline import spread, stage_figures
+from .timeline import evenly_spaced, stage_figures
 
 CURVE_POINTS = 2000
 TOP_FEATURES = 20
@@ -28,16 +28,17 @@ _LABEL_WIDTH = 10
 class Chart:
     title: str
     traces: list[dict[str, Any]]
-    x: dict[str, Any] = field(default_factory=dict)
-    y: dict[str, Any] = field(default_factory=dict)
+    # Each axis is a title, or a dict of plotly's settings.
+    x: str | dict[str, Any] = ""
+    y: str | dict[str, Any] = ""
     height: int = 260
     wide: bool = False
-    # Pixels for an x axis whose labels take more than a line.
+    # Extra pixels below the chart, for labels that take more than a line.
     below: int = 0
 
 
 class Judged(Protocol):
-    """A run or an evaluation."""
+    """What a RunState and an evaluation's Report have in common."""
 
     classes: tuple[Value, ...]
     diagnostics: dict[str, Any]
@@ -48,12 +49,12 @@ def _of_set(title: str, judged: Judged) -> str:
 
 
 def literal(value: object, width: int = 40) -> str:
-    """plotly reads tags in a label, TeX between dollars, and its own fields after a percent sign."""
+    """Escapes a label for plotly, which would interpret HTML tags, TeX between dollars, and %{field}."""
     return html.escape(shorten(str(value), width), quote=False).replace("$", "&#36;").replace("%{", "&#37;{")
 
 
 def literals(names: Sequence[object], width: int = 40) -> list[str]:
-    """Labels that stay apart, however long the names are."""
+    """Escaped labels that still differ from each other after they are shortened."""
     return [literal(label, width) for label in abbreviated(list(map(str, names)), width)]
 
 
@@ -63,36 +64,32 @@ def trace(name: str, x: Any, y: Any, colour: str, dash: str = "solid", **more: A
     return {"type": "scatter", "mode": mode, "name": name, "x": list(x), "y": list(y), **style, **more}
 
 
+def large_dots(name: str, x: Any, y: Any, colour: str, **more: Any) -> dict[str, Any]:
+    return trace(name, x, y, colour, mode="markers", marker={"color": colour, "size": 9}, **more)
+
+
 def curves(state: RunState) -> list[Chart]:
-    rounds = thinned(state.rounds, state.best_round, CURVE_POINTS)
-    charts = []
-    for metric in rounds[0].scores["train"] if rounds else ():
-        numbers = [entry.number for entry in rounds]
-        traces = [
-            trace(
-                name,
-                numbers,
-                [e.scores[name][metric] for e in rounds],
-                palette.SETS[name],
-                "dash" if name == "train" else "solid",
-            )
-            for name in rounds[0].scores
-        ]
+    if not (rounds := thinned(state.rounds, state.best_round, CURVE_POINTS)):
+        return []
+    charts, numbers, metrics = [], [entry.number for entry in rounds], rounds[0].scores["train"]
+    for metric in metrics:
+        traces = []
+        for name in rounds[0].scores:
+            scores = [entry.scores[name][metric] for entry in rounds]
+            traces.append(trace(name, numbers, scores, palette.SETS[name], "dash" if name == "train" else "solid"))
         for fold in state.folds:
             x, y = zip(*fold_points(fold, metric, CURVE_POINTS // 4), strict=True)
             traces.append(trace(f"fold {fold.number}", x, y, palette.GREY, showlegend=False, opacity=0.4))
         if best := state.best_round:
             value = state.rounds[best - 1].scores["valid"][metric]
-            traces.append(trace("best round", [best], [value], palette.RED, marker={"color": palette.RED, "size": 9}))
+            traces.append(large_dots("best round", [best], [value], palette.RED))
         note = " (averaged over workers)" if text.is_approximate(state, metric) else ""
-        charts.append(
-            Chart(f"{literal(metric)}{note}", traces, {"title": "round"}, wide=len(rounds[0].scores["train"]) == 1)
-        )
+        charts.append(Chart(f"{literal(metric)}{note}", traces, "round", wide=len(metrics) == 1))
     return charts
 
 
 def timeline(state: RunState) -> list[Chart]:
-    now, workers = state.seconds, spread(state.workers)
+    now, workers = state.seconds, evenly_spaced(state.workers)
     names = [f"stage {stage.id}<br>{stage.purpose}" for stage in state.stages]
     groups = {
         "Spark stage": [
@@ -109,10 +106,10 @@ def timeline(state: RunState) -> list[Chart]:
             "type": "bar",
             "orientation": "h",
             "name": palette.PHASE_NAMES.get(name, name),
-            "y": [bar[0] for bar in bars],
-            "base": [bar[1] for bar in bars],
-            "x": [bar[2] - bar[1] for bar in bars],
-            "customdata": [[bar[2] - bar[1], bar[3]] for bar in bars],
+            "y": [lane for lane, *_ in bars],
+            "base": [start for _, start, *_ in bars],
+            "x": [end - start for _, start, end, _ in bars],
+            "customdata": [[end - start, hover] for _, start, end, hover in bars],
             "hovertemplate": "%{y}: %{customdata[0]:.2f} s<br>%{customdata[1]}",
             "marker": {"color": palette.PHASES.get(name, palette.GREEN), "line": {"width": 0}},
         }
@@ -127,7 +124,7 @@ def timeline(state: RunState) -> list[Chart]:
 
 def utilisation(state: RunState) -> list[Chart]:
     usage = dict(state.usage)
-    sources = spread(sorted(usage, key=lambda source: (not source.startswith("worker"), len(source), source)), 128)
+    sources = evenly_spaced(sorted(usage, key=lambda name: (not name.startswith("worker"), len(name), name)), 128)
     measures = {"gpu": "GPU load", "gpu_memory": "GPU memory", "cpu": "CPU load", "memory": "Process memory"}
     charts = []
     for column, title in measures.items():
@@ -136,14 +133,10 @@ def utilisation(state: RunState) -> list[Chart]:
         for index, source in enumerate(sources):
             times, values = line(usage[source].table, column)
             if len(times):
-                scaled = values.clip(0, 1) * 100 if is_load else values / 2**30
-                colour, dash = (
-                    palette.SERIES[index % len(palette.SERIES)],
-                    "solid" if source.startswith("worker") else "dot",
-                )
-                traces.append(
-                    trace(literal(source), times.tolist(), scaled.tolist(), colour, dash, showlegend=len(sources) <= 8)
-                )
+                scaled = (values.clip(0, 1) * 100 if is_load else values / 2**30).tolist()
+                colour = palette.SERIES[index % len(palette.SERIES)]
+                dash, has_key = "solid" if source.startswith("worker") else "dot", len(sources) <= 8
+                traces.append(trace(literal(source), times.tolist(), scaled, colour, dash, showlegend=has_key))
         y = {"title": "%", "range": [0, 103]} if is_load else {"title": "GiB", "rangemode": "tozero"}
         if traces:
             charts.append(Chart(title, traces, {"title": "seconds", "range": [0, state.seconds]}, y, 180))
@@ -151,17 +144,17 @@ def utilisation(state: RunState) -> list[Chart]:
 
 
 def _named_axis(labels: list[str], **more: Any) -> dict[str, Any]:
-    """Positions with labels, since two shortened names may be equal and a class may look like a number."""
+    """An axis of labelled positions. On a category axis, equal labels would merge and "1" would become a number."""
     return {"tickmode": "array", "tickvals": list(range(len(labels))), "ticktext": labels, "showgrid": False, **more}
 
 
 def rows_axis(labels: list[str]) -> dict[str, Any]:
-    """For dots in rows. plotly makes room for the labels inside the chart, so that long ones need no margin."""
+    """A y axis with a row for each label. The labels lie inside the chart, so that long ones need no margin."""
     return _named_axis(labels, range=[len(labels) - 0.5, -0.5], ticklabelposition="inside")
 
 
 def _wrapped(name: object, lines: int) -> str:
-    """To fit the figure's margin."""
+    """Breaks a name into at most that many lines, which fit the figure's margin."""
     parts = textwrap.wrap(str(name), _LABEL_WIDTH) or [""]
     return "<br>".join(
         literal(part, _LABEL_WIDTH + 1) for part in [*parts[: lines - 1], " ".join(parts[lines - 1 :])] if part
@@ -169,7 +162,7 @@ def _wrapped(name: object, lines: int) -> str:
 
 
 def ranked_bars(title: str, shares: Sequence[tuple[str, float]], unit: str, are_shares: bool = True) -> Chart:
-    """The names lie on the bars, so that long ones need no margin."""
+    """A horizontal bar chart. The names lie on the bars, so that long ones need no margin."""
     bars = {
         "type": "bar",
         "orientation": "h",
@@ -180,10 +173,9 @@ def ranked_bars(title: str, shares: Sequence[tuple[str, float]], unit: str, are_
         "hovertemplate": f"%{{customdata}}: %{{x:{'.1%' if are_shares else '.4g'}}}<extra></extra>",
         "marker": {"color": palette.SKY, "opacity": 0.35, "line": {"width": 0}},
     }
+    x = {"title": unit, "tickformat": ".0%" if are_shares else ""}
     y = _named_axis(literals([name for name, _ in shares]), autorange="reversed", ticklabelposition="inside")
-    return Chart(
-        title, [bars], {"title": unit, "tickformat": ".0%" * are_shares}, y, max(22 * len(shares), 60), wide=True
-    )
+    return Chart(title, [bars], x, y, max(22 * len(shares), 60), wide=True)
 
 
 def importances(state: RunState) -> list[Chart]:
@@ -207,8 +199,8 @@ def _class_curves(state: Judged, title: str, x: str, y: str, names: tuple[str, s
     if y == "recall" or len(found) == 1:
         chance = [0, 1] if y == "recall" else [found[0]["base_rate"]] * 2
         traces.append(trace("chance", [0, 1], chance, palette.GREY, "dot"))
-    axes = ({"title": name, "range": [-0.02, 1.02]} for name in names)
-    return [Chart(_of_set(title, state), traces, next(axes), next(axes))]
+    x_axis, y_axis = ({"title": name, "range": [-0.02, 1.02]} for name in names)
+    return [Chart(_of_set(title, state), traces, x_axis, y_axis)]
 
 
 def roc(state: Judged) -> list[Chart]:
@@ -253,7 +245,7 @@ def residuals(state: RunState) -> list[Chart]:
     if "residuals" not in state.diagnostics:
         return []
     found, where = state.diagnostics["residuals"], f"{state.diagnostics['set']} set"
-    counts, axis = np.array(found["counts"]), {"title": "label − prediction"}
+    counts, axis = np.array(found["counts"]), "label − prediction"
     bars = {"type": "bar", "x": found["residual"], "y": counts.sum(axis=1).tolist(), "showlegend": False}
     cells = {
         "type": "heatmap",
@@ -269,8 +261,8 @@ def residuals(state: RunState) -> list[Chart]:
     }
     style = {"marker": {"color": palette.BLUE, "line": {"width": 0}}, "name": "rows"}
     return [
-        Chart(f"Residuals, {where}", [bars | style], axis, {"title": "rows"}),
-        Chart(f"Residuals by prediction, {where}", [cells], {"title": "prediction"}, axis),
+        Chart(f"Residuals, {where}", [bars | style], axis, "rows"),
+        Chart(f"Residuals by prediction, {where}", [cells], "prediction", axis),
     ]
 
 

@@ -27,13 +27,8 @@ def table(states: Sequence[RunState], metric: str | None) -> list[dict[str, Any]
     differing = [name for name in names if any(values.get(name) != settings[0].get(name) for values in settings)]
     scored = dict.fromkeys(column for state in states for column in _scores(state, metric))
     return [
-        {
-            "run": state.number,
-            "name": state.name,
-            "status": state.status,
-            "rounds": state.rounds_kept or len(state.rounds),
-        }
-        | {"seconds": state.seconds}
+        {"run": state.number, "name": state.name, "status": state.status}
+        | {"rounds": state.rounds_kept or len(state.rounds), "seconds": state.seconds}
         | {f"{name}-{measure}": state.metrics.get(name, {}).get(measure) for name, measure in scored}
         | {name.removeprefix("--").replace("-", "_"): values.get(name) for name in differing}
         for state, values in zip(states, settings, strict=True)
@@ -41,9 +36,8 @@ def table(states: Sequence[RunState], metric: str | None) -> list[dict[str, Any]
 
 
 def check_metric(states: Sequence[RunState], metric: str | None) -> None:
-    known = list(
-        dict.fromkeys(name for s in states for name in (*s.metrics.get("train", ()), text.watched_metric(s)) if name)
-    )
+    names = (name for state in states for name in (*state.metrics.get("train", ()), text.watched_metric(state)))
+    known = list(dict.fromkeys(filter(None, names)))
     if metric is not None and metric not in known:
         raise ParameterError(f"No run has the metric {metric!r}. They have {listing(known, 12) or 'none'}.")
 
@@ -66,11 +60,10 @@ def html(states: Sequence[RunState], metric: str | None) -> str:
     title, curves = _curves(states[-len(palette.SERIES) :], metric, 150)
     last = max((curve.points[-1][0] for curve in curves), default=0)
     results = ["run", "name", *filter(_is_score, rows[0] if rows else ()), "status", "rounds", "seconds"]
+    headline = plural(len(rows), "run") + (", and what differed" if len(rows) > 1 else "")
     return panel.render(
         "runs.html",
-        headline=f"{plural(len(rows), 'run')}" + (", and what differed" if len(rows) > 1 else "")
-        if rows
-        else "No runs yet.",
+        headline=headline if rows else "No runs yet.",
         header=["time" if name == "seconds" else name for name in results],
         # The settings go on a line of their own, which wraps.
         rows=[
@@ -91,11 +84,11 @@ def chart(states: Sequence[RunState], metric: str | None) -> Chart:
     for curve in curves:
         x, y = zip(*curve.points, strict=True)
         traces.append(trace(literal(curve.label), x, y, curve.colour, "dash" if curve.style == "dashed" else "solid"))
-    return Chart(literal(title), traces, {"title": "round"}, height=320, wide=True)
+    return Chart(literal(title), traces, "round", height=320, wide=True)
 
 
 def _rows_key(state: RunState) -> tuple[object, ...]:
-    """Equal for runs that were judged on the same rows."""
+    """A key that is equal for runs that were scored on the same rows."""
     drawn = [state.flags.get(flag) for flag in ("--valid", "--test", "--folds", "--time", "--gap")]
     return state.fingerprint, tuple(state.rows.items()), *drawn, any(drawn) and state.params.get("seed")
 
@@ -111,7 +104,7 @@ def _scores(state: RunState, metric: str | None) -> list[tuple[str, str]]:
 
 
 def _curves(states: Sequence[RunState], metric: str | None, most: int) -> tuple[str, list[Curve]]:
-    """Of one metric, since they share an axis: the one asked for if it has curves, else the latest run's."""
+    """A metric and each run's curve of it. That is ``metric`` if any run has its curve, else the latest run's."""
     begun = [state for state in states if state.rounds]
     if not any(metric in state.rounds[0].scores["train"] for state in begun):
         metric = next(filter(None, map(text.watched_metric, reversed(begun))), None)
@@ -119,9 +112,8 @@ def _curves(states: Sequence[RunState], metric: str | None, most: int) -> tuple[
     for index, state in enumerate(begun):
         name = "valid" if "valid" in state.rounds[0].scores else "train"
         if metric is not None and metric in state.rounds[0].scores[name]:
-            points = [
-                (entry.number, entry.scores[name][metric]) for entry in thinned(state.rounds, state.best_round, most)
-            ]
+            rounds = thinned(state.rounds, state.best_round, most)
+            points = [(entry.number, entry.scores[name][metric]) for entry in rounds]
             colour = palette.SERIES[index % len(palette.SERIES)]
             curves.append(Curve(f"{state.title}, {name}", colour, points, "line" if name == "valid" else "dashed"))
     return metric or "", curves

@@ -1,8 +1,8 @@
-"""The live panel under a notebook cell, made of stock ipywidgets, and its change into plain HTML at the end.
+"""The live panel under a notebook cell. It is made of stock ipywidgets, and becomes plain HTML at the end.
 
-A reloaded page has forgotten which output is ours, and still follows the widget. So the result goes to both. Notebooks
-do not save widgets, so there it says how to keep it. A second output, which the widget hides, is what a notebook keeps
-if it is saved before the end.
+The result goes both to the cell's output and into the widget, because a reloaded page follows only the widget.
+Notebooks do not save widgets, so the widget's copy tells the user how to keep it. A second output, which the widget
+hides, is what a notebook keeps if it is saved before the run ends.
 """
 
 from __future__ import annotations
@@ -20,16 +20,16 @@ from ..monitor.state import RunState
 from . import busy_kernel, panel, text
 from .panel import EarlierRun
 
-# The timeline moves ever less as a run goes on.
+# The timeline changes ever less as a run goes on, so it is redrawn less often, down to this.
 SLOWEST_LANES_SECONDS = 2.0
-# A page that is reloaded fetches every open widget.
+# Only this many finished panels stay open as widgets, since a reloaded page fetches every open widget.
 MOST_FINISHED = 50
 
 _finished: deque[Any] = deque()
 
 
 class Dashboard:
-    """It has a Stop button where the kernel can take a click: in the ``background``, or beside the running cell."""
+    """It has a Stop button if the kernel can take a click: in the ``background``, or through ``busy_kernel``."""
 
     def __init__(
         self, stop: Callable[[], None], background: bool, look: panel.Look, rivals: Sequence[EarlierRun] = ()
@@ -60,7 +60,7 @@ class Dashboard:
         self._update_footer(state)
 
     def show(self, state: RunState) -> bool:
-        """Under the running cell too. False if there is no live panel to show."""
+        """Displays the panel under the running cell, in addition to earlier ones. Returns False if it is not live."""
         with self._changing:
             if self._is_closed or self._root is None:
                 return False
@@ -74,7 +74,7 @@ class Dashboard:
     def close(self, state: RunState, keep: bool) -> None:
         with self._changing:
             self._is_closed = True
-        # The text comes first, so that the result outlives a fault in the drawing.
+        # The text is made first, so that the result is shown even if drawing the HTML fails.
         bundle = {"text/plain": self._look.summary(state) if keep else ""}
         try:
             if keep:
@@ -90,6 +90,7 @@ class Dashboard:
                 display(bundle, raw=True)
 
     def _to_save(self, state: RunState, so_far: str = "", trials: str = "") -> dict[str, str]:
+        """The hidden output. A search gives its results ``so_far``, as HTML, and its number of ``trials``."""
         words = (
             f"{state.title} had not ended when this was written. While its kernel lives, "
             f"`{text.way_back(state)}` shows it as it is now."
@@ -118,8 +119,10 @@ class Dashboard:
             _close(control)
         if page:
             _finished.append(self._root)
-        if not page or len(_finished) > MOST_FINISHED:
-            _close(_finished.popleft() if page else self._root)
+        else:
+            _close(self._root)
+        if len(_finished) > MOST_FINISHED:
+            _close(_finished.popleft())
 
     def _stop_button(self, label: str, stop: Callable[[], object]) -> Any:
         button = ipywidgets.Button(description=label, layout={"width": "auto", "flex": "none"})

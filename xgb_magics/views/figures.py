@@ -1,4 +1,4 @@
-"""Charts as one plotly figure, and a run as one self-contained page."""
+"""Lays charts out as one plotly figure, and puts that in a self-contained HTML page."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from . import panel
 from .charts import KINDS, Chart
 from .shap_charts import Explained, shap_builders
 
-# In pixels: the room above a chart's title, that for a line of the title or the legend, and that for its axis.
+# Heights in pixels: the gap above a chart's title, a line of its title or legend, and its x axis.
 _GAP, _LINE, _BELOW = 14, 20, 62
 # The charts' width in an output area of 400 pixels.
 _NARROWEST = 290
@@ -31,12 +31,12 @@ def run_figure(state: RunState, kinds: Sequence[str] = (), explained: Explained 
 
 
 def kinds_in(given: Sequence[Any]) -> list[Any]:
-    """They may be given one by one, or in a list."""
+    """Flattens the arguments of ``plot``, which takes its kinds one by one or in a list."""
     return [kind for each in given for kind in (each if isinstance(each, list | tuple) else [each])]
 
 
 def figure_of(noun: str, builders: Mapping[str, Callable[[], list[Chart]]], kinds: Sequence[str]) -> go.Figure:
-    """Of the kinds named, or of all that have something to draw."""
+    """A figure of the ``kinds`` of chart that are named. With none, it has every chart that can be drawn."""
     charts = []
     for kind in kinds_in(kinds):
         if not isinstance(kind, str) or kind not in builders:
@@ -59,7 +59,7 @@ def report(state: RunState) -> str:
 
 
 def draw(charts: Sequence[Chart]) -> go.Figure:
-    """Two to a row if they can share a legend, each with its own axes.
+    """Stacks the charts, with two in a row if they can share a legend. Each has its own axes.
 
     plotly would make room for one long label or legend by shrinking every chart. So the margins are fixed.
     """
@@ -134,5 +134,6 @@ def _above(row: Sequence[Chart]) -> int:
     return _GAP + _legend_height(row) + _LINE * max(len(_title_lines(chart, row)) for chart in row)
 
 
-def _titled(axis: dict[str, Any]) -> dict[str, Any]:
+def _titled(axis: str | dict[str, Any]) -> dict[str, Any]:
+    axis = {"title": axis} if isinstance(axis, str) else axis
     return {**axis, "title": {"text": axis.get("title", ""), "standoff": 6, "font": {"size": 12}}}

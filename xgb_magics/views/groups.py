@@ -1,4 +1,4 @@
-"""A run with --per in words, in a table of its worst groups, and as the spread of its metric."""
+"""A run with --per: its counts in words, a table of its worst groups, and a plot of the groups' metric."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..training.records import GroupRecord
 from . import palette
 from .sketch import Curve, Plot, xy_plot
 
-WORST_GROUPS, SPREAD_POINTS = 5, 100
+WORST_GROUPS, PLOT_POINTS = 5, 100
 
 
 def counts(state: RunState) -> str:
@@ -27,16 +27,18 @@ def outcome(state: RunState) -> str:
     return f"{'Stopped with ' * (state.status == 'stopped')}{counts(state)} in {duration(state.seconds)}."
 
 
-def spread(state: RunState) -> Plot:
+def percentile_plot(state: RunState) -> Plot:
     name, scored = _scored(state)
-    shown = [*scored[:: max(len(scored) // SPREAD_POINTS, 1)], *scored[-1:]]
-    points = [(100 * place / max(len(shown) - 1, 1), value) for place, (value, _) in enumerate(shown)]
-    curves = [Curve("", palette.BLUE, points, "line" if len(points) > 12 else "dots")] if points else []
-    return xy_plot(f"The groups' {name}, by percentile from the worst", curves) if curves else Plot("")
+    if not scored:
+        return Plot("")
+    shown = [*scored[:: max(len(scored) // PLOT_POINTS, 1)], scored[-1]]
+    points = [(100 * place / (len(shown) - 1), value) for place, (value, _) in enumerate(shown)]
+    curve = Curve("", palette.BLUE, points, "line" if len(points) > 12 else "dots")
+    return xy_plot(f"The groups' {name}, by percentile from the worst", [curve])
 
 
 def worst(state: RunState) -> list[list[str]]:
-    """With its header, if any group has a model."""
+    """A table of the worst groups, whose first row is the header. It is empty until a group has a model."""
     name, scored = _scored(state)
     rows = [
         [key_text(group.key), f"{group.all_rows:,}", f"{group.rounds:,}", number(value)]
@@ -46,11 +48,12 @@ def worst(state: RunState) -> list[list[str]]:
 
 
 def _scored(state: RunState) -> tuple[str, list[tuple[float, GroupRecord]]]:
-    """By the metric that early stopping follows, the worst first."""
+    """The name of the metric that early stopping follows, and the groups with their values of it, worst first."""
     if not (trained := [group for group in state.groups if group.metrics]):
         return "", []
-    asked, name = state.params.get("eval_metric"), "valid" if "valid" in trained[0].metrics else "train"
-    scores, asked = trained[0].metrics[name], asked[-1] if isinstance(asked, list) else asked
+    name = "valid" if "valid" in trained[0].metrics else "train"
+    scores, asked = trained[0].metrics[name], state.params.get("eval_metric")
+    asked = asked[-1] if isinstance(asked, list) else asked
     metric = asked if asked in scores else next(iter(scores))
     scored = [(value, group) for group in trained if math.isfinite(value := group.metrics[name][metric])]
     return f"{name} {metric}", sorted(scored, key=lambda pair: pair[0], reverse=not higher_is_better(metric))

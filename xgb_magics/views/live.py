@@ -1,4 +1,4 @@
-"""Where a run is shown while it goes on: under a notebook cell, or in a terminal."""
+"""Chooses how a run's progress is shown, and has the views that are plain text."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from ..monitor.state import RunState
 from .output import notebook_shell, say
-from .panel import EarlierRun, Look, run_look
+from .panel import RUN_LOOK, EarlierRun, Look
 
 
 class View(Protocol):
@@ -21,9 +21,8 @@ class View(Protocol):
 
 
 def open_view(
-    plain: bool, stop: Callable[[], None], background: bool, look: Look | None = None, rivals: Sequence[EarlierRun] = ()
+    plain: bool, stop: Callable[[], None], background: bool, look: Look = RUN_LOOK, rivals: Sequence[EarlierRun] = ()
 ) -> View:
-    look = look or run_look()
     if notebook_shell():
         from .dashboard import Dashboard
 
@@ -34,7 +33,7 @@ def open_view(
 
 
 class CellLine:
-    """One output that is rewritten, and ends as the summary."""
+    """A line of text under a notebook cell, which is rewritten and finally replaced by the summary."""
 
     def __init__(self, look: Look) -> None:
         self._look = look
@@ -78,7 +77,7 @@ class TerminalBar:
 
 
 class LogLines:
-    """For output that goes to a file: a line now and then."""
+    """Prints a line now and then, for output that goes to a file."""
 
     SECONDS = 10.0
 
@@ -96,6 +95,6 @@ class LogLines:
 
 
 def _print_summary(state: RunState, look: Look) -> None:
-    # A failure is the caller's to report: by now it is being raised, or waits in Run.wait.
+    # A failure is not printed, since its error is being raised, or will be by Run.wait.
     if state.status != "failed":
         print(look.summary(state), flush=True)

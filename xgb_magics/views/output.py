@@ -20,7 +20,7 @@ def say(message: str) -> None:
 
 
 def show(report: object) -> None:
-    """Something with an HTML and a text form, in the one that fits."""
+    """Displays an object as HTML in a notebook, and as its repr elsewhere."""
     if notebook_shell():
         from IPython.display import display
 

@@ -1,4 +1,4 @@
-"""The panel as HTML: live, at a fixed height; and final, with the results. Both are bounded in size."""
+"""A run's panel as HTML. The live one has a fixed height, and the final one the results. Both are bounded in size."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from ..monitor.model_advice import Advice
 from ..monitor.state import RunState, WorkerState
 from . import groups, palette, text
 from .sketch import Curve, Plot, Tick, curves_plot, fold_points, thinned, xy_plot
-from .timeline import spread, timeline
+from .timeline import evenly_spaced, timeline
 
 CURVE_POINTS = 200
 LIVE_STAGES = 4
@@ -30,7 +30,11 @@ MOST_METRICS = 12
 
 @dataclass(frozen=True)
 class Look:
-    """How a run, or a search, is put in words and drawn. ``live`` takes what ``slow`` gave a moment ago."""
+    """The functions with which a live view shows the state of a run, or of a search.
+
+    ``line`` and ``summary`` give text, ``live`` and ``final`` give HTML, and ``share`` is the progress from 0 to 1.
+    ``slow`` draws the costly parts, which ``live`` reuses for a while.
+    """
 
     line: Callable[[Any], str]
     summary: Callable[[Any], str]
@@ -47,11 +51,6 @@ class EarlierRun:
 
     state: RunState
     stop: Callable[[], None]
-
-
-def run_look() -> Look:
-    drawings = (slow_parts, live_html, final_html)
-    return Look(text.progress_line, text.summary, text.share, *drawings, text.stop_label)
 
 
 @functools.cache
@@ -74,26 +73,29 @@ def render(template: str, **values: Any) -> str:
 
 
 def slow_parts(state: RunState) -> tuple[Markup, list[Advice]]:
-    """The lanes and the advice: most of a drawing's cost, and what changes least."""
+    """The timeline and the advice, which cost the most to draw and change the least."""
     return Markup(render("lanes.html", timeline=timeline(state, LIVE_STAGES))), advise(state)
 
 
 def live_html(state: RunState, slow: tuple[Markup, list[Advice]] | None = None) -> str:
-    """Without the style, which is sent once. ``slow`` may be from an earlier drawing."""
+    """The live panel, without the style sheet, which is sent once. ``slow`` may be from an earlier drawing."""
     (lanes, advice), alert = slow or slow_parts(state), text.alert(state)
+    # There is room for one remark: an alert, else a warning, else advice, else the latest note.
     warnings = [] if alert else state.warnings[:1]
+    if state.groups_wanted:
+        plot, by = groups.percentile_plot(state), ""
+    elif state.selecting:
+        plot, by = _selection_plot(state), ""
+    else:
+        plot, by = _learning_curves(state), " by round"
     return render(
         "live.html",
         state=state,
         headline=text.headline(state),
         share=text.share(state),
         facts=_facts(state),
-        plot=groups.spread(state)
-        if state.groups_wanted
-        else _selection_plot(state)
-        if state.selecting
-        else _learning_curves(state),
-        by="" if state.groups_wanted or state.selecting else " by round",
+        plot=plot,
+        by=by,
         lanes=lanes,
         warnings=warnings,
         advice=[] if alert or warnings else advice[:1],
@@ -107,6 +109,10 @@ def final_html(state: RunState) -> str:
     warnings, notes = state.warnings[: text.MOST_NOTES], state.plain_notes[: text.MOST_NOTES]
     if more := len(state.notes) - len(warnings) - len(notes):
         notes.append(f"{more:,} more notes are in run.notes.")
+    sections = [
+        ("Selection", text.selection_table(state), _selection_plot(state)),
+        ("The worst groups", groups.worst(state), groups.percentile_plot(state)),
+    ]
     return render(
         "final.html",
         state=state,
@@ -119,39 +125,30 @@ def final_html(state: RunState) -> str:
             for metric in list(state.metrics.get("train", ()))[:MOST_METRICS]
         ],
         folds=text.fold_table(state),
-        more=[
-            own
-            for own in (
-                ("Selection", text.selection_table(state), _selection_plot(state)),
-                ("The worst groups", groups.worst(state), groups.spread(state)),
-            )
-            if own[1]
-        ],
+        sections=sections,
         features=[(name, share, share / top[0][1]) for name, share in top],
         warnings=warnings,
         advice=advise(state),
         notes=notes,
         layout=text.layout_line(state, whole=True),
-        workers=[_worker_row(worker, state) for worker in spread(state.workers)],
+        workers=[_worker_row(worker, state) for worker in evenly_spaced(state.workers)],
     )
 
 
+RUN_LOOK = Look(text.progress_line, text.summary, text.share, slow_parts, live_html, final_html, text.stop_label)
+
+
 def _selection_plot(state: RunState) -> Plot:
-    """Its axis is logarithmic, as each step keeps a share of the features."""
+    """The score of each step of --select. The x axis is logarithmic, as each step keeps a share of the features."""
     if not (steps := state.selection):
         return Plot("")
     points = [(-math.log(step.features), step.value) for step in steps]
-    ends = (points[0][0], points[-1][0])
-    ticks = [
-        Tick(100 * (x - ends[0]) / ((ends[1] - ends[0]) or 1), f"{step.features:,}")
-        for (x, _), step in zip(points, steps, strict=True)
-    ]
-    curves = [Curve("", palette.ORANGE, points, style) for style in ("line", "dots")]
-    curves += [
-        Curve("kept", palette.BLUE, [point], "dots")
-        for point, step in zip(points, steps, strict=True)
-        if step.is_chosen
-    ]
+    left, width = points[0][0], points[-1][0] - points[0][0] or 1
+    curves, ticks = [Curve("", palette.ORANGE, points, style) for style in ("line", "dots")], []
+    for (x, y), step in zip(points, steps, strict=True):
+        ticks.append(Tick(100 * (x - left) / width, f"{step.features:,}"))
+        if step.is_chosen:
+            curves.append(Curve("kept", palette.BLUE, [(x, y)], "dots"))
     return xy_plot(f"Valid {steps[0].metric} by number of features", curves, ticks[:: len(ticks) // 7 + 1])
 
 
@@ -171,7 +168,7 @@ def _learning_curves(state: RunState) -> Plot:
     curves, longest = _fold_curves(state, metric), max((len(fold.curve) for fold in state.folds), default=0)
     if not rounds:
         return curves_plot(f"Valid {metric}", curves, _extent(state, longest))
-    # Of the model that was kept, once there is one.
+    # The legend gives the scores of the latest round or, once there is a model, of its last round.
     shown = state.rounds[state.rounds_kept - 1] if 0 < state.rounds_kept < len(state.rounds) else rounds[-1]
     when = f" at round {shown.number:,}" if state.status != "running" and state.best_round != shown.number else ""
     for name, scores in shown.scores.items():
@@ -183,20 +180,19 @@ def _learning_curves(state: RunState) -> Plot:
 
 
 def _extent(state: RunState, done: int) -> int:
-    """A run that may stop early is drawn as far as it has got, with room to grow."""
+    """The last round on the x axis. As a run may stop early, that grows with the rounds ``done``."""
     ahead = state.rounds_wanted if state.status == "running" else 0
     return max(done, min(ahead, 2 ** max(done.bit_length(), 6)))
 
 
 def _fold_curves(state: RunState, metric: str) -> list[Curve]:
-    """The one in training stands out, and the others share a key."""
+    """The fold that is training is highlighted, and the others share one entry in the legend."""
     curves, running = [], state.fold
     for fold in (fold for fold in state.folds if fold.curve):
         points = fold_points(fold, metric, CURVE_POINTS // 2)
         if fold is running:
-            curves.append(
-                Curve(f"fold {fold.number} {text.live_value(state, metric, points[-1][1])}", palette.ORANGE, points)
-            )
+            label = f"fold {fold.number} {text.live_value(state, metric, points[-1][1])}"
+            curves.append(Curve(label, palette.ORANGE, points))
         else:
             curves.append(Curve("" if curves else "each fold", palette.GREY, points, "faint"))
     return curves

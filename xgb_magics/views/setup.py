@@ -1,4 +1,4 @@
-"""A session's plan or audit, as text and as HTML; and a plan as Spark's own tools take it."""
+"""A Spark session's plan or audit as text and HTML, and a plan in the formats that Spark's own tools read."""
 
 from __future__ import annotations
 
@@ -43,9 +43,8 @@ class Setup:
         shown = self._without_secrets()
         lines = [shown.headline, *shown.facts]
         for finding in shown.findings:
-            lines.append(
-                f"{'Warning' if finding.warning else 'Note'}: {finding.problem} {finding.cost} {finding.remedy}"
-            )
+            kind = "Warning" if finding.warning else "Note"
+            lines.append(f"{kind}: {finding.problem} {finding.cost} {finding.remedy}")
             lines += textwrap.indent(finding.paste, "    ").splitlines()
         lines += [f"Note: {note}" for note in shown.notes]
         pairs = [(f"{key}={value}", reason) for key, value, reason in self._rows()]
@@ -68,7 +67,7 @@ class Setup:
 
 
 def as_conf(setup: Setup) -> str:
-    """For spark-defaults.conf, or spark-submit's --properties-file."""
+    """The lines of spark-defaults.conf, or of spark-submit's --properties-file."""
 
     def escaped(text: str) -> str:
         return text.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r")

@@ -19,7 +19,7 @@ _BARS = "rgba(128,128,128,0.45)"
 
 @dataclass(frozen=True)
 class Input:
-    """Each bin has its value as ``shown`` on an axis, and as one of the ``labels``."""
+    """One of the booster's inputs. For each of its bins, ``shown`` has the value on an axis and ``labels`` the text."""
 
     name: str
     is_categorical: bool
@@ -30,7 +30,7 @@ class Input:
 
 @dataclass(frozen=True)
 class Explained:
-    """``outputs`` are the model's classes or outputs."""
+    """A sample's SHAP values, with the model's features and the names of its classes or ``outputs``."""
 
     attribution: Attribution
     features: Sequence[Feature]
@@ -38,11 +38,9 @@ class Explained:
 
     @property
     def unit(self) -> str:
-        return (
-            f"SHAP value for {literal(self.outputs[self.attribution.output], 20)}"
-            if self.attribution.has_several
-            else "SHAP value"
-        )
+        if not self.attribution.has_several:
+            return "SHAP value"
+        return f"SHAP value for {literal(self.outputs[self.attribution.output], 20)}"
 
     def strongest(self, count: int) -> list[Input]:
         names, types, found = input_names(self.features), booster_types(self.features), []
@@ -65,25 +63,20 @@ def overview(explained: Explained) -> list[Chart]:
     found, names, traces = explained.attribution, input_names(explained.features), []
     sizes = [(names[bins.place], found.mean_abs[bins.place]) for bins in found.strongest]
     strongest = explained.strongest(OVERVIEW_INPUTS)
+    scale = {"colorscale": [[0, palette.BLUE], [1, palette.RED]], "cmin": 0, "cmax": 1}
     for row, own in enumerate(strongest):
-        bins, is_ranked = own.bins, ~np.isnan(own.bins.values) & (not own.is_categorical)
-        ranks = np.linspace(0, 1, is_ranked.sum())
-        scale = {
-            "color": ranks.round(2).tolist(),
-            "colorscale": [[0, palette.BLUE], [1, palette.RED]],
-            "cmin": 0,
-            "cmax": 1,
-        }
-        heights = row + np.linspace(0.25, -0.25, len(bins.rows))
-        for chosen, colour in ((is_ranked, scale), (~is_ranked, {"color": palette.GREY})):
-            traces.append(_dots(own, chosen, "x", heights, colour))
+        # Numbers are coloured by their rank. Categories and missing values have none, and are grey.
+        is_ranked = ~np.isnan(own.bins.values) & (not own.is_categorical)
+        ranks = np.linspace(0, 1, is_ranked.sum()).round(2).tolist()
+        heights = row + np.linspace(0.25, -0.25, len(own.bins.rows))
+        traces.append(_dots(own, is_ranked, "x", heights, {"color": ranks, **scale}))
+        traces.append(_dots(own, ~is_ranked, "x", heights, {"color": palette.GREY}))
     y = rows_axis(literals([own.name for own in strongest]))
     x = {"title": f"{explained.unit} (red: high value, blue: low)", "zeroline": True, "zerolinecolor": palette.GREY}
-    by_bin = (
-        [Chart("SHAP values by feature value", traces, x, y, 36 * len(strongest) + 10, wide=True)] if traces else []
-    )
+    by_bin = Chart("SHAP values by feature value", traces, x, y, 36 * len(strongest) + 10, wide=True)
     title = "Mean absolute SHAP value" + f", over all {len(explained.outputs)} outputs" * found.has_several
-    return [ranked_bars(title, sizes, "change in the margin", are_shares=False), *by_bin]
+    bars = ranked_bars(title, sizes, "change in the margin", are_shares=False)
+    return [bars, by_bin] if traces else [bars]
 
 
 def dependence(explained: Explained) -> list[Chart]:
@@ -94,18 +87,18 @@ def dependence(explained: Explained) -> list[Chart]:
         if own.is_categorical:
             order = np.argsort(-bins.mean, kind="stable")
             dots, y = _dots(own, order, "x", order.argsort(), colour), rows_axis([own.labels[at] for at in order])
-            charts.append(Chart(title, [dots], {"title": explained.unit}, y, 24 * len(order) + 10, wide=True))
+            charts.append(Chart(title, [dots], explained.unit, y, 24 * len(order) + 10, wide=True))
         elif (known := ~np.isnan(bins.values)).any():
             missing = "" if known.all() else f" (missing: {bins.mean[~known][0]:+.2g})"
-            x = {"title": name + missing}
-            charts.append(Chart(title, [_dots(own, known, "y", own.shown, colour)], x, {"title": explained.unit}, 200))
+            dots = _dots(own, known, "y", own.shown, colour)
+            charts.append(Chart(title, [dots], name + missing, explained.unit, 200))
     return charts
 
 
 def _label(value: Any) -> str:
-    return (
-        "missing" if value is None or value != value else literal(value if isinstance(value, str) else f"{value:.4g}")
-    )
+    if value is None or value != value:
+        return "missing"
+    return literal(value if isinstance(value, str) else f"{value:.4g}")
 
 
 def _dots(own: Input, chosen: Array, axis: str, across: Array, colour: dict[str, Any]) -> dict[str, Any]:

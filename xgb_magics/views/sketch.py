@@ -1,4 +1,4 @@
-"""Draws charts as SVG with no script. Shapes stretch with their box, and labels are HTML, which does not."""
+"""The panels' charts, as SVG that needs no script. Shapes stretch with their box, and the labels are HTML."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Path:
 
 @dataclass(frozen=True)
 class Tick:
-    """``at`` is in percent of the box, from its left or its top."""
+    """A label on an axis. ``at`` is in percent of the box, from its left or its top."""
 
     at: float
     label: str
@@ -29,6 +29,8 @@ class Tick:
 
 @dataclass(frozen=True)
 class Key:
+    """An entry in a legend."""
+
     colour: str
     label: str
     style: str = "line"
@@ -52,7 +54,7 @@ class Curve:
 
 
 def polyline(points: Iterable[tuple[float, float]]) -> str:
-    """Through points given from 0 to 1, with y upwards. A y that is not finite lifts the pen."""
+    """An SVG path through points from 0 to 1, with y upwards. A y that is not finite leaves a gap."""
     parts, down = [], False
     for x, y in points:
         if math.isfinite(y):
@@ -63,7 +65,7 @@ def polyline(points: Iterable[tuple[float, float]]) -> str:
 
 
 def area(xs: Iterable[float], ys: Iterable[float]) -> str:
-    """Below a line as ``polyline`` takes it, each stretch of which ends with a y that is not finite."""
+    """An SVG path that fills the area below a line. Each stretch of the line must end with a y that is not finite."""
     parts: list[str] = []
     stretch: list[tuple[float, float]] = []
     for x, y in zip(xs, ys, strict=True):
@@ -76,13 +78,13 @@ def area(xs: Iterable[float], ys: Iterable[float]) -> str:
 
 
 def box(left: float, right: float, top: float = 0.0, bottom: float = 1.0) -> str:
-    """At least a sliver wide, so that nothing that happened is invisible."""
+    """An SVG path for a rectangle. It has a minimum width, so that even the shortest event shows."""
     width = max((right - left) * BOX, 2)
     return f"M{min(left * BOX, BOX - width):.0f} {top * BOX:.0f}h{width:.0f}V{bottom * BOX:.0f}h-{width:.0f}z"
 
 
 def round_values(low: float, high: float, most: int, least_step: float = 0.0) -> list[float]:
-    """Multiples of 1, 2 or 5 times a power of ten."""
+    """Values for ticks: the multiples of a step that is 1, 2 or 5 times a power of ten."""
     rough = max((high - low) / most, least_step)
     power = 10.0 ** math.floor(math.log10(rough))
     step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough)
@@ -125,6 +127,7 @@ def fold_points(fold: Fold, metric: str, most: int) -> list[tuple[int, float]]:
 
 
 def curves_plot(title: str, curves: Sequence[Curve], last_round: float, best: int | None = None) -> Plot:
+    """A plot by round, from 0 to ``last_round``, with a vertical line at the ``best`` one."""
     keys = [Key(curve.colour, curve.label, curve.style) for curve in curves if curve.label]
     values = [value for curve in curves for _, value in curve.points if math.isfinite(value)]
     if not values:
@@ -143,7 +146,7 @@ def curves_plot(title: str, curves: Sequence[Curve], last_round: float, best: in
 
 
 def xy_plot(title: str, curves: Sequence[Curve], x_ticks: list[Tick] | None = None) -> Plot:
-    """A curve with no label has no key."""
+    """A plot whose axes both fit the points. A curve with no label is left out of the legend."""
     keys = [Key(curve.colour, curve.label, curve.style) for curve in curves if curve.label]
     points = [point for curve in curves for point in curve.points if all(map(math.isfinite, point))]
     if not points:

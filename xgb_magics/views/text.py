@@ -18,15 +18,15 @@ MOST_FOLD_METRICS = 4
 
 
 def is_approximate(state: RunState, metric: str) -> bool:
+    """Whether the metric's live values are only means of each worker's own value."""
     return metric in (*RANKED, *state.averaged) and len(state.workers) > 1
 
 
 def watched_metric(state: RunState) -> str | None:
-    """The last one, which is the one that early stopping follows."""
-    curves = [entry.scores["train"] for entry in state.rounds[:1]] or [
-        s for fold in state.folds for s in fold.curve[:1]
-    ]
-    return next(reversed(curves[0]), None) if curves else None
+    """The last of the metrics that each round reports, which is the one that early stopping follows."""
+    first_scores = [entry.scores["train"] for entry in state.rounds[:1]]
+    first_scores += [scores for fold in state.folds for scores in fold.curve[:1]]
+    return next(reversed(first_scores[0]), None) if first_scores else None
 
 
 def live_value(state: RunState, metric: str, value: float) -> str:
@@ -74,6 +74,7 @@ def headline(state: RunState, with_scores: bool = False) -> str:
 
 
 def alert(state: RunState) -> str:
+    """What is wrong right now, if anything: a silent worker, or another Spark job that waits for these workers."""
     if state.quiet or not (job := state.holding_up):
         return state.quiet
     if notebook_shell() and "xgb_magics" not in job:
@@ -82,6 +83,7 @@ def alert(state: RunState) -> str:
 
 
 def share(state: RunState) -> float:
+    """The run's progress, from 0 to 1."""
     if state.groups_wanted:
         return len(state.groups) / state.groups_wanted
     if state.selecting:
@@ -96,7 +98,7 @@ def progress_line(state: RunState) -> str:
 
 
 def stop_label(state: RunState) -> str:
-    """It promises only what a stop would keep now."""
+    """The Stop button's label, which promises only what a stop would keep now."""
     if state.groups_wanted:
         return "Stop and keep the trained groups"
     if state.rounds or state.selecting or state.selection:
@@ -105,7 +107,7 @@ def stop_label(state: RunState) -> str:
 
 
 def way_back(state: RunState) -> str:
-    """What to run in a cell to see it again, whatever has become of its variable."""
+    """The magic that shows the run again, even if its variable is gone."""
     return f"%xgb_runs {state.number}"
 
 
@@ -121,9 +123,8 @@ def outcome(state: RunState) -> str:
         return f"Stopped after {took} and {plural(len(state.selection), 'step')} of the selection. Model kept."
     if not state.rounds_kept:
         ended = sum(bool(fold.metrics) for fold in state.folds)
-        return (
-            f"Stopped after {took}{f' and {ended} of {len(state.folds)} folds' * bool(ended)}, with no model to keep."
-        )
+        folds = f" and {ended} of {len(state.folds)} folds" if ended else ""
+        return f"Stopped after {took}{folds}, with no model to keep."
     if done == state.rounds_wanted:
         verb, rounds = "Trained", plural(done, "round")
     else:
@@ -141,15 +142,14 @@ def period(state: RunState, *ends: float) -> str:
 
 
 def final_value(state: RunState, name: str, metric: str) -> str:
-    """That of folds has their spread."""
-    spread = (
-        f" ± {number(spread_of(state.folds, metric))}" if state.folds and not state.fold and name == "valid" else ""
-    )
-    return number(state.metrics[name][metric]) + spread
+    """A final metric as text. The mean over folds comes with its standard deviation."""
+    value = number(state.metrics[name][metric])
+    is_mean = name == "valid" and state.folds and not state.fold
+    return f"{value} ± {number(spread_of(state.folds, metric))}" if is_mean else value
 
 
 def fold_table(state: RunState) -> list[list[str]]:
-    """With its header, if any fold has ended."""
+    """A table of the folds that have ended, whose first row is the header. It is empty if none has."""
     if not (folds := [fold for fold in state.folds if fold.metrics]):
         return []
     metrics = list(folds[0].metrics["valid"])[:MOST_FOLD_METRICS]
@@ -176,14 +176,11 @@ def data_line(state: RunState) -> str:
     times = {name: f" ({period(state, *own)})" for name, own in state.periods.items() if own[0] <= own[1]}
     rows = ", ".join(f"{count:,} {name}{times.get(name, '')}" for name, count in state.rows.items())
     categorical = f" ({state.categorical:,} categorical)" if state.categorical else ""
-    return f"Rows: {rows}. {plural(state.features, 'feature')}{categorical}.{_base_rate(state)}" if rows else ""
-
-
-def _base_rate(state: RunState) -> str:
-    if state.base_rate is None:
-        return ""
-    value, share = state.base_rate
-    return f" Base rate: {100 * share:.3g}% of class {listing([value])}."
+    line = f"Rows: {rows}. {plural(state.features, 'feature')}{categorical}."
+    if base_rate := state.base_rate:
+        value, share = base_rate
+        line += f" Base rate: {100 * share:.3g}% of class {listing([value])}."
+    return line if rows else ""
 
 
 def warning_lines(state: RunState) -> list[str]:
@@ -191,20 +188,17 @@ def warning_lines(state: RunState) -> list[str]:
 
 
 def layout_line(state: RunState, whole: bool = False) -> str:
-    """Unless ``whole``, without what an earlier run has said of this cluster."""
+    """The workers' layout and its reasons. Unless ``whole``, those that an earlier run has shown are left out."""
     routes = sorted({worker.route for worker in state.workers if worker.gpu is not None and worker.route})
     fed = f", fed through {' and '.join(routes)}" if routes else ""
     reasons = [reason for reason in state.reasons if whole or reason not in state.shown_before]
     return " ".join([f"{state.layout}{fed}.", *reasons]) if state.layout else ""
 
 
-def metric_table(state: RunState) -> list[str]:
-    if not state.metrics:
-        return []
-    metrics = list(state.metrics["train"])
-    return _aligned(
-        [["", *metrics]] + [[name, *(final_value(state, name, m) for m in metrics)] for name in state.metrics]
-    )
+def _metric_table(state: RunState) -> list[list[str]]:
+    metrics = list(state.metrics.get("train", ()))
+    rows = [[name, *(final_value(state, name, metric) for metric in metrics)] for name in state.metrics]
+    return [["", *metrics], *rows] if rows else []
 
 
 def _aligned(rows: list[list[str]]) -> list[str]:
@@ -221,7 +215,6 @@ def summary(state: RunState) -> str:
     if top := state.importances[:5]:
         named = zip(abbreviated([name for name, _ in top]), top, strict=True)
         lines.append("Top features: " + ", ".join(f"{shorten(name)} {share:.0%}" for name, (_, share) in named))
-    lines += [
-        line for table in (selection_table(state), groups.worst(state), fold_table(state)) for line in _aligned(table)
-    ]
-    return "\n".join(filter(None, [*lines, *metric_table(state)]))
+    for table in (selection_table(state), groups.worst(state), fold_table(state), _metric_table(state)):
+        lines += _aligned(table)
+    return "\n".join(filter(None, lines))

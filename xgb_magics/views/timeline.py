@@ -30,7 +30,10 @@ RECENT_SECONDS = 5.0
 
 @dataclass(frozen=True)
 class Lane:
-    """``words`` stand in for a drawing where nothing was measured. Beside a drawing, they name its red line."""
+    """A row of the timeline: its name, a drawing, and two lines of text, ``figures`` and ``detail``.
+
+    ``words`` replace the drawing where nothing was measured. If there is a drawing, they describe its red line.
+    """
 
     name: str
     paths: list[Path] = field(default_factory=list)
@@ -63,12 +66,12 @@ def timeline(state: RunState, most_stages: int) -> Timeline:
     return Timeline(_stage_lanes(state, now, most_stages), workers, usage_lanes(state, now), ticks, keys)
 
 
-def spread(items: Sequence[Item], most: int = MOST_WORKERS) -> Sequence[Item]:
+def evenly_spaced(items: Sequence[Item], most: int = MOST_WORKERS) -> Sequence[Item]:
     return items[:: math.ceil(len(items) / most) or 1]
 
 
 def stage_figures(stage: StageState, state: RunState) -> tuple[str, str]:
-    """Its tasks and what each holds; and what passed through it."""
+    """Two lines about a stage: its tasks with their resources, and the rows and bytes that passed through it."""
     tasks = f"{stage.done:,}/{stage.tasks:,} tasks"
     if stage.cores is not None:
         tasks += f" of {stage.cores:g} core{'' if stage.cores == 1 else 's'}"
@@ -89,7 +92,7 @@ def _stage_lanes(state: RunState, now: float, most: int) -> list[Lane]:
         return Path(box(stage.start / now, min(stage.end or now, now) / now), palette.GREEN, "fill")
 
     stages = state.stages
-    # Past the room there is, the earliest that have ended share a lane.
+    # If there are more stages than lanes, the earliest that have ended share one lane.
     merged = sorted(stages, key=lambda stage: stage.end is None)[: len(stages) - most + 1] if len(stages) > most else []
     shared = {stage.id for stage in merged}
     lanes = [
@@ -99,12 +102,12 @@ def _stage_lanes(state: RunState, now: float, most: int) -> list[Lane]:
         return lanes
     tasks = f"{sum(stage.done for stage in merged):,}/{sum(stage.tasks for stage in merged):,} tasks"
     spill = sum(stage.spill or 0 for stage in merged)
-    bars = [bar(stage) for stage in spread(merged, 100)]
+    bars = [bar(stage) for stage in evenly_spaced(merged, 100)]
     return [Lane(f"{len(merged):,} other stages", bars, tasks, f"{size(spill)} spill" if spill else ""), *lanes]
 
 
 def _worker_lane(state: RunState, now: float) -> Lane:
-    workers = spread(state.workers)
+    workers = evenly_spaced(state.workers)
     name = plural(len(state.workers), "worker") if workers else "Workers"
     boxes: dict[str, str] = dict.fromkeys(palette.PHASES, "")
     for row, worker in enumerate(workers):
@@ -125,11 +128,9 @@ def _worker_lane(state: RunState, now: float) -> Lane:
 
 def usage_lanes(state: RunState, now: float) -> list[Lane]:
     usage = dict(state.usage)
-    sources = [
-        source
-        for kind in ("executor", "worker")
-        for source in spread(sorted(source for source in usage if source.startswith(kind)))
-    ]
+    sources: list[str] = []
+    for kind in ("executor", "worker"):
+        sources += evenly_spaced(sorted(source for source in usage if source.startswith(kind)))
     step = now / min(LINE_POINTS, max(LANE_POINTS // max(len(sources), 1), 8))
     tables = {source: coarsen(usage[source].table, step) for source in sources}
 
@@ -138,12 +139,9 @@ def usage_lanes(state: RunState, now: float) -> list[Lane]:
         for source, table in tables.items():
             times, values = line(table, column)
             if len(times):
-                d = polyline(
-                    zip((times / now).tolist(), (0.04 + 0.92 * (values / top).clip(0, 1)).tolist(), strict=True)
-                )
-                paths.append(
-                    Path(d, *((palette.BLUE, "thin") if source.startswith("worker") else (palette.GREEN, "dotted")))
-                )
+                heights = 0.04 + 0.92 * (values / top).clip(0, 1)
+                colour, style = (palette.BLUE, "thin") if source.startswith("worker") else (palette.GREEN, "dotted")
+                paths.append(Path(polyline(zip((times / now).tolist(), heights.tolist(), strict=True)), colour, style))
         if not paths:
             return Lane(name, words=words or ("" if state.status == "running" else "Not measured"))
         return Lane(name, paths, *_usage_figures(state, usage, column, show))
@@ -165,7 +163,7 @@ def usage_lanes(state: RunState, now: float) -> list[Lane]:
 
 
 def _gpu_lane(plain: Lane, state: RunState, now: float, tables: dict[str, Array], step: float) -> Lane:
-    """The GPUs' mean load as an area, the time before the first round shaded, and one that stands out as a line."""
+    """Draws the GPUs' mean load as an area and an outlier's as a red line, and shades the time before round 1."""
     loads, paths, marks = gpu_loads(state), [], []
     together = np.vstack(list(tables.values()))
     times, values = line(coarsen(together[together[:, :2].sum(axis=1).argsort()], step), "gpu")
@@ -189,7 +187,7 @@ def _gpu_lane(plain: Lane, state: RunState, now: float, tables: dict[str, Array]
 def _usage_figures(
     state: RunState, usage: dict[str, Usage], column: str, show: Callable[[float], str]
 ) -> tuple[str, str]:
-    """The typical source, and the one that most deserves a look: the least busy, or the fullest."""
+    """Two lines for a lane: the mean over its sources, and the source that is least busy or uses most memory."""
     is_load = column in ("cpu", "gpu")
     sources = [source for source in usage if source.startswith("worker")] or list(usage)
     since = max((s.start for w in state.workers for s in w.phases if s.name == "boosting"), default=0.0)
@@ -200,10 +198,8 @@ def _usage_figures(
     elif not is_load:
         when, found = "at its peak", {s: usage[s].peak(column) for s in sources}
     else:
-        when, found = (
-            "while boosting" if since else "on average",
-            {s: usage[s].mean(column, start=since) for s in sources},
-        )
+        when = "while boosting" if since else "on average"
+        found = {s: usage[s].mean(column, start=since) for s in sources}
     values = {source: value for source, value in found.items() if value is not None}
     if not values:
         return "", ""
@@ -213,7 +209,7 @@ def _usage_figures(
 
 
 def _peak_memory(usage: dict[str, Usage]) -> tuple[str, str]:
-    """The top of the lane, which may be an executor's line."""
+    """Two lines for the memory lane: its highest value, and the worker or executor that reached it."""
     peaks = {source: peak for source, own in usage.items() if (peak := own.peak("memory")) is not None}
     top = max(peaks, key=peaks.__getitem__)
     workers = [peak for source, peak in peaks.items() if source.startswith("worker")]

@@ -1,4 +1,4 @@
-"""The contents of an evaluation's figures."""
+"""An evaluation's charts, as plain data that ``figures`` lays out."""
 
 from __future__ import annotations
 
@@ -11,11 +11,10 @@ import pandas as pd
 from ...evaluation.drift import LARGE_PSI
 from ...evaluation.report import Report
 from .. import charts, palette
-from ..charts import TOP_FEATURES, Chart, literal, literals, ranked_bars, rows_axis, trace
+from ..charts import TOP_FEATURES, Chart, large_dots, literal, literals, ranked_bars, rows_axis, trace
 from . import text
 
 POINTS, MOST_SEGMENTS = 400, 20
-_COLOURS = {"predicted": palette.BLUE, "observed": palette.ORANGE}
 
 
 def _marked(name: str, x: Any, y: Any, colour: str, **more: Any) -> dict[str, Any]:
@@ -36,15 +35,12 @@ def calibration(report: Report) -> list[Chart]:
     ends = [bands["predicted"].min(), bands["predicted"].max()]
     traces = [_guide(ends, ends), _marked("", bands["predicted"], bands["observed"], palette.ORANGE, showlegend=False)]
     x, y = ("highest probability", "accuracy") if len(report.classes) > 2 else ("predicted", "observed")
-    return [Chart(f"Calibration{'' if report.classes else text.of_output(report)}", traces, {"title": x}, {"title": y})]
+    return [Chart(f"Calibration{'' if report.classes else text.of_output(report)}", traces, x, y)]
 
 
 def _has_gains(report: Report) -> bool:
-    return (
-        report.measure.kind in ("binary", "regression")
-        and bool((report.gains["observed"] >= 0).all())
-        and report.gains["observed"].any()
-    )
+    observed = report.gains["observed"]
+    return report.measure.kind in ("binary", "regression") and bool((observed >= 0).all() and observed.any())
 
 
 def gains(report: Report) -> list[Chart]:
@@ -59,42 +55,32 @@ def lift(report: Report) -> list[Chart]:
     if not _has_gains(report):
         return []
     traces = [_bars(report.gains["band"], report.gains["lift"]), _guide([0.5, len(report.gains) + 0.5], [1, 1])]
-    return [Chart("Lift", traces, {"title": "tenth, highest first"}, {"title": "times the mean"})]
+    return [Chart("Lift", traces, "tenth, highest first", "times the mean")]
 
 
 def thresholds(report: Report) -> list[Chart]:
     if report.best is None:
         return []
-    table = report.thresholds
-    # Evenly along the rows and along the axis.
-    along = table["threshold"].searchsorted(
-        np.linspace(table["threshold"].min(), table["threshold"].max(), POINTS // 2)
-    )
-    table = table.iloc[np.union1d(np.linspace(0, len(table) - 1, POINTS // 2).astype(int), along)]
-    merit, axis = "cost" if report.cost else "f1", {"title": "threshold"}
+    # Half of the points are spaced evenly over the table's rows, and half over the x axis.
+    every = report.thresholds["threshold"]
+    by_row = np.linspace(0, len(every) - 1, POINTS // 2).astype(int)
+    by_value = every.searchsorted(np.linspace(every.min(), every.max(), POINTS // 2))
+    table = report.thresholds.iloc[np.union1d(by_row, by_value)]
     rates = [
         trace(name, table["threshold"], table[name], colour)
         for name, colour in zip(("precision", "recall", "flagged"), palette.SERIES, strict=False)
     ]
-    best = trace(
-        "best",
-        [report.best["threshold"]],
-        [report.best[merit]],
-        palette.RED,
-        marker={"color": palette.RED, "size": 9},
-        showlegend=False,
-    )
-    line = trace(merit, table["threshold"], table[merit], palette.PINK, showlegend=False)
-    return [Chart("By threshold", rates, axis), Chart("Total cost" if report.cost else "F1", [line, best], axis)]
+    goal, title = ("cost", "Total cost") if report.cost else ("f1", "F1")
+    line = trace(goal, table["threshold"], table[goal], palette.PINK, showlegend=False)
+    best = large_dots("best", [report.best["threshold"]], [report.best[goal]], palette.RED, showlegend=False)
+    return [Chart("By threshold", rates, "threshold"), Chart(title, [line, best], "threshold")]
 
 
 def residuals(report: Report) -> list[Chart]:
+    if not len(report.residuals):
+        return []
     bars = _bars(report.residuals["residual"], report.residuals["weight"])
-    return (
-        [Chart(f"Residuals{text.of_output(report)}", [bars], {"title": "label − prediction"}, {"title": "rows"})]
-        if len(report.residuals)
-        else []
-    )
+    return [Chart(f"Residuals{text.of_output(report)}", [bars], "label − prediction", "rows")]
 
 
 def coverage(report: Report) -> list[Chart]:
@@ -104,36 +90,27 @@ def coverage(report: Report) -> list[Chart]:
     if not found:
         return []
     line = _marked("", [level for level, _ in found], [share for _, share in found], palette.ORANGE, showlegend=False)
-    return [
-        Chart("Coverage", [_guide([0, 1], [0, 1]), line], {"title": "quantile"}, {"title": "labels at or below it"})
-    ]
+    return [Chart("Coverage", [_guide([0, 1], [0, 1]), line], "quantile", "labels at or below it")]
 
 
 def scores(report: Report) -> list[Chart]:
     if report.is_labelled or not len(bands := report.calibration):
         return []
-    return [
-        Chart("Scores", [_bars(bands["band"], bands["predicted"])], {"title": "tenth, lowest first"}, {"title": "mean"})
-    ]
+    return [Chart("Scores", [_bars(bands["band"], bands["predicted"])], "tenth, lowest first", "mean")]
 
 
 def segments(report: Report) -> list[Chart]:
-    mean = f"Mean{' ' * bool(of := text.of_output(report))}{literal(of)}"
+    """Times and many numbers are drawn as lines, and other segments as a row of dots each."""
+    mean = f"Mean {literal(text.of_output(report))}".rstrip()
     found, metric = [], next(iter(report.metrics)) if report.is_labelled else None
     for by, own in report.segments.groupby("by", sort=False):
-        names = [name for name in _COLOURS if own[name].notna().any()]
+        colours = {name: colour for name, colour in palette.MEANS.items() if own[name].notna().any()}
         title, first = f"by {literal(by, 30)}", own["value"].iloc[0]
         if text.is_in_time(own) or (pd.api.types.is_number(first) and len(own) > MOST_SEGMENTS):
             own = own.dropna(subset="value")
             x = list(map(text.segment_name if text.is_in_time(own) else float, own["value"]))
-            found.append(
-                Chart(
-                    f"{mean} {title}",
-                    [_marked(name, x, own[name], _COLOURS[name]) for name in names],
-                    height=200,
-                    wide=True,
-                )
-            )
+            lines = [_marked(name, x, own[name], colour) for name, colour in colours.items()]
+            found.append(Chart(f"{mean} {title}", lines, height=200, wide=True))
             if metric:
                 line = _marked(metric, x, own[metric], palette.GREEN, showlegend=False)
                 found.append(Chart(f"{literal(metric)} {title}", [line], height=160, wide=True))
@@ -141,12 +118,9 @@ def segments(report: Report) -> list[Chart]:
         title += f": the largest {MOST_SEGMENTS} of {len(own):,}" * (len(own) > MOST_SEGMENTS)
         own = own.nlargest(MOST_SEGMENTS, "rows").sort_index()
         labels, rows = literals(list(map(text.segment_name, own["value"]))), range(len(own))
-        hover = {"text": labels, "hovertemplate": "%{text}: %{x:.4g}", "mode": "markers"}
-        dots = [
-            trace(name, own[name], rows, _COLOURS[name], marker={"color": _COLOURS[name], "size": 9}) | hover
-            for name in names
-        ]
-        found.append(Chart(f"{mean} {title}", dots, {}, rows_axis(labels), 24 * len(own) + 10, wide=True))
+        hover = {"text": labels, "hovertemplate": "%{text}: %{x:.4g}"}
+        dots = [large_dots(name, own[name], rows, colour, **hover) for name, colour in colours.items()]
+        found.append(Chart(f"{mean} {title}", dots, "", rows_axis(labels), 24 * len(own) + 10, wide=True))
     return found
 
 

@@ -25,9 +25,8 @@ _CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
 
 def figure(report: Report, kinds: Sequence[str] = ()) -> go.Figure:
     builders = {name: functools.partial(build, report) for name, build in KINDS.items()}
-    explained = (
-        Explained(found, report.features, report.classes or report.outputs) if (found := report.attribution) else None
-    )
+    outputs = report.classes or report.outputs
+    explained = Explained(report.attribution, report.features, outputs) if report.attribution else None
     return figure_of("evaluation", builders | shap_builders(explained), kinds)
 
 
@@ -35,13 +34,11 @@ def page(report: Report) -> str:
     report = _without_small_segments(report)
     params, numbers = report.measure.params, "metrics named"
     constraints = [[name, str(params[name])] for name in _CONSTRAINTS if name in params] or [["None", ""]]
+    others = [[name, str(value)] for name, value in params.items() if name not in _CONSTRAINTS]
+    # Each table has a caption and a CSS class.
     about: list[tuple[str, text.Table, str]] = [
         ("Data and model", ([], [["Rows", f"{report.rows:,}"], *map(list, report.facts.items())]), "facts"),
-        (
-            "Parameters",
-            ([], [[name, str(value)] for name, value in params.items() if name not in _CONSTRAINTS]),
-            "facts",
-        ),
+        ("Parameters", ([], others), "facts"),
         ("Constraints", ([], constraints), "facts"),
     ]
     figures = [
@@ -57,8 +54,7 @@ def page(report: Report) -> str:
 
 
 def _compared_segments(report: Report) -> text.Table:
-    table = report.segment_comparison
-    table = table[(table["metric"] == (report.deciding or {}).get("metric")) & (table["rows"] >= LEAST_AGGREGATED)]
+    table = text.compared_segments(report)
     return text.comparison_table(table.assign(value=list(map(text.segment_name, table["value"]))))
 
 

@@ -14,26 +14,21 @@ MOST_METRICS, MOST_TIMELINES, MOST_POINTS, MOST_BREAKDOWNS = 24, 2, 400, 6
 
 
 def html(report: Report, is_page: bool = False) -> str:
-    """A page has the figures and the segments in full, below it."""
+    """The panel. As the top of a page, it leaves out the plots and segments, which the page has in full."""
     sizes = report.shap.head(text.SHOWN_FEATURES).to_numpy()
     drift = report.drift.head(text.SHOWN_FEATURES).drop(columns="missing_before")
+    metrics = [(name, text.cell(value)) for name, value in report.metrics.items()]
+    verdicts = [text.verdict(report), *text.segment_verdicts(report)]
     return render(
         "evaluation.html",
         status="evaluated" if report.is_labelled else "scored",
         headline=text.outcome(report),
         facts=[text.model_line(report)],
         comparison=text.comparison_table(report.comparison) if report.deciding else None,
-        findings=[
-            text.verdict(report),
-            *text.segment_verdicts(report),
-            text.level_line(report),
-            text.threshold_line(report),
-        ],
+        findings=[*verdicts, text.level_line(report), text.threshold_line(report)],
         warnings=report.warnings,
         notes=[note for note in report.notes if note not in report.warnings],
-        metrics=[(name, text.cell(value)) for name, value in report.metrics.items()][
-            : None if is_page else MOST_METRICS
-        ],
+        metrics=metrics if is_page else metrics[:MOST_METRICS],
         metrics_line=text.metrics_line(report),
         of_all=", over all outputs" * bool(report.attribution and report.attribution.has_several),
         shap=[(name, size, size / (sizes[0][1] or 1)) for name, size in sizes],
@@ -51,20 +46,14 @@ def _line(label: str, colour: str, x: object, y: object, style: str = "line") ->
 def _plots(report: Report) -> list[Plot]:
     plots, bands = [], report.calibration
     if curves := report.diagnostics.get("curves"):
-        named = [str(report.classes[curve["class"]]) for curve in curves]
-        lines = [
-            _line(name, colour, c["fall_out"], c["recall"])
-            for name, colour, c in zip(named, palette.SERIES, curves, strict=False)
-        ]
-        chance = _line("", palette.GREY, [0, 1], [0, 1], "dotted")
-        plots.append(xy_plot("ROC curve: recall by false positive rate", [chance, *lines[:3]]))
+        lines = [_line("", palette.GREY, [0, 1], [0, 1], "dotted")]
+        for curve, colour in zip(curves[:3], palette.SERIES, strict=False):
+            lines.append(_line(str(report.classes[curve["class"]]), colour, curve["fall_out"], curve["recall"]))
+        plots.append(xy_plot("ROC curve: recall by false positive rate", lines))
     if len(report.residuals):
         share = report.residuals["weight"] / report.residuals["weight"].sum()
-        plots.append(
-            xy_plot(
-                "Share of rows by label − prediction", [_line("", palette.BLUE, report.residuals["residual"], share)]
-            )
-        )
+        line = _line("", palette.BLUE, report.residuals["residual"], share)
+        plots.append(xy_plot("Share of rows by label − prediction", [line]))
     if report.is_labelled and len(bands):
         what = "accuracy by highest probability" if len(report.classes) > 2 else "observed by predicted"
         title = f"Calibration: {what}{text.of_output(report) * (not report.classes)}"
@@ -80,15 +69,13 @@ def _timelines(report: Report) -> list[Plot]:
         if not text.is_in_time(own) or len(dated := own.dropna(subset="value").tail(MOST_POINTS)) < 2:
             continue
         times = pd.Series([pd.Timestamp(value).timestamp() for value in dated["value"]])
-        colours = {"predicted": palette.BLUE, "observed": palette.ORANGE}
-        lines = [
-            _line(name, colour, times, dated[name]) for name, colour in colours.items() if dated[name].notna().any()
-        ]
+        colours = {name: colour for name, colour in palette.MEANS.items() if dated[name].notna().any()}
+        lines = [_line(name, colour, times, dated[name]) for name, colour in colours.items()]
         at = 100 * (times - times.min()) / (times.max() - times.min())
-        # At most three, and none at an end, so that their labels fit a narrow window.
+        # There are at most three ticks, and none at an end, so that their labels fit a narrow window.
         marked = {int((at - wanted).abs().idxmin()) for wanted in (15, 50, 85)}
         names = {row: text.segment_name(dated["value"].iloc[row]) for row in sorted(marked)}
-        # Within a few days, the hour tells them apart and the year does not.
+        # If two ticks fall on one day, the labels give the time of day and drop the year.
         part = slice(5, 16) if len({name[:10] for name in names.values()}) < len(names) else slice(10)
         ticks = [Tick(min(max(at[row], 11), 89), name[part]) for row, name in names.items()]
         plots.append(xy_plot(f"Mean{text.of_output(report)} by {by}", lines, ticks))

@@ -18,17 +18,17 @@ from ...evaluation.comparison import sign_of
 from ...evaluation.report import Report
 from ...schema.samples import LEAST_AGGREGATED
 
+# A header, which may be empty, and rows.
 Table = tuple[list[str], list[list[str]]]
 SHOWN_SEGMENTS, SHOWN_FEATURES = 12, 7
 _SHARES = ("missing", "unseen", "missing_before", "changed", "flagged", "captured")
-# These stand under other names among the segments, or say little there.
+# Metrics that the tables of segments have under another name, or that say little there.
 _NOT_BY_SEGMENT = ("mean_prediction", "base_rate", "mean_label", "baseline_accuracy", "average_precision", "score_psi")
 
 
 def outcome(report: Report) -> str:
-    return (
-        f"{'Evaluated' if report.is_labelled else 'Scored'} {plural(report.rows, 'row')} in {duration(report.seconds)}."
-    )
+    verb = "Evaluated" if report.is_labelled else "Scored"
+    return f"{verb} {plural(report.rows, 'row')} in {duration(report.seconds)}."
 
 
 def model_line(report: Report) -> str:
@@ -38,7 +38,7 @@ def model_line(report: Report) -> str:
 
 
 def level_line(report: Report) -> str:
-    """What was predicted, against what happened."""
+    """Compares the mean prediction with the mean label."""
     metrics = report.metrics
     if report.classes:
         seen = f", and {100 * metrics['base_rate']:.3g}% observed" if report.is_labelled else ""
@@ -58,7 +58,7 @@ def of_output(report: Report) -> str:
 
 
 def metrics_line(report: Report) -> str:
-    """What a reader could mistake in the table of metrics."""
+    """A footnote for a classifier's table of metrics, about those that a reader could misread."""
     if "average_precision" not in report.metrics:
         return ""
     return (
@@ -72,10 +72,10 @@ def threshold_line(report: Report) -> str:
         return ""
     costs = ",".join(f"{name}={cost:g}" for name, cost in (report.cost or {}).items() if cost)
     aim = f"The cheapest threshold for {costs}" if costs else "The threshold with the best F1"
-    merit = f"a total cost of {best['cost']:,.6g}" if costs else f"F1 {best['f1']:.3f}"
+    score = f"a total cost of {best['cost']:,.6g}" if costs else f"F1 {best['f1']:.3f}"
     found = f"precision {best['precision']:.1%}, recall {best['recall']:.1%} and " if best["flagged"] else ""
     flagged = f"{best['flagged']:.1%} as {listing(report.classes[1:])}"
-    return f"{aim} is {_short_threshold(report.thresholds, best)}. It flags {flagged}, with {found}{merit}."
+    return f"{aim} is {_short_threshold(report.thresholds, best)}. It flags {flagged}, with {found}{score}."
 
 
 def verdict(report: Report) -> str:
@@ -90,14 +90,16 @@ def verdict(report: Report) -> str:
     )
 
 
+def compared_segments(report: Report) -> pd.DataFrame:
+    """Each segment's comparison in the verdict's metric, without segments so small that they would reveal rows."""
+    table = report.segment_comparison
+    return table[(table["metric"] == (report.deciding or {}).get("metric")) & (table["rows"] >= LEAST_AGGREGATED)]
+
+
 def segment_verdicts(report: Report) -> list[str]:
-    """For each --by column, where the difference in the verdict's metric shows."""
-    if (deciding := report.deciding) is None:
-        return []
-    lines, table = [], report.segment_comparison
-    for by, own in table[(table["metric"] == deciding["metric"]) & (table["rows"] >= LEAST_AGGREGATED)].groupby(
-        "by", sort=False
-    ):
+    """For each --by column, a line that says for which values the model is better or worse than the baseline."""
+    lines = []
+    for by, own in compared_segments(report).groupby("by", sort=False):
         rows = sorted(own.to_dict("records"), key=lambda row: -abs(row["difference"]) if sign_of(row) else 0)
         better, worse = ([segment_name(row["value"]) for row in rows if sign_of(row) == sign] for sign in (1, -1))
         better_in, worse_in = (f"{len(each):,}" + f" ({listing(each, 4)})" * bool(each) for each in (better, worse))
@@ -110,16 +112,18 @@ def segment_verdicts(report: Report) -> list[str]:
 
 def comparison_table(frame: pd.DataFrame) -> Table:
     def signed(value: float) -> str:
-        """Without an exponent, so that a column's figures can be compared by eye."""
+        """Writes no exponent, so that a column's figures can be compared by eye."""
         return f"{decimal.Decimal(f'{value:.3g}'):+,f}" if abs(value) >= 1e-9 else f"{value:+.3g}"
 
-    return table_of(
-        frame.assign(**{n: frame[n].map(signed, na_action="ignore") for n in ("difference", "low", "high")})
-    )
+    columns = {name: frame[name].map(signed, na_action="ignore") for name in ("difference", "low", "high")}
+    return table_of(frame.assign(**columns))
 
 
 def _short_threshold(thresholds: pd.DataFrame, best: Mapping[str, float]) -> str:
-    """With few digits that flag the same share. Many rows may have just that score, so rounding can lose them all."""
+    """The best threshold with the fewest digits that still flag the same share of rows.
+
+    Many rows may have exactly that score, so rounding it up could lose them all.
+    """
     for digits, rounding in itertools.product(range(4, 17), (decimal.ROUND_HALF_EVEN, decimal.ROUND_DOWN)):
         short = float(decimal.Context(digits, rounding).create_decimal(best["threshold"]))
         flagged = max(thresholds["flagged"][thresholds["threshold"] >= short], default=0)
@@ -143,25 +147,22 @@ def cell(value: Any, column: str = "") -> str:
 
 
 def table_of(frame: pd.DataFrame) -> Table:
-    """Without the columns that have no value."""
+    """A frame as a table of text, without the columns that have no value."""
     frame = frame.dropna(axis=1, how="all")
     header = [str(name).replace("missing_before", "missing before") for name in frame.columns]
     return header, [list(map(cell, row, frame.columns)) for row in frame.astype(object).to_numpy().tolist()]
 
 
 def segment_tables(report: Report, most_rows: int, most_metrics: int) -> list[tuple[str, Table]]:
-    """Each with its caption. Of too many segments, the latest times or else the largest are shown."""
+    """A caption and a table for each --by column. Of too many segments, it shows the latest or else the largest."""
     found = []
     for by, own in report.segments.groupby("by", sort=False):
         is_dated = is_in_time(own)
         shown = own.tail(most_rows) if is_dated else own.nlargest(most_rows, "rows").sort_index()
         metrics = [name for name in report.metrics if name in own and name not in _NOT_BY_SEGMENT]
         metrics = sorted(metrics, key=lambda name: name not in ("auc", "ks", "coverage", "bias", "wape"))[:most_metrics]
-        header, rows = table_of(
-            shown[["value", "rows", "predicted", "observed", *metrics]].assign(
-                value=list(map(segment_name, shown["value"]))
-            )
-        )
+        shown = shown.assign(value=list(map(segment_name, shown["value"])))
+        header, rows = table_of(shown[["value", "rows", "predicted", "observed", *metrics]])
         header = [f"{name}{of_output(report)}" if name == "predicted" else name for name in header[1:]]
         cut = f": the {'latest' if is_dated else 'largest'} {len(shown)} of {len(own):,}" * (len(shown) < len(own))
         found.append((f"By {shorten(str(by), 40)}{cut}", ([str(by), *header], rows)))
@@ -174,23 +175,16 @@ def is_in_time(segments: pd.DataFrame) -> bool:
 
 def summary(report: Report) -> str:
     lines = [outcome(report), *(f"Warning: {shorten(warning, 600)}" for warning in report.warnings)]
-    lines += [
-        verdict(report),
-        *segment_verdicts(report),
-        model_line(report),
-        level_line(report),
-        threshold_line(report),
-    ]
+    lines += [verdict(report), *segment_verdicts(report)]
+    lines += [model_line(report), level_line(report), threshold_line(report)]
     lines += [f"Note: {shorten(note)}" for note in report.notes if note not in report.warnings]
     lines += _aligned(([], [[name, cell(value)] for name, value in report.metrics.items()]))
     lines.append(metrics_line(report))
     lines += ["Against the baseline", *_aligned(comparison_table(report.comparison))] if report.deciding else []
     for caption, table in segment_tables(report, SHOWN_SEGMENTS, 3):
         lines += [caption, *_aligned(table)]
-    for title, frame, column in (
-        ("Most drifted, by PSI", report.drift, "psi"),
-        ("Mean |SHAP|", report.shap, "mean_abs"),
-    ):
+    rankings = [("Most drifted, by PSI", report.drift, "psi"), ("Mean |SHAP|", report.shap, "mean_abs")]
+    for title, frame, column in rankings:
         named = zip(abbreviated(list(frame["feature"].head(5))), frame[column], strict=False)
         if top := [f"{shorten(name)} {value:.3f}" for name, value in named]:
             lines.append(f"{title}: {', '.join(top)}")

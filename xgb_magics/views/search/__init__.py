@@ -1,1 +1,1 @@
-"""The views of a search."""
+"""A search as text, as a panel, as figures, and as the tuning panel with its controls."""

@@ -36,10 +36,8 @@ def search_figure(state: SearchState, study: optuna.Study | None, kinds: Sequenc
 
 
 def _hover(trial: TrialState, names: Sequence[str]) -> str:
-    lines = [
-        f"trial {trial.number}: {score(trial.value)}",
-        *(f"{n} = {value_text(trial.params.get(n))}" for n in names),
-    ]
+    lines = [f"trial {trial.number}: {score(trial.value)}"]
+    lines += [f"{name} = {value_text(trial.params.get(name))}" for name in names]
     return "<br>".join(literal(line, 60) for line in lines)
 
 
@@ -47,25 +45,22 @@ def history(state: SearchState) -> list[Chart]:
     names, traces = state.varied(state.trials), []
     for kind, colour, symbol in (("pruned", palette.GREY, "x-thin-open"), ("complete", palette.ORANGE, "circle")):
         if trials := [trial for trial in state.trials if trial.state == kind]:
-            more: dict[str, Any] = {
-                "mode": "markers",
-                "marker": {"color": colour, "symbol": symbol, "size": 8},
-                "hoverinfo": "text",
-            }
             numbers, values = [trial.number for trial in trials], [trial.value for trial in trials]
-            traces.append(trace(kind, numbers, values, colour, text=[_hover(t, names) for t in trials], **more))
+            style = {"mode": "markers", "marker": {"color": colour, "symbol": symbol, "size": 8}}
+            hover = [_hover(trial, names) for trial in trials]
+            traces.append(trace(kind, numbers, values, colour, text=hover, hoverinfo="text") | style)
     steps = best_so_far(state)
     records = sorted((trial.number, best) for _, trial, best in steps if trial.value == best)
     records.append((state.trials[-1].number, steps[-1][2]))
     line = {"color": palette.BLUE, "shape": "hv", "width": 2}
     traces.append(trace("best so far", [n for n, _ in records], [best for _, best in records], palette.BLUE, line=line))
-    return [Chart("History", traces, {"title": "trial"}, {"title": literal(state.metric)})]
+    return [Chart("History", traces, "trial", literal(state.metric))]
 
 
 def importances(state: SearchState, study: optuna.Study) -> list[Chart]:
-    """By PED-ANOVA: how much the best trials' values differ from the others'.
+    """The parameters' importances by PED-ANOVA, which measures how the best trials' values differ from the others'.
 
-    It needs only their order, so pruned trials count too, behind those that got further.
+    It needs only the trials' order, so pruned trials count too, ranked behind those that got further.
     """
     known = {trial.number: trial for trial in study.get_trials(deepcopy=False)}
     judged = sorted(state.ranked(), key=lambda trial: -trial.rounds if trial.state == "pruned" else -math.inf)
@@ -81,9 +76,9 @@ def importances(state: SearchState, study: optuna.Study) -> list[Chart]:
 
 
 def parallel(state: SearchState) -> list[Chart]:
-    """As lines and not ``parcoords``, which needs WebGL and shares no figure with other charts."""
+    """Parallel coordinates, as plain lines. plotly's ``parcoords`` needs WebGL, and cannot share a figure."""
     trials = state.ranked()[:MOST_LINES]
-    # A trial that was stopped has rounds of its own, which nobody chose.
+    # Stopping a trial changes its num_boost_round. So that gets an axis only if it differs between most trials.
     lengths = {trial.params["num_boost_round"] for trial in trials}
     names = [name for name in state.varied(trials) if name != "num_boost_round" or len(lengths) > len(trials) / 2]
     if not names:
@@ -102,27 +97,20 @@ def parallel(state: SearchState) -> list[Chart]:
     marks = [(place, *mark) for place, (_, ends) in enumerate(axes.values()) for mark in ends]
     labels = {"type": "scatter", "mode": "text", "showlegend": False, "hoverinfo": "skip"}
     traces.append(labels | dict(zip(("x", "y", "text"), map(list, zip(*marks, strict=True)), strict=True)))
-    x_axis: dict[str, Any] = {
-        "tickvals": positions,
-        "ticktext": list(map(literal, axes)),
-        "range": [-0.4, len(axes) - 0.6],
-    }
-    x_axis["tickangle"] = -35
+    titles = list(map(literal, axes))
+    x_axis = {"tickvals": positions, "ticktext": titles, "range": [-0.4, len(axes) - 0.6], "tickangle": -35}
     return [Chart("Parallel coordinates", traces, x_axis, {"visible": False}, height=300, wide=True, below=30)]
 
 
 def _axis(name: str, values: list[Any]) -> tuple[list[float], list[tuple[float, str]]]:
-    """Each value's height from 0 to 1, and the labels with theirs."""
+    """One of the parallel axes: each value's height from 0 to 1, and the axis's labels with their heights."""
     if not all(isinstance(value, int | float) and math.isfinite(value) for value in values):
         levels = sorted(set(map(value_text, values)))
         heights = {level: index / max(len(levels) - 1, 1) for index, level in enumerate(levels)}
-        return [heights[value_text(v)] for v in values], [
-            (1.14 * h - 0.07, literal(text)) for text, h in heights.items()
-        ]
+        labels = [(1.14 * height - 0.07, literal(level)) for level, height in heights.items()]
+        return [heights[value_text(value)] for value in values], labels
     is_log = getattr(USUAL.get(name, (None,))[0], "log", False) and min(values) > 0
     scaled = [math.log(value) if is_log else value for value in values]
     low, span = min(scaled), max(scaled) - min(scaled) or 1
-    return [(value - low) / span for value in scaled], [
-        (-0.07, value_text(min(values))),
-        (1.07, value_text(max(values))),
-    ]
+    labels = [(-0.07, value_text(min(values))), (1.07, value_text(max(values)))]
+    return [(value - low) / span for value in scaled], labels

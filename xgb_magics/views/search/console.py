@@ -1,4 +1,4 @@
-"""The tuning panel: a search's dashboard, with controls under it. A handler only queues a request."""
+"""The tuning panel: a search's dashboard, with controls under it. A click only queues a request for the search."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ _OWN_WIDTH = {"width": "auto", "flex": "none"}
 
 
 class Commands(Protocol):
+    """The methods of ``Search`` that the controls call."""
+
     def train(self, params: Mapping[str, Any]) -> object: ...
 
     def search(self, trials: int | None, *, space: Mapping[str, Any] | None) -> object: ...
@@ -42,19 +44,19 @@ class Console(Dashboard):
     def __init__(self, commands: Commands, space: Space, look: Look) -> None:
         super().__init__(commands.stop, True, look)
         self._commands = commands
-        # Here, where a fault is raised: in a drawing it would be swallowed, and leave no controls.
+        # The knobs are made here, so that an error is raised. During a drawing it would be swallowed.
         self._knobs = knobs_for(space, self._moved)
         self._state: SearchState | None = None
         self._listed: tuple[int, int] = (0, 0)
         self._relisting = False
         self._drawn: object = None
         self._saved_trials = 0
-        # The trial that a shown cell calls the best.
+        # The trial that the cell on show calls the best. That cell is removed when another trial is better.
         self._best_of_cell: TrialState | None = None
         self._fixed = space.fixed
         # A loaded trial's values that have no slider. They go with the sliders until another trial is picked.
         self._extras: dict[str, Any] = {}
-        # The values at the start, at the latest Search, or as a trial was loaded.
+        # The sliders' values at the start, the latest Search or the latest load, to tell if the user has moved any.
         self._unmoved = self._values()
 
     def update(self, state: Any) -> None:
@@ -138,7 +140,7 @@ class Console(Dashboard):
         self._pick(None)
 
     def _moved(self) -> None:
-        """The list and any cell were of other values."""
+        """After the user has changed a value, the picked trial and any cell on show no longer match it."""
         self._message.value = ""
         self._pick(None)
 
@@ -151,6 +153,7 @@ class Console(Dashboard):
             self._relisting = False
 
     def _use(self) -> None:
+        """Shows the cell that trains the sliders' values or, if none was moved, the picked or the best trial."""
         assert self._state is not None
         values, trials = self._values(), self._state.ranked()
         if values != self._unmoved:
@@ -162,23 +165,27 @@ class Console(Dashboard):
         self._say(f"{_promise(trial, self._state.best)} Click it, copy it, and paste it into a cell.", cell)
 
     def _load(self, number: int | None) -> None:
+        """Sets the sliders to the values of the trial that the user has picked."""
         if self._relisting or self._state is None:
             return
         self._extras, self._message.value = {}, ""
-        for trial in (each for each in self._state.trials if each.number == number):
-            params = trial.params | ({"num_boost_round": trial.planned_rounds} if trial.planned_rounds else {})
-            for knob in self._knobs:
-                knob.load(params.pop(knob.name, USUAL[knob.name][1] if knob.name in USUAL else knob.value))
-            names = (name for name in {**self._fixed, **params} if all(name != knob.name for knob in self._knobs))
-            others = [name for name in names if name != "eval_metric" and params.get(name) != self._fixed.get(name)]
-            self._extras = {name: params[name] for name in others if name in SEARCHABLE and name in params}
-            kept = ", ".join(f"{name} = {value}" for name, value in self._extras.items())
-            lost = ", ".join(name for name in others if name not in self._extras)
-            words = [f"Trial {number} also has {kept}, with no slider. That is kept with these values." * bool(kept)]
-            words.append(f"Trial {number} differs in {lost}, which only its cell can restore." * bool(lost))
-            if any(words):
-                self._say(" ".join(words).strip())
-            self._unmoved = self._values()
+        trial = next((each for each in self._state.trials if each.number == number), None)
+        if trial is None:
+            return
+        params = trial.params | ({"num_boost_round": trial.planned_rounds} if trial.planned_rounds else {})
+        for knob in self._knobs:
+            knob.load(params.pop(knob.name, USUAL[knob.name][1] if knob.name in USUAL else knob.value))
+        names = (name for name in {**self._fixed, **params} if all(name != knob.name for knob in self._knobs))
+        others = [name for name in names if name != "eval_metric" and params.get(name) != self._fixed.get(name)]
+        self._extras = {name: params[name] for name in others if name in SEARCHABLE and name in params}
+        words = []
+        if kept := ", ".join(f"{name} = {value}" for name, value in self._extras.items()):
+            words.append(f"Trial {number} also has {kept}, with no slider. That is kept with these values.")
+        if lost := ", ".join(name for name in others if name not in self._extras):
+            words.append(f"Trial {number} differs in {lost}, which only its cell can restore.")
+        if words:
+            self._say(" ".join(words))
+        self._unmoved = self._values()
 
     def _list_trials(self, state: SearchState) -> None:
         ended = [trial for trial in state.trials if trial.state in ("complete", "pruned")]
@@ -203,10 +210,12 @@ class Console(Dashboard):
 def _promise(trial: TrialState | None, best: TrialState | None) -> str:
     if trial is None:
         return "This trains the values above, which no trial has had."
+    number, rounds = trial.number, trial.rounds
     if trial.state == "pruned":
-        return (
-            f"Trial {trial.number} was pruned at round {trial.rounds}, so its score will differ when trained in full."
-        )
+        return f"Trial {number} was pruned at round {rounds}, so its score will differ when trained in full."
+    which = f"the best trial, {number}" if trial is best else f"trial {number}"
+    stopped = f", as far as round {rounds}, where it was stopped" if trial.planned_rounds else ""
+    return f"This trains {which}{stopped}."
     which = f"the best trial, {trial.number}" if trial is best else f"trial {trial.number}"
     return (
         f"This trains {which}{f', as far as round {trial.rounds}, where it was stopped' * bool(trial.planned_rounds)}."

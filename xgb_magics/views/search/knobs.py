@@ -17,7 +17,7 @@ STOPS = 40
 
 
 def knobs_for(space: Space, moved: Callable[[], None]) -> list[Knob]:
-    """The ranges, then what is pinned and has a usual range to offer."""
+    """A knob for each range, and then one for each fixed parameter that has a usual range to offer."""
     pinned = [name for name in USUAL if name not in space.ranges and (name in space.fixed or name == "num_boost_round")]
     spans = {**space.ranges, **{name: USUAL[name][0] for name in pinned}}
     return [Knob(name, span, space.starting_value(name), name in space.ranges, moved) for name, span in spans.items()]
@@ -26,7 +26,7 @@ def knobs_for(space: Space, moved: Callable[[], None]) -> list[Knob]:
 class Knob:
     """A slider moves in steps, but a value that was typed or loaded stays exact until the slider is moved.
 
-    The box is not the slider's own readout, which would hold what is typed within the slider's ends.
+    The box is a widget of its own, since a slider's readout would clamp a typed value to the slider's ends.
     """
 
     def __init__(self, name: str, span: Dimension, value: Any, searched: bool, moved: Callable[[], None]) -> None:
@@ -62,7 +62,7 @@ class Knob:
 
     @property
     def wish(self) -> Any:
-        """For a search: its range, or the value that it is pinned at."""
+        """What a search should use for this parameter: the chosen range, or else the fixed value."""
         if not self._search.value:
             return self.value
         if isinstance(self._span, Choice):
@@ -71,7 +71,7 @@ class Knob:
         return Range(low, high, self._span.log, self._span.whole)
 
     def load(self, value: Any) -> None:
-        """The controls widen to hold it."""
+        """Sets the value without calling ``moved``, and widens the controls if they do not hold it."""
         self.value, self._is_loading, control = value, True, self._value
         try:
             if isinstance(self._span, Choice):
@@ -110,7 +110,7 @@ def _fixed(pixels: int) -> dict[str, str]:
 
 
 def _reach(name: str, span: Range) -> Range:
-    """The user's range, and the usual one where that is wider."""
+    """The ends of the sliders: the user's range, extended to the usual one where that is wider."""
     usual = USUAL.get(name, (span, None))[0]
     if not isinstance(usual, Range) or (span.log and usual.low <= 0):
         return span
@@ -130,6 +130,7 @@ def _slider(reach: Range, layout: dict[str, str]) -> Any:
 
 
 def _stops(reach: Range, span: Range) -> list[float]:
+    """The positions of the range slider: about STOPS round values over ``reach``, and the exact ends of ``span``."""
     grid = (np.geomspace if reach.log else np.linspace)(reach.low, reach.high, STOPS + 1)
     stops = {round(stop) if reach.whole else float(f"{stop:.2g}") for stop in grid}
     stops |= {reach.low, reach.high}

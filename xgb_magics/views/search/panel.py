@@ -1,4 +1,4 @@
-"""A search as HTML: live, at a fixed height; and final. Both are bounded in size."""
+"""A search's panel as HTML. The live one has a fixed height, and both it and the final one are bounded in size."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ...tuning.space import USUAL
 from .. import palette, text
 from ..panel import Look, render
 from ..sketch import Curve, Key, Path, Plot, curves_plot, polyline, time_ticks, value_axis
-from ..timeline import spread, usage_lanes
+from ..timeline import evenly_spaced, usage_lanes
 from . import text as search_text
 from .text import score, value_text
 
@@ -33,19 +33,19 @@ def look(best_cell: Callable[[], str]) -> Look:
         search_text.progress_line,
         search_text.summary,
         search_text.share,
-        slow_parts,
+        _usage_html,
         live_html,
         lambda state: final_html(state, best_cell()),
         lambda state: "Stop and keep the best model" if state.best else "Stop",
     )
 
 
-def slow_parts(state: SearchState) -> dict[str, Any]:
+def _usage_html(state: SearchState) -> Markup:
     lanes = [lane for lane in usage_lanes(state, max(state.seconds, 0.1)) if lane.paths][:2]
-    return {"lanes": Markup(render("usage.html", lanes=lanes))}
+    return Markup(render("usage.html", lanes=lanes))
 
 
-def live_html(state: SearchState, slow: dict[str, Any] | None = None) -> str:
+def live_html(state: SearchState, lanes: Markup | None = None) -> str:
     failures = search_text.failures(state, state.earlier_trials)
     remarks = [*filter(None, [text.alert(state)]), *failures, *reversed(state.plain_notes)]
     warnings = [] if text.alert(state) else state.warnings[:1]
@@ -55,8 +55,8 @@ def live_html(state: SearchState, slow: dict[str, Any] | None = None) -> str:
         warnings=warnings,
         notes=[] if warnings else remarks[:1],
         more=max(len(remarks) + len(state.warnings) - 1, 0),
+        lanes=lanes or _usage_html(state),
         **_shared(state, LIVE_ROWS),
-        **(slow or slow_parts(state)),
     )
 
 
@@ -69,20 +69,20 @@ def final_html(state: SearchState, cell: str) -> str:
         metrics=[[name, *(score(scores.get(metric)) for metric in names)] for name, scores in state.metrics.items()],
         metric_names=["", *names],
         cell=cell,
+        lanes=_usage_html(state),
         **_shared(state, FINAL_ROWS),
-        **slow_parts(state),
     )
 
 
 def _shared(state: SearchState, rows: int) -> dict[str, Any]:
+    """The values that the live and the final template share. The leaderboard has that many ``rows``."""
     ranked = state.ranked()
     latest, listed = state.latest if state.status == "running" else None, ranked[:rows]
     if latest is not None and all(trial is not latest for trial in listed):
         listed = [*ranked[: rows - 1], latest]
     compared = [*listed, *ranked[:50], *search_text.running(state)]
     names = state.varied(compared) or [name for trial in listed[:1] for name in trial.params if name in USUAL]
-    columns = [name for name in names if name != "num_boost_round"]
-    del columns[MOST_COLUMNS:]
+    columns = [name for name in names if name != "num_boost_round"][:MOST_COLUMNS]
     idle = state.status == "running" and not state.busy
     return {
         "badge": "idle" if idle else state.status,
@@ -116,12 +116,9 @@ def _curves(state: SearchState, ranked: list[TrialState]) -> Plot:
     curves += [Curve("running", palette.ORANGE, thin(trial.curve[:])) for trial in running]
     last = max((curve.points[-1][0] for curve in curves if curve.points), default=0)
     # The first rounds are far from where trials differ, and would flatten the rest.
-    late = [
-        y
-        for curve in curves
-        for x, y in curve.points
-        if math.isfinite(y) and (x > last / 8 or x == curve.points[-1][0])
-    ]
+    late = []
+    for curve in curves:
+        late += [y for x, y in curve.points if math.isfinite(y) and (x > last / 8 or x == curve.points[-1][0])]
     if not late:
         return Plot("")
     low, high = min(late), max(late)
@@ -142,7 +139,7 @@ def _history(state: SearchState) -> Plot:
     steps = best_so_far(state)
     if not steps:
         return Plot("")
-    # Not up to now, as a panel may have been open for hours.
+    # The axis ends soon after the last trial, and not now, as a panel may have been open for hours.
     end, values = max(steps[-1][0] * 1.08, 1), [trial.value or 0.0 for _, trial, _ in steps]
     low, high, y_ticks = value_axis(values)
 
@@ -152,7 +149,7 @@ def _history(state: SearchState) -> Plot:
     records = [(at, best) for at, trial, best in steps if trial.value == best][-MOST_DOTS:]
     untils = [*(at for at, _ in records[1:]), end]
     line = [place(x, best) for (at, best), until in zip(records, untils, strict=True) for x in (at, until)]
-    dots = "".join(polyline([place(at, trial.value or 0.0)]) for at, trial, _ in spread(steps, MOST_DOTS))
+    dots = "".join(polyline([place(at, trial.value or 0.0)]) for at, trial, _ in evenly_spaced(steps, MOST_DOTS))
     return Plot(
         "Best over time",
         [Path(dots, palette.GREY, "dots"), Path(polyline(line), palette.BLUE)],

@@ -16,7 +16,7 @@ def value_text(value: object) -> str:
 
 
 def score(value: float | None) -> str:
-    """A digit more than elsewhere, since good trials differ in little."""
+    """A trial's score, with one digit more than other metrics get, since good trials differ only slightly."""
     return "–" if value is None else f"{value:.5f}" if 0.001 <= abs(value) < 10 else number(value)
 
 
@@ -25,12 +25,12 @@ def running(state: SearchState) -> list[TrialState]:
 
 
 def share(state: SearchState) -> float:
-    """Of the request in hand, by its trials or by its time, whichever is further on."""
-    flying = sum(trial.rounds / int(trial.params["num_boost_round"]) for trial in running(state))
+    """The progress of the current request from 0 to 1, by its trials or by its time, whichever is further on."""
+    under_way = sum(trial.rounds / int(trial.params["num_boost_round"]) for trial in running(state))
     by_time = (state.seconds - state.due[0]) / (state.due[1] - state.due[0]) if state.due else 0
-    return min(
-        max((state.finished + flying) / state.wanted if state.wanted else 0 if state.due else flying, by_time), 1
-    )
+    # With neither limit, as for a trial by hand, the progress is that of the running trial.
+    by_trials = (state.finished + under_way) / state.wanted if state.wanted else 0 if state.due else under_way
+    return min(max(by_trials, by_time), 1)
 
 
 def best_line(state: SearchState) -> str:
@@ -38,7 +38,6 @@ def best_line(state: SearchState) -> str:
 
 
 def headline(state: SearchState) -> str:
-    flying = running(state)
     if not state.busy:
         parts = [best_line(state), state.step]
     elif state.step != "Searching":
@@ -46,11 +45,8 @@ def headline(state: SearchState) -> str:
     else:
         done = f"{state.finished:,} of {plural(state.wanted, 'trial')} done" if state.wanted else ""
         left = f"{duration(max(state.due[1] - state.seconds, 0))} left" if state.due else ""
-        now = (
-            f"{len(flying)} running"
-            if len(flying) > 1
-            else "".join(f"trial {t.number} at round {t.rounds:,}" for t in flying)
-        )
+        trials = [f"trial {trial.number} at round {trial.rounds:,}" for trial in running(state)]
+        now = f"{len(trials)} running" if len(trials) > 1 else "".join(trials)
         parts = [best_line(state), done, now, left]
     line = " · ".join(filter(None, parts)) or "Searching"
     return line[0].upper() + line[1:]
@@ -64,10 +60,9 @@ def outcome(state: SearchState) -> str:
     if state.status in ("running", "failed"):
         return headline(state) if state.status == "running" else text.outcome(state)
     counts = Counter(trial.outcome for trial in state.trials)
-    kinds = ", ".join(
-        f"{counts[kind]:,} {kind}" for kind in ("complete", "stopped", "pruned", "failed") if counts[kind]
-    )
-    tried = f"{plural(len(state.trials), 'trial')}{f' ({kinds})' * bool(kinds)} in {duration(state.seconds)}"
+    kinds = [f"{counts[kind]:,} {kind}" for kind in ("complete", "stopped", "pruned", "failed") if counts[kind]]
+    breakdown = f" ({', '.join(kinds)})" if kinds else ""
+    tried = f"{plural(len(state.trials), 'trial')}{breakdown} in {duration(state.seconds)}"
     return f"{tried}: {best_line(state) or 'no model to keep'}."
 
 
@@ -79,7 +74,7 @@ def facts(state: SearchState) -> list[str]:
 
 
 def failures(state: SearchState, start: int = 0) -> list[str]:
-    """The latest trial to fail in each way, latest first."""
+    """A line for each of the latest three different errors, among the trials from ``start`` on."""
     latest = {trial.error: trial.number for trial in state.trials[start:] if trial.error}
     return [f"Trial {n} failed: {error}" for error, n in sorted(latest.items(), key=lambda item: -item[1])[:3]]
 
