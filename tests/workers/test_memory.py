@@ -81,7 +81,7 @@ def test_only_a_worker_on_a_gpu_keeps_its_rows_in_memory(table, fake_gpu, monkey
     folder = fake_gpu.folder
     (on_cpu, _), (on_gpu, model) = run(), run(gpus=1)
     assert (on_cpu, on_gpu) == (0, 4 * len(FEATURES) * len(table))
-    monkeypatch.setattr(memory, "must_spill", lambda *_: True)
+    monkeypatch.setattr(memory.Estimate, "must_spill", lambda *_: True)
     assert run(gpus=1)[1] == model
 
 
