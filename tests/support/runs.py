@@ -42,17 +42,16 @@ def start_run(
 
 def slowly(_rank, pauses=()):
     """In a worker: a copy of every third round, and rounds that leave a signal time to arrive."""
-    from xgb_magics.worker import server
-    from xgb_magics.worker.boosting import snapshots
+    from xgb_magics.worker.boosting import reporters
 
-    report = snapshots.Reporter.__call__
+    report = reporters.Reporter.__call__
 
     def reporting(self, event, booster, is_last):
         self._due = 0 if event.number % 3 == 0 else float("inf")
         report(self, event, booster, is_last)
         time.sleep(0.5 if event.number in pauses else 0.003)
 
-    server.Reporter.__call__ = reporting
+    reporters.Reporter.__call__ = reporting
 
 
 def signal_at(*rounds, rank=1, sent=signal.SIGKILL):

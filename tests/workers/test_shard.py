@@ -14,7 +14,7 @@ from xgb_magics.core import protocol
 from xgb_magics.schema.columns import TRAIN, VALID, Feature, Schema
 from xgb_magics.worker.boosting import final_metrics
 from xgb_magics.worker.ingest.block import EncodedBlock
-from xgb_magics.worker.matrix import runs, shard, split, store
+from xgb_magics.worker.matrix import shard, sorting, split, store
 from xgb_magics.worker.system import buffers
 
 SCHEMA = Schema((Feature("x", "number"), Feature("word", "text", True)), "y", "float")
@@ -28,7 +28,7 @@ def small_sizes():
         patch.setattr(shard, "BATCH_BYTES", 8 * 100)
         patch.setattr(shard, "WINDOW_BYTES", 8 * 30)
         patch.setattr(shard, "STRETCH_BYTES", 1)
-        patch.setattr(runs, "RANGE_ROWS", 70)
+        patch.setattr(sorting, "RANGE_ROWS", 70)
         yield
 
 

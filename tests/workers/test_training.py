@@ -185,10 +185,10 @@ def test_a_category_spelt_in_two_ways_is_flagged(table):
 
 
 def small_batches(_):
-    from xgb_magics.worker.matrix import runs, shard, store
+    from xgb_magics.worker.matrix import shard, sorting, store
 
     shard.BATCH_BYTES = 4096
-    store.MEMORY_BYTES, runs.RANGE_ROWS = 5000, 200
+    store.MEMORY_BYTES, sorting.RANGE_ROWS = 5000, 200
 
 
 def test_many_batches_spilled_to_disk_give_the_same_model(table):

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import ipaddress
+import os
 import sys
 import threading
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from ..core.channel import Channel, ChannelError
+from ..core.log import swallowed
 from ..core.protocol import Beat
 from . import peers
-from .links import unanswering_peer
 
 BEAT_SECONDS = 1.0
 # Of one core. The heartbeat and the sampler stay far below it.
 WORKING_SHARE = 0.05
+# After this many, a packet has gone unanswered for over a second.
+LEAST_RETRANSMISSIONS = 3
 
 
 @contextlib.contextmanager
@@ -34,7 +39,7 @@ def beating(channel: Channel) -> Iterator[None]:
                 is_in_one_call = module.startswith("xgboost.") or module == peers.__name__
                 # A GPU's wait keeps a core busy, so there only the connections show it.
                 channel.send(
-                    Beat(is_working, not is_working, unanswering_peer()) if is_in_one_call else Beat(is_working)
+                    Beat(is_working, not is_working, _unanswering_peer()) if is_in_one_call else Beat(is_working)
                 )
 
     threading.Thread(target=beat, name="xgb-magics-heartbeat", daemon=True).start()
@@ -42,3 +47,24 @@ def beating(channel: Channel) -> Iterator[None]:
         yield
     finally:
         ended.set()
+
+
+def _unanswering_peer() -> str:
+    """The address to which this process keeps sending packets again, if there is one. Only Linux tells."""
+    for table in ("tcp", "tcp6"):
+        with swallowed("Reading the TCP connections", OSError, ValueError, IndexError):
+            for line in Path("/proc/self/net", table).read_text().splitlines()[1:]:
+                _, _, peer, _, _, _, retransmissions, _, _, inode, *_ = line.split()
+                if int(retransmissions, 16) >= LEAST_RETRANSMISSIONS and _is_ours(inode):
+                    packed = bytes.fromhex(peer.partition(":")[0])
+                    words = (packed[at : at + 4][::-1] for at in range(0, len(packed), 4))
+                    return str(ipaddress.ip_address(b"".join(words)))
+    return ""
+
+
+def _is_ours(inode: str) -> bool:
+    for descriptor in Path("/proc/self/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if os.readlink(descriptor) == f"socket:[{inode}]":
+                return True
+    return False

@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-import ipaddress
-import os
 import socket
 from collections.abc import Sequence
-from pathlib import Path
 
 from xgboost import collective
 
 from ..core.errors import ClusterError
-from ..core.log import swallowed
 from ..core.ports import listen_on
 from ..core.protocol import Listen, Listening, Reach, Reached
 from .threads import in_threads
 
 CONNECT_SECONDS = 8.0
-# After this many, a packet has gone unanswered for over a second.
-LEAST_RETRANSMISSIONS = 3
 _AT_ONCE = 64
 
 
@@ -64,24 +57,3 @@ def reach(command: Reach) -> Reached:
 
     failures = in_threads(failure, command.targets, min(len(command.targets) + 1, _AT_ONCE))
     return next((Reached(place, why) for place, why in enumerate(failures) if why), Reached())
-
-
-def unanswering_peer() -> str:
-    """The address to which this process keeps sending packets again, if there is one. Only Linux tells."""
-    for table in ("tcp", "tcp6"):
-        with swallowed("Reading the TCP connections", OSError, ValueError, IndexError):
-            for line in Path("/proc/self/net", table).read_text().splitlines()[1:]:
-                _, _, peer, _, _, _, retransmissions, _, _, inode, *_ = line.split()
-                if int(retransmissions, 16) >= LEAST_RETRANSMISSIONS and _is_ours(inode):
-                    packed = bytes.fromhex(peer.partition(":")[0])
-                    words = (packed[at : at + 4][::-1] for at in range(0, len(packed), 4))
-                    return str(ipaddress.ip_address(b"".join(words)))
-    return ""
-
-
-def _is_ours(inode: str) -> bool:
-    for descriptor in Path("/proc/self/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            if os.readlink(descriptor) == f"socket:[{inode}]":
-                return True
-    return False

@@ -43,16 +43,14 @@ from ..schema.samples import Sample
 from .boosting.dry_run import boost_on_device
 from .boosting.final_metrics import FinalMetrics, Judge
 from .boosting.loop import Boosted, Report, boost
-from .boosting.snapshots import Reporter
-from .boosting.turns import MeanReporter
+from .boosting.reporters import MeanReporter, Reporter
 from .failures import failure_of
 from .heartbeat import beating
 from .ingest.chunks import blocks_of, result_row
 from .links import Ports, chooses_worker_port, reach
 from .matrix.builder import Matrices, MatrixCache
 from .matrix.downsampling import Downsampler
-from .matrix.new_categories import admit
-from .matrix.rebinning import MARGINS_ARE_SLOW
+from .matrix.rebinning import MARGINS_ARE_SLOW, with_new_categories
 from .matrix.shard import BATCH_BYTES, Shard, features_of
 from .matrix.training_sample import SampleTaker
 from .peers import Peers
@@ -336,7 +334,7 @@ class Worker:
         self._send(protocol.Phase("building"))
         self._route = self._route.limited_to(command.route)
         self._cache.features = features_of(self._spec.schema, command)
-        self._cache.start = admit(self._spec.start, self._cache.features, command.known)
+        self._cache.start = with_new_categories(self._spec.start, self._cache.features, command.known)
         self._cache.usual_rows, self._cache.fold_shares = command.usual_rows, command.fold_shares
         if command.external:
             self._cache.use_external_memory(command.host_ratio, command.page_bytes)

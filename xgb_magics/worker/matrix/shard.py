@@ -40,10 +40,9 @@ from ...schema.vectors import stays_sparse, widen
 from ..ingest.block import LABEL, EncodedBlock
 from ..threads import in_threads
 from . import split, time_split
-from .arrival_codes import ArrivalCodes, Recoder
-from .category_census import CategoryCensus, Gathered
+from .arrival_codes import ArrivalCodes, CategoryCensus, Gathered, Recoder
 from .gpu_sizes import GpuSizes
-from .runs import PLACE, RUN, Blocks, Rows, SortedRuns, Window
+from .sorting import PLACE, RUN, Blocks, Rows, SortedRuns, Window
 from .store import Store
 from .time_split import SINCE
 

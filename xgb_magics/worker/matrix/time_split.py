@@ -9,7 +9,7 @@ import numpy as np
 from ...core.protocol import SplitByTime, TimeCounts
 from ...evaluation.histogram import Histogram, merged
 from ...schema.columns import IN_GAP, SETS, TEST, TRAIN, VALID, Array
-from .runs import Rows
+from .sorting import Rows
 
 MOST_TIMES = 2**16
 # The column that has the first fold which may train on a row. Its ``fold`` is the one that validates on it.

@@ -19,7 +19,6 @@ from ..ingest.block import LABEL, EncodedBlock
 from ..system.buffers import empty_matrix
 from ..threads import in_threads
 from .arrival_codes import Recoder, Tables
-from .row_order import canonical_order, leading_column
 from .store import Store
 
 # The rows in a range of hashes, on average.
@@ -68,7 +67,7 @@ class SortedRuns:
     def merge(self) -> tuple[Rows, list[slice]]:
         """The columns other than features, in canonical order, with RUN and PLACE; and ranges that cut no key."""
         columns = [run.rows for run in self._runs]
-        leading = [rows[leading_column(rows)] for rows in columns]
+        leading = [rows[_leading_column(rows)] for rows in columns]
         total = sum(map(len, leading))
         count = -(-total // RANGE_ROWS)
         edges = np.array([2**64 * index // count for index in range(count)], np.uint64)
@@ -142,3 +141,26 @@ def _joined(blocks: Blocks, vectors: Sequence[int]) -> tuple[Array, Rows, dict[i
             rows[LABEL][own] = tables[LABEL][indices(rows[LABEL][own])]
     entries = {index: vstack([block.vectors[index] for block, _ in blocks], format="csr") for index in vectors}
     return features, rows, entries
+
+
+def _leading_column(rows: Rows) -> str:
+    """The column that rows are ordered by first. Its values are spread evenly over 64 bits."""
+    return "group" if "group" in rows else "key" if "key" in rows else "hash"
+
+
+def canonical_order(rows: Rows) -> Array:
+    """By hash, within groups or keys. A key's rows are alike, and XGBoost is far faster when they lie together."""
+    order, leading = stable_order(rows["hash"]), _leading_column(rows)
+    return order if leading == "hash" else order.take(stable_order(rows[leading].take(order)))
+
+
+def stable_order(hashes: Array) -> Array:
+    """NumPy sorts 16-bit numbers by radix. Two such sorts leave a stable sort of the whole values next to no work."""
+    if not len(hashes):
+        return np.empty(0, np.intp)
+    low = hashes.min()
+    leading = (hashes - low) >> np.uint64(max(int(hashes.max() - low).bit_length() - 32, 0))
+    order = leading.astype(np.uint16).argsort(kind="stable")
+    order = order.take((leading >> np.uint64(16)).astype(np.uint16).take(order).argsort(kind="stable"))
+    exact: Array = order.take(hashes.take(order).argsort(kind="stable"))
+    return exact
