@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from xgb_magics.core import protocol
-from xgb_magics.devices.transfer import CUPY, Route
+from xgb_magics.devices.transfer import CUPY
 from xgb_magics.schema.columns import SETS, Feature, Schema
 from xgb_magics.training.dataset import stratify
 from xgb_magics.worker.boosting.final_metrics import Judge
@@ -99,7 +99,7 @@ def measure(case: Case, blocks: list[bytes], sets: list[tuple[Any, Any]]) -> dic
                 cache.add(name, shard.batches(SETS.index(name), BUILD), stores=name != "train")
         with step("passes"):
             for batches in cache.sets.values():
-                replay = BatchIter(cache, batches, Route())
+                replay = BatchIter(cache, batches)
                 for _ in range(PASSES):
                     replay.reset()
                     while replay.next(lambda **_: None):

@@ -45,16 +45,16 @@ def run_search(*arguments, **options):
 
 def break_at_depth(rank):
     """In a worker: depth 3 raises on the last of two workers, and depth 4 kills it. Depth 6 outlasts that."""
-    from xgb_magics.worker import server
+    from xgb_magics.worker.boosting import fitter
 
-    boost = server.boost
+    boost = fitter.boost
 
     def breaking(command, *rest):
         depth = command.params.get("max_depth")
-        if depth in (3, 4) and (rank == 1 or server.collective.get_world_size() == 1):
+        if depth in (3, 4) and (rank == 1 or fitter.collective.get_world_size() == 1):
             raise MemoryError("too deep") if depth == 3 else os._exit(9)
         if depth == 6:
             time.sleep(2)
         return boost(command, *rest)
 
-    server.boost = breaking
+    fitter.boost = breaking

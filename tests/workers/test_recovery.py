@@ -187,9 +187,9 @@ def test_early_stopping_remembers_its_best_round(table):
 
 
 def killed_in_evaluation(marker, rank):
-    from xgb_magics.worker import server
+    from xgb_magics.worker.boosting.final_metrics import Judge
 
-    evaluate = server.Judge.judge
+    evaluate = Judge.judge
 
     def dying(*arguments):
         if rank == 1 and not marker.exists():
@@ -197,7 +197,7 @@ def killed_in_evaluation(marker, rank):
             os._exit(9)
         return evaluate(*arguments)
 
-    server.Judge.judge = dying
+    Judge.judge = dying
 
 
 def test_a_loss_after_the_last_round_repeats_none(table, calm, tmp_path):

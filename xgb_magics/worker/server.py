@@ -12,7 +12,7 @@ import socket
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -27,9 +27,8 @@ from xgboost.tracker import RabitTracker
 
 from ..core import protocol
 from ..core.channel import Channel, ChannelError, Endpoint
-from ..core.errors import DataError, NotFinite
+from ..core.errors import DataError
 from ..core.functions import Functions
-from ..core.metrics import METRIC_PARAMS, mean_of
 from ..devices.contexts import hide_gpus, off_gpu
 from ..devices.gpu_meter import free_bytes
 from ..devices.gpus import usable_gpus
@@ -38,19 +37,17 @@ from ..devices.transfer import Route
 from ..evaluation.profile import Profile
 from ..evaluation.repeats import repeats_of
 from ..inference.scorer import Scorer, ScoringSpec
-from ..schema.columns import SETS, TRAIN, Schema, booster_types, max_bin_of
+from ..schema.columns import SETS, TRAIN, Schema, booster_types
 from ..schema.samples import Sample
 from .boosting.dry_run import boost_on_device
-from .boosting.final_metrics import FinalMetrics, Judge
-from .boosting.loop import Boosted, Report, boost
-from .boosting.reporters import MeanReporter, Reporter
+from .boosting.fitter import Fitter
 from .failures import failure_of
 from .heartbeat import beating
 from .ingest.chunks import blocks_of, result_row
 from .links import Ports, chooses_worker_port, reach
-from .matrix.builder import Matrices, MatrixCache
+from .matrix.builder import MatrixCache
 from .matrix.downsampling import Downsampler
-from .matrix.rebinning import MARGINS_ARE_SLOW, with_new_categories
+from .matrix.rebinning import MARGINS_ARE_SLOW
 from .matrix.shard import BATCH_BYTES, Shard, features_of
 from .matrix.training_sample import SampleTaker
 from .peers import Peers
@@ -150,15 +147,10 @@ class Worker:
         self._joined = contextlib.ExitStack()
         self._peers = Peers(self._send, task.partition)
         self._ports = held.enter_context(contextlib.closing(Ports()))
-        self._reporter = Reporter(self._send, False)
-        self._memory_bytes: float | None = None
+        self._fitter = Fitter(self._cache, self._peers, self._send, self._stop.is_set, spec.functions, spec.centre)
+        self.judge_sets = self._fitter.judge_sets
         self._route = Route()
-        self._threads = 1
-        self._classes = 0
-        self._counts: list[int] = []
-        self._params: dict[str, Any] = {}
-        self._booster: xgboost.Booster | None = None
-        # Of the training rows, and of the first held-out set.
+        # For the profile: a sample of the training rows, and one of the first held-out set.
         self._samples: list[Sample] = []
 
     @property
@@ -180,13 +172,13 @@ class Worker:
             protocol.Track: self._track,
             protocol.Join: self._join,
             protocol.Build: self._build,
-            protocol.Train: self._train,
-            protocol.Narrow: self._narrow,
-            protocol.TrainStep: self._train_step,
-            protocol.TrainFold: self._train_fold,
-            protocol.RunTrial: self._run_trial,
+            protocol.Train: self._fitter.train,
+            protocol.Narrow: self._fitter.narrow,
+            protocol.TrainStep: self._fitter.train_step,
+            protocol.TrainFold: self._fitter.train_fold,
+            protocol.RunTrial: self._fitter.run_trial,
             protocol.MakeProfile: self._make_profile,
-            protocol.Evaluate: self._evaluate,
+            protocol.Evaluate: self._fitter.evaluate,
         }
         return handlers[type(command)](command)
 
@@ -201,7 +193,8 @@ class Worker:
         # On a CPU, Spark keeps this process for other tasks.
         self._cache.close()
         self._shard.close()
-        self._booster, self._samples, self._reporter = None, [], Reporter(self._send, False)
+        self._fitter.close()
+        self._samples = []
         self._route.release()
         give_back()
 
@@ -221,7 +214,7 @@ class Worker:
                     self._peers.arrivals.put(command)
                 case protocol.Salvage():
                     # On a thread of its own, as this one must stay free to end the process.
-                    threading.Thread(target=self._reporter.salvage, daemon=True).start()
+                    threading.Thread(target=self._fitter.reporter.salvage, daemon=True).start()
                 case _:
                     if isinstance(command, protocol.Train):
                         self._stop.clear()
@@ -243,7 +236,7 @@ class Worker:
 
     def _load(self, command: protocol.Load) -> protocol.Loaded:
         self._send(protocol.Phase("loading"))
-        self._threads = command.threads
+        self._cache.threads = command.threads
         # Spark exports OMP_NUM_THREADS=1 even under a wider profile, and XGBoost caps nthread by it.
         self._held.enter_context(_thread_pools().limit(limits=command.threads, user_api="openmp"))
         process, uuid = psutil.Process(), None if command.gpu is None else usable_gpus().uuids[command.gpu]
@@ -256,7 +249,7 @@ class Worker:
         # Beside a GPU, the host's memory is idle. A CPU's matrix needs it.
         memory_bytes = None if command.gpu is None else ROWS_SHARE * room
         if command.avoids_disk:
-            memory_bytes = self._memory_bytes = math.inf
+            memory_bytes = math.inf
             self._cache.avoid_disk()
         self._shard = Shard(self._spec.schema, self._cache.readers, memory_bytes)
         loaded = self._shard.load(self._arriving(room if command.avoids_disk else math.inf))
@@ -288,11 +281,10 @@ class Worker:
         self._send(protocol.Rows(len(self._shard)))
 
     def _split(self, command: protocol.Split | protocol.SplitByTime) -> protocol.Divided:
-        self._classes = len(command.classes)
         divided = (
             self._shard.split(command) if isinstance(command, protocol.Split) else self._shard.split_by_time(command)
         )
-        self._counts = divided.counts[TRAIN]
+        self._fitter.classes, self._fitter.class_rows = len(command.classes), divided.counts[TRAIN]
         return divided
 
     def _track(self, command: protocol.Track) -> protocol.Tracking:
@@ -319,7 +311,7 @@ class Worker:
 
     def _share(self, command: protocol.Share) -> protocol.Loaded:
         self._send(protocol.Phase("loading"))
-        whole = Shard(self._spec.schema, self._cache.readers, self._memory_bytes)
+        whole = Shard(self._spec.schema, self._cache.readers, self._cache.memory_bytes)
         self._held.callback(whole.close)
         self._peers.size = command.workers
         loaded = whole.load(self._peers.exchange(self._shard.blocks()))
@@ -333,13 +325,8 @@ class Worker:
     def _build(self, command: protocol.Build) -> protocol.Built:
         self._send(protocol.Phase("building"))
         self._route = self._route.limited_to(command.route)
-        self._cache.features = features_of(self._spec.schema, command)
-        self._cache.start = with_new_categories(self._spec.start, self._cache.features, command.known)
-        self._cache.usual_rows, self._cache.fold_shares = command.usual_rows, command.fold_shares
-        if command.external:
-            self._cache.use_external_memory(command.host_ratio, command.page_bytes)
-            self._route.use_async_pool()
-        self._cache.keeps_uploads = command.keeps_uploads
+        features = features_of(self._spec.schema, command)
+        self._cache.configure(command, features, self._spec.start, self._route)
         if command.spills:
             self._shard.store.spill()
         # Held-out rows lie thinly among the others, and vectors are slow to widen, so those are put together only once.
@@ -349,13 +336,22 @@ class Worker:
             batches = self._shard.batches(SETS.index(name), command)
             batches = takers[name].watching(batches) if name in takers else batches
             if command.downsample and name == "train":
-                sampler = (command.downsample, command.rare_class, self._counts, command.seed)
-                types = booster_types(self._cache.features)
-                batches = Downsampler(*sampler, types, self._cache.readers).thinned(list(batches), bool(command.folds))
+                sampler = Downsampler(
+                    command.downsample,
+                    command.rare_class,
+                    self._fitter.class_rows,
+                    command.seed,
+                    booster_types(features),
+                    self._cache.readers,
+                )
+                batches = sampler.thinned(list(batches), bool(command.folds))
             self._cache.add(name, batches, stores=stores_train or name != "train")
-        self._shard.close() if stores_train else self._shard.forget_rows()
+        if stores_train:
+            self._shard.close()
+        else:
+            self._shard.forget_rows()
         give_back()
-        self._cache.matrices(command.max_bin, range(command.folds), self._route, self._threads)
+        self._cache.matrices(command.max_bin, range(command.folds))
         self._samples = [sample for taker in takers.values() for sample in taker.gather(self._peers)]
         give_back()
         has_margins = self._cache.is_corrected or bool(self._spec.schema.margins)
@@ -365,115 +361,6 @@ class Worker:
         )
         return protocol.Built(self._route.name, has_margins and MARGINS_ARE_SLOW, int(sum(kept)))
 
-    def _narrow(self, command: protocol.Narrow) -> protocol.Narrowed:
-        self._booster = None
-        self._cache.narrow(command.features)
-        return protocol.Narrowed()
-
-    def _matrices(self, folds: range = range(0)) -> list[Matrices]:
-        max_bin = max_bin_of(self._params)
-        if not self._cache.has(max_bin, folds):
-            self._send(protocol.Phase("building"))
-        return self._cache.matrices(max_bin, folds, self._route, self._threads)
-
-    @property
-    def _placement(self) -> dict[str, Any]:
-        return {"device": self._route.device, "nthread": self._threads}
-
-    @property
-    def _leads(self) -> bool:
-        """True of the first worker, and of every one that works alone."""
-        return bool(collective.get_rank() == 0)
-
-    def _boost(self, command: protocol.Train, folds: range, *watch: str, report: Report | None = None) -> Boosted:
-        self._params, self._booster = command.params, None
-        matrices = self._matrices(folds)
-        if command.samples_curve:
-            matrices = [matrices[0] | {"curve": self._cache.curve_sample(self._counts, self._threads)}]
-        give_back()
-        self._send(protocol.Phase("boosting"))
-        self._reporter = Reporter(self._send, command.snapshots)
-        report = (report or self._reporter) if self._leads else lambda *_: None
-        functions, start, is_stopped = self._spec.functions, self._cache.start, self._stop.is_set
-        return boost(command, matrices, watch, self._placement, report, is_stopped, functions, start, self._peers)
-
-    @property
-    def _judging(self) -> Judge:
-        task = (self._params, self._classes, self._spec.functions)
-        return Judge(*task, self._peers, self._cache.readers, self._spec.centre)
-
-    def _judge(self, booster: xgboost.Booster, matrix: xgboost.DMatrix, diagnose: bool = False) -> FinalMetrics:
-        return self._judging.judge(booster, matrix, diagnose, self._cache.label_error(matrix))
-
-    def judge_sets(self, names: Sequence[str], diagnosed: str = "") -> dict[str, FinalMetrics]:
-        """The booster that was trained last, on those sets."""
-        (matrices,) = self._matrices()
-        assert self._booster is not None
-        return {name: self._judge(self._booster, matrices[name], name == diagnosed) for name in names}
-
-    def _fit(self, command: protocol.Train, folds: range, *watch: str) -> tuple[xgboost.Booster, bool]:
-        boosted = self._boost(command, folds, *watch)
-        (booster,), stopped = boosted.boosters, boosted.stopped
-        is_dart = command.params.get("booster") == "dart" or bool(command.params.get("rate_drop"))
-        self._cache.refit(booster, is_dart, self._route.device, self._threads)
-        return booster, stopped
-
-    def _train(self, command: protocol.Train) -> protocol.Trained:
-        watched = ("train", "valid") if command.scores_each_round else ("valid",) * bool(command.patience)
-        self._booster, stopped = self._fit(command, range(0), *watched)
-        return protocol.Trained(stopped, self._saved(self._booster), self._booster.num_boosted_rounds())
-
-    def _saved(self, booster: xgboost.Booster) -> bytes:
-        return bytes(booster.save_raw("ubj")) if self._leads else b""
-
-    def _train_step(self, command: protocol.TrainStep) -> protocol.StepTrained:
-        folds = range(0) if command.fold is None else range(command.fold, command.fold + 1)
-        booster, stopped = self._fit(command, folds, "valid")
-        (matrices,) = self._matrices(folds)
-        found = {name: self._judge(booster, matrices[name]) for name in ("train", "valid")}
-        metric, metrics = found["valid"].watched, {name: own.metrics for name, own in found.items()}
-        replicates = self._judging.replicates(booster, matrices["valid"], metric) if command.resamples else []
-        return protocol.StepTrained(stopped, metric, metrics, replicates, self._saved(booster))
-
-    def _train_fold(self, command: protocol.TrainFold) -> protocol.FoldTrained:
-        booster, _ = self._fit(command, fold := range(command.fold, command.fold + 1), "valid")
-        (matrices,) = self._matrices(fold)
-        found = {
-            name: self._judge(booster, own, command.diagnoses and name == "valid") for name, own in matrices.items()
-        }
-        metrics = {name: result.metrics for name, result in found.items()}
-        return protocol.FoldTrained(
-            metrics, found["valid"].diagnostics if self._leads else {}, booster.num_boosted_rounds()
-        )
-
-    def _run_trial(self, command: protocol.RunTrial) -> protocol.TrialResult:
-        try:
-            return self._try_in_turn(command) if command.in_turn else self._try(command, range(command.folds))
-        except NotFinite as error:
-            # All workers have found it together, so they can go on to the next trial.
-            return protocol.TrialResult(math.nan, 0, False, error=str(error))
-
-    def _try_in_turn(self, command: protocol.RunTrial) -> protocol.TrialResult:
-        results, report = [], MeanReporter(self._send, command.folds)
-        for fold in range(command.folds):
-            results.append(self._try(command, range(fold, fold + 1), report))
-            if results[-1].stopped:
-                return protocol.TrialResult(math.nan, 0, True)
-        rounds = [each.rounds_kept for each in results if not each.undefined] or [0]
-        kept = rounds[-1] if command.by_time else round(mean_of(rounds))
-        undefined = [fold for each in results for fold in each.undefined]
-        return protocol.TrialResult(mean_of(each.value for each in results), kept, False, undefined)
-
-    def _try(self, command: protocol.RunTrial, folds: range, report: Report | None = None) -> protocol.TrialResult:
-        boosted = self._boost(command, folds, "valid", report=report)
-        values = [
-            self._judge(booster, matrices["valid"]).metrics.get(command.metric, math.nan)
-            for booster, matrices in zip(boosted.boosters, self._matrices(folds), strict=True)
-        ]
-        undefined = [fold + 1 for fold, value in zip(folds, values, strict=False) if math.isnan(value)]
-        blob = bytes(boosted.boosters[0].save_raw("ubj")) if self._leads and not folds else b""
-        return protocol.TrialResult(mean_of(values), boosted.rounds, boosted.stopped, undefined, blob=blob)
-
     def _make_profile(self, command: protocol.MakeProfile) -> protocol.Profiled:
         inputs, task = self._cache.inputs, (command.objective, tuple(command.classes), "cpu")
         samples = [own if inputs is None else replace(own, matrix=own.matrix[:, inputs]) for own in self._samples]
@@ -481,25 +368,7 @@ class Worker:
         spec = ScoringSpec(command.blob, tuple(self._cache.features), None, *task, outputs=command.outputs)
         # Outside the collective: in it, loading a booster is a call that all workers must make.
         with ThreadPoolExecutor(1) as alone:
-            profile = alone.submit(_profile, spec, samples, self._threads).result()
+            profile = alone.submit(_profile, spec, samples, self._cache.threads).result()
         few = sample.take(np.random.default_rng(0).permutation(len(sample))[: command.rows])
         repeats = (repeats_of(place, sample, next(iter(held_out), None)) for place in command.suspects)
         return protocol.Profiled(profile, [asdict(each) for each in repeats if each], few.to_bytes())
-
-    def _evaluate(self, command: protocol.Evaluate) -> protocol.Evaluated:
-        if command.blob:
-            self._params = command.params
-            scoring = {name: self._params[name] for name in ("eval_metric", *METRIC_PARAMS) if name in self._params}
-            scoring |= self._placement
-            self._booster = xgboost.Booster(scoring, model_file=bytearray(command.blob))
-        (matrices,) = self._matrices()
-        self._send(protocol.Phase("evaluating"))
-        last = list(matrices)[-1]
-        # A booster from elsewhere has no cached predictions, and the training set is most of the rows.
-        names = [name for name in matrices if not (command.blob and name == "train")]
-        results = self.judge_sets(names, last)
-        return protocol.Evaluated(
-            {name: result.metrics for name, result in results.items()},
-            {"set": last, **results[last].diagnostics} if self._leads and results else {},
-            sorted({note for result in results.values() for note in result.notes}),
-        )

@@ -13,6 +13,7 @@ import numpy as np
 import xgboost
 from scipy.sparse import issparse
 
+from ...core.protocol import Build
 from ...core.requirements import xgboost_release
 from ...devices.scratch import Scratch
 from ...devices.transfer import Route
@@ -38,15 +39,17 @@ class MatrixCache:
 
     def __init__(self, features: Sequence[Feature]) -> None:
         self.features = features
-        self._memory_bytes: float | None = None
+        self.route = Route()
+        self.threads = 1  # For XGBoost.
+        self.readers = 1  # The threads that read batches ahead of XGBoost.
+        self.start = b""  # The booster to continue from, if any.
+        self.memory_bytes: float | None = None
         self._store, self._narrow_store = Store(), Store()
-        # While some features are left out: all of them, the sets that have all, and the places of the inputs that stay.
+        # After ``narrow``: the full features with their sets, and the indices of the booster's inputs that are kept.
         self._whole: tuple[Sequence[Feature], dict[str, list[Batch]]] | None = None
         self.inputs: list[int] | None = None
-        self.readers = 1
-        self.start = b""
-        self.usual_rows = 0
-        self.fold_shares: Sequence[float] = ()
+        self._usual_rows = 0
+        self._fold_shares: Sequence[float] = ()
         self.page_bytes: int | None = None
         self._host_ratio = 1.0
         self._scratch: Scratch | None = None
@@ -54,22 +57,25 @@ class MatrixCache:
         self.sets: dict[str, list[Batch]] = {}
         self._built_for: tuple[int, range] | None = None
         self._built: list[Matrices] = []
-        self.is_corrected = False
+        self.is_corrected = False  # Whether the matrices have a base margin that corrects the scores of ``start``.
         self.keeps_uploads = False
-        # By the identity of each batch, its features on the GPU.
+        # Each batch's features on the GPU, by the batch's id.
         self.uploads: dict[int, Any] = {}
 
     def avoid_disk(self) -> None:
         """Call before ``add``."""
-        self._store, self._memory_bytes = Store(math.inf), math.inf
+        self._store, self.memory_bytes = Store(math.inf), math.inf
 
-    def use_external_memory(self, host_ratio: float, page_bytes: int | None) -> None:
-        """Call before ``add``. The rows then rest on the executor's disk, and so do a CPU's matrices.
-
-        A GPU's are in pages of ``page_bytes``, with the share ``host_ratio`` of each in the host's memory.
-        """
-        self._store, self._scratch = Store(0), Scratch()
-        self._host_ratio, self.page_bytes = host_ratio, page_bytes
+    def configure(self, command: Build, features: Sequence[Feature], start: bytes, route: Route) -> None:
+        """Call before ``add``. With external memory, the rows are kept on the local disk, as are a CPU's matrices."""
+        self.features, self.route = features, route
+        self.start = rebinning.with_new_categories(start, features, command.known)
+        self._usual_rows, self._fold_shares = command.usual_rows, command.fold_shares
+        self.keeps_uploads = command.keeps_uploads
+        if command.external:
+            self._store, self._scratch = Store(0), Scratch()
+            self._host_ratio, self.page_bytes = command.host_ratio, command.page_bytes
+            route.use_async_pool()
 
     def add(self, name: str, batches: Iterable[Batch], stores: bool) -> None:
         """With ``stores``, each batch is read once now, and from then on its copy is."""
@@ -85,7 +91,7 @@ class MatrixCache:
         self._built_for, self._built, self._replays = None, [], []
         self.uploads.clear()
         self._narrow_store.close()
-        self._narrow_store, self.sets, self.inputs = Store(self._memory_bytes), sets, None
+        self._narrow_store, self.sets, self.inputs = Store(self.memory_bytes), sets, None
         if not is_all:
             starts = list(itertools.accumulate((feature.width for feature in features), initial=0))
             self.inputs = [at for place in places for at in range(starts[place], starts[place + 1])]
@@ -95,27 +101,26 @@ class MatrixCache:
     def has(self, max_bin: int, folds: range) -> bool:
         return self._built_for == (max_bin, folds)
 
-    def matrices(self, max_bin: int, folds: range, route: Route, threads: int) -> list[Matrices]:
+    def matrices(self, max_bin: int, folds: range) -> list[Matrices]:
         """With ``folds``, a training and a validation matrix for each. Without, one matrix for each set."""
         if not self.has(max_bin, folds):
             self._built_for, self._built, self._replays, self.is_corrected = None, [], [], False
             train = self.sets["train"]
             plans = [
-                {name: BatchIter(self, train, route, (fold, name == "valid")) for name in ("train", "valid")}
-                for fold in folds
-            ] or [{name: BatchIter(self, batches, route) for name, batches in self.sets.items()}]
-            shares = [self.fold_shares[fold] for fold in folds if self.fold_shares] or [1.0] * len(plans)
-            self._built = [self._build(*each, max_bin, route, threads) for each in zip(plans, shares, strict=True)]
+                {name: BatchIter(self, train, (fold, name == "valid")) for name in ("train", "valid")} for fold in folds
+            ] or [{name: BatchIter(self, batches) for name, batches in self.sets.items()}]
+            shares = [self._fold_shares[fold] for fold in folds if self._fold_shares] or [1.0] * len(plans)
+            self._built = [self._build(parts, share, max_bin) for parts, share in zip(plans, shares, strict=True)]
             self._built_for = (max_bin, folds)
             if self.is_corrected:
-                self._fit_to(self.start, route.device, threads)
-            route.release()
+                self._correct_margins(self.start)
+            self.route.release()
         return self._built
 
-    def _build(self, parts: dict[str, BatchIter], share: float, max_bin: int, route: Route, threads: int) -> Matrices:
-        options: dict[str, Any] = {"max_bin": max_bin, "nthread": threads, "enable_categorical": True}
+    def _build(self, parts: dict[str, BatchIter], share: float, max_bin: int) -> Matrices:
+        options: dict[str, Any] = {"max_bin": max_bin, "nthread": self.threads, "enable_categorical": True}
         types, summary = booster_types(self.features), None
-        splits_pages = route.gpu is not None and xgboost_release() >= HOST_RATIO_SINCE
+        splits_pages = self.route.gpu is not None and xgboost_release() >= HOST_RATIO_SINCE
         ratio: dict[str, Any] = {"cache_host_ratio": self._host_ratio} if splits_pages else {}
 
         def binned(part: BatchIter, bins: xgboost.DMatrix | None) -> xgboost.DMatrix:
@@ -127,7 +132,7 @@ class MatrixCache:
             bins = None if rows is None else xgboost.QuantileDMatrix(rows, feature_types=types, **options)
             return binned(parts["train"], bins)
 
-        if stride := stride_for(int(share * self.usual_rows), max(BATCH_BYTES // (4 * len(types)), 1), max_bin):
+        if stride := stride_for(int(share * self._usual_rows), max(BATCH_BYTES // (4 * len(types)), 1), max_bin):
             summary = summarise((data for data, _ in parts["train"].contents()), stride, max_bin, self.readers)
         train = binned_like(summary)
         if self.start:
@@ -147,21 +152,21 @@ class MatrixCache:
         """What the labels of one of the matrices have lost in float32, if anything."""
         return next(replay for own, replay in self._replays if own is matrix).label_error()
 
-    def curve_sample(self, counts: list[int], threads: int) -> xgboost.DMatrix:
+    def curve_sample(self, counts: list[int]) -> xgboost.DMatrix:
         batches = in_threads(lambda batch: (batch.read(), batch.info), self.sets["train"], self.readers)
-        return sample(batches, counts, booster_types(self.features), threads)
+        return sample(batches, counts, booster_types(self.features), self.threads)
 
-    def refit(self, booster: xgboost.Booster, is_dart: bool, device: str, threads: int) -> None:
+    def refit(self, booster: xgboost.Booster, is_dart: bool) -> None:
         """Fits the margins to ``booster``, if early stopping has cut the earlier trees or dart has reweighed them."""
         if not self.is_corrected:
             return
         earlier = xgboost.Booster(model_file=bytearray(self.start)).num_boosted_rounds()
         if is_dart or booster.num_boosted_rounds() < earlier:
-            self._fit_to(bytes(booster.save_raw("ubj")), device, threads)
+            self._correct_margins(bytes(booster.save_raw("ubj")))
 
-    def _fit_to(self, booster: bytes, device: str, threads: int) -> None:
+    def _correct_margins(self, booster: bytes) -> None:
         for matrix, replay in self._replays:
-            rebinning.correct_margins(matrix, replay.contents(), booster, device, threads)
+            rebinning.correct_margins(matrix, replay.contents(), booster, self.route.device, self.threads)
 
     def cache_prefix(self) -> str | None:
         return None if self._scratch is None else self._scratch.prefix()
@@ -194,11 +199,9 @@ class BatchIter(xgboost.DataIter):
     ``part`` is a fold, and whether its validation rows or its training rows are wanted.
     """
 
-    def __init__(
-        self, cache: MatrixCache, batches: Sequence[Batch], route: Route, part: tuple[int, bool] | None = None
-    ) -> None:
+    def __init__(self, cache: MatrixCache, batches: Sequence[Batch], part: tuple[int, bool] | None = None) -> None:
         self._threads = cache.readers
-        self._route = route
+        self._route = cache.route
         self._part, self._validates = part, bool(part and part[1])
         self._uploads = cache.uploads if cache.keeps_uploads else None
         self._types = booster_types(cache.features)
@@ -206,7 +209,7 @@ class BatchIter(xgboost.DataIter):
         # There is always a batch, but no empty one beside others.
         self._batches = filled or batches[:1]
         # For a GPU, external memory is the host's, and XGBoost aborts on one with no rows. For a CPU it is the disk.
-        on_gpu = route.gpu is not None
+        on_gpu = cache.route.gpu is not None
         prefix = cache.cache_prefix() if filled or not on_gpu else None
         super().__init__(cache_prefix=prefix, on_host=on_gpu, min_cache_page_bytes=cache.page_bytes)
         self.reset()
