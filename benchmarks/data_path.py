@@ -71,7 +71,10 @@ def scored(rows: int) -> tuple[Any, Any]:
         eval_set=lambda _: "[0] set-logloss:0.6",
         predict=lambda _, output_margin=False: margin if output_margin else chance,
     )
-    return booster, SimpleNamespace(get_label=lambda: label, get_weight=lambda: label[:0], num_row=lambda: rows)
+    matrix = SimpleNamespace(
+        get_label=lambda: label, get_weight=lambda: label[:0], get_uint_info=lambda _: (), num_row=lambda: rows
+    )
+    return booster, matrix
 
 
 def measure(case: Case, blocks: list[bytes], sets: list[tuple[Any, Any]]) -> dict[str, Any]:
