@@ -39,7 +39,8 @@ def mounted_path(name: str) -> str | None:
         return None
     else:
         path = os.path.abspath(os.path.expanduser(re.sub(r"^file:/*", "/", name))).removeprefix(ROOT)
-        if name.startswith("/") and not _MOUNTS.match(path) and _lacking(f"{ROOT}/dbfs{path}") < _lacking(path):
+        could_be_dbfs = name.startswith("/") and not _MOUNTS.match(path)
+        if could_be_dbfs and _missing_parts(f"{ROOT}/dbfs{path}") < _missing_parts(path):
             path = f"/dbfs{path}"
     mount = _MOUNTS.match(path)
     return ROOT + path if mount and _is_mounted(mount[1]) else None
@@ -67,6 +68,6 @@ def address_for_spark(path: str) -> str:
     return path if is_volume(own) else f"file:{path}"
 
 
-def _lacking(path: str) -> int:
+def _missing_parts(path: str) -> int:
     """How many of a path's last parts do not exist."""
     return next((count for count, place in enumerate((Path(path), *Path(path).parents)) if os.path.exists(place)), 0)

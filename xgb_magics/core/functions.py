@@ -28,7 +28,7 @@ class Function:
         return self.name
 
     def gradients(self, margins: NDArray[Any], matrix: Any) -> tuple[NDArray[Any], NDArray[Any]]:
-        with self._blamed("objective", "the gradient and the hessian, each shaped like the predictions"):
+        with self._reporting_errors("objective", "the gradient and the hessian, each shaped like the predictions"):
             result, weight = self._call(margins, matrix)
             gradient, hessian = (np.asarray(part, np.float32).reshape(margins.shape) for part in result)
         if bad := np.count_nonzero(~(np.isfinite(gradient) & np.isfinite(hessian))):
@@ -36,7 +36,7 @@ class Function:
         return (gradient, hessian) if weight is None else ((gradient.T * weight).T, (hessian.T * weight).T)
 
     def scores(self, predictions: NDArray[Any], matrix: Any) -> dict[str, float]:
-        with self._blamed("metric", "a number, or a name and a number"):
+        with self._reporting_errors("metric", "a number, or a name and a number"):
             result, _ = self._call(predictions, matrix)
             pairs = [result] if isinstance(result, tuple) else result if isinstance(result, list) else None
             return {str(name): float(value) for name, value in pairs or [(self.name, result)]}
@@ -53,7 +53,7 @@ class Function:
         return function(label, predictions), weight if len(weight) == len(label) else None
 
     @contextlib.contextmanager
-    def _blamed(self, role: str, result: str) -> Iterator[None]:
+    def _reporting_errors(self, role: str, result: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:

@@ -12,7 +12,7 @@ METRIC_PARAMS = (
     "quantile_alpha", "expectile_alpha", "huber_slope", "aft_loss_distribution", "aft_loss_distribution_scale",
     "ndcg_exp_gain",
 )  # fmt: skip
-_GAINS = {
+_HIGHER_IS_BETTER = {
     *RANKED,
     "accuracy",
     "ams",
@@ -27,7 +27,7 @@ _GAINS = {
 
 
 def higher_is_better(metric: str) -> bool:
-    return metric.split("@")[0].rstrip("-") in _GAINS
+    return metric.split("@")[0].rstrip("-") in _HIGHER_IS_BETTER
 
 
 def mean_of(values: Iterable[float]) -> float:
@@ -38,7 +38,6 @@ def mean_of(values: Iterable[float]) -> float:
 
 def levels(params: Mapping[str, Any]) -> tuple[str, ...]:
     """The quantiles or expectiles that the objective predicts."""
-    name = {"reg:quantileerror": "quantile_alpha", "reg:expectileerror": "expectile_alpha"}.get(
-        params.get("objective", "")
-    )
-    return tuple(f"{float(level):g}" for level in re.findall(r"[\d.]+(?:e-\d+)?", str(params.get(name or "", ""))))
+    names = {"reg:quantileerror": "quantile_alpha", "reg:expectileerror": "expectile_alpha"}
+    given = params.get(names.get(params.get("objective", ""), ""), "")
+    return tuple(f"{float(level):g}" for level in re.findall(r"[\d.]+(?:e-\d+)?", str(given)))

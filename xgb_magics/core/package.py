@@ -44,9 +44,9 @@ def imported_by(module: str) -> tuple[str, dict[str, str]]:
     """As ``copy_of``, for one module and all that it imports from this package."""
     (name, files), pending = copy_of(WORKER_PACKAGES), [module]
     for path in pending:
-        for node in (
-            node for node in ast.walk(ast.parse(files[path])) if isinstance(node, ast.ImportFrom) and node.level
-        ):
+        for node in ast.walk(ast.parse(files[path])):
+            if not (isinstance(node, ast.ImportFrom) and node.level):
+                continue
             parts = [*path.split("/")[: -node.level], *filter(None, (node.module or "").split("."))]
             found = [f"{'/'.join(own)}.py" for own in (parts, *([*parts, each.name] for each in node.names))]
             found += ["/".join([*parts[:depth], "__init__.py"]) for depth in range(len(parts) + 1)]

@@ -28,7 +28,7 @@ _child = ChildProcess({_VISIBLE: _NONE})
 
 def hide_gpus() -> None:
     """Call it in a task or a worker that will use no GPU, before its first call into XGBoost."""
-    if not _avoid_new_context():
+    if not _needs_no_new_context():
         os.environ[_VISIBLE] = _NONE
         end_process_after_task()
 
@@ -41,14 +41,14 @@ def off_gpu(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
 
     @functools.wraps(function)
     def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-        if _avoid_new_context():
+        if _needs_no_new_context():
             return function(*arguments, **keywords)
         return cast(Result, _child.call(call, arguments, keywords))
 
     return call
 
 
-def _avoid_new_context() -> bool:
+def _needs_no_new_context() -> bool:
     """Whether XGBoost can run on this thread and open no context. A process that has one lends it to the thread."""
     if cuda_driver.library() is None or os.environ.get(_VISIBLE) in ("", _NONE):
         return True

@@ -83,12 +83,9 @@ class NvmlMeter:
         if self._handle is None:
             return GpuReading(problem=self._problem)
         self._problem = "NVML reports no compute load for a MIG instance" if self._is_mig else None
-        busy = (
-            None
-            if self._is_mig
-            else self._ask(lambda: self._nvml.nvmlDeviceGetUtilizationRates(self._handle).gpu / 100)
-        )
-        memory = self._ask(lambda: self._nvml.nvmlDeviceGetMemoryInfo(self._handle))
+        nvml, handle = self._nvml, self._handle
+        busy = None if self._is_mig else self._ask(lambda: nvml.nvmlDeviceGetUtilizationRates(handle).gpu / 100)
+        memory = self._ask(lambda: nvml.nvmlDeviceGetMemoryInfo(handle))
         used, total = (None, None) if memory is None else (memory.used, memory.total)
         return GpuReading(busy, used, total, self._problem)
 
@@ -119,18 +116,15 @@ class SmiMeter:
         if shutil.which("nvidia-smi") is None:
             return GpuReading(problem=f"neither NVML nor nvidia-smi was found: {remedy}")
         try:
-            fields = _ask_smi(f"--id=GPU-{self._uuid}", "--query-gpu=utilization.gpu,memory.used,memory.total").split(
-                ","
-            )
+            line = _ask_smi(f"--id=GPU-{self._uuid}", "--query-gpu=utilization.gpu,memory.used,memory.total")
             busy, used, total = (
                 float(field) * unit if field.strip().isdecimal() else None
-                for field, unit in zip(fields, (0.01, 2**20, 2**20), strict=True)
+                for field, unit in zip(line.split(","), (0.01, 2**20, 2**20), strict=True)
             )
         except (OSError, ValueError, subprocess.SubprocessError):
             return GpuReading(problem=f"nvidia-smi cannot read this GPU, as with a MIG instance: {remedy}")
-        return GpuReading(
-            busy, used, total, "nvidia-smi reports no compute load for this GPU" if busy is None else None
-        )
+        problem = "nvidia-smi reports no compute load for this GPU" if busy is None else None
+        return GpuReading(busy, used, total, problem)
 
     def processes(self) -> int:
         return len(_ask_smi(f"--id=GPU-{self._uuid}", "--query-compute-apps=pid").splitlines())

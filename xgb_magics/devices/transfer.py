@@ -32,7 +32,7 @@ def _import_cupy() -> ModuleType:
     return importlib.import_module("cupy")
 
 
-def _unopened(gpu: int, status: int) -> Exception:
+def _open_error(gpu: int, status: int) -> Exception:
     if status == _OUT_OF_MEMORY:
         return MemoryError(f"GPU {gpu} is out of memory")
     busy = ", as another process holds it in EXCLUSIVE_PROCESS mode" * (status == _UNAVAILABLE)
@@ -54,7 +54,7 @@ class Route:
             return cls()
         # Or XGBoost would open the first GPU as well, wherever CuPy is absent.
         if status := cuda_driver.make_current(gpu):
-            raise _unopened(gpu, status)
+            raise _open_error(gpu, status)
         try:
             cupy = _import_cupy()
             cupy.cuda.Device(gpu).use()

@@ -239,8 +239,8 @@ def indices(codes: Array) -> Array:
 
 def infinite_message(name: str, count: int) -> str:
     return (
-        f"Column {name!r} has {count:,} infinite value{'' if count == 1 else 's'} (or beyond 3.4e38, the "
-        "range of float32). Replace them with null or a finite number."
+        f"Column {name!r} has {plural(count, 'infinite value')} (or beyond 3.4e38, the range of float32). "
+        "Replace them with null or a finite number."
     )
 
 

@@ -33,6 +33,12 @@ class UnseenValues:
         self.totals[place] += sum(rows for _, rows in found)
         self._keep(place, dict(found))  # type: ignore[arg-type]
 
+    def count(self, place: int, positions: Array, values: list[Value], codes: Array) -> None:
+        """Adds the values whose code is NaN. The arguments are the results of ``factorize`` and ``Codes.table``."""
+        if len(unknown := np.flatnonzero(np.isnan(codes[:-1]))):
+            counts = np.bincount(positions + 1)[1:]
+            self.add(place, [(values[at], int(counts[at])) for at in unknown])
+
     def merge(self, other: UnseenValues) -> None:
         self.rows += other.rows
         self.totals += other.totals
@@ -90,9 +96,7 @@ class Encoder:
         for index, (feature, column) in enumerate(zip(self._features, columns, strict=False)):
             if feature.categorical:
                 positions, values = factorize(column)
-                if len(unknown := np.flatnonzero(np.isnan(self._codes[index].table(values)[:-1]))):
-                    counts = np.bincount(positions + 1)[1:]
-                    unseen.add(index, [(values[place], int(counts[place])) for place in unknown])
+                unseen.count(index, positions, values, self._codes[index].table(values))
 
 
 def _check_finite(feature: Feature, values: Array) -> None:

@@ -34,10 +34,9 @@ def score_arrow(structs: Iterable[pa.StructArray], spec: ScoringSpec, task: Task
     scorer = task_scorer(spec, task)
 
     def rows_for(batch: pa.RecordBatch) -> int:
-        # Each call has a fixed cost on a GPU, and one for each group.
-        return (
-            scorer.rows_at_once(spec) if scorer.is_on_gpu or spec.groups else min(scorer.rows_at_once(spec), len(batch))
-        )
+        # Larger batches spread the fixed cost of a call to a GPU, or to each group's model.
+        most = scorer.rows_at_once(spec)
+        return most if scorer.is_on_gpu or spec.groups else min(most, len(batch))
 
     with threadpool_limits(task.cpus, "openmp"), contextlib.closing(scorer):
         for table in regrouped(map(pa.RecordBatch.from_struct_array, structs), rows_for):

@@ -62,10 +62,6 @@ class SummarySpec:
         most = profile_rows(self.scoring.row_size)
         return most if self.makes_profile else max(self.explained_rows, min(most, EFFECT_ROWS) * bool(self.profile))
 
-    @property
-    def inputs(self) -> int:
-        return self.scoring.inputs
-
 
 def summarise(batches: Iterable[pa.RecordBatch], spec: SummarySpec, scorer: Scorer, partition: int = 0) -> Summary:
     """Rows of one group must be next to each other."""
@@ -75,7 +71,7 @@ def summarise(batches: Iterable[pa.RecordBatch], spec: SummarySpec, scorer: Scor
     for table in _tables(batches, spec, scorer.rows_at_once(spec.scoring)):
         columns = [column.combine_chunks() for column in table.columns]
         with np.errstate(all="ignore"):
-            summary.merge(_of_rows(columns, spec, scorer, baseline, random), spec.sample_rows)
+            summary.merge(_summary_of_rows(columns, spec, scorer, baseline, random), spec.sample_rows)
     return summary
 
 
@@ -158,7 +154,7 @@ def _tables(batches: Iterable[pa.RecordBatch], spec: SummarySpec, rows: int) -> 
     for arrived in regrouped(batches, lambda _: rows):
         table = arrived if held is None else pa.concat_tables([held, arrived])
         if spec.group:
-            groups = table.column(spec.inputs + len(spec.labels) + bool(spec.weight)).fill_null(0).to_numpy()
+            groups = table.column(spec.scoring.inputs + len(spec.labels) + bool(spec.weight)).fill_null(0).to_numpy()
             last = int((groups == groups[-1]).argmax())
             table, held = table.slice(0, last), table.slice(last)
         if len(table):
@@ -167,10 +163,10 @@ def _tables(batches: Iterable[pa.RecordBatch], spec: SummarySpec, rows: int) -> 
         yield held
 
 
-def _of_rows(
+def _summary_of_rows(
     columns: Sequence[pa.Array], spec: SummarySpec, scorer: Scorer, baseline: Scorer | None, random: np.random.Generator
 ) -> Summary:
-    inputs, others, count = columns[: spec.inputs], iter(columns[spec.inputs :]), len(columns[0])
+    inputs, others, count = columns[: spec.scoring.inputs], iter(columns[spec.scoring.inputs :]), len(columns[0])
     summary, (matrix, margin) = Summary(count), scorer.encode(inputs)
     labels = [_label(next(others), place, spec, summary) for place in range(len(spec.labels))]
     if spec.scoring.objective == "survival:aft" and len(labels) == 2:
@@ -178,7 +174,7 @@ def _of_rows(
     weight = np.ones(count)
     if spec.weight:
         weight = numbers(next(others))
-        weight = _without(weight, ~np.isfinite(weight) | (weight < 0), ("weight", spec.weight), summary)
+        weight = _counting_faults(weight, ~np.isfinite(weight) | (weight < 0), ("weight", spec.weight), summary)
     if spec.sample_rows:
         own = {"draw": random.random(count), "weight": weight} | ({} if margin is None else {"base_margin": margin})
         summary.sample = Sample(matrix, own).lowest_draws(spec.sample_rows)
@@ -187,7 +183,7 @@ def _of_rows(
     summary.unseen = scorer.unseen(inputs)
     if spec.makes_profile:
         return summary
-    scores = _finite(scorer.uncalibrated(matrix, margin), summary)
+    scores = _finite_scores(scorer.uncalibrated(matrix, margin), summary)
     if spec.profile is not None:
         compared = headline(scores, len(spec.scoring.classes))
         summary.bins, summary.score_sum = count_bins(spec.profile, Sample(matrix, {}), compared), compared.sum()
@@ -206,9 +202,10 @@ def _of_rows(
     parts = [("", *_segments(pa.nulls(count))), *((name, *_segments(next(others))) for name in spec.by)]
     summary.breakdowns = [Breakdown.of(*part, rows, terms, spec.measure) for part in parts]
     if baseline is not None:
-        units = _units(next(others) if spec.cluster else None, groups, count, random)
+        units = _resampling_units(next(others) if spec.cluster else None, groups, count, random)
         encoded = baseline.encode(list(others))
-        theirs = _scored(unscored, baseline, baseline.spec, _finite(baseline.uncalibrated(*encoded), summary), encoded)
+        their_scores = _finite_scores(baseline.uncalibrated(*encoded), summary)
+        theirs = _scored(unscored, baseline, baseline.spec, their_scores, encoded)
         if spec.scoring.classes != baseline.spec.classes:
             theirs = _in_order_of(theirs, [baseline.spec.classes.index(own) for own in spec.scoring.classes])
         summary.compared = _compared(
@@ -217,7 +214,7 @@ def _of_rows(
     return summary
 
 
-def _finite(scores: Array, summary: Summary) -> Array:
+def _finite_scores(scores: Array, summary: Summary) -> Array:
     if (is_broken := ~np.isfinite(scores)).any():
         summary.faults["score", ""] += int(is_broken.reshape(len(scores), -1).any(axis=1).sum())
         return np.where(is_broken, 0.5, scores)
@@ -236,7 +233,7 @@ def _in_order_of(rows: ScoredRows, places: list[int]) -> ScoredRows:
     return replace(rows, score=rows.score[:, places], chosen=np.argsort(places)[rows.chosen], margin=margin)
 
 
-def _units(keys: pa.Array | None, groups: Array | None, count: int, random: np.random.Generator) -> Array:
+def _resampling_units(keys: pa.Array | None, groups: Array | None, count: int, random: np.random.Generator) -> Array:
     """A hash of what is resampled as one: a key, a ranking's query, or a row. Copies of a row are resampled apart."""
     own = random.integers(0, 2**63, count) if groups is None else groups.astype(np.int64)
     if keys is not None:
@@ -270,17 +267,15 @@ def _label(column: pa.Array, place: int, spec: SummarySpec, summary: Summary) ->
         # XGBoost's own metrics check a ranking's labels.
         for odd in ("null", *(() if spec.group else REFUSED.get(spec.scoring.objective, ()))):
             if odd in ODD_LABELS:
-                values = _without(values, ODD_LABELS[odd](values), (odd, name), summary)
-        return _without(values, np.isinf(values), ("infinite", name), summary)
+                values = _counting_faults(values, ODD_LABELS[odd](values), (odd, name), summary)
+        return _counting_faults(values, np.isinf(values), ("infinite", name), summary)
     positions, found = factorize(column)
     codes = Codes(name, classes).table(found)
-    if len(unknown := np.flatnonzero(np.isnan(codes[:-1]))):
-        counts = np.bincount(positions + 1)[1:]
-        summary.unknown_classes.add(0, [(found[at], int(counts[at])) for at in unknown])
-    return _without(np.nan_to_num(codes)[positions], positions < 0, ("null", name), summary)
+    summary.unknown_classes.count(0, positions, found, codes)
+    return _counting_faults(np.nan_to_num(codes)[positions], positions < 0, ("null", name), summary)
 
 
-def _without(values: Array, are_wrong: Array, fault: tuple[str, str], summary: Summary) -> Array:
+def _counting_faults(values: Array, are_wrong: Array, fault: tuple[str, str], summary: Summary) -> Array:
     """The wrong ones are counted, for the driver to refuse, and stand in as 1 until then."""
     summary.faults[fault] += int(np.count_nonzero(are_wrong))
     return np.where(are_wrong, 1.0, values)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import os
 import re
 from collections import defaultdict
 from collections.abc import Container, Sequence
@@ -103,11 +104,7 @@ def abbreviated(names: Sequence[str], width: int = 40) -> list[str]:
         alike[label].add(name)
 
     def from_difference(name: str, others: set[str]) -> str:
-        shared = (
-            next((at for at, own in enumerate(name) if own != other[at : at + 1]), len(name))
-            for other in others - {name}
-        )
-        start = max(shared) - 6
+        start = max(len(os.path.commonprefix([name, other])) for other in others - {name}) - 6  # noqa: RUF071
         return f"{name[:8]}…{shorten(name[max(start, 8) :], max(width - 9, 9))}"
 
     return [

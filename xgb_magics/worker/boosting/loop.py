@@ -38,11 +38,11 @@ class _Best:
     """The best round so far, and its score, of which higher is better."""
 
     number: int | None = None
-    merit: float = -math.inf
+    score: float = -math.inf
 
-    def offer(self, number: int, merit: float) -> None:
-        if merit > self.merit:
-            self.number, self.merit = number, merit
+    def offer(self, number: int, score: float) -> None:
+        if score > self.score:
+            self.number, self.score = number, score
 
 
 def native_params(params: Mapping[str, Any]) -> dict[str, Any]:
@@ -76,10 +76,10 @@ def function_scores(
     own: dict[str, float] = {}
     for metric in functions.metrics if len(predictions) else ():
         own |= metric.scores(predictions, matrix)
-    said = [json.loads(part) for part in peers.gather(json.dumps([len(predictions), own]).encode(), to_all=True)]
-    rows = sum(count for count, _ in said)
-    names = dict.fromkeys(name for _, scores in said for name in scores)
-    return {name: sum(count * scores.get(name, 0) for count, scores in said) / rows for name in names}
+    replies = [json.loads(part) for part in peers.gather(json.dumps([len(predictions), own]).encode(), to_all=True)]
+    rows = sum(count for count, _ in replies)
+    names = dict.fromkeys(name for _, scores in replies for name in scores)
+    return {name: sum(count * scores.get(name, 0) for count, scores in replies) / rows for name in names}
 
 
 def boost(
@@ -134,20 +134,20 @@ def boost(
         number += 1
         is_due = number % every == 0 or number == command.rounds
         by_fold = list(map(scored, boosters, watched)) if is_due else []
-        scores = _mean(by_fold) if is_due else {}
-        stop, score = _agree(stop_requested(), _merit(scores, command.maximize))
+        scores = _mean_over_folds(by_fold) if is_due else {}
+        stop, score = _agree(stop_requested(), _signed_score(scores, command.maximize))
         best.offer(number, score)
         if is_backtest and command.patience:
-            merits = (_merit(own, command.maximize) for own in reversed(by_fold))
-            latest.offer(number, _agree(False, next(filter(math.isfinite, merits), math.nan))[1])
+            latest_first = (_signed_score(own, command.maximize) for own in reversed(by_fold))
+            latest.offer(number, _agree(False, next(filter(math.isfinite, latest_first), math.nan))[1])
         is_over = has_ended()
         if functions.callbacks:
             is_over |= _agree(callbacks.after_round(boosters[0], number, scores), 0)[0]
         if is_due or stop:
-            scores = scores or _mean(list(map(scored, boosters, watched)))
-            report(Round(number, scores, best.number, list(averaged), best.merit), boosters[0], is_over or stop)
+            scores = scores or _mean_over_folds(list(map(scored, boosters, watched)))
+            report(Round(number, scores, best.number, list(averaged), best.score), boosters[0], is_over or stop)
     if functions.callbacks:
-        boosters = [_as_marked(callbacks.after_training(boosters[0]))]
+        boosters = [_cut_at_best_iteration(callbacks.after_training(boosters[0]))]
     if command.patience and best.number:
         boosters = [cut(booster, earlier + best.number) for booster in boosters]
     return Boosted(boosters, not is_over, latest.number or boosters[0].num_boosted_rounds())
@@ -168,7 +168,7 @@ def _scored(
     return scores
 
 
-def _as_marked(booster: xgboost.Booster) -> xgboost.Booster:
+def _cut_at_best_iteration(booster: xgboost.Booster) -> xgboost.Booster:
     """XGBoost's EarlyStopping only marks the best round, up to which its estimators then predict."""
     if (best := booster.attr("best_iteration")) is None:
         return booster
@@ -192,14 +192,14 @@ def cut(booster: xgboost.Booster, rounds: int) -> xgboost.Booster:
     return booster
 
 
-def _mean(folds: list[dict[str, dict[str, float]]]) -> dict[str, dict[str, float]]:
+def _mean_over_folds(folds: list[dict[str, dict[str, float]]]) -> dict[str, dict[str, float]]:
     return {
         name: {metric: mean_of(fold[name][metric] for fold in folds) for metric in scores}
         for name, scores in folds[0].items()
     }
 
 
-def _merit(scores: dict[str, dict[str, float]], maximize: bool | None) -> float:
+def _signed_score(scores: dict[str, dict[str, float]], maximize: bool | None) -> float:
     """The last validation metric, as in XGBoost, signed so that higher is better."""
     if not scores.get("valid"):
         return math.nan

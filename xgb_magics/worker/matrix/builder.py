@@ -137,12 +137,12 @@ class MatrixCache:
         train = binned_like(summary)
         if self.start:
             thresholds = rebinning.thresholds_of(self.start, self.features, train, max_bin)
-            misjudges = rebinning.misjudge(thresholds, train)
-            if misjudges and (rows := rebinning.rows_for_bins(thresholds, train, types, max_bin)) is not None:
+            is_misaligned = rebinning.lacks_edges(thresholds, train)
+            if is_misaligned and (rows := rebinning.rows_for_bins(thresholds, train, types, max_bin)) is not None:
                 del train
                 train = binned_like(rows)
-                misjudges = rebinning.misjudge(thresholds, train)
-            self.is_corrected |= misjudges
+                is_misaligned = rebinning.lacks_edges(thresholds, train)
+            self.is_corrected |= is_misaligned
 
         built = {name: train if name == "train" else binned(part, train) for name, part in parts.items()}
         self._replays += zip(built.values(), parts.values(), strict=True)

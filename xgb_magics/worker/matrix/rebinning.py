@@ -47,14 +47,14 @@ def thresholds_of(trees: bytes, features: Sequence[Feature], matrix: xgboost.DMa
     order = np.argsort(owners := np.concatenate(places))
     used, starts = np.unique(owners[order], return_index=True)
     by_feature = zip(used.tolist(), np.split(np.concatenate(values)[order], starts[1:]), strict=False)
-    needed = {place: _but_last_edge(np.unique(at), edges[place][-1], max_bin) for place, at in by_feature}
+    needed = {place: _without_last_edge(np.unique(at), edges[place][-1], max_bin) for place, at in by_feature}
     return needed | {place: np.array([len(own) - 1], np.float32) for place, own in dictionaries_of(features) if own}
 
 
-def misjudge(thresholds: Thresholds, matrix: xgboost.DMatrix) -> bool:
+def lacks_edges(thresholds: Thresholds, matrix: xgboost.DMatrix) -> bool:
     """False when a run goes on with the same rows on as many workers."""
     edges = _edges(matrix)
-    return _anywhere(not all(np.isin(at, edges[place]).all() for place, at in thresholds.items()))
+    return _on_any_worker(not all(np.isin(at, edges[place]).all() for place, at in thresholds.items()))
 
 
 def rows_for_bins(thresholds: Thresholds, matrix: xgboost.DMatrix, types: Sequence[str], max_bin: int) -> Array | None:
@@ -75,10 +75,10 @@ def rows_for_bins(thresholds: Thresholds, matrix: xgboost.DMatrix, types: Sequen
             above = np.nextafter(edges.max(initial=own[-1]), _FLOATS.max)
             column = np.concatenate([below.repeat(2), edges.repeat(4), [above, above]])
         rows[: len(column), place] = column
-    return None if _anywhere(not fits) else rows
+    return None if _on_any_worker(not fits) else rows
 
 
-def _but_last_edge(thresholds: Array, last_edge: float, max_bin: int) -> Array:
+def _without_last_edge(thresholds: Array, last_edge: float, max_bin: int) -> Array:
     """A last edge is twice the greatest value, so a split there only parts values from missing ones.
 
     It is the matrix's own or, if every edge was split at, the top one.
@@ -117,7 +117,7 @@ def _merged(needed: Array, own: Array, most: int) -> Array | None:
     return np.union1d(needed, own[filled]) if longest <= round(MOST_DISPLACED * len(own)) else None
 
 
-def _anywhere(holds: bool) -> bool:
+def _on_any_worker(holds: bool) -> bool:
     return bool(collective.allreduce(np.array([float(holds)]), collective.Op.MAX)[0])
 
 

@@ -170,10 +170,9 @@ class Shard:
         divided = self._divide(command, lambda rows: time_split.place(rows, command))
         found = np.array(list(self._by_range(lambda rows: time_split.periods_of(rows, folds))))
         del self._rows["time"]
-        count = len(command.classes) or 1
-        trained = np.sum(
-            list(self._by_range(lambda rows: time_split.trained(rows, rows[_CLASS], count, folds))), axis=0
-        )
+        classes = len(command.classes) or 1
+        by_range = self._by_range(lambda rows: time_split.training_rows(rows, rows[_CLASS], classes, folds))
+        trained = np.sum(list(by_range), axis=0)
         periods = (found.max(axis=0) * [-1, 1]).tolist()
         return replace(
             divided, fold_train_rows=trained.sum(axis=1).tolist(), periods=periods, fold_classes=trained.tolist()
@@ -194,9 +193,10 @@ class Shard:
         self._has_rounded_labels &= not command.classes
         del self._rows["hash"]
         census = CategoryCensus(self._schema, self._codes, self._visit)
-        sums = (counts.tolist(), weights.tolist(), census.in_training(), fold_rows.tolist(), fingerprint % 2**64)
+        categories = census.in_training()
         keys = [key for own in self._by_range(_largest_keys) for key in own] if "key" in self._rows else []
-        return Divided(*sums, cut_groups, census.only_held_out(), keys)
+        divided = Divided(counts.tolist(), weights.tolist(), categories, fold_rows.tolist(), fingerprint % 2**64)
+        return replace(divided, cut_groups=cut_groups, unseen=census.only_held_out(), large_keys=keys)
 
     def batches(self, role: int, command: Build) -> Iterator[Batch]:
         """One set's rows under the final codes, with no group cut. There is always a batch, if only an empty one.

@@ -51,7 +51,7 @@ def periods_of(rows: Rows, folds: int) -> Array:
     return np.array([[np.fmax.reduce(-own, initial=-np.inf), np.fmax.reduce(own, initial=-np.inf)] for own in chosen])
 
 
-def trained(rows: Rows, labels: Array, classes: int, folds: int) -> Array:
+def training_rows(rows: Rows, labels: Array, classes: int, folds: int) -> Array:
     """Each fold's training rows, by class."""
     chosen = (labels[(rows["role"] == TRAIN) & (rows[SINCE] <= fold)] for fold in range(folds))
     return np.array([np.bincount(own, minlength=classes) for own in chosen], int).reshape(folds, classes)
