@@ -42,7 +42,7 @@ class Silence(ChannelError):
 
 @dataclass(frozen=True)
 class Endpoint:
-    """``certificate`` is the digest of the driver's. Only on loopback is there none, and no TLS."""
+    """How to reach the driver. ``certificate`` is the digest of its certificate, or empty on loopback: no TLS."""
 
     host: str
     port: int
@@ -73,7 +73,7 @@ def _check_sizes(text: int, blob: int) -> None:
 
 
 class Channel:
-    """Any thread may send. One thread receives."""
+    """Sends and receives messages. Any thread may send, but only one may receive."""
 
     def __init__(self, connection: socket.socket) -> None:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -109,7 +109,7 @@ class Channel:
         return str(self._socket.getsockname()[0])
 
     def encrypt(self, server: ssl.SSLContext | None = None) -> Session:
-        """Both sides call it first, the driver with its context."""
+        """Starts TLS. Both sides call it before anything else, and the driver passes its ``server`` context."""
         session, deadline = Session(server), time.monotonic() + HANDSHAKE_SECONDS
         with _as_channel_error():
             session.shake_hands(self._socket.sendall, lambda: self._receive(_CHUNK, deadline))
@@ -117,7 +117,7 @@ class Channel:
         return session
 
     def authenticate(self, secret: bytes, ours: bytes, theirs: bytes) -> None:
-        """Each side signs the other's fresh challenge, so the secret never travels and no reply replays."""
+        """Each side signs the other's fresh challenge, so the secret never travels and replies cannot be replayed."""
         deadline = time.monotonic() + HANDSHAKE_SECONDS
         challenge = secrets.token_bytes(_TOKEN)
         self._write(challenge)
@@ -129,7 +129,7 @@ class Channel:
         self._socket.settimeout(None)
 
     def allow_silence(self, seconds: float) -> None:
-        """From now on, reading and writing fail when no byte has moved for so long."""
+        """From now on, a read or a write fails if no byte moves for ``seconds``."""
         self._socket.settimeout(seconds)
 
     def send(self, message: Message) -> None:
@@ -153,7 +153,7 @@ class Channel:
 
     def _write(self, data: bytes) -> None:
         with _as_channel_error():
-            # In chunks, as a timeout applies to a whole call.
+            # It writes in chunks, since the timeout applies to a whole call of sendall.
             for start in range(0, len(data), _CHUNK):
                 chunk = memoryview(data)[start : start + _CHUNK]
                 self._socket.sendall(self._tls.encrypted(chunk) if self._tls else chunk)

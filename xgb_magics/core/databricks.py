@@ -1,4 +1,4 @@
-"""Whether this machine is one of Databricks', and what its paths mean."""
+"""Detects Databricks, and translates paths in its volumes, its workspace and DBFS."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _MOUNTS = re.compile(r"/(Volumes|Workspace|dbfs)(/|$)")
 
 
 def databricks_runtime(root: Path = Path("/")) -> str | None:
-    """Such as ``17.3``, on serverless compute such as ``client.4.1``, or None elsewhere."""
+    """The runtime's version, such as ``17.3`` or, on serverless compute, ``client.4.1``. None outside Databricks."""
     recorded = root / "databricks" / "DBR_VERSION"
     text = os.environ.get("DATABRICKS_RUNTIME_VERSION") or (recorded.read_text().strip() if recorded.exists() else "")
     return (match[0] if (match := re.match(r"\d+(\.\d+)?", text)) else text) or None
@@ -26,9 +26,10 @@ def is_volume(name: str) -> bool:
 
 
 def mounted_path(name: str) -> str | None:
-    """On Databricks, the path for ``os`` of what lies in a volume, in the workspace or in DBFS. Else it is None.
+    """The local path of a file in a Databricks volume, the workspace or DBFS. None for any other file.
 
-    Any other absolute path could be in DBFS or on the driver's disk. It is in DBFS if more of it exists there.
+    An absolute path with no such prefix could be in DBFS or on the driver's disk. It is taken to be in DBFS if more of
+    its parts exist there.
     """
     if not databricks_runtime():
         return None
@@ -47,21 +48,21 @@ def mounted_path(name: str) -> str | None:
 
 
 def is_lost_with_cluster(name: str) -> bool:
-    """Whether it names the driver's disk without saying so, as ``file:`` and a temporary folder do."""
+    """Whether a path is on a Databricks driver's disk, though neither ``file:`` nor a temporary folder shows that."""
     is_temporary = Path(name).is_relative_to(tempfile.gettempdir()) or name.startswith("/local_disk0/")
     is_bare = name.startswith("/") and not name.startswith("/Volumes/")
     return bool(databricks_runtime()) and is_bare and not is_temporary and mounted_path(name) is None
 
 
 def _is_mounted(folder: str) -> bool:
-    """On Standard compute, /dbfs is there and shows nothing."""
+    """An empty /dbfs does not count, since Standard compute has the folder but shows nothing in it."""
     with swallowed(f"Looking into /{folder}", OSError):
         return bool(os.listdir(f"{ROOT}/dbfs")) if folder == "dbfs" else os.path.isdir(f"{ROOT}/{folder}")
     return False
 
 
 def address_for_spark(path: str) -> str:
-    """What Spark's readers and writers call one of those paths."""
+    """Translates a result of ``mounted_path`` into the address that Spark's readers and writers take."""
     own = path.removeprefix(ROOT)
     if own.startswith("/dbfs"):
         return f"dbfs:{own.removeprefix('/dbfs')}"

@@ -9,7 +9,7 @@ from typing import Any
 
 from .text.redaction import hidden_in_message
 
-# The magics and the command line put the place where they have kept it instead.
+# Says where a failed run's model is. The magics and the command line replace it with their own variable or path.
 KEPT_IN = "kept in the error's run.model"
 
 

@@ -18,7 +18,7 @@ from .errors import TrainingError, shorten
 
 @dataclass(frozen=True)
 class Function:
-    """A ``native`` one takes ``(predictions, dmatrix)``, and any other ``(y_true, y_pred)``."""
+    """A user's pickled function. If ``native``, it takes ``(predictions, dmatrix)``, else ``(y_true, y_pred)``."""
 
     name: str
     code: bytes = field(repr=False)
@@ -42,7 +42,7 @@ class Function:
             return {str(name): float(value) for name, value in pairs or [(self.name, result)]}
 
     def _call(self, predictions: NDArray[Any], matrix: Any) -> tuple[Any, NDArray[Any] | None]:
-        """Its result, and the weights if it had no way to take them."""
+        """Returns the function's result, and the row weights if the function could not be given them."""
         function = _loaded(self.code)
         if self.native:
             return function(predictions, matrix), None

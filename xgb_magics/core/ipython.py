@@ -5,5 +5,5 @@ from typing import Any
 
 
 def running_shell() -> Any:
-    """None where there is none. Another thread may be halfway through importing IPython, and then no shell runs."""
+    """The IPython shell, or None. IPython may lack ``get_ipython`` while another thread is still importing it."""
     return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()

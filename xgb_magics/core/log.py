@@ -1,4 +1,4 @@
-"""The package's logger. It writes at debug level, but for the warnings of a run that has no progress shown."""
+"""The package's logger. It logs at debug level, except for the warnings of a run that shows no progress."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ log = logging.getLogger("xgb_magics")
 
 @contextlib.contextmanager
 def swallowed(what: str, *kinds: type[Exception]) -> Iterator[None]:
-    """For a step that the work can do without. With no ``kinds``, any error is logged and goes no further."""
+    """Logs and suppresses errors of those ``kinds`` (by default all), around a step that may fail harmlessly."""
     caught = kinds or (Exception,)
     try:
         yield

@@ -7,7 +7,7 @@ from typing import Any
 
 # Across workers XGBoost averages these instead of ranking all rows together.
 RANKED = ("auc", "aucpr")
-# These change what a metric means.
+# The parameters that change what a metric means.
 METRIC_PARAMS = (
     "quantile_alpha", "expectile_alpha", "huber_slope", "aft_loss_distribution", "aft_loss_distribution_scale",
     "ndcg_exp_gain",
@@ -31,7 +31,7 @@ def higher_is_better(metric: str) -> bool:
 
 
 def mean_of(values: Iterable[float]) -> float:
-    """Of those that are numbers: a fold with one class has no AUC."""
+    """The mean of the values that are not NaN. A fold with one class has no AUC, for example."""
     known = [value for value in values if not math.isnan(value)]
     return sum(known) / len(known) if known else math.nan
 

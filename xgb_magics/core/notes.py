@@ -9,15 +9,15 @@ from pathlib import Path
 
 
 class WarningNote(str):
-    """It says that the model, its metrics or its scores may be wrong, and what to do."""
+    """A warning that the model, its metrics or its scores may be wrong, with what to do."""
 
 
 class DriftNote(WarningNote):
-    """It says that features or scores have drifted."""
+    """A warning that features or scores have drifted."""
 
 
 class RoutineNote(str):
-    """It is true of every run on this cluster, so only the first of a session shows it."""
+    """A note that is true of every run on this cluster, so only a session's first run shows it."""
 
 
 shown_notes: set[str] = set()
@@ -28,11 +28,11 @@ def mark_as_shown(notes: Iterable[str]) -> None:
 
 
 class PassingNote(str):
-    """It answers one request to a search, and goes when the next one comes."""
+    """A note that answers one request to a search, and is removed at the next request."""
 
 
 def warn(message: str) -> None:
-    """A Python warning, where there is no run to note it in. It points at the user's line."""
+    """Issues a Python warning that points at the user's line. Use it where there is no run to add a note to."""
     package, frame, level = str(Path(__file__).parents[1]), sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1

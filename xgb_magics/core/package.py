@@ -12,9 +12,9 @@ from pathlib import Path
 from .. import __version__
 
 PACKAGE = Path(__file__).parents[1]
-# They lie beside the package in a checkout, and inside it in a wheel.
+# The folders of assets, which lie beside the package in a checkout, and inside it in a wheel.
 FOLDERS = ("init_scripts", "notebooks")
-# What executors need. It imports nothing else of ours.
+# The subpackages that executors need. They import none of our others.
 WORKER_PACKAGES = ("core", "schema", "devices", "inference", "evaluation", "worker")
 COPY_PATTERN = r"xgb_magics_[0-9a-f]{12}"
 
@@ -24,9 +24,9 @@ def asset_folder(name: str) -> Path:
 
 
 def copy_of(packages: Collection[str] | None) -> tuple[str, dict[str, str]]:
-    """The sources of those packages or of all, by path, and a name for them.
+    """A package name for a copy of those subpackages (None for all), and the copy's source files by path.
 
-    The name is from their digest, so that the copy hides neither an installed version nor another copy.
+    The name comes from the sources' digest, so that the copy shadows neither an installed version nor another copy.
     """
     files = {"__init__.py": f"__version__ = {__version__!r}\n"}
     # Through importlib, since spark-submit's --py-files leaves the package in a zip.

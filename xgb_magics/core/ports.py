@@ -10,7 +10,10 @@ PORTS_SETTING = "spark.xgb_magics.ports"
 
 
 def listen_on(host: str, ports: Sequence[int] = (), for_xgboost: bool = False) -> socket.socket:
-    """Binds the first free one of ``ports``, or any port if that is empty. XGBoost cannot take one in TIME_WAIT."""
+    """Listens on the first free one of ``ports``, or on any port if that is empty.
+
+    With ``for_xgboost``, ports in TIME_WAIT are skipped, since XGBoost could not bind them later.
+    """
     family, kind, _, _, address = socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM)[0]
     for port in ports or [0]:
         server = socket.socket(family, kind)

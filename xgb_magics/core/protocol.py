@@ -1,4 +1,4 @@
-"""Everything that crosses the channel. Fields hold JSON values only, and ``blob`` raw bytes."""
+"""The commands and replies between the driver and a worker. Fields hold JSON values, and ``blob`` raw bytes."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, Literal
 
-# The units of a split (rows, or --split-by keys) draw a whole number below this.
+# In a split by fraction, each row or --split-by key draws a random whole number below this.
 DRAW_RANGE = 2**53
 # Without early stopping, a trial reports only rounds that are multiples of this, and its last.
 TRIAL_STRIDE = 5
@@ -26,27 +26,24 @@ class Message:
 
 @dataclass(frozen=True)
 class Beat(Message):
-    """A sign of life. A worker that is not ``working`` has used next to no CPU since the last one.
+    """A worker's heartbeat."""
 
-    One that ``waits`` has been so inside one call into XGBoost. ``unanswered`` is a peer that takes no packets.
-    """
-
-    working: bool
-    waits: bool = False
-    unanswered: str = ""
+    working: bool  # It has used the CPU since the last beat.
+    waits: bool = False  # It has been idle inside one call into XGBoost since the last beat.
+    unanswered: str = ""  # The address of a peer that acknowledges no packets.
 
 
 @dataclass(frozen=True)
 class Part(Message):
-    """What a worker has for the first worker, or for all. Once each has sent one, the driver answers with Gathered."""
+    """One worker's share of a gather. Once every worker has sent one, the driver answers with Gathered."""
 
-    to_all: bool
+    to_all: bool  # Otherwise only the first worker gets the parts.
     blob: bytes = field(repr=False, default=b"")
 
 
 @dataclass(frozen=True)
 class Gathered(Message):
-    """The other workers' parts, by rank."""
+    """The other workers' parts, joined in the order of their ranks."""
 
     sizes: list[int]
     blob: bytes = field(repr=False, default=b"")
@@ -66,16 +63,13 @@ class Rows(Message):
 
 @dataclass(frozen=True)
 class Round(Message):
-    """A finished round, counted from 1. ``scores`` is by set, then by metric.
+    """A finished boosting round."""
 
-    The metrics in ``averaged`` are means over the workers. ``merit`` is the best round's, and higher is better.
-    """
-
-    number: int
-    scores: dict[str, dict[str, float]]
+    number: int  # Counted from 1.
+    scores: dict[str, dict[str, float]]  # By set, then by metric.
     best: int | None
-    averaged: list[str] = field(default_factory=list)
-    merit: float = -math.inf
+    averaged: list[str] = field(default_factory=list)  # The metrics that are means over the workers.
+    merit: float = -math.inf  # The best round's score, signed so that higher is better.
 
 
 @dataclass(frozen=True)
@@ -87,7 +81,7 @@ class Snapshot(Message):
 
 @dataclass(frozen=True)
 class Sample(Message):
-    """The last ``seconds`` of a worker or an executor. Loads are from 0 to 1, and None was not measured."""
+    """The utilisation of a worker or an executor in the last ``seconds``. Loads run from 0 to 1; None is unknown."""
 
     source: str
     seconds: float
@@ -102,7 +96,7 @@ class Sample(Message):
 
 @dataclass(frozen=True)
 class Failed(Message):
-    """A ``kind`` of data or user would come again on another try."""
+    """A command raised an error. Errors of the kinds ``data`` and ``user`` would recur on a retry."""
 
     reason: str
     trace: str
@@ -128,16 +122,13 @@ class Hello(Message):
 
 @dataclass(frozen=True)
 class DryRun(Message):
-    """Boosts one round on made-up features of those ``types``, and with ``scores`` computes the metrics too.
-
-    The rows take the best route to the GPU that the worker has, up to ``route``.
-    """
+    """Boosts one round on made-up rows."""
 
     gpu: int | None
-    route: str
+    route: str  # The rows take the worker's best route to the GPU, up to this one.
     params: dict[str, Any]
-    types: list[str]
-    scores: bool = False
+    types: list[str]  # XGBoost's feature types.
+    scores: bool = False  # Whether to compute the metrics too.
 
 
 @dataclass(frozen=True)
@@ -147,45 +138,35 @@ class DryRunDone(Message):
 
 @dataclass(frozen=True)
 class Load(Message):
-    """The worker shares its machine's memory with ``neighbours`` others, and has ``container`` bytes of a container.
-
-    With ``avoids_disk``, all its rows stay in memory.
-    """
+    """Has the worker receive and sort its rows."""
 
     threads: int
     gpu: int | None
-    sample: bool = True
-    neighbours: int = 0
-    container: int | None = None
-    avoids_disk: bool = False
+    sample: bool = True  # Whether to report utilisation.
+    neighbours: int = 0  # How many other workers share the machine's memory.
+    container: int | None = None  # This worker's share of a container's memory, in bytes.
+    avoids_disk: bool = False  # Whether all rows must stay in memory.
 
 
 @dataclass(frozen=True)
 class Loaded(Message):
-    """``labels`` are the distinct ones, or None when there are too many to be classes. ``stats`` are a block's.
-
-    The rooms are the bytes that are free on its machine, under its own limits and on its GPU, where those are known.
-    ``held`` are the bytes of rows that it has in memory, and could spill. ``route_problem`` says why the route is not
-    the best. Only a worker on a GPU gives ``longest_row``, the most values in a row, and the number of each
-    feature's ``distinct_values`` (None for many). ``rounding`` is the evidence of what float32 has merged, and each
-    label has in ``label_ranges`` its least and greatest value and the most that float32 is off by.
-    """
+    """What a worker has found in its rows. Memory is in bytes, and None is unknown."""
 
     rows: int
-    labels: list[Any] | None
-    stats: dict[str, int]
+    labels: list[Any] | None  # The distinct labels, or None if there are too many to be classes.
+    stats: dict[str, int]  # The sums of the blocks' stats.
     fingerprint: int
     route: str = ""
     resident: int = 0
-    machine_room: int | None = None
-    own_room: int | None = None
+    machine_room: int | None = None  # Free memory on the machine.
+    own_room: int | None = None  # Free memory under the process's own limits.
     gpu_room: int | None = None
-    route_problem: str = ""
-    longest_row: int = 0
-    distinct_values: list[int | None] = field(default_factory=list)
-    held: int = 0
-    rounding: dict[str, list[float] | None] = field(default_factory=dict)
-    label_ranges: list[list[float]] = field(default_factory=list)
+    route_problem: str = ""  # Why the route is not the best one.
+    longest_row: int = 0  # The most values in a row. Only on a GPU.
+    distinct_values: list[int | None] = field(default_factory=list)  # By feature; None for many. Only on a GPU.
+    held: int = 0  # The bytes of rows that are in memory and could be spilled.
+    rounding: dict[str, list[float] | None] = field(default_factory=dict)  # Evidence of values that float32 merges.
+    label_ranges: list[list[float]] = field(default_factory=list)  # By label: min, max and float32's error.
 
 
 @dataclass(frozen=True)
@@ -197,7 +178,7 @@ class Share(Message):
 
 @dataclass(frozen=True)
 class SampleDraws(Message):
-    """Asks for the ``size`` lowest draws of each class (of all rows, with no classes)."""
+    """Asks for the ``size`` lowest split draws of each class, or of all rows if there are no classes."""
 
     classes: list[Any]
     seed: int
@@ -211,83 +192,71 @@ class LowestDraws(Message):
 
 @dataclass(frozen=True)
 class CountTimes(Message):
-    """Of the rows that nothing else holds out."""
+    """Asks for a histogram of the times of the rows that are not held out already."""
 
 
 @dataclass(frozen=True)
 class TimeCounts(Message):
-    """The parts of a Histogram, and the earliest time among the rows that a condition or a DataFrame holds out."""
+    """The fields of a Histogram of times."""
 
     keys: list[int]
     lowest: list[float]
     rows: list[float]
     shift: int
-    first_held: float = math.inf
+    first_held: float = math.inf  # The earliest time among the rows that a condition or a DataFrame holds out.
 
 
 @dataclass(frozen=True)
 class SplitByTime(Message):
-    """Rows are for validation and for the test from those times on, and for training before ``end``.
-
-    Each of the ``folds`` trains before its first time, and validates from its second up to the next fold's.
-    """
+    """Assigns rows to sets and folds by their time."""
 
     classes: list[Any]
-    valid: float
-    test: float
-    end: float
-    folds: list[list[float]]
+    valid: float  # Validation rows start at this time.
+    test: float  # Test rows start at this time.
+    end: float  # Training rows end before this time.
+    folds: list[list[float]]  # A fold trains before its first time, and validates from its second to the next fold's.
 
 
 @dataclass(frozen=True)
 class Split(Message):
-    """``pins`` holds, for each set, the draws that go to it whatever the fractions say.
-
-    ``folds`` has an entry for each fold of the training rows, holding its pins.
-    """
+    """Assigns rows to sets and folds by their draws. A pinned draw goes to its set or fold whatever its value."""
 
     classes: list[Any]
     seed: int
     valid: float
     test: float
-    pins: list[list[int]]
-    folds: list[list[int]] = field(default_factory=list)
+    pins: list[list[int]]  # The pinned draws of each set.
+    folds: list[list[int]] = field(default_factory=list)  # The pinned draws of each fold.
 
 
 @dataclass(frozen=True)
 class Divided(Message):
-    """``counts`` is by set, then by class. ``categories`` are the training rows', as ``dictionaries_of`` lists them.
+    """What a worker has in each set and fold after a split."""
 
-    ``fingerprint`` covers the rows, and the set and fold of each. ``cut_groups`` have rows in several of those.
-    ``unseen`` has a feature's place, a value that only held-out rows have, and their number. ``large_keys`` has the
-    hashes of some of the largest keys, each with a number of its rows. ``fold_rows`` validate, and ``fold_train_rows``
-    train. Under --time, ``periods`` has the first and last time of each set, and then of each fold's two parts,
-    and ``fold_classes`` has each fold's training rows by class.
-    """
-
-    counts: list[list[int]]
+    counts: list[list[int]]  # Rows by set, then by class.
     weights: list[float]
-    categories: list[list[Any]]
-    fold_rows: list[int] = field(default_factory=list)
-    fingerprint: int = 0
-    cut_groups: int = 0
-    unseen: list[list[Any]] = field(default_factory=list)
-    large_keys: list[list[int]] = field(default_factory=list)
+    categories: list[list[Any]]  # The training rows' categories, in the order of dictionaries_of.
+    fold_rows: list[int] = field(default_factory=list)  # Each fold's validation rows.
+    fingerprint: int = 0  # A hash of the rows, and of each row's set and fold.
+    cut_groups: int = 0  # How many groups have rows in several sets or folds.
+    unseen: list[list[Any]] = field(default_factory=list)  # [feature index, value, rows] for held-out-only values.
+    large_keys: list[list[int]] = field(default_factory=list)  # [hash, rows] for some of the largest keys.
     fold_train_rows: list[int] = field(default_factory=list)
+    # Under --time, the first and last time of each set, and then of each fold's two parts.
     periods: list[list[float]] = field(default_factory=list)
-    fold_classes: list[list[int]] = field(default_factory=list)
+    fold_classes: list[list[int]] = field(default_factory=list)  # Under --time, training rows by fold and class.
 
 
 @dataclass(frozen=True)
 class Listen(Message):
-    """Asks for a port from the first of ``ports`` up to the second or, with none, for any."""
+    """Asks the worker to open a port."""
 
-    ports: list[int]
+    ports: list[int]  # The start and stop of the allowed range, or empty for any port.
 
 
 @dataclass(frozen=True)
 class Listening(Message):
-    """The first worker has a second port, for the tracker."""
+    """The worker's port. The first worker has a second one, for the tracker."""
 
     address: str
     ports: list[int]
@@ -295,14 +264,14 @@ class Listening(Message):
 
 @dataclass(frozen=True)
 class Reach(Message):
-    """Each target is an address and a port."""
+    """Asks the worker to connect to each target, which is an address and a port."""
 
     targets: list[list[Any]]
 
 
 @dataclass(frozen=True)
 class Reached(Message):
-    """With a ``failure``, ``target`` is the place of the one that had it."""
+    """If there is a ``failure``, ``target`` is the index of the target that could not be reached."""
 
     target: int = 0
     failure: str = ""
@@ -322,7 +291,7 @@ class Tracking(Message):
 
 @dataclass(frozen=True)
 class Join(Message):
-    """Into XGBoost's collective."""
+    """Has the worker join XGBoost's collective."""
 
     tracker: dict[str, Any]
 
@@ -336,35 +305,27 @@ class Joined(Message):
 
 @dataclass(frozen=True)
 class Build(Message):
-    """``widths`` are by feature. With ``bounds``, the labels are the ends of a survival time.
-
-    ``known`` says how many of each list of ``categories`` the booster to go on from has seen. ``usual_rows`` are a
-    worker's, if the bins may be found from a summary of them, and else 0. A GPU's ``external``
-    matrix has pages of ``page_bytes``, from batches of at most ``batch_rows``, with the share ``host_ratio`` of each
-    in the host's memory. With ``spills``, the rows that are in memory go to the disk first. Of each set, one row in its
-    ``sample_strides`` is kept for the profile and the advice. The first ``folds`` are built now. Where folds differ in
-    size, ``fold_shares`` has each one's share of the training rows. With ``keeps_uploads``, rows that have gone to
-    the GPU stay there.
-    """
+    """Has the worker build its matrices."""
 
     categories: list[list[Any]]
     sets: list[str]
     max_bin: int
     route: str
-    folds: int
-    widths: list[int]
+    folds: int  # How many folds to build now.
+    widths: list[int]  # By feature.
     missing: float | None
-    bounds: bool
-    external: bool = False
-    known: list[int] = field(default_factory=list)
-    usual_rows: int = 0
-    spills: bool = False
-    host_ratio: float = 1.0
-    page_bytes: int | None = None
-    batch_rows: int | None = None
+    bounds: bool  # Whether the labels are the bounds of a survival time.
+    external: bool = False  # Whether to use external memory.
+    known: list[int] = field(default_factory=list)  # How many of each list of categories init_model has seen.
+    usual_rows: int = 0  # A worker's mean training rows if bins may come from a quantile summary, else 0.
+    spills: bool = False  # Whether to move the rows in memory to the disk first.
+    host_ratio: float = 1.0  # In a GPU's external memory, the share of each page that stays on the host.
+    page_bytes: int | None = None  # The size of such a page.
+    batch_rows: int | None = None  # The most rows in a batch for such pages.
+    # Every nth row of a set is kept for the profile and the advice.
     sample_strides: list[int] = field(default_factory=lambda: [1, 1])
-    fold_shares: list[float] = field(default_factory=list)
-    keeps_uploads: bool = False
+    fold_shares: list[float] = field(default_factory=list)  # Each fold's share of the training rows, if unequal.
+    keeps_uploads: bool = False  # Whether rows stay on the GPU once they are uploaded.
     downsample: float | None = None
     rare_class: int = 0
     seed: int = 0
@@ -372,16 +333,14 @@ class Build(Message):
 
 @dataclass(frozen=True)
 class Built(Message):
-    """``is_slowed`` says that a base margin will make XGBoost walk all trees in each round."""
-
     route: str
-    is_slowed: bool = False
+    is_slowed: bool = False  # A base margin will make XGBoost walk all trees in each round.
     kept_rows: int = 0
 
 
 @dataclass(frozen=True)
 class Narrow(Message):
-    """From now on, matrices have only the features at these places."""
+    """From now on, matrices have only the features with these indices."""
 
     features: list[int]
 
@@ -393,7 +352,7 @@ class Narrowed(Message):
 
 @dataclass(frozen=True)
 class Train(Message):
-    """The booster that the worker was started with already holds the first ``done`` of the rounds."""
+    """Trains a model. When a run resumes, the worker's initial booster already has ``done`` of the ``rounds``."""
 
     params: dict[str, Any]
     rounds: int
@@ -405,7 +364,7 @@ class Train(Message):
     scores_each_round: bool = True
     done: int = 0
     best: int | None = None
-    merit: float = -math.inf
+    merit: float = -math.inf  # As in Round.
 
 
 @dataclass(frozen=True)
@@ -427,7 +386,7 @@ class TrainStep(Train):
 
 @dataclass(frozen=True)
 class StepTrained(Message):
-    """``replicates`` are a bootstrap's values of the validation ``metric``, with the same draws at every step."""
+    """``replicates`` are bootstrap values of the validation ``metric``, from the same draws at every step."""
 
     stopped: bool
     metric: str
@@ -438,20 +397,17 @@ class StepTrained(Message):
 
 @dataclass(frozen=True)
 class RunTrial(Train):
-    """A trial: it watches only the validation rows, and is scored on ``metric``.
-
-    Its folds advance in step or, ``in_turn``, are built and trained one after the other.
-    """
+    """Runs a search's trial, which evaluates only the validation rows and is scored on ``metric``."""
 
     metric: str
     folds: int
-    in_turn: bool = False
+    in_turn: bool = False  # Whether the folds are built and trained one after the other, and not in step.
     by_time: bool = False
 
 
 @dataclass(frozen=True)
 class TrainFold(Train):
-    """It watches only the validation rows."""
+    """Trains on one fold, and evaluates only its validation rows in each round."""
 
     fold: int
     diagnoses: bool
@@ -466,31 +422,25 @@ class FoldTrained(Message):
 
 @dataclass(frozen=True)
 class TrialResult(Message):
-    """``blob`` is the booster, from the first worker and where there are no folds.
-
-    The folds in ``undefined``, counted from 1, have no value of the metric. With an ``error``, the trial has none.
-    """
+    """A trial's score. With an ``error``, it has none."""
 
     value: float
     rounds_kept: int
     stopped: bool
-    undefined: list[int] = field(default_factory=list)
+    undefined: list[int] = field(default_factory=list)  # The folds, counted from 1, with no value of the metric.
     error: str = ""
-    blob: bytes = field(repr=False, default=b"")
+    blob: bytes = field(repr=False, default=b"")  # The booster, from the first worker if there are no folds.
 
 
 @dataclass(frozen=True)
 class MakeProfile(Message):
-    """Asks the first worker for the profile of the booster in ``blob``, and for ``rows`` of the training rows.
-
-    The inputs at ``suspects`` are tested for being identifiers.
-    """
+    """Asks the first worker for the drift profile of the booster in ``blob``, and for ``rows`` training rows."""
 
     objective: str
     classes: list[Any]
     outputs: int
     rows: int
-    suspects: list[int]
+    suspects: list[int]  # The indices of the inputs to test for being identifiers.
     blob: bytes = field(repr=False, default=b"")
 
 
@@ -503,7 +453,7 @@ class Profiled(Message):
 
 @dataclass(frozen=True)
 class Evaluate(Message):
-    """Of the booster last trained, on every set; or of an earlier one with its parameters, on the held-out sets."""
+    """Evaluates the last booster on every set, or else the booster in ``blob`` on the held-out sets."""
 
     params: dict[str, Any] = field(default_factory=dict)
     blob: bytes = field(repr=False, default=b"")
@@ -511,7 +461,7 @@ class Evaluate(Message):
 
 @dataclass(frozen=True)
 class Evaluated(Message):
-    """``diagnostics`` are of the last set, which is the one most held out."""
+    """``diagnostics`` are the data for figures, from the last set: test, else validation, else training."""
 
     metrics: dict[str, dict[str, float]]
     diagnostics: dict[str, Any]

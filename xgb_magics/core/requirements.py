@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator
 
 # PyPI's builds for CUDA 12, which every later driver runs too.
 XGBOOST_FOR_CUDA_12 = "xgboost>=3.0,<3.4"
-# The last release of 3.0, which mends two faults on GPUs of the first ones.
+# The last release of 3.0, which fixes two GPU faults of the earlier ones.
 XGBOOST_PATCH = "xgboost==3.0.5"
 # They all install the same module, so removing one damages the others.
 XGBOOST_BUILDS = ("xgboost", "xgboost-cpu", "xgboost-cu12", "xgboost-cu13")
 
 
 def xgboost_release() -> tuple[int, int]:
-    """Such as ``(3, 2)``."""
+    """The installed XGBoost's major and minor version, such as ``(3, 2)``."""
     import xgboost
 
     major, minor = xgboost.__version__.split(".")[:2]
@@ -34,7 +34,7 @@ def cupy_requirement() -> str:
 
 @contextlib.contextmanager
 def needing_spark(make: Callable[[str], Exception]) -> Iterator[None]:
-    """xgb-magics-skinny brings no pyspark. Where there is none, this raises what ``make`` gives for the remedy."""
+    """Turns a failed import of pyspark, which xgb-magics-skinny does not install, into the error ``make(remedy)``."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 PREFIX = "spark.xgb_magics."
-# Our own settings, as %config has given them. They beat the session's.
+# Our own settings, as %config has given them. They override the session's.
 OVERRIDES: dict[str, str] = {}
 
 
@@ -19,7 +19,7 @@ def read_setting(spark: SparkSession, key: str) -> str | None: ...
 @overload
 def read_setting(spark: SparkSession, key: str, default: str) -> str: ...
 def read_setting(spark: SparkSession, key: str, default: str | None = None) -> str | None:
-    """Databricks' serverless compute raises for most keys, even when it is given a default."""
+    """A Spark setting, or ``default``. Databricks' serverless compute raises for most keys, even with a default."""
     value = OVERRIDES.get(key)
     if value is None:
         with swallowed(f"Reading the setting {key}"):

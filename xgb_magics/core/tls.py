@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Certificate:
-    """``pem`` has it with its key, which ``password`` opens. Workers know it by its ``digest``."""
+    """A self-signed certificate. ``pem`` includes its key, encrypted with ``password``. Workers pin the ``digest``."""
 
     digest: str
     pem: bytes = field(repr=False)
@@ -22,7 +22,7 @@ class Certificate:
 
     @classmethod
     def make(cls) -> Certificate:
-        # Here, as only the driver of a cluster needs the package.
+        # Imported late, since only a cluster's driver needs this package.
         from cryptography import x509
         from cryptography.hazmat.primitives import hashes, serialization
         from cryptography.hazmat.primitives.asymmetric import ec
@@ -47,9 +47,10 @@ class Certificate:
 
 
 class Session:
-    """One connection's TLS, apart from its socket: an SSLSocket must not be read and written by two threads at once.
+    """One connection's TLS state, over memory buffers, since two threads must not use an SSLSocket at once.
 
-    Without a server's context it is a worker's, which trusts no authority and no name, and checks ``peer_digest``.
+    Without a ``server`` context it is a worker's side, which trusts no authority or host name: the caller checks
+    ``peer_digest``.
     """
 
     def __init__(self, server: ssl.SSLContext | None = None) -> None:

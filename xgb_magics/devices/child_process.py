@@ -21,7 +21,7 @@ _SERVE = f"from {__name__} import serve; serve()"
 
 
 class ChildProcess:
-    """It starts at the first call, takes one call at a time, and ends with this process."""
+    """A Python process that starts at the first call, runs one call at a time, and ends with this process."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._environment = environment
@@ -33,7 +33,7 @@ class ChildProcess:
         self._process: Any = None
 
     def call(self, function: Callable[..., Any], arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        """Returns its result, raises its error, and repeats its warnings."""
+        """Runs the function in the child. Returns its result, raises its error, and repeats its warnings."""
         request = (
             os.getcwd(),
             sys.path,

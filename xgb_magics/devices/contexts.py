@@ -36,7 +36,7 @@ def hide_gpus() -> None:
 def off_gpu(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Marks a function that calls XGBoost on the CPU. Where that would open a GPU, it runs in the child process.
 
-    It must be found under its name, and its arguments, result and errors must be such as can be pickled.
+    The function must be importable by its name, and its arguments, result and errors must be picklable.
     """
 
     @functools.wraps(function)
@@ -49,7 +49,7 @@ def off_gpu(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
 
 
 def _needs_no_new_context() -> bool:
-    """Whether XGBoost can run on this thread and open no context. A process that has one lends it to the thread."""
+    """Whether XGBoost can run on this thread without opening a context. An open one is made the thread's own."""
     if cuda_driver.library() is None or os.environ.get(_VISIBLE) in ("", _NONE):
         return True
     if held := cuda_driver.open_devices():

@@ -16,7 +16,7 @@ _ATTRIBUTES = {"mode": 20, "major": 75, "minor": 76, "shared_memory": 97}
 
 @functools.cache
 def library() -> Any:
-    """None where no driver is installed. Loading it does not initialise CUDA."""
+    """The CUDA driver's library, or None if it is not installed. Loading it does not initialise CUDA."""
     try:
         return ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -24,7 +24,7 @@ def library() -> Any:
 
 
 def describe() -> dict[str, Any]:
-    """The driver's status and version, and its devices. From then on, this process ignores CUDA_VISIBLE_DEVICES."""
+    """The driver's status, version and devices. After this, the process ignores changes to CUDA_VISIBLE_DEVICES."""
     cuda, count, version = library(), ctypes.c_int(), ctypes.c_int()
     status = cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.pointer(count))
     cuda.cuDriverGetVersion(ctypes.pointer(version))
@@ -66,7 +66,7 @@ def _device(ordinal: int) -> ctypes.c_int:
 def _described(ordinal: int) -> dict[str, Any]:
     cuda, device = library(), _device(ordinal)
     raw, name = ctypes.create_string_buffer(16), ctypes.create_string_buffer(256)
-    # The second version tells MIG instances of one card apart.
+    # The _v2 call tells MIG instances of one card apart.
     cuda.cuDeviceGetUuid_v2(raw, device)
     cuda.cuDeviceGetName(name, len(name), device)
     found: dict[str, Any] = {"uuid": str(uuid.UUID(bytes=raw.raw)), "name": name.value.decode(errors="replace")}

@@ -20,7 +20,7 @@ from ..core.log import log, swallowed
 class GpuReading:
     """``busy`` is from 0 to 1, and memory is in bytes. What the card does not report is None.
 
-    The fields are the last of a ``Sample``, in its order.
+    The fields are in the order of the last four of ``protocol.Sample``.
     """
 
     busy: float | None = None
@@ -53,7 +53,7 @@ def count_contexts(uuid: str) -> int | None:
 
 
 def driver_release() -> int:
-    """That of the host's NVIDIA driver, such as 535. It is 0 where that cannot be read."""
+    """The major version of the host's NVIDIA driver, such as 535, or 0 if it cannot be read."""
     with swallowed("Asking nvidia-smi for the driver's release"):
         return int(_ask_smi("--query-gpu=driver_version").partition(".")[0])
     return 0
@@ -105,7 +105,7 @@ class NvmlMeter:
 
 
 class SmiMeter:
-    # Each reading starts a process, so it is asked less often.
+    # The least time between readings, since each starts a process.
     seconds = 2.0
 
     def __init__(self, uuid: str) -> None:

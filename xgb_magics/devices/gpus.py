@@ -30,19 +30,16 @@ _ASKING_SECONDS = 120
 
 @dataclass(frozen=True)
 class Gpus:
-    """UUIDs in CUDA's order, so an index is a device ordinal; or why there are none."""
+    """The GPUs that a process can use, or the ``reason`` why there are none."""
 
-    uuids: tuple[str, ...] = ()
+    uuids: tuple[str, ...] = ()  # In CUDA's order, so an index is a device ordinal.
     reason: str | None = None
-    # The newest CUDA that the driver runs, whether a GPU admits only one process, and the oldest GPU's generation.
-    cuda: str = ""
-    exclusive: bool = False
-    capability: float = 0.0
-    # There is a GPU, and the ``reason`` is a fault that can be mended.
-    is_unusable: bool = False
+    cuda: str = ""  # The newest CUDA that the driver runs.
+    exclusive: bool = False  # Whether a GPU admits only one process.
+    capability: float = 0.0  # The lowest compute capability.
+    is_unusable: bool = False  # There is a GPU, and the reason is a fault that can be fixed.
     names: tuple[str, ...] = ()
-    # The bytes of shared memory that a block of threads can have on the smallest GPU.
-    shared_memory: int = 0
+    shared_memory: int = 0  # The bytes that a block of threads can share, on the smallest GPU.
 
     @property
     def is_mig(self) -> bool:
@@ -50,7 +47,10 @@ class Gpus:
 
     @property
     def count(self) -> int:
-        """MIG instances count as one, as in find_gpus.sh: older drivers list only the first, and NCCL joins none."""
+        """The number of GPUs. MIG instances count as one, as in find_gpus.sh.
+
+        Older drivers list only the first instance, and NCCL cannot join them.
+        """
         return 1 if self.is_mig else len(self.uuids)
 
 
@@ -73,7 +73,7 @@ def usable_gpus() -> Gpus:
 
 
 def judge_driver(driver: dict[str, Any], build: dict[str, Any], release: str) -> Gpus:
-    """``driver`` is from ``cuda_driver.describe``. ``build`` and ``release`` are XGBoost's."""
+    """Decides which GPUs XGBoost's ``build`` and ``release`` can use. ``driver`` is from ``cuda_driver.describe``."""
     status, version, devices = driver["status"], driver["version"], driver["devices"]
     if status or not devices:
         return Gpus(reason=f"CUDA sees no device, status {status}", is_unusable=status not in _NO_DEVICE)
@@ -109,7 +109,7 @@ def _unusable(reason: str) -> Gpus:
 
 
 def ordinal_of(address: str, uuids: Sequence[str], cuda_visible_devices: str | None) -> int | None:
-    """Spark names a GPU by its index on the host or by UUID; CUDA numbers only those it may see."""
+    """The CUDA ordinal for a Spark address, which is a UUID or the host's index. CUDA numbers only visible GPUs."""
     listed = [entry.strip() for entry in (cuda_visible_devices or "").split(",")][: len(uuids)]
     if address in listed:
         return listed.index(address)
@@ -124,9 +124,10 @@ def ordinal_of(address: str, uuids: Sequence[str], cuda_visible_devices: str | N
 
 @functools.cache
 def claim_gpu(uuids: tuple[str, ...]) -> int | None:
-    """The index of one that fewer than MOST_SCORERS processes have claimed, for as long as this process lives.
+    """Claims a GPU with fewer than MOST_SCORERS claims until this process ends. Returns its index, or None.
 
-    Each process keeps a CUDA context of some hundred megabytes, and Spark runs one for every core.
+    The limit is needed because Spark runs a process for every core, and each keeps a CUDA context of some hundred
+    megabytes.
     """
     import fcntl
 

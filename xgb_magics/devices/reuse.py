@@ -9,10 +9,11 @@ import sys
 
 
 def end_process_after_task() -> None:
-    """Call it only in a task. The task ends as usual, and Spark starts another process for the next one.
+    """Makes the current Spark task's process exit when the task ends. Call it only in a task.
 
-    Spark has no call for this. But after each task its worker compares the JVM's last word with this constant, and
-    where they differ it asks not to be reused, and exits. Spark 3.5 to 4.3 do so; one that does not keeps the process.
+    Spark has no API for this. But after each task, its Python worker compares the JVM's last word with END_OF_STREAM.
+    If they differ, the worker asks not to be reused and exits. Spark 3.5 to 4.3 do so; a version that does not keeps
+    the process.
     """
     if lengths := getattr(sys.modules.get("pyspark.serializers"), "SpecialLengths", None):
         lengths.END_OF_STREAM = None

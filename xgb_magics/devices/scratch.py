@@ -17,7 +17,7 @@ import psutil
 from ..core.databricks import databricks_runtime
 from ..core.errors import ClusterError
 
-# It is far larger than the disk that holds a node's /tmp.
+# On Databricks, this disk is far larger than the one that holds a node's /tmp.
 _DATABRICKS_DISK = "/local_disk0/tmp"
 _NAME = re.compile(r"xgb-magics-cache-(\d+)-\w+")
 
@@ -28,7 +28,7 @@ def local_disk() -> str:
 
 
 def private_folder(name: str) -> str:
-    """One that this user's processes share. If another user has taken its name, it is a new one."""
+    """A folder that only this user's processes share, or a new one if another user has taken its name."""
     folder = Path(local_disk(), f"xgb-magics-{name}-{os.getuid()}")
     with contextlib.suppress(FileExistsError):
         folder.mkdir(mode=0o700)
@@ -38,7 +38,7 @@ def private_folder(name: str) -> str:
 
 
 def unwritable(reason: str | None) -> ClusterError:
-    """A cluster manager's own setting beats spark.local.dir, so the remedy is the one for this machine."""
+    """The error for a full or unwritable local disk. Its remedy is the cluster manager's, which overrides Spark's."""
     remedy = "Set SPARK_LOCAL_DIRS to a disk with room: in spark-env.sh for a Spark worker, which must then restart"
     if databricks_runtime():
         remedy = "Choose a node type with a larger local disk"
@@ -52,7 +52,7 @@ def unwritable(reason: str | None) -> ClusterError:
 
 
 class Scratch:
-    """It is named after its process, so that the next one can remove what a killed worker has left."""
+    """A temporary folder named after its process, so that a later one can remove what a killed worker has left."""
 
     def __init__(self) -> None:
         try:
@@ -71,7 +71,7 @@ class Scratch:
 
 
 class MemoryScratch:
-    """Files that never reach a disk. This user's other processes open them by the same paths."""
+    """As ``Scratch``, with files that stay in memory. This user's other processes can open their paths."""
 
     def __init__(self) -> None:
         if not hasattr(os, "memfd_create"):

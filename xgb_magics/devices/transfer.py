@@ -19,7 +19,7 @@ from ..schema.columns import Array
 from . import cuda_driver
 from .scratch import private_folder
 
-# From the one that needs least.
+# Ordered by what they require, least first.
 ROUTES = HOST_ARRAYS, CUPY = ("host arrays", "CuPy")
 NO_CUPY = "CuPy is not installed"
 _OUT_OF_MEMORY, _UNAVAILABLE = 2, 46
@@ -41,7 +41,7 @@ def _open_error(gpu: int, status: int) -> Exception:
 
 @dataclass(frozen=True)
 class Route:
-    """``problem`` says why there is a ``gpu`` and no ``cupy``."""
+    """The device that batches go to, and whether CuPy sends them. ``problem`` says why a GPU has no ``cupy``."""
 
     gpu: int | None = None
     cupy: ModuleType | None = None
@@ -49,10 +49,10 @@ class Route:
 
     @classmethod
     def to(cls, gpu: int | None) -> Route:
-        """Also makes ``gpu`` the calling thread's CUDA device."""
+        """The best route to ``gpu``, which also becomes the calling thread's CUDA device."""
         if gpu is None:
             return cls()
-        # Or XGBoost would open the first GPU as well, wherever CuPy is absent.
+        # Without this, XGBoost would also open the first GPU wherever CuPy is absent.
         if status := cuda_driver.make_current(gpu):
             raise _open_error(gpu, status)
         try:
@@ -88,7 +88,7 @@ class Route:
         return values
 
     def use_async_pool(self) -> None:
-        """For external memory, which allocates a page of the GPU at every step. It holds for the calling thread."""
+        """Turns on CUDA's memory pool for this thread, since external memory allocates a GPU page at every step."""
         if self.cupy is None or xgboost_release() < (3, 2):
             return
         try:

@@ -1,6 +1,6 @@
-"""Categories are matched by value, whatever type carries them: 4.1 as a float or a double, and 7 as 7 or "7".
+"""Matches categories by value, whatever their type: 4.1 as a float or a double, and 7 as 7 or "7".
 
-Text that is no category is the one that differs from it only in case or spaces, if there is just one.
+Text that equals no category matches one that differs only in case or surrounding spaces, if there is exactly one.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from ..core.errors import DataError, listing, plural
 
 Value = str | int | float | bool
 
-# Among fewer rows, most may be of a new category by chance.
+# With fewer rows than this, most could have an unseen category by chance.
 LEAST_JUDGED_ROWS = 10
 MOST_UNSEEN_VALUES = 1000
 # In characters. Longer text is never read as a number or a date.
@@ -28,14 +28,14 @@ _NUMBER = re.compile(r"[-+]?([0-9]{1,40}\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?")
 
 
 def as_written(value: Value) -> Value:
-    """A fraction that came as a float32, with the digits that it was written with: 4.1 for 4.099999904632568."""
+    """Restores the digits of a fraction that has been through float32: 4.1 for 4.099999904632568."""
     if isinstance(value, float) and value % 1 > 0 and float(np.float32(value)) == value:
         return float(str(np.float32(value)))
     return value
 
 
 def as_number(value: Value) -> Value | None:
-    """None for text that spells no number."""
+    """A value as a number or a boolean. None for text that spells neither."""
     if not isinstance(value, str):
         return as_written(value)
     if len(text := value.strip().lower()) > LONGEST_NUMBER or not _NUMBER.fullmatch(text):
@@ -48,7 +48,7 @@ def _spelling(text: str) -> str:
 
 
 def folded(text: str) -> str:
-    """The same for words that differ only in case, in Unicode form, or by spaces or a full stop at the ends."""
+    """Normalises text, ignoring case, Unicode form, and spaces and full stops at the ends."""
     return unicodedata.normalize("NFKC", text).casefold().strip().strip(" .")
 
 
@@ -62,9 +62,9 @@ class Codes:
         self._is_text = any(isinstance(value, str) for value in categories[:1])
 
     def table(self, values: Sequence[Value], were_numbers: bool = False) -> NDArray[Any]:
-        """From an index into ``values`` to its code. Unknown values, and the index -1, give NaN.
+        """A lookup table from an index into ``values`` to its code. Unknown values, and the index -1, give NaN.
 
-        With ``were_numbers``, text that matches no category stands for the number that it spells.
+        With ``were_numbers``, text that matches no category is matched by the number that it spells.
         """
         exact = self._exact
         codes = (exact[value] if value in exact else self._by_value(value, were_numbers) for value in values)
@@ -112,9 +112,9 @@ class Codes:
 def unseen_warning(
     name: str, categories: Sequence[Value], unseen: Mapping[Value, int], rows: int, where: str, count: int = 0
 ) -> str:
-    """Empty, unless most of the ``rows`` have no known category, or some are spelt nearly like one.
+    """A warning if most of the ``rows`` have no known category, or some nearly spell one. Otherwise it is empty.
 
-    ``unseen`` counts rows by value. If it leaves out the rarest, ``count`` has their total.
+    ``unseen`` counts rows by value. If it omits the rarest values, ``count`` gives the full number of such rows.
     """
     if not (count := count or sum(unseen.values())):
         return ""
@@ -126,7 +126,7 @@ def unseen_warning(
         example = f"{listing([spellings[folded(alike[0])]])} resembles {listing(both)}"
         return f"{found}, and counts as missing there: {example}. Spell it as in training."
     if rows >= LEAST_JUDGED_ROWS and count > rows / 2:
-        # A warning goes into reports, which hold no value of a few rows.
+        # Warnings go into shared reports, so they name no value that only a few rows have.
         named = listing([value for value in commonest if unseen[value] >= LEAST_JUDGED_ROWS], 3)
         return f"{found}, and counts as missing there{f': {named}' * bool(named)}. Check how the column was made."
     return ""

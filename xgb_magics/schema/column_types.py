@@ -23,15 +23,12 @@ VECTOR_STRUCT = "struct<size:int,indices:array<int>,values:array<double>>"
 
 @dataclass(frozen=True)
 class ColumnKind:
-    """``in_spark`` has Spark's types, each with its name in Parquet's schema if both readers read it alike.
-
-    Spark casts a column to ``cast``. One with none goes through ``data/conversions.py``.
-    """
+    """The types in Spark and in Arrow that are read as one kind of feature."""
 
     plural: str
-    in_spark: Mapping[str, str | None]
+    in_spark: Mapping[str, str | None]  # Each with its name in Parquet's schema, if pyarrow and Spark read it alike.
     in_arrow: tuple[Callable[[pa.DataType], bool], ...]
-    cast: str | None
+    cast: str | None  # The type that Spark casts to, or None if data/conversions.py converts it.
 
 
 KINDS: dict[Kind, ColumnKind] = {
@@ -68,11 +65,12 @@ def kind_of(arrow_type: pa.DataType) -> Kind | None:
 
 
 def parquet_type(type_name: str) -> str | None:
-    """None where Spark must do the reading."""
+    """A Spark type's name in a Parquet schema, or None if only Spark may read it."""
     return next((kind.in_spark[type_name] for kind in KINDS.values() if type_name in kind.in_spark), None)
 
 
 def is_converted(kind: Kind) -> bool:
+    """Whether Spark needs ``data/conversions.py``, and not a plain cast, for this kind."""
     return KINDS[kind].cast is None
 
 

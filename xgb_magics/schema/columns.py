@@ -34,26 +34,22 @@ BAD_FLAG = {VALID: 3, TEST: 4}
 
 MAX_CATEGORIES = 1_000_000
 MAX_CLASSES = 10_000
-# From this many on, a split on a set of categories can fit noise.
+# With this many categories or more, a split on a set of them can fit noise.
 MANY_CATEGORIES = 100
 
 
 @dataclass(frozen=True)
 class Feature:
-    """One column that a model reads. A value's code is its index in ``categories``.
-
-    A vector has ``width`` entries, which ``entries`` may name. Those that are categorical are in ``coded``, each as
-    its place and its categories. A timestamp is read on the clocks of ``zone``.
-    """
+    """One column that a model reads."""
 
     name: str
     kind: Kind
     categorical: bool = False
-    categories: tuple[Value, ...] = ()
-    width: int = 1
-    entries: tuple[str, ...] = ()
-    zone: str = ""
-    coded: tuple[tuple[int, tuple[Value, ...]], ...] = ()
+    categories: tuple[Value, ...] = ()  # A value's code is its index here.
+    width: int = 1  # A vector's number of entries.
+    entries: tuple[str, ...] = ()  # The names of a vector's entries, if it has any.
+    zone: str = ""  # The time zone in which a timestamp is read.
+    coded: tuple[tuple[int, tuple[Value, ...]], ...] = ()  # The index and categories of each categorical entry.
 
 
 # "table" or "path", its name, and its version if it is a Delta table.
@@ -62,14 +58,11 @@ DataSource = tuple[str, str, int | None]
 
 @dataclass(frozen=True)
 class Schema:
-    """What the columns of a run's input stand for.
+    """Describes the columns that a run's query gives to the workers.
 
-    They are ``f0, f1, ...``, ``label[, label1, ...]`` and ``role``, and where the run has them ``weight``,
-    ``margin0, ...``, ``group``, ``key`` and ``time``. Under --per, ``per0, ...`` and their hash ``per`` come last.
-    Some features may come first, packed into one array. ``types`` are
-    those of the features and margins in Spark. ``held_as_numbers`` are the places of text features that held-out
-    data has as numbers. ``left_out`` are the data's other columns, and ``csv`` is how its CSV was read.
-    ``is_keyed`` says that --split-by is given, and ``positive`` is what --positive names.
+    They are named ``f0, f1, ...``, ``label[, label1, ...]`` and ``role``, and where the run has them ``weight``,
+    ``margin0, ...``, ``group``, ``key`` and ``time``. Under --per, ``per0, ...`` and their hash ``per`` come last. Some
+    features may come first, packed into one array.
     """
 
     features: tuple[Feature, ...]
@@ -80,15 +73,15 @@ class Schema:
     more_labels: tuple[str, ...] = ()
     margins: tuple[str, ...] = ()
     group: str | None = None
-    types: tuple[str, ...] = ()
+    types: tuple[str, ...] = ()  # The Spark types of the features and margins.
     label_spark_type: str = ""
-    held_as_numbers: tuple[int, ...] = ()
-    left_out: tuple[str, ...] = ()
-    csv: CsvConventions | None = None
+    held_as_numbers: tuple[int, ...] = ()  # The indices of text features that held-out data has as numbers.
+    left_out: tuple[str, ...] = ()  # The data's other columns.
+    csv: CsvConventions | None = None  # How the data's CSV was read.
     sources: tuple[DataSource, ...] = ()
     time: Feature | None = None
-    is_keyed: bool = False
-    positive: Value | None = None
+    is_keyed: bool = False  # Whether --split-by is given.
+    positive: Value | None = None  # The class that --positive names.
     derivation: str = ""
     per: tuple[Feature, ...] = ()
 
@@ -111,15 +104,12 @@ class Schema:
 
 @dataclass(frozen=True)
 class KnownColumns:
-    """What a model, or a run's training data, has settled for any other data: its columns, and how a CSV is read.
-
-    Unless ``has_categories``, the training rows have yet to be read. ``weight`` names the column of weights.
-    """
+    """The columns and CSV conventions of a model or of training data, which any other data must match."""
 
     columns: tuple[Feature, ...] = ()
     csv: CsvConventions | None = None
-    weight: str | None = None
-    has_categories: bool = True
+    weight: str | None = None  # The name of the column of weights.
+    has_categories: bool = True  # False until the training rows have been read.
 
     def get(self, name: str) -> Feature | None:
         return self._by_name.get(name.casefold())
@@ -142,7 +132,7 @@ def from_pandas(series: Any) -> pa.Array | None:
 
 
 def _in_common_type(array: pa.Array) -> pa.Array:
-    """Few of Arrow's functions, and no Spark, take its views, half floats and rarer decimals."""
+    """Converts Arrow's views, half floats and rarer decimals, which Spark and most of Arrow's functions refuse."""
     if pa.types.is_dictionary(array.type) and "view" in str(array.type.value_type):
         chunks = array.chunks if isinstance(array, pa.ChunkedArray) else [array]
         return pa.chunked_array(_in_common_type(each.dictionary).take(each.indices) for each in chunks)
@@ -156,7 +146,7 @@ def _in_common_type(array: pa.Array) -> pa.Array:
 
 
 def conversion_advice(dtype: Any) -> str:
-    """For a pandas column that ``from_pandas`` does not take."""
+    """The remedy for a pandas column that ``from_pandas`` cannot convert."""
     name = str(dtype)
     if name.startswith("period"):
         return "Make it a time with .dt.to_timestamp()"
@@ -171,7 +161,7 @@ def _ml_vector(vector: Any) -> dict[str, Any]:
 
 
 def as_text(series: Any) -> pa.Array:
-    """Any pandas column as its values' printed forms, such as the intervals of ``pd.cut``."""
+    """Any pandas column as the ``str`` of each value, such as the intervals of ``pd.cut``."""
     # pandas cannot take all of Arrow's types apart.
     is_arrow = hasattr(series.dtype, "pyarrow_dtype")
     values = type(series)(pa.array(series).to_pylist(), dtype=object) if is_arrow else series.astype(object)
@@ -200,7 +190,7 @@ def numbers(column: pa.Array | pa.ChunkedArray) -> Array:
     """A column as float64, with NaN for null."""
     array = _plain(column)
     if pa.types.is_decimal(array.type):
-        # By way of its digits: Arrow's direct cast is off in the last place, differently for each scale.
+        # Decimals are converted through text: Arrow's direct cast is off in the last place, differently for each scale.
         array = array.cast(pa.string())
     values: Array = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     return values
@@ -256,6 +246,7 @@ def width_message(feature: Feature, rows: int) -> str:
 
 
 def booster_types(features: Sequence[Feature]) -> list[str]:
+    """XGBoost's ``feature_types``, with a vector's entries as separate inputs."""
     types = ["c" if feature.categorical else "q" for feature in features for _ in range(feature.width)]
     for place, _ in dictionaries_of(features)[len(features) :]:
         types[place] = "c"
@@ -263,21 +254,21 @@ def booster_types(features: Sequence[Feature]) -> list[str]:
 
 
 def dictionary_names(features: Sequence[Feature]) -> list[str]:
-    """In the order of ``dictionaries_of``."""
+    """The name of each dictionary's feature or vector entry, in the order of ``dictionaries_of``."""
     entries = [place for place, _ in dictionaries_of(features)[len(features) :]]
     inputs = input_names(features) if entries else []
     return [feature.name for feature in features] + [inputs[place] for place in entries]
 
 
 def dictionaries_of(features: Sequence[Feature]) -> list[tuple[int, tuple[Value, ...]]]:
-    """A place among the booster's inputs, and its categories: for each feature, and then each categorical entry."""
+    """Pairs of a booster input's index and its categories: for each feature, then each categorical vector entry."""
     starts = list(zip(itertools.accumulate((feature.width for feature in features), initial=0), features, strict=False))
     entries = [(start + place, categories) for start, feature in starts for place, categories in feature.coded]
     return [(start, feature.categories) for start, feature in starts] + entries
 
 
 def with_dictionaries(features: Sequence[Feature], categories: Sequence[Sequence[Value]]) -> tuple[Feature, ...]:
-    """``categories`` are in the order of ``dictionaries_of``."""
+    """The features with those ``categories``, which are in the order of ``dictionaries_of``."""
     entries = map(tuple, categories[len(features) :])
     return tuple(
         replace(feature, categories=tuple(own), coded=tuple((place, next(entries)) for place, _ in feature.coded))
@@ -302,7 +293,7 @@ def input_names(features: Sequence[Feature]) -> list[str]:
 
 
 def as_vector(features: Sequence[Feature], name: str) -> Feature:
-    """The same inputs, read from one column of vectors."""
+    """One vector feature that gives the booster the same inputs as ``features`` do."""
     if len(features) == 1 and features[0].kind == "vector":
         return replace(features[0], name=name)
     coded = tuple((place, values) for place, values in dictionaries_of(features) if values)

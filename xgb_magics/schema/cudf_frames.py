@@ -12,17 +12,17 @@ from .columns import Array, as_lists
 
 
 def is_cudf_frame(data: object) -> bool:
-    # Importing cuDF opens the GPU, and whoever has such a frame has done so.
+    # Importing cuDF would open the GPU. A user who has such a frame has already imported it.
     return isinstance(data, getattr(sys.modules.get("cudf"), "DataFrame", ()))
 
 
 def is_in_memory(data: object) -> bool:
-    """Whether it is a pandas or a cuDF DataFrame."""
+    """Whether ``data`` is a pandas or a cuDF DataFrame."""
     return is_cudf_frame(data) or isinstance(data, getattr(sys.modules.get("pandas"), "DataFrame", ()))
 
 
 def to_pandas(frame: Any) -> Any:
-    """By way of Arrow, since cuDF's own conversion makes floats of integers among nulls, and so merges large codes."""
+    """Converts through Arrow. cuDF's own conversion turns integers with nulls into floats, merging large codes."""
     pandas = sys.modules["pandas"]
 
     def exact(kind: pa.DataType) -> Any:
@@ -32,13 +32,13 @@ def to_pandas(frame: Any) -> Any:
 
 
 def with_columns(frame: Any, columns: Mapping[str, Array | pa.Array]) -> Any:
-    """A new frame with the same index. A matrix becomes a column of lists."""
+    """A new cuDF frame with the same index and these columns added. A matrix becomes a column of lists."""
     cudf = sys.modules["cudf"]
     arrays = {
         name: as_lists(values) if getattr(values, "ndim", 1) > 1 else pa.array(values)
         for name, values in columns.items()
     }
-    # Side by side by position: the user's index may have duplicates.
+    # The frames are joined by position, since the user's index may have duplicates.
     joined = cudf.concat([frame.reset_index(drop=True), cudf.DataFrame.from_arrow(pa.table(arrays))], axis=1)
     joined.index = frame.index
     return joined

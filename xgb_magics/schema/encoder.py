@@ -19,9 +19,9 @@ from .vectors import read_vectors, widen
 
 @dataclass
 class UnseenValues:
-    """Among ``rows``, how many have a value that is no category, by the place of its feature.
+    """Counts, by feature index, how many of the ``rows`` have a value that is not a known category.
 
-    ``totals`` counts them all, and ``values`` only the commonest.
+    ``totals`` counts all such rows, and ``values`` counts them for the commonest values only.
     """
 
     rows: int = 0
@@ -29,7 +29,7 @@ class UnseenValues:
     totals: Counter[int] = field(default_factory=Counter)
 
     def add(self, place: int, found: Sequence[Sequence[Any]]) -> None:
-        """``found`` are pairs of a value and its rows."""
+        """``found`` holds pairs of a value and its number of rows."""
         self.totals[place] += sum(rows for _, rows in found)
         self._keep(place, dict(found))  # type: ignore[arg-type]
 
@@ -78,7 +78,7 @@ class Encoder:
         return self.with_vectors(np.ascontiguousarray(matrix.T), {at: columns[at] for at in self.vector_places})
 
     def with_vectors(self, matrix: Array, columns: Mapping[int, pa.Array | pa.ChunkedArray]) -> Any:
-        """The matrix has a column for each feature. Those of vectors give way to their entries."""
+        """Takes a matrix with a column for each feature, and replaces each vector's column by the vector's entries."""
         if not columns:
             return matrix
         vectors = {}

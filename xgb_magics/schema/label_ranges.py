@@ -1,4 +1,4 @@
-"""The labels that each objective cannot take, and the weights that none can."""
+"""The label values that each objective refuses, and the largest weight that XGBoost can take."""
 
 from __future__ import annotations
 

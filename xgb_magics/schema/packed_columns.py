@@ -15,20 +15,20 @@ MOST_FEATURES = 60
 
 
 def packed_places(features: Sequence[Feature]) -> list[int]:
-    """The places of the features that the array holds."""
+    """The indices of the features that the array holds."""
     if len(features) > MOST_FEATURES:
         return []
     return [place for place, feature in enumerate(features) if feature.kind == "number" and not feature.categorical]
 
 
 def packed_sql(columns: Sequence[str], fit_float32: bool) -> str:
-    """Unless all ``fit_float32``, they leave as doubles, so that Python can see what their rounding merges."""
+    """The SQL for the array. Unless all columns ``fit_float32``, it has doubles, so that Python can check rounding."""
     type_name = "float" if fit_float32 else "double"
     return f"array({', '.join(f'CAST({column} AS {type_name})' for column in columns)})"
 
 
 def unpack_columns(columns: Sequence[pa.Array | pa.ChunkedArray], features: Sequence[Feature]) -> list[pa.Array]:
-    """From the array followed by the other columns, all of them in their places. Its nulls become NaN."""
+    """Takes the array followed by the other columns, and returns all columns in order. The array's nulls become NaN."""
     packed, *others = columns
     places = packed_places(features)
     chunks = packed.chunks if isinstance(packed, pa.ChunkedArray) else [packed]

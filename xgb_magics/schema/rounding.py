@@ -13,25 +13,25 @@ from .categories import as_written
 from .columns import Array
 
 SAMPLE_ROWS = 512
-# With more distinct values in float32, it is the bins that merge a column's values, as they do any column's.
+# If a column keeps more distinct values than this in float32, binning merges its values anyway.
 FEW_VALUES = 128
 _KEPT_FOR_EACH = 4
 # Closer doubles differ only by the noise of arithmetic, as 0.1 + 0.2 does from 0.3.
 _NOISE = 2e-15
 
-# By column, some of its exact values; or None, where it has more than a few in float32.
+# Some exact values of each column, or None if it has more than FEW_VALUES distinct ones in float32.
 Evidence = dict[str, list[float] | None]
 
 
 def sampled_rows(count: int) -> Array:
-    """Drawn at random, since every nth row could have the same value."""
+    """The indices of a block's sample. They are random, since every nth row could have the same value."""
     if count <= SAMPLE_ROWS:
         return np.arange(count)
     return np.random.default_rng(0).integers(count, size=SAMPLE_ROWS)
 
 
 def evidence_of(samples: Mapping[str, Array]) -> Evidence:
-    """From each column's exact values in the same rows."""
+    """One block's evidence, from each column's exact values in the sampled rows."""
     if not samples:
         return {}
     exact = np.sort(np.array(list(samples.values())), axis=1)
@@ -48,14 +48,14 @@ def evidence_of(samples: Mapping[str, Array]) -> Evidence:
 
 
 def merge(evidence: Evidence, more: Evidence) -> None:
-    """Adds ``more`` in place."""
+    """Adds ``more`` to ``evidence``, in place."""
     for name, values in more.items():
         own = evidence.get(name, [])
         evidence[name] = None if own is None or values is None else _thinned(np.array([*own, *values]))
 
 
 def merged_pair(values: Sequence[float] | None) -> tuple[float, float] | None:
-    """Two values that float32 makes one, if it loses a third or more of a column's distinct values."""
+    """An example of two values that float32 merges, if it loses a third or more of a column's distinct values."""
     exact = np.unique([as_written(value) for value in values or ()])
     rounded = _rounded(exact)
     if len(exact) < max(1.5 * len(np.unique(rounded)), 2):

@@ -14,7 +14,7 @@ from .columns import Array
 
 _MOST_CELLS = 2**22
 PROFILE_ROWS = 50_000
-# A figure of fewer rows than this comes too close to being a row to leave the notebook.
+# A statistic of fewer rows than this could reveal a single row, so it must not leave the notebook.
 LEAST_AGGREGATED = 10
 
 
@@ -25,7 +25,7 @@ def profile_rows(row_size: int) -> int:
 
 @dataclass(frozen=True)
 class Sample:
-    """``columns`` have a value for each row of the matrix, which is dense or sparse."""
+    """A dense or sparse ``matrix``, and other ``columns`` with a value for each of its rows."""
 
     matrix: Any
     columns: dict[str, Array]
@@ -37,13 +37,13 @@ class Sample:
         return Sample(self.matrix[chosen], {name: values[chosen] for name, values in self.columns.items()})
 
     def lowest_draws(self, count: int) -> Sample:
-        """Those whose column ``draw`` is lowest, in its order. Samples that were drawn so can be merged."""
+        """The ``count`` rows with the lowest ``draw``, sorted by it. Such samples can be joined and cut again."""
         draws = self.columns["draw"]
         chosen = np.argpartition(draws, count)[:count] if len(draws) > count else np.arange(len(draws))
         return self.take(chosen[draws[chosen].argsort()])
 
     def values_of(self, places: Sequence[int]) -> Array:
-        """A row for each of those inputs, with NaN for missing."""
+        """An array with a row of values for each of those inputs, with NaN for missing."""
         if not issparse(self.matrix):
             return np.ascontiguousarray(self.matrix[:, places].T)
         stored = self.matrix[:, places].tocoo()
@@ -52,7 +52,7 @@ class Sample:
         return values
 
     def with_values(self, place: int, values: Array) -> Sample:
-        """The same rows with those values for one input, of which NaN is missing."""
+        """The same rows with one input's values replaced. NaN stands for missing."""
         if not issparse(self.matrix):
             (matrix := self.matrix.copy())[:, place] = values
             return Sample(matrix, self.columns)

@@ -28,7 +28,7 @@ _CALENDAR_NUMBERS = {
 
 
 def as_time(value: float, kind: str) -> Time:
-    """As the user's column has it."""
+    """Converts a worker's time back to the type of the user's column."""
     if kind == "number":
         return int(value) if value.is_integer() else value
     moment = _EPOCH + datetime.timedelta(seconds=value)
@@ -37,7 +37,7 @@ def as_time(value: float, kind: str) -> Time:
 
 @dataclass(frozen=True)
 class Gap:
-    """Without a ``unit``, it is in those of a column of numbers, or in days for one of dates."""
+    """The length of --gap. Without a ``unit``, it is in a numeric column's own units, or in days for dates."""
 
     count: float
     unit: str = ""
@@ -75,7 +75,7 @@ class Gap:
             return
         texts = [f"{value:.0f}" for value in values]
         for pattern, (written, example) in _CALENDAR_NUMBERS.items():
-            # In the first group are the digits that change where the numbers jump.
+            # The pattern's first group has the digits that change where the numbers jump.
             found = [re.fullmatch(pattern, text) for text in texts]
             if all(found) and len({match[1] for match in found if match}) > 1 and len(set(map(len, texts))) == 1:
                 raise ParameterError(
@@ -85,7 +85,7 @@ class Gap:
                 )
 
     def before(self, value: float, kind: str) -> float:
-        """Months are the calendar's."""
+        """The time that lies this gap before ``value``. Months and years follow the calendar."""
         if self.unit not in _MONTHS:
             return value - self.count * (1 if kind == "number" else _SECONDS[self.unit or "d"])
         moment = _EPOCH + datetime.timedelta(seconds=value)

@@ -33,7 +33,7 @@ def read_vectors(column: pa.Array | pa.ChunkedArray, dtype: type = np.float32) -
     lengths = pc.coalesce(sizes, pc.list_value_length(values)).cast(pa.float64()).to_numpy(zero_copy_only=False)
     matrix = csr_matrix((entries, places, starts), shape=(len(array), int(np.nan_to_num(lengths).max(initial=1))))
     matrix.eliminate_zeros()
-    # A sparse vector whose entries were put in a model's order lists them out of turn.
+    # A sparse vector whose entries were rearranged for a model has unsorted indices.
     matrix.sort_indices()
     return lengths, matrix
 
@@ -43,7 +43,7 @@ def with_width(entries: csr_matrix, width: int) -> csr_matrix:
 
 
 def stays_sparse(missing: float | None) -> bool:
-    """XGBoost takes an absent entry as missing, so a zero may be left out only if it is missing too."""
+    """Whether vectors stay sparse. XGBoost takes an absent entry as missing, so zero must be the missing value."""
     return missing == 0
 
 
@@ -56,7 +56,7 @@ def densify(entries: csr_matrix, lengths: NDArray[Any], missing: float | None) -
 
 
 def widen(matrix: NDArray[Any], vectors: Mapping[int, csr_matrix], widths: Sequence[int], missing: float | None) -> Any:
-    """XGBoost's input. ``matrix`` has a column for each feature, which for a vector holds only its length."""
+    """Builds XGBoost's input from ``matrix``, in which a vector's column holds its length, and the vectors' entries."""
     if not vectors:
         return matrix
     sparse, blocks = stays_sparse(missing), []

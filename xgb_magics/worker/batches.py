@@ -1,4 +1,4 @@
-"""Spark's Arrow batches, in the size that suits the work on them."""
+"""Regroups Spark's Arrow batches into tables of the size that the caller needs."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 
 def regrouped(batches: Iterable[pa.RecordBatch], rows_for: Callable[[pa.RecordBatch], int]) -> Iterator[pa.Table]:
-    """The same rows in order, with no copy. Each table but the last has from one to two times ``rows_for`` a batch."""
+    """The same rows in order, uncopied. Each table but the last has one to two times ``rows_for(batch)`` rows."""
     held: list[pa.RecordBatch] = []
     rows = 0
     for batch in batches:

@@ -31,5 +31,5 @@ def _kind(error: Exception, reason: str) -> Literal["data", "user", "memory", "o
         return "data" if isinstance(error, DataError) else "user"
     if isinstance(error, MemoryError) or _MEMORY.search(reason):
         return "memory"
-    # What else XGBoost refuses is a label or a parameter.
+    # Any other XGBoost error is about a label or a parameter.
     return "user" if isinstance(error, XGBoostError) and not _MACHINE.search(reason) else "other"

@@ -17,15 +17,19 @@ from ..core.protocol import Beat
 from . import peers
 
 BEAT_SECONDS = 1.0
-# Of one core. The heartbeat and the sampler stay far below it.
+# A worker that uses more than this share of one core is working. The heartbeat and the sampler use far less.
 WORKING_SHARE = 0.05
-# After this many, a packet has gone unanswered for over a second.
+# After this many retransmissions, a packet has gone unanswered for over a second.
 LEAST_RETRANSMISSIONS = 3
 
 
 @contextlib.contextmanager
 def beating(channel: Channel) -> Iterator[None]:
-    """It watches the calling thread. A slow round uses the CPU, and a user's function that waits is not in XGBoost."""
+    """Sends heartbeats that describe the calling thread.
+
+    The thread waits for its peers if it stays idle inside one call into XGBoost or ``peers``. That excludes a slow
+    round, which uses the CPU, and a user's function that sleeps.
+    """
     ended, watched = threading.Event(), threading.get_ident()
 
     def beat() -> None:
@@ -37,7 +41,7 @@ def beating(channel: Channel) -> Iterator[None]:
                 is_working = spent - before > WORKING_SHARE * BEAT_SECONDS
                 module = frame.f_globals.get("__name__", "") if frame and frame is earlier else ""
                 is_in_one_call = module.startswith("xgboost.") or module == peers.__name__
-                # A GPU's wait keeps a core busy, so there only the connections show it.
+                # Waiting on a GPU keeps a core busy, so there only the TCP connections show a lost peer.
                 channel.send(
                     Beat(is_working, not is_working, _unanswering_peer()) if is_in_one_call else Beat(is_working)
                 )
@@ -50,7 +54,7 @@ def beating(channel: Channel) -> Iterator[None]:
 
 
 def _unanswering_peer() -> str:
-    """The address to which this process keeps sending packets again, if there is one. Only Linux tells."""
+    """The address to which this process keeps retransmitting packets, or an empty string. Linux only."""
     for table in ("tcp", "tcp6"):
         with swallowed("Reading the TCP connections", OSError, ValueError, IndexError):
             for line in Path("/proc/self/net", table).read_text().splitlines()[1:]:

@@ -1,4 +1,4 @@
-"""A worker's links to its peers: which ports they can reach before XGBoost needs them, and which link has broken."""
+"""Reserves a worker's ports for XGBoost, and checks that it can reach its peers' ports."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _AT_ONCE = 64
 
 
 def chooses_worker_port() -> bool:
-    """Older releases of XGBoost leave a worker's port to the system."""
+    """Whether XGBoost can be given a worker's port. Older releases leave the choice to the system."""
     return hasattr(getattr(collective, "Config", None), "worker_port")
 
 
@@ -46,7 +46,7 @@ class Ports:
 
 
 def reach(command: Reach) -> Reached:
-    """It gives up at the first port that does not answer."""
+    """Connects to each target, and reports the first that does not answer."""
 
     def failure(target: Sequence[str | int]) -> str:
         try:

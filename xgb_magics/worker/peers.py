@@ -10,7 +10,7 @@ from ..core.protocol import Gathered, Message, Part
 
 
 class Peers:
-    """All of the ``size`` workers must make the same calls in the same order. One that works alone has a size of 1."""
+    """A gather among ``size`` workers, which must all make the same calls in the same order."""
 
     def __init__(self, send: Callable[[Message], None] = lambda _: None, rank: int = 0) -> None:
         self._send = send
@@ -27,7 +27,7 @@ class Peers:
         return [*parts[: self.rank], own, *parts[self.rank :]] if parts else []
 
     def exchange(self, own: Iterator[bytes]) -> Iterator[bytes]:
-        """All workers' blocks. One travels at a time, so the driver holds no more than that."""
+        """Yields all workers' blocks. They travel one at a time, so that the driver never holds more than one."""
         for rank in range(self.size):
             while block := self.gather(next(own, b"") if rank == self.rank else b"", to_all=True)[rank]:
                 yield block

@@ -23,7 +23,7 @@ GPU_PACKAGES = ("cupy-cuda12x", "cupy-cuda13x", "nvidia-nccl-cu12", "nvidia-nccl
 
 
 def probe(rows: Iterable[Any], endpoint: Endpoint | None, _: Task) -> list[dict[str, Any]]:
-    """Imports nothing third-party at the top, so that it can report what is missing."""
+    """Describes this executor. The module imports no other package at load, so that it can report missing ones."""
     list(rows)  # Spark reuses a Python worker only if it has read its input.
     versions = {}
     for name in PACKAGES:
@@ -75,7 +75,7 @@ def _out_of_reach(endpoint: Endpoint) -> str:
 
 
 def probe_slot(batches: Iterable[Any], endpoint: Endpoint | None, task: Task) -> Iterator[Any]:
-    """For Spark Connect, which tells of its executors in no other way. The body of ``mapInArrow``."""
+    """The probe as the body of ``mapInArrow``, for Spark Connect, which has no other way to describe its executors."""
     import pyarrow as pa
 
     (answer,) = probe(batches, None, task)
@@ -89,7 +89,7 @@ def probe_slot(batches: Iterable[Any], endpoint: Endpoint | None, task: Task) ->
 
 
 def sees_files(rows: Iterable[Any], files: Mapping[str, tuple[int, int]], _: Task) -> list[bool]:
-    """Whether this machine has each path with that size and time."""
+    """Whether this machine has each of the files, with the given size and modification time."""
     list(rows)
     found = {path: os.stat(path) for path in files if os.path.exists(path)}
     return [files == {path: (own.st_size, int(own.st_mtime)) for path, own in found.items()}]

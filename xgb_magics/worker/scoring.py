@@ -30,7 +30,7 @@ def task_scorer(spec: ScoringSpec, task: Task) -> Scorer:
 
 
 def score_arrow(structs: Iterable[pa.StructArray], spec: ScoringSpec, task: Task) -> Iterator[pa.StructArray]:
-    """The body of the scoring UDF: features in; a class's ``prediction``, the ``scores``, and what was asked, out."""
+    """The body of the scoring UDF. It gives a classifier's ``prediction``, the ``scores`` and any extra outputs."""
     scorer = task_scorer(spec, task)
 
     def rows_for(batch: pa.RecordBatch) -> int:
@@ -70,7 +70,7 @@ def count_unseen(batches: Iterable[pa.RecordBatch], features: Sequence[Feature],
 
 
 def score_pandas(frames: Iterable[Any], spec: ScoringSpec, task: Task) -> Iterator[Any]:
-    """The same under the RAPIDS plugin, and for Spark before 4.1, whose column UDFs speak only pandas."""
+    """``score_arrow`` as a pandas UDF, for the RAPIDS plugin and for Spark before 4.1, which has no Arrow UDFs."""
 
     def struct(frame: Any) -> pa.StructArray:
         types = {index: VECTOR for index, feature in enumerate(spec.features) if feature.kind == "vector"}

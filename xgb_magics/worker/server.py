@@ -58,13 +58,13 @@ from .system.telemetry import Sampler, executor_id
 from .task import Task
 
 REPORT_SECONDS = 0.25
-# The shares of a worker's free memory for its threads' batches, of which each has about three, and for a GPU's rows.
+# The shares of free memory for the threads' batches (about three a thread), and for the rows of a worker on a GPU.
 THREADS_SHARE, ROWS_SHARE = 1 / 4, 1 / 3
 
 
 @dataclass(frozen=True)
 class WorkerSpec:
-    """``start`` is a booster to go on from. A worker ends ``linger`` seconds after it has lost the driver."""
+    """``start`` is a booster to continue from. A worker exits ``linger`` seconds after it has lost the driver."""
 
     endpoint: Endpoint
     schema: Schema
@@ -75,7 +75,7 @@ class WorkerSpec:
 
 
 def serve(blocks: Iterable[bytes], spec: WorkerSpec, task: Task) -> list[int]:
-    """The body of a training task. It returns its rank, and only when the driver lets it go."""
+    """The body of a training task. It returns the worker's rank, once the driver has sent Exit."""
     with contextlib.ExitStack() as held:
         channel = held.enter_context(contextlib.closing(Channel.connect(spec.endpoint)))
         held.enter_context(quietly())
@@ -92,7 +92,7 @@ def serve_chunks(batches: Iterable[pa.RecordBatch], spec: WorkerSpec, task: Task
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """XGBoost's chatter about ranks and empty shards would reach the user's cell in local mode."""
+    """Hides XGBoost's output about ranks and empty shards, which would reach the user's cell in local mode."""
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="xgboost")
         warnings.filterwarnings("ignore", ".*Empty dataset at worker")
@@ -115,7 +115,7 @@ def greeting(task: Task) -> protocol.Hello:
     )
 
 
-# Finding the libraries takes longer than training a small group does.
+# Cached, since finding the OpenMP libraries takes longer than training a small group does.
 _thread_pools = functools.cache(ThreadpoolController)
 
 
@@ -125,9 +125,9 @@ def _profile(spec: ScoringSpec, samples: list[Sample], threads: int) -> Profile:
 
 
 class Worker:
-    """XGBoost's collective and OpenMP's limit belong to a thread, so every command runs on the caller's.
+    """Obeys the driver's commands, all on one thread, since XGBoost's collective and OpenMP's limit are per thread.
 
-    With no ``channel``, it is in its driver's process, which calls ``obey`` itself.
+    Under --per there is no ``channel``: the driver's code is in the same process, and calls ``obey`` itself.
     """
 
     def __init__(
@@ -246,7 +246,7 @@ class Worker:
         self._open_device(command.gpu)
         room = room_of_worker(command.neighbours, command.container)
         self._cache.readers = max(min(command.threads, int(THREADS_SHARE * room / (3 * BATCH_BYTES))), 1)
-        # Beside a GPU, the host's memory is idle. A CPU's matrix needs it.
+        # A GPU worker can keep rows in the host's memory. A CPU worker needs that for its matrix.
         memory_bytes = None if command.gpu is None else ROWS_SHARE * room
         if command.avoids_disk:
             memory_bytes = math.inf
@@ -288,7 +288,7 @@ class Worker:
         return divided
 
     def _track(self, command: protocol.Track) -> protocol.Tracking:
-        # Here and not on the driver: a tracker cannot be interrupted, but it does die with this process.
+        # The tracker runs here and not on the driver, since it cannot be interrupted but does die with this process.
         self._ports.close()
         tracker = RabitTracker(command.workers, self._channel.local_address, self._ports.tracker, sortby="task")
         tracker.start()
@@ -316,7 +316,7 @@ class Worker:
         self._peers.size = command.workers
         loaded = whole.load(self._peers.exchange(self._shard.blocks()))
         self._peers.size = 1
-        # Left only on success, as in ``run``.
+        # The worker leaves the collective only on success, for the reason given in ``run``.
         self._joined.close()
         self._shard.close()
         self._shard = whole

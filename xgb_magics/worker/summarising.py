@@ -38,22 +38,21 @@ from .task import Task
 
 @dataclass(frozen=True)
 class SummarySpec:
-    """Its input is that of ``scoring``, and then a column for each of ``labels``, ``weight``, ``group`` and ``by``.
+    """What to compute from scored rows.
 
-    Without a ``measure`` nothing is judged. The rows are compared with the ``profile``. A sample of
-    ``explained_rows`` is explained. With ``makes_profile``, a sample is profiled instead. With a ``baseline``, a hash
-    of any ``cluster`` columns follows, and then the baseline's input.
+    The input columns are those of ``scoring``, and then one for each of ``labels``, ``weight``, ``group`` and ``by``.
+    With a ``baseline``, a hash of any ``cluster`` columns follows, and then the baseline's input.
     """
 
     scoring: ScoringSpec
-    measure: Measure | None = None
+    measure: Measure | None = None  # Without one, no metrics are computed.
     labels: tuple[str, ...] = ()
     weight: str | None = None
     group: tuple[str, ...] = ()
     by: tuple[str, ...] = ()
-    profile: Profile | None = None
-    explained_rows: int = 0
-    makes_profile: bool = False
+    profile: Profile | None = None  # The profile that the rows are compared with, for drift.
+    explained_rows: int = 0  # How many sampled rows get SHAP values.
+    makes_profile: bool = False  # Whether to make a profile from a sample instead.
     baseline: ScoringSpec | None = None
     cluster: tuple[str, ...] = ()
 
@@ -64,7 +63,7 @@ class SummarySpec:
 
 
 def summarise(batches: Iterable[pa.RecordBatch], spec: SummarySpec, scorer: Scorer, partition: int = 0) -> Summary:
-    """Rows of one group must be next to each other."""
+    """Scores and summarises the rows. Those of one ranking group must be next to each other."""
     # Not a plain seed: data that was itself drawn with that one would give a sample of one kind of row.
     summary, random = Summary(), np.random.default_rng([partition, *b"sample"])
     baseline = None if spec.baseline is None else scorer_for(spec.baseline, scorer.gpu, scorer.threads)
@@ -76,7 +75,7 @@ def summarise(batches: Iterable[pa.RecordBatch], spec: SummarySpec, scorer: Scor
 
 
 def finish(summary: Summary, spec: SummarySpec, scorer: Scorer) -> Summary:
-    """With what its sample gives, in place of the sample."""
+    """Replaces the summary's sample by what is computed from it: a profile, SHAP values or the effects of drift."""
     if (sample := summary.sample) is None:
         return summary
     if spec.makes_profile:
@@ -102,7 +101,7 @@ def profile_of(scorer: Scorer, sample: Sample, held_out: Sample | None = None) -
 def _effects(
     summary: Summary, sample: Sample, profile: Profile, spec: ScoringSpec, scorer: Scorer
 ) -> dict[int, Effect]:
-    """Of the inputs whose shift chance does not explain."""
+    """The effect on the scores of each input that has shifted by more than chance explains."""
     real = [place for place, shift in shifts_of(summary, profile, spec.features).items() if shift.is_unusual]
     entries = {entry["place"]: (entry, counts) for entry, counts in zip(profile["inputs"], summary.bins, strict=False)}
     rows, choose = sample.take(np.arange(min(EFFECT_ROWS, len(sample)))), spec.choose if spec.classes else None
@@ -115,19 +114,19 @@ def _effects(
 
 
 def summarise_partition(batches: Iterable[pa.RecordBatch], spec: SummarySpec, task: Task) -> Iterator[pa.RecordBatch]:
-    """The body of the first ``mapInArrow``. Only ``merge_partitions``, in the same query, reads what it gives."""
+    """The body of the first ``mapInArrow``. Only ``merge_partitions``, in the same query, unpickles its output."""
     try:
         with _scorer(spec, task) as scorer:
             chunks = chunks_of(to_ascii(pickle.dumps(summarise(batches, spec, scorer, task.partition))))
     except DataError as error:
-        # Spark would try a task that fails again, and print pages about it.
+        # The error is returned, since Spark would retry a failed task and print pages about it.
         chunks = chunks_of(to_ascii(pickle.dumps(error)))
     partitions = pa.array([task.partition] * len(chunks), pa.int32())
     yield pa.RecordBatch.from_arrays([partitions, byte_column(chunks, True)], ["partition", "chunk"])
 
 
 def merge_partitions(batches: Iterable[pa.RecordBatch], spec: SummarySpec, task: Task) -> Iterator[pa.RecordBatch]:
-    """The body of the second, which has one task. It gives one Summary, or a DataError."""
+    """The body of the second ``mapInArrow``, which has one task. It gives one Summary, or a DataError."""
     summary = Summary()
     try:
         for part in (pickle.loads(from_ascii(block)) for block in blocks_of(batches)):
@@ -149,7 +148,7 @@ def _scorer(spec: SummarySpec, task: Task) -> Iterator[Scorer]:
 
 
 def _tables(batches: Iterable[pa.RecordBatch], spec: SummarySpec, rows: int) -> Iterator[pa.Table]:
-    """The same rows in fewer pieces, since each costs a merge of the histograms. No group is cut."""
+    """Regroups batches into larger tables, since each costs a merge of the histograms. No ranking group is cut."""
     held = None
     for arrived in regrouped(batches, lambda _: rows):
         table = arrived if held is None else pa.concat_tables([held, arrived])
@@ -228,13 +227,13 @@ def _scored(rows: ScoredRows, scorer: Scorer, spec: ScoringSpec, scores: Array, 
 
 
 def _in_order_of(rows: ScoredRows, places: list[int]) -> ScoredRows:
-    """``places`` has, for each of the model's classes, its place among the baseline's."""
+    """Reorders the baseline's scores. ``places`` has the baseline's index of each of the model's classes."""
     margin = None if rows.margin is None else -rows.margin
     return replace(rows, score=rows.score[:, places], chosen=np.argsort(places)[rows.chosen], margin=margin)
 
 
 def _resampling_units(keys: pa.Array | None, groups: Array | None, count: int, random: np.random.Generator) -> Array:
-    """A hash of what is resampled as one: a key, a ranking's query, or a row. Copies of a row are resampled apart."""
+    """Each row's bootstrap unit: a hash of its key or its query, or else a random number, even for equal rows."""
     own = random.integers(0, 2**63, count) if groups is None else groups.astype(np.int64)
     if keys is not None:
         own = np.where(keys.is_null().to_numpy(zero_copy_only=False), own, keys.fill_null(0).to_numpy())
@@ -261,7 +260,7 @@ def _label(column: pa.Array, place: int, spec: SummarySpec, summary: Summary) ->
     name, classes = spec.labels[place], spec.scoring.classes
     if not classes:
         values = numbers(column)
-        # The upper end of a survival time is open for whoever is still there.
+        # The upper bound of a censored survival time is null or infinite.
         if place == 1 and spec.scoring.objective == "survival:aft":
             return values
         # XGBoost's own metrics check a ranking's labels.
@@ -276,7 +275,7 @@ def _label(column: pa.Array, place: int, spec: SummarySpec, summary: Summary) ->
 
 
 def _counting_faults(values: Array, are_wrong: Array, fault: tuple[str, str], summary: Summary) -> Array:
-    """The wrong ones are counted, for the driver to refuse, and stand in as 1 until then."""
+    """Counts the wrong values in the summary, so that the driver can refuse them, and replaces them by 1."""
     summary.faults[fault] += int(np.count_nonzero(are_wrong))
     return np.where(are_wrong, 1.0, values)
 

@@ -40,9 +40,9 @@ class Names:
         return list(dict.fromkeys(self.find(name, purpose) for name in self.expand(names)))
 
     def expand(self, names: Sequence[str], but: Container[int] = ()) -> list[str]:
-        """Each entry is a column's name or, failing that, names and patterns such as ``bureau_*`` joined by commas.
+        """Expands entries that are no column's name as comma-separated names and patterns, such as ``bureau_*``.
 
-        A pattern passes over the columns whose places are in ``but``.
+        Patterns skip the columns whose indices are in ``but``.
         """
         found = []
         for part in (part for name in names for part in ([name] if name in self else _parts(name))):
@@ -52,7 +52,7 @@ class Names:
         return found
 
     def is_dropped(self, name: str, purpose: str, left_out: Sequence[str]) -> bool:
-        """Whether it is none of these columns. One that is nearly one's name is an error, unless it is ``left_out``."""
+        """Whether no column has that name. A likely misspelling is an error, unless the name is in ``left_out``."""
         if name in self:
             return False
         # x1 and x2 are two columns, and not two spellings of one.
@@ -62,7 +62,7 @@ class Names:
         return True
 
     def _quoting(self, name: str) -> str:
-        """A name with spaces that was typed without quotes arrives as several words."""
+        """A hint for a name with spaces that was typed without quotes, and so arrived as several words."""
         whole = next((c for c in self.columns if " " in c and c.casefold().split()[:1] == [name.casefold()]), None)
         return "" if whole is None else f" If you mean {whole!r}, quote it."
 
@@ -81,22 +81,22 @@ def _parts(name: str) -> list[str]:
 
 
 def _matches(column: str, pattern: str) -> bool:
-    """Only ``*`` is special."""
+    """Matches without regard to case. Only ``*`` is a wildcard."""
     return fnmatch.fnmatchcase(column.casefold(), re.sub(r"[?\[]", r"[\g<0>]", pattern.casefold()))
 
 
 def quoted(name: str) -> str:
-    """The name as Spark must see it to take dots and the like literally."""
+    """The name in backticks, so that Spark takes dots and other special characters literally."""
     return "`" + name.replace("`", "``") + "`"
 
 
 def sql_text(text: str) -> str:
-    """A constant of Spark's SQL that is the text, whatever it holds and however the session reads escapes."""
+    """A Spark SQL expression for a string constant. Hexadecimal works however the session treats escapes."""
     return f"CAST(X'{text.encode().hex()}' AS string)"
 
 
 def abbreviated(names: Sequence[str], width: int = 40) -> list[str]:
-    """Long names lose their middle. Those that would then be alike lose their common beginning instead."""
+    """Shortens long names in the middle. Names that would then be equal lose their common prefix instead."""
     head = (width - 1) // 2
     short = [name if len(name) <= width else f"{name[:head]}…{name[head + 1 - width :]}" for name in names]
     alike = defaultdict(set)

@@ -20,7 +20,7 @@ _SECRET_OPTION = re.compile(rf"""((?:{_SECRET_WORDS})[\w.-]{{0,200}}=)[^\s&']+""
 
 
 def hidden(key: str, value: str) -> str:
-    """A setting's value. As in Spark, all of it is hidden if its key or any part of it names a secret."""
+    """A setting's value, redacted. As in Spark, all of it is hidden if the key or the value names a secret."""
     return "***" if _SECRET.search(key) or _SECRET.search(value) else _USER_INFO.sub("***", value)
 
 
@@ -30,10 +30,10 @@ def hidden_in_settings(paste: str) -> str:
 
 
 def hidden_in_text(text: str) -> str:
-    """For any text from outside, which may quote an address, a setting or a header."""
+    """Redacts text from outside this package, which may quote an address, a setting or a header."""
     return _SECRET_PAIR.sub(r"\1***", _USER_INFO.sub("***", text))
 
 
 def hidden_in_message(text: str) -> str:
-    """For our own sentences, in which a column may be called "token". Only addresses and ``key=value`` count."""
+    """Redacts our own messages. A column may be called "token", so only addresses and ``key=value`` are hidden."""
     return _SECRET_OPTION.sub(r"\1***", _USER_INFO.sub("***", text))

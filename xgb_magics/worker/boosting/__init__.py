@@ -1,1 +1,1 @@
-"""The boosting loop, and the metrics over all workers' rows."""
+"""The training commands, the boosting loop, and the metrics over all workers' rows."""

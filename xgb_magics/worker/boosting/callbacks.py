@@ -11,7 +11,7 @@ import xgboost
 from ...core.errors import TrainingError, shorten
 from ...core.functions import Function
 
-# The names that they find the sets under, which are those of xgboost.spark.
+# Callbacks see the sets under the names that xgboost.spark uses.
 _SETS = {"train": "training", "valid": "validation"}
 
 
@@ -24,7 +24,7 @@ class Callbacks:
         return self._pass_on("before_training", booster)
 
     def before_round(self, booster: xgboost.Booster, done: int) -> bool:
-        """Whether one of them ends the training."""
+        """Returns whether a callback ends the training, as ``after_round`` does."""
         return any(self._call(each, "before_iteration", booster, done, self._log) for each in self._callbacks)
 
     def after_round(self, booster: xgboost.Booster, done: int, scores: Mapping[str, Mapping[str, float]]) -> bool:

@@ -19,7 +19,7 @@ _CLASSES = 3
 
 
 def made_up_rows(params: Mapping[str, Any], types: Sequence[str]) -> tuple[Array, dict[str, Any]]:
-    """Features of those types, and the keywords of a matrix with labels that the objective takes."""
+    """Features of those types, and the DMatrix keywords that add labels which the objective accepts."""
     objective = str(params.get("objective", ""))
     label = np.resize([0, 1] if objective.startswith(("binary:", "multi:", "rank:")) else [0.25, 0.75], _ROWS)
     info: dict[str, Any] = {"label": np.tile(label[:, None], params.get("num_target", 1))}
@@ -40,7 +40,7 @@ def for_made_up_rows(booster: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def boost_on_device(command: DryRun, route: Route) -> None:
-    """Within a collective, every worker must call it. The first call there starts NCCL."""
+    """Boosts the round. In a collective, every worker must call it, and the first call starts NCCL."""
     features, info = made_up_rows(command.params, command.types)
     matrix = xgboost.QuantileDMatrix(route.send(features), max_bin=max_bin_of(command.params), **info)
     booster = xgboost.Booster(for_made_up_rows(command.params) | {"device": route.device}, [matrix])

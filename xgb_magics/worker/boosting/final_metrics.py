@@ -25,7 +25,7 @@ from ..peers import Peers
 from ..threads import in_threads
 from .loop import function_inputs, function_scores, score_sets
 
-# A metric that is a function needs all predictions in one place. Past this many it is the workers' mean.
+# A custom metric needs all predictions in one place. Past this many, it is the workers' mean.
 MOST_GATHERED = 50_000_000
 # Scores are summarised in blocks of this many, so that no wider copy of them all is made.
 BLOCK_VALUES = 2**19
@@ -36,7 +36,7 @@ _ROW_INFO = ("label", "weight", "label_lower_bound", "label_upper_bound")
 
 @dataclass
 class FinalMetrics:
-    """Only the first worker's are complete. Tasks that XGBoost alone judges have no ``measure`` and no ``summary``."""
+    """A set's metrics, complete only on the first worker. Tasks scored by XGBoost alone have no ``summary``."""
 
     metrics: dict[str, float]
     diagnostics: dict[str, Any] = field(default_factory=dict)
@@ -44,13 +44,12 @@ class FinalMetrics:
     measure: Measure | None = None
     summary: Summary | None = None
     weight: float = 0.0
-    # The metric that early stopping follows.
-    watched: str = ""
+    watched: str = ""  # The metric that early stopping follows.
 
 
 @dataclass(frozen=True)
 class Judge:
-    """Every worker must make the same calls."""
+    """Computes a booster's final metrics. Every worker must make the same calls."""
 
     params: Mapping[str, Any]
     classes: int
@@ -81,7 +80,7 @@ class Judge:
         return result
 
     def replicates(self, booster: xgboost.Booster, matrix: xgboost.DMatrix, metric: str) -> list[float]:
-        """The first worker gets a bootstrap of the metric, over stretches of the rows, so that keys stay whole."""
+        """Bootstrap values of the metric, on the first worker. It resamples ranges of rows, so that keys stay whole."""
         score, label = self._scores(booster, matrix, None)
         measure = self._measure(label, (metric,))
         summary = self._summary(measure, score, label, matrix.get_weight(), False, BUCKETS)
@@ -127,7 +126,7 @@ class Judge:
             weights = weight[own].astype(np.float64) if len(weight) else np.ones(count)
             chosen = scores.argmax(axis=1) if self.classes else None
             rows = ScoredRows(scores, weights, label[own].astype(np.float64), chosen)
-            # Only a breakdown with no name has the histograms that no metric needs.
+            # Only an unnamed breakdown keeps the extra histograms that curves need.
             by, segments = "" if has_curves else "set", np.arange(start, start + count) * buckets // len(score)
             with np.errstate(all="ignore"):
                 breakdown = Breakdown.of(by, [None], segments, rows, terms_of(rows, measure), measure, buckets)
@@ -160,7 +159,7 @@ class Judge:
 
 
 def usual_metrics(summary: Summary, measure: Measure) -> dict[str, float]:
-    """Those that every run of its task has, and the AUCs, which XGBoost would average over the workers."""
+    """The metrics that every run of this task gets, and exact AUCs in place of XGBoost's means over workers."""
     usual = {"binary": (*RANKED, "accuracy"), "multiclass": ("accuracy",)}.get(measure.kind, ("rmse", "mae", "r2"))
     found = metrics_of(summary.breakdowns[0], 0, measure, 0, True)
     return {name: found[name] for name in (*measure.metrics, *usual)}
@@ -172,7 +171,7 @@ def _over_workers(values: Any, operation: collective.Op) -> Array:
 
 
 def _residuals(label: Array, predicted: Array, weight: Array) -> dict[str, Any]:
-    """Weight on a grid of residual (label minus prediction) by prediction, and the bins' centres."""
+    """A weighted 2D histogram of residuals (label minus prediction) by prediction, with the bins' centres."""
     axes = {"residual": label.astype(np.float64) - predicted, "predicted": predicted}
     ends = [[-values.min(initial=np.inf), values.max(initial=-np.inf)] for values in axes.values()]
     cells, centres = np.zeros(len(label), np.intp), {}

@@ -26,7 +26,7 @@ Report = Callable[[Round, xgboost.Booster, bool], None]
 
 @dataclass(frozen=True)
 class Boosted:
-    """A booster for each fold. ``rounds`` are those that a model on the rows of all folds should get."""
+    """A booster for each fold. ``rounds`` is how many rounds a model on the rows of all folds should get."""
 
     boosters: list[xgboost.Booster]
     stopped: bool
@@ -35,7 +35,7 @@ class Boosted:
 
 @dataclass
 class _Best:
-    """The best round so far, and its score, of which higher is better."""
+    """The best round so far, and its score, signed so that higher is better."""
 
     number: int | None = None
     score: float = -math.inf
@@ -46,7 +46,7 @@ class _Best:
 
 
 def native_params(params: Mapping[str, Any]) -> dict[str, Any]:
-    """Constraints arrive as JSON lists, a form that XGBoost does not take them in. Feature weights are the matrix's."""
+    """Converts constraints from JSON lists to XGBoost's forms, and drops feature weights, which the matrix takes."""
     monotone = params.get("monotone_constraints")
     native = {**params, "monotone_constraints": tuple(monotone)} if isinstance(monotone, list) else dict(params)
     if isinstance(interactions := params.get("interaction_constraints"), list):
@@ -65,14 +65,14 @@ def score_sets(booster: xgboost.Booster, sets: Mapping[str, xgboost.DMatrix]) ->
 
 
 def function_inputs(booster: xgboost.Booster, matrix: xgboost.DMatrix, functions: Functions) -> Array:
-    """As in XGBoost, a metric gets margins where the objective is a function too."""
+    """The predictions for a custom metric. As in XGBoost, they are margins if the objective is custom too."""
     return booster.predict(matrix, output_margin=functions.objective is not None)
 
 
 def function_scores(
     predictions: Array, matrix: xgboost.DMatrix, functions: Functions, peers: Peers
 ) -> dict[str, float]:
-    """The workers' mean, by their rows. One with no rows learns the metrics' names from another."""
+    """The custom metrics, averaged over the workers by their rows. A worker with no rows gets the same result."""
     own: dict[str, float] = {}
     for metric in functions.metrics if len(predictions) else ():
         own |= metric.scores(predictions, matrix)
@@ -93,11 +93,13 @@ def boost(
     start: bytes,
     peers: Peers,
 ) -> Boosted:
-    """Boosts to the end, or until a stop is requested. ``placement`` is the device and threads.
+    """Boosts to the end, or until a stop is requested.
 
-    Folds advance in step and are judged by their mean. Under early stopping, all are cut at the best round.
-    A backtest goes on until its latest fold has passed its own best round too, which the final model then follows.
-    ``start`` is a booster to go on from. ``report`` gets a round, the first booster, and whether that was the last.
+    Folds advance in step and are judged by their mean. Under early stopping, all are cut at the best round. A backtest
+    goes on until its latest fold has passed its own best round too, which the final model then follows.
+
+    ``placement`` holds the device and thread parameters, and ``start`` is a booster to continue from. ``report`` is
+    called with each round, the first fold's booster, and whether the round was the last.
     """
     watched = [{name: matrices[name] for name in watch if name in matrices} for matrices in folds]
     if "curve" in folds[0]:
@@ -105,7 +107,7 @@ def boost(
     params = {**native_params(command.params), **placement}
     model = bytearray(start) or None
     for matrices in folds:
-        # An empty array takes away those of an earlier run on these workers.
+        # An empty array clears the feature weights of an earlier run on these workers.
         matrices["train"].set_info(feature_weights=np.array(command.params.get("feature_weights", ()), np.float32))
     boosters = [xgboost.Booster(params, [m for name, m in sets.items() if name != "test"], model) for sets in folds]
     check_device_is_used(boosters[0], placement["device"])
@@ -121,7 +123,7 @@ def boost(
     every = TRIAL_STRIDE if isinstance(command, RunTrial) and not command.patience else 1
 
     def has_ended() -> bool:
-        # A built-in metric that is no number stays so, since that is for the labels. A function's may become one.
+        # A built-in metric that is NaN stays so, since the labels cause that. A custom metric may still get a value.
         last_gain = max(best.number or (number if functions.metrics else 0), latest.number or 0)
         return number >= command.rounds or bool(command.patience and number - last_gain >= command.patience)
 
@@ -160,7 +162,7 @@ def _scored(
     peers: Peers,
     averaged: dict[str, float],
 ) -> dict[str, dict[str, float]]:
-    """``averaged`` is filled with the scores of the metrics that are functions."""
+    """The built-in and custom metrics of each set. It also puts the custom ones into ``averaged``."""
     scores = score_sets(booster, sets)
     for name, matrix in sets.items() if functions.metrics else ():
         averaged.update(function_scores(function_inputs(booster, matrix, functions), matrix, functions, peers))
@@ -169,7 +171,7 @@ def _scored(
 
 
 def _cut_at_best_iteration(booster: xgboost.Booster) -> xgboost.Booster:
-    """XGBoost's EarlyStopping only marks the best round, up to which its estimators then predict."""
+    """Drops the rounds after the best one, which XGBoost's EarlyStopping callback only marks."""
     if (best := booster.attr("best_iteration")) is None:
         return booster
     kept = cut(booster, int(best) + 1)

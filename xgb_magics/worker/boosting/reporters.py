@@ -1,4 +1,4 @@
-"""The first worker's reports from the boosting loop: every round's scores, and now and then the booster."""
+"""The first worker's reports to the driver from the boosting loop."""
 
 from __future__ import annotations
 
@@ -14,11 +14,13 @@ from ...core.metrics import mean_of
 from ...core.protocol import Message, Round, Snapshot
 
 LEAST_SECONDS = 0.2
-# A copy costs more as the model grows, so copies grow rarer and keep to this share of the time.
+# A snapshot costs more as the model grows, so they become rarer and take at most this share of the time.
 SHARE_OF_TIME = 0.005
 
 
 class Reporter:
+    """Sends every round's scores and, with ``snapshots``, now and then the booster."""
+
     def __init__(self, send: Callable[[Message], None], snapshots: bool) -> None:
         self._send = send
         self._snapshots = snapshots
@@ -35,14 +37,14 @@ class Reporter:
             self._due = began + max((time.thread_time() - spent) / SHARE_OF_TIME, LEAST_SECONDS)
 
     def salvage(self) -> None:
-        """From another thread, once the boosting is stuck for good. It may have grown a round that is not reported."""
+        """Sends the booster as of the last reported round. Another thread calls it when the boosting is stuck."""
         if self._latest is not None:
             with swallowed("Copying the trees of a run that is stuck"):
                 self._send(Snapshot(bytes(self._latest[0][: self._latest[1]].save_raw("ubj"))))
 
 
 class MeanReporter:
-    """It keeps the rounds of the earlier folds, and reports the mean of all during the last."""
+    """For folds that train in turn: keeps the earlier folds' scores, and sends the mean of all during the last."""
 
     def __init__(self, send: Callable[[Message], None], folds: int) -> None:
         self._send = send

@@ -1,8 +1,8 @@
-"""Bytes as ASCII text, for the RAPIDS plugin, which leaves a Python step on the CPU if that returns a binary column.
+"""Encodes bytes as ASCII, since the RAPIDS plugin leaves a Python step on the CPU if it returns a binary column.
 
-The plugin also takes arrays of integers and base64 text, but the JVM converts those a value at a time, which costs
-more than staying on the GPU saves. Here the top bits of seven bytes go into an eighth. Spark casts such text to
-binary for nothing, and the reader restores it.
+The plugin also takes arrays of integers and base64 text, but the JVM converts those a value at a time, which costs more
+than staying on the GPU saves. Here the top bits of seven bytes go into an eighth. Spark casts such text to binary at no
+cost, and the reader restores it.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ _TOP_BITS = np.uint64(0x8080808080808080)
 
 
 def to_ascii(content: bytes) -> bytes:
-    """``from_ascii`` gives the content back, with up to 55 zero bytes after it."""
+    """Encodes the content. ``from_ascii`` gives it back with up to 55 zero bytes appended."""
     words = np.frombuffer(content + bytes(-len(content) % 56), np.uint64).reshape(7, -1)
     top = np.zeros(words.shape[1], np.uint64)
     for place, row in enumerate(words, 1):
@@ -26,7 +26,7 @@ def to_ascii(content: bytes) -> bytes:
 
 
 def from_ascii(text: bytes) -> bytes:
-    """Content that ``to_ascii`` has not made comes back as it is."""
+    """Decodes the result of ``to_ascii``, and returns any other bytes unchanged."""
     if not text.startswith(_MARK):
         return text
     *words, top = np.frombuffer(text, np.uint64, offset=len(_MARK)).reshape(8, -1)
@@ -39,5 +39,5 @@ def byte_column(values: list[bytes], is_ascii: bool) -> pa.Array:
 
 
 def pickled_row(result: object) -> pa.RecordBatch:
-    """A task's one row, in the text column ``result``."""
+    """A task's result as a single row, pickled in the text column ``result``."""
     return pa.RecordBatch.from_arrays([byte_column([to_ascii(pickle.dumps(result))], True)], ["result"])

@@ -22,20 +22,14 @@ _ALIGNMENT = 8
 
 @dataclass(frozen=True)
 class EncodedBlock:
-    """Rows in no particular order.
+    """Encoded rows, in no particular order. A categorical feature or a text label is an index into its dictionary."""
 
-    ``rows`` holds ``hash``, and the Schema's columns other than the features. A categorical feature or a text label
-    is an index into its entry of ``dictionaries``. A vector's entries are in ``vectors``, and its column of
-    ``features`` holds its length. ``stats`` counts oddities, and ``rounding`` shows what float32 has merged, for the
-    driver to judge.
-    """
-
-    features: Array
-    rows: dict[str, Array]
+    features: Array  # A vector's column holds its length.
+    rows: dict[str, Array]  # The column "hash", and the Schema's columns other than the features.
     dictionaries: dict[str, list[Value]]
-    stats: dict[str, int]
-    vectors: dict[int, csr_matrix] = field(default_factory=dict)
-    rounding: Evidence = field(default_factory=dict)
+    stats: dict[str, int]  # Counts of missing and invalid values and the like, for the driver to judge.
+    vectors: dict[int, csr_matrix] = field(default_factory=dict)  # Each vector's entries, by feature index.
+    rounding: Evidence = field(default_factory=dict)  # The values that float32 has merged.
 
     def to_bytes(self) -> bytes:
         arrays = [self.features, *self.rows.values()]
@@ -50,7 +44,7 @@ class EncodedBlock:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> EncodedBlock:
-        """Its arrays are views of ``data``, and cannot be changed."""
+        """The block's arrays are read-only views of ``data``."""
         data = from_ascii(data)
         offset = _PREFIX.size + _PREFIX.unpack_from(data)[0]
         dictionaries, stats, rounding, names, indices, layout = json.loads(data[_PREFIX.size : offset])

@@ -1,4 +1,4 @@
-"""Blocks as small rows, for Spark Connect: it hands rows to Python 10,000 at a time, and fails past 2 GB."""
+"""Cuts blocks into small rows for Spark Connect, which hands Python 10,000 rows at a time and fails past 2 GB."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def chunks_of(block: bytes) -> list[bytes]:
 
 
 def blocks_of(batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
-    """Pieces may come in any order."""
+    """Reassembles blocks from their chunks, which may come in any order."""
     unfinished: dict[bytes, dict[int, bytes]] = defaultdict(dict)
     for batch in batches:
         for chunk in batch["chunk"].cast(pa.binary()).to_pylist():

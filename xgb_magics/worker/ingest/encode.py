@@ -41,19 +41,19 @@ from .block import LABEL, EncodedBlock
 from .hashing import absorb, absorb_vectors, scramble, value_hashes
 
 CHUNK_BYTES = 16 * 2**20
-# One thread reads the batches, and cannot keep more than these busy.
+# One thread reads the batches, and cannot keep more encoding threads than this busy.
 _MOST_THREADS = 6
 # With this many rows for each of a dictionary's values, sending them all is cheaper than finding the unused ones.
 _ROWS_A_VALUE = 200
 _EXACT_IN_FLOAT32 = (pa.float32(), pa.int8(), pa.int16(), pa.date32())
-# Wider vectors are of counts or embeddings, which float32 does not spoil.
+# Wider vectors are not checked for rounding: they hold counts or embeddings, which float32 does not spoil.
 _WIDEST_SAMPLED = 2048
 _PAIRED_ROWS = 2**15
 
 
 @dataclass(frozen=True)
 class PackSpec:
-    """``slots`` holds, for each worker, a shuffle key that leads to it. With ``as_text``, blocks are ASCII."""
+    """``slots`` holds the shuffle key that leads to each worker. With ``as_text``, blocks are encoded as ASCII."""
 
     schema: Schema
     missing: float | None
@@ -62,7 +62,7 @@ class PackSpec:
 
     @property
     def block_type(self) -> str:
-        """In Spark's SQL."""
+        """The Spark SQL type of the column of blocks."""
         return "string" if self.as_text else "binary"
 
 
@@ -86,12 +86,12 @@ def pack_by_rank(batches: Iterable[pa.RecordBatch], spec: PackSpec, threads: int
 
 
 def pack_alone(batches: Iterable[pa.RecordBatch], spec: PackSpec, threads: int) -> Iterator[bytes]:
-    """The blocks of the only worker."""
+    """As ``pack_by_rank``, for a run with a single worker."""
     return (block for _, block in pack_by_rank(batches, spec, threads))
 
 
 def deal_again(blocks: Iterable[bytes], workers: int, _: Task) -> Iterator[tuple[int, bytes]]:
-    """The same rows for another number of workers, each block with its worker's rank."""
+    """Redistributes blocks among another number of workers, each block with its worker's rank."""
     for block in blocks:
         yield from _deal(EncodedBlock.from_bytes(block), workers)
 
@@ -172,7 +172,7 @@ def _encode(table: pa.Table, spec: PackSpec) -> EncodedBlock:
 
 
 def _pair_stats(index: int, values: Array) -> dict[str, Any]:
-    """How many pairs of some rows there are, and how many share a value. float32 would hide that of long numbers."""
+    """Counts the pairs of rows in a sample, and those with equal values, before float32 can merge long numbers."""
     counts = np.unique(values[:_PAIRED_ROWS][~np.isnan(values[:_PAIRED_ROWS])], return_counts=True)[1]
     return {f"pairs:{index}": counts.sum() * (counts.sum() - 1), f"equal pairs:{index}": counts @ (counts - 1)}
 
@@ -188,7 +188,7 @@ def _vector_stats(index: int, name: str, lengths: Array, entries: csr_matrix) ->
 
 
 def _add_roles(table: pa.Table, schema: Schema, rows: dict[str, Array], hashes: Array, stats: dict[str, Any]) -> None:
-    """The columns that are neither features nor labels."""
+    """Adds the weight, margins, group, key, role and time to ``rows``, ``hashes`` and ``stats``."""
     if "weight" in table.column_names:
         weight = rows["weight"] = as_float32(exact := numbers(table["weight"]), None)
         stats["weight"] = np.count_nonzero(~np.isfinite(exact) | (exact < 0))
@@ -210,13 +210,13 @@ def _add_roles(table: pa.Table, schema: Schema, rows: dict[str, Array], hashes: 
         for role, bad in BAD_FLAG.items():
             stats[f"flag:{SETS[role]}"] = np.count_nonzero(rows["role"] == bad)
     if "time" in table.column_names:
-        # It is not in the hash, so that the same training rows give the same model however they were chosen.
+        # The time is not in the hash, so that the same training rows give the same model however they were chosen.
         rows["time"] = numbers(table["time"])
         stats["time"] = np.count_nonzero(~np.isfinite(rows["time"]) & (rows.get("role", TRAIN) == TRAIN))
 
 
 def _take(whole: EncodedBlock, chosen: Array) -> EncodedBlock:
-    """Some rows, with only those entries of a long dictionary that they use."""
+    """The chosen rows. A long dictionary keeps only the values that they use."""
     rows = {name: vector[chosen] for name, vector in whole.rows.items()}
     vectors = {index: entries[chosen] for index, entries in whole.vectors.items()}
     features = whole.features.take(chosen, axis=0)

@@ -26,7 +26,7 @@ def absorb(hashes: Array, values: Array) -> None:
 
 
 def absorb_vectors(hashes: Array, lengths: Array, entries: csr_matrix, missing: float | None) -> None:
-    """A null row is passed over, as its length is not known yet."""
+    """Folds a vector column into the rows' hashes. It skips null rows, since the vector's width is not known yet."""
     length = int(np.nan_to_num(lengths).max(initial=0))
     known = np.flatnonzero(lengths > 0)
     for rows in np.split(known, range(_ROWS_AT_ONCE, len(known), _ROWS_AT_ONCE)):

@@ -1,4 +1,4 @@
-"""Parquet files read with pyarrow, where Spark would turn their columns into rows and back."""
+"""Reads Parquet files with pyarrow, which avoids Spark's conversion of their columns to rows and back."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ Split = tuple[str, int]
 
 @dataclass(frozen=True)
 class Scan:
-    """``columns`` gives, for each of a Schema's, its name in the files. ``size`` is their bytes."""
+    """What to read. ``columns`` maps the Schema's names to those in the files, and ``size`` is in bytes."""
 
     splits: tuple[Split, ...]
     columns: Mapping[str, str]
@@ -30,14 +30,14 @@ class Scan:
 def pack_files(
     batches: Iterable[pa.RecordBatch], job: tuple[Scan, PackSpec, int], task: Task
 ) -> Iterator[pa.RecordBatch]:
-    """The body of ``mapInArrow``, for one of that many tasks."""
+    """The body of ``mapInArrow``, which reads this task's share of the files. ``job`` ends with the number of tasks."""
     list(batches)  # Spark reuses a Python worker only if it has read its input.
     scan, spec, tasks = job
     return pack(_read(scan.splits[task.partition :: tasks], scan.columns), spec, task)
 
 
 def read_blocks(rows: Iterable[object], job: tuple[Scan, PackSpec, int], _: Task) -> Iterator[bytes]:
-    """All of the files, for the only worker, on that many threads."""
+    """Reads all of the files for a run's only worker. ``job`` ends with the number of threads."""
     list(rows)
     scan, spec, threads = job
     yield from pack_alone(_read(scan.splits, scan.columns), spec, threads)
@@ -59,7 +59,7 @@ def _reading(path: str) -> Iterator[None]:
         yield
     except (OSError, LookupError, pa.ArrowException) as error:
         if getattr(error, "errno", None) not in (None, errno.ENOENT, errno.EACCES):
-            raise  # The disk's or the network's, and so worth another try.
+            raise  # An error of the disk or the network is worth a retry.
         raise DataError(
             f"{path!r} cannot be read: {shorten(str(error), 200)}. It must be whole, and there on every executor."
         ) from error

@@ -1,4 +1,4 @@
-"""Categories and text labels, numbered as they arrive at a worker, until the driver sends the merged dictionaries."""
+"""A worker's categories and text labels, from its first block until the driver sends the merged dictionaries."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ...schema.categories import MOST_UNSEEN_VALUES, Codes
 from ...schema.columns import MAX_CATEGORIES, Array, Schema, Value, indices
 from ..ingest.block import LABEL
 
-# The values that are recoded at once, which is what a core's cache holds.
+# As many values are recoded at once as fit in a core's cache.
 _VALUES_AT_ONCE = 2**18
 
 # By a key of a block's ``dictionaries``, a table from one code to another. Its last entry is NaN, for null.
@@ -31,7 +31,7 @@ def too_many_categories(name: str) -> DataError:
 
 
 class ArrivalCodes:
-    """``categorical`` has the places of those features."""
+    """Numbers each column's values in the order in which they arrive."""
 
     def __init__(self, schema: Schema) -> None:
         self.categorical = [index for index, feature in enumerate(schema.features) if feature.categorical]
@@ -41,7 +41,7 @@ class ArrivalCodes:
         self._seen: dict[str, dict[Value, int]] = {column: {} for column in self._names}
 
     def admit(self, dictionaries: Mapping[str, Sequence[Value]]) -> Tables:
-        """The tables from a block's codes to these."""
+        """Numbers a block's new values, and returns the tables from the block's codes to this worker's."""
         tables = {}
         for column, values in dictionaries.items():
             seen = self._seen[column]
@@ -57,17 +57,17 @@ class ArrivalCodes:
         return {column: list(seen) for column, seen in self._seen.items()}
 
     def table_to(self, column: int | str, values: Sequence[Value]) -> Array:
-        """From these codes to places among ``values``."""
+        """The table from this worker's codes to indices into ``values``."""
         return Codes(self._names[str(column)], values).table(self.values(column), column in self._held_as_numbers)
 
 
 class Recoder:
-    """Changes the codes in the features' columns, all at once, since each pass over a matrix reads the whole of it."""
+    """Applies code tables to all categorical columns at once, since each pass over a matrix reads all of it."""
 
     def __init__(self, tables: Tables) -> None:
         own = {int(column): table for column, table in tables.items() if column != LABEL}
         self._columns = list(own)
-        # With a NaN before each table too, where the code -1 leads.
+        # The code -1 leads to the NaN before each table: the previous table's last entry, or this first one.
         self._joined = np.concatenate([np.full(1, np.nan, np.float32), *own.values()])
         self._starts = np.cumsum([1, *map(len, own.values())])[:-1]
 
@@ -82,9 +82,10 @@ class Recoder:
 
 
 class CategoryCensus:
-    """``visit`` calls a function on the training rows, or on the others, a batch at a time and on any thread.
+    """Finds which categories the training rows have, and which values only the held-out rows have.
 
-    A value met only in held-out rows is no category, so that it counts as missing, as in scoring.
+    A value met only in held-out rows is no category, so that it counts as missing, as in scoring. ``visit`` calls a
+    function on each batch of the training rows (True) or of the held-out rows (False), on any thread.
     """
 
     def __init__(
@@ -93,12 +94,12 @@ class CategoryCensus:
         self._visit = visit
         self._width = len(schema.features)
         self._values = {index: codes.values(index) for index in codes.categorical}
-        # A last mark is for null.
+        # Whether training rows use each code. The extra last entry is for null.
         self._used = {index: np.zeros(len(own) + 1, bool) for index, own in self._values.items()}
         self._entries = [(index, place) for index, f in enumerate(schema.features) for place, _ in f.coded]
 
     def in_training(self) -> list[list[Value]]:
-        """For each feature, and then for each categorical entry of a vector."""
+        """The training rows' categories: for each feature, and then for each categorical entry of a vector."""
         of_entries: list[set[float]] = [set() for _ in self._entries]
         for found in self._visit(self._mark, True) if self._used or self._entries else ():
             for known, more in zip(of_entries, found, strict=True):
@@ -110,7 +111,7 @@ class CategoryCensus:
         return [list(values) for values in own] + entries
 
     def only_held_out(self) -> list[list[Any]]:
-        """After ``in_training``: the commonest such values, each as its feature's place, itself and its rows."""
+        """The commonest held-out values, as [feature index, value, rows]. Call it after ``in_training``."""
         if not (places := self._incomplete()):
             return []
 
@@ -131,7 +132,7 @@ class CategoryCensus:
         return [index for index, marks in self._used.items() if not marks[:-1].all()]
 
     def _mark(self, rows: Gathered) -> list[list[float]]:
-        """Returns the values of the categorical entries."""
+        """Marks the codes that the rows use, and returns their values of each categorical entry."""
         features, vectors = rows
         for index, marks in self._used.items():
             marks[indices(features[:, index])] = True

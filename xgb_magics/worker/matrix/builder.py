@@ -1,4 +1,4 @@
-"""From batches in a replayable store to XGBoost's QuantileDMatrix, as often as folds and ``max_bin`` ask."""
+"""Builds XGBoost's QuantileDMatrix from replayable batches, again whenever the folds or ``max_bin`` change."""
 
 from __future__ import annotations
 
@@ -32,10 +32,7 @@ HOST_RATIO_SINCE = (3, 1)
 
 
 class MatrixCache:
-    """A worker's final rows by set, and the matrices last built from them. ``start`` is a booster to go on from.
-
-    Batches are read on ``readers`` threads, ahead of whatever uses them.
-    """
+    """Holds a worker's batches by set, and the matrices that were last built from them."""
 
     def __init__(self, features: Sequence[Feature]) -> None:
         self.features = features
@@ -78,12 +75,12 @@ class MatrixCache:
             route.use_async_pool()
 
     def add(self, name: str, batches: Iterable[Batch], stores: bool) -> None:
-        """With ``stores``, each batch is read once now, and from then on its copy is."""
+        """Adds a set. With ``stores``, each batch is read once now, and later reads use a stored copy."""
         stored = functools.partial(_stored, self._store, None)
         self.sets[name] = list(in_threads(stored, batches, self.readers) if stores else batches)
 
     def narrow(self, places: Sequence[int]) -> None:
-        """To the features at those places among all. Their columns are copied once, so that each pass reads less."""
+        """Keeps the features with those indices in the full list. Their columns are copied, so each pass reads less."""
         features, sets = self._whole = self._whole or (self.features, self.sets)
         self.features, is_all = [features[place] for place in places], len(places) == len(features)
         if is_all and self.inputs is None:
@@ -157,7 +154,7 @@ class MatrixCache:
         return sample(batches, counts, booster_types(self.features), self.threads)
 
     def refit(self, booster: xgboost.Booster, is_dart: bool) -> None:
-        """Fits the margins to ``booster``, if early stopping has cut the earlier trees or dart has reweighed them."""
+        """Redoes the margins for ``booster``, if early stopping has cut or dart has reweighted earlier trees."""
         if not self.is_corrected:
             return
         earlier = xgboost.Booster(model_file=bytearray(self.start)).num_boosted_rounds()
@@ -172,7 +169,7 @@ class MatrixCache:
         return None if self._scratch is None else self._scratch.prefix()
 
     def clear_disk(self) -> None:
-        """Safe from any thread."""
+        """Removes the external-memory files. Any thread may call it."""
         if self._scratch is not None:
             self._scratch.close()
 
@@ -219,6 +216,7 @@ class BatchIter(xgboost.DataIter):
         return in_threads(lambda batch: self._content(batch, batch.read()), self._batches, self._threads)
 
     def label_error(self) -> Array | None:
+        """The rounding error of a matrix's labels in float32, or None if they are exact."""
         errors = [batch.label_error[self._chosen(batch)] for batch in self._batches if batch.label_error is not None]
         return np.concatenate(errors) if errors else None
 
@@ -257,7 +255,7 @@ class BatchIter(xgboost.DataIter):
 
 
 def _by_group(info: dict[str, Array]) -> dict[str, Array]:
-    """XGBoost weighs a group, not its rows, so it gets their mean."""
+    """Turns query ids into group sizes. XGBoost takes a weight for each group, so it gets the mean of the rows'."""
     starts = np.flatnonzero(firsts(info.pop("qid")))
     if not len(starts):
         return info

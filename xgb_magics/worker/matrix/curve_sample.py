@@ -1,4 +1,4 @@
-"""The training rows that the live curve is drawn from, where scoring them all each round would slow the run."""
+"""Samples the training rows for the learning curve, where scoring them all in each round would slow the run."""
 
 from __future__ import annotations
 

@@ -30,7 +30,7 @@ FLOOR = 0.25
 
 @dataclass(frozen=True)
 class Downsampler:
-    """``rare`` is the place of the rarer class, and ``counts`` are this worker's training rows by class."""
+    """``rare`` is the index of the rarer class, and ``counts`` are this worker's training rows by class."""
 
     share: float
     rare: int
@@ -40,7 +40,7 @@ class Downsampler:
     threads: int
 
     def thinned(self, batches: Sequence[Batch], has_folds: bool) -> Iterator[Batch]:
-        """With folds, every row stays to be validated on, and gets a ``factor``. Otherwise, read each batch once."""
+        """The sampled batches. With folds, all rows stay for validation, and a ``factor`` marks those to train on."""
         pilot, floor, scale = self._pilot(batches)
 
         def thin(numbered: tuple[int, Batch]) -> Batch:
@@ -50,7 +50,7 @@ class Downsampler:
             if pilot is not None and len(is_rare):
                 scores = _scores(pilot, data, self._margin(batch))
             chances = np.where(is_rare, 1, np.minimum(scale * (scores + floor) * _weights(batch), 1))
-            # Evenly spaced along the scores, so that each range of them gets its due weight almost exactly.
+            # Systematic sampling along the scores, so that each range of them gets its due weight almost exactly.
             order = scores.argsort(kind="stable")
             reached = np.floor(np.random.default_rng([self.seed % 2**64, number]).random() + chances[order].cumsum())
             factor, kept = np.zeros(len(order), np.float32), order[np.diff(reached, prepend=0) > 0]
@@ -63,7 +63,7 @@ class Downsampler:
         return in_threads(thin, enumerate(batches), self.threads)
 
     def _pilot(self, batches: Sequence[Batch]) -> tuple[xgboost.Booster | None, float, float]:
-        """The model, what is added to a score, and what that is multiplied by to give a row's chance."""
+        """The pilot model, a floor and a scale. A row's chance is scale * (score + floor) * weight."""
         rare_rows, other_rows = self.counts[self.rare], self.counts[1 - self.rare]
         if rare_rows < LEAST_RARE_ROWS or not other_rows:
             weights = np.concatenate([_weights(batch)[batch.info["label"] != self.rare] for batch in batches])
@@ -81,7 +81,7 @@ class Downsampler:
             if (found := found + int(is_rare.sum())) >= PILOT_RARE_ROWS:
                 break
         sample = joined(parts)
-        # On a thread of its own, which is outside the collective.
+        # The pilot trains on another thread, which is outside the collective.
         with ThreadPoolExecutor(1) as alone:
             pilot = alone.submit(_train, sample, self.types, self.threads).result()
         scores, is_other = _scores(pilot, sample.matrix, sample.columns.get("base_margin")), ~sample.columns["label"]
@@ -89,7 +89,7 @@ class Downsampler:
         return pilot, floor, self._scale(((scores + floor) * weights)[is_other])
 
     def _scale(self, sizes: Array) -> float:
-        """What gives the share, as a mean of the chances. What they lose by ending at 1 goes to the other rows."""
+        """The scale at which the chances, each capped at 1, have a mean of ``share``."""
         if not sizes.any():
             return self.share
         scale = self.share / sizes.mean()
@@ -98,7 +98,7 @@ class Downsampler:
         return float(scale)
 
     def _margin(self, batch: Batch) -> Array | None:
-        """The pilot scores the rarer class, and a base margin is of the second."""
+        """The base margin as the pilot needs it: for the rarer class, and not for the second class."""
         if (own := batch.info.get("base_margin")) is None or own.size != len(own):
             return None
         return own.ravel() if self.rare else -own.ravel()

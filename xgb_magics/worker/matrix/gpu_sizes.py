@@ -35,7 +35,7 @@ class GpuSizes:
             self._room -= len(self._rows[-1])
 
     def distinct_values(self) -> list[int | None]:
-        """For each feature, those in a sample, or None where the other rows may well have many more."""
+        """Each feature's number of distinct values in the sample, or None if other rows may have many more."""
         if not self._rows:
             return []
         ordered = np.sort(np.concatenate(self._rows), axis=0)

@@ -1,6 +1,7 @@
-"""Aligns a new matrix's bins with a continued model's splits, or else starts from that model's margins.
+"""Makes a continued model and a new matrix agree on categories and on the edges of bins.
 
-Every worker must make the same calls here.
+The bins get an edge at each of the model's splits. Failing that, a base margin corrects the model's scores. Every
+worker must make the same calls here.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from ...schema.columns import Array, Feature, dictionaries_of
 # From 3.5 on, XGBoost caches no predictions for a matrix with a base margin: each round then walks all trees again.
 MARGINS_ARE_SLOW = xgboost_release() >= (3, 5)
 MOST_REBINNED = 20_000
-# The share of a feature's own edges, in a row, that may give way to the trees'.
+# At most this share of a feature's edges may be dropped consecutively, to make room for the trees' thresholds.
 MOST_DISPLACED = 1 / 32
 _FLOATS = np.finfo(np.float32)
 
@@ -27,9 +28,9 @@ Thresholds = dict[int, Array]
 
 
 def thresholds_of(trees: bytes, features: Sequence[Feature], matrix: xgboost.DMatrix, max_bin: int) -> Thresholds:
-    """The edges that each input's bins need: where the trees split it or, for categories, the last code.
+    """The bin edges that each input needs: its split values or, for a categorical input, its last code.
 
-    Those beyond the training rows count too, since held-out rows are cut at the same edges.
+    Splits outside the training rows' range count too, since held-out rows are binned at the same edges.
     """
     booster = _opened(trees, 1)
     if not (edges := _edges(matrix)):
@@ -52,13 +53,13 @@ def thresholds_of(trees: bytes, features: Sequence[Feature], matrix: xgboost.DMa
 
 
 def lacks_edges(thresholds: Thresholds, matrix: xgboost.DMatrix) -> bool:
-    """False when a run goes on with the same rows on as many workers."""
+    """Whether any worker's bins lack a threshold. Never so when a run resumes with the same rows and workers."""
     edges = _edges(matrix)
     return _on_any_worker(not all(np.isin(at, edges[place]).all() for place, at in thresholds.items()))
 
 
 def rows_for_bins(thresholds: Thresholds, matrix: xgboost.DMatrix, types: Sequence[str], max_bin: int) -> Array | None:
-    """Rows whose bins are the matrix's with an edge at each threshold, if there is room."""
+    """Made-up rows whose quantiles are the matrix's edges plus the thresholds. None if ``max_bin`` is too small."""
     if len(types) > MOST_REBINNED:
         return None
     rows, fits = np.full((4 * max_bin, len(types)), np.nan, np.float32), True
@@ -79,9 +80,9 @@ def rows_for_bins(thresholds: Thresholds, matrix: xgboost.DMatrix, types: Sequen
 
 
 def _without_last_edge(thresholds: Array, last_edge: float, max_bin: int) -> Array:
-    """A last edge is twice the greatest value, so a split there only parts values from missing ones.
+    """Drops a split at a last edge, which is twice the greatest value and only separates missing values.
 
-    It is the matrix's own or, if every edge was split at, the top one.
+    That edge is either the new matrix's or, if the trees split at every edge, the highest threshold.
     """
     if len(thresholds) == max_bin and thresholds[-1] > last_edge / 2:
         return thresholds[:-1]
@@ -124,7 +125,7 @@ def _on_any_worker(holds: bool) -> bool:
 def correct_margins(
     matrix: xgboost.DMatrix, batches: Iterable[tuple[Any, dict[str, Array]]], trees: bytes, device: str, threads: int
 ) -> None:
-    """Makes ``trees`` judge the matrix as they do the ``batches`` that it was built from."""
+    """Sets a base margin with which ``trees`` score the binned matrix as they score its original ``batches``."""
     # The batches are on the host. A GPU's external matrix cannot be read from there, and its other one is copied.
     on_host, on_device = _opened(trees, threads), _opened(trees, threads, device)
     if not matrix.num_row():
@@ -140,7 +141,10 @@ def correct_margins(
 
 
 def with_new_categories(booster: bytes, features: Sequence[Feature], known: Sequence[int]) -> bytes:
-    """A split sends its listed categories to the right, so the new ones are listed wherever missing values go there."""
+    """Rewrites a booster so that its trees still treat categories beyond the ``known`` ones as missing.
+
+    A split sends its listed categories to the right, so the new ones are listed wherever missing values go right.
+    """
     facts = zip(dictionaries_of(features), known, strict=False)
     new = {place: range(count, len(values)) for (place, values), count in facts if count < len(values)}
     if not new:

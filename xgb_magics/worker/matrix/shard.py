@@ -58,39 +58,35 @@ _LARGEST_KEYS = 3
 
 @dataclass(frozen=True)
 class Batch:
-    """``read`` gives the features. ``info`` has a value for each row, under the name that XGBoost takes it by.
-
-    ``label_error`` is what the label has lost in float32, where it has lost anything.
-    """
+    """Some rows of one set, whose features are put together only when ``read`` is called."""
 
     read: Callable[[], Any]
-    info: dict[str, Array]
-    fold: Array | None = None
-    label_error: Array | None = None
-    since: Array | None = None
-    # Under --downsample, what each row's weight is multiplied by in training. It is 0 for a row that is left out.
-    factor: Array | None = None
+    info: dict[str, Array]  # Labels, weights and so on, under XGBoost's keywords.
+    fold: Array | None = None  # The fold that validates on each row.
+    label_error: Array | None = None  # The labels' rounding error in float32, if they have any.
+    since: Array | None = None  # In a backtest, the first fold that may train on each row.
+    factor: Array | None = None  # Under --downsample, multiplies each training weight. 0 leaves the row out.
 
     def weighted(self, chosen: Any) -> dict[str, Array]:
-        """The ``info`` of those rows, as training takes it."""
+        """The ``info`` of the chosen rows, with their weights multiplied by ``factor``."""
         info = {name: values[chosen] for name, values in self.info.items()}
         return info if self.factor is None else info | {"weight": info.get("weight", 1) * self.factor[chosen]}
 
     def part_of(self, fold: int, validates: bool) -> Any:
-        """Marks the rows that a fold validates on, or trains on. In a backtest, ``since`` has each row's first."""
+        """A mask of the rows that a fold validates on, or of those that it trains on."""
         return self.since <= fold if self.since is not None and not validates else (self.fold == fold) == validates
 
 
 def features_of(schema: Schema, command: Build) -> tuple[Feature, ...]:
-    """With their widths and their categories."""
+    """The schema's features, with the widths and categories that the driver has settled."""
     sized = [replace(feature, width=width) for feature, width in zip(schema.features, command.widths, strict=True)]
     return with_dictionaries(sized, command.categories)
 
 
 class Shard:
-    """Call ``load``, then ``sample_draws`` (for fractions), ``split`` and ``batches``.
+    """A worker's rows. Call ``load``, then ``sample_draws`` (for fractions), ``split`` and ``batches``.
 
-    Each works on ranges of the rows, on ``threads``. Features are kept in memory up to ``memory_bytes``.
+    Each of these works on ranges of the rows, on ``threads``. Features are kept in memory up to ``memory_bytes``.
     """
 
     def __init__(self, schema: Schema, threads: int = 1, memory_bytes: float | None = None) -> None:
@@ -227,7 +223,7 @@ class Shard:
         return in_threads(batch, self._spans(role, min(size, command.batch_rows or size)), self._threads)
 
     def blocks(self) -> Iterator[bytes]:
-        """Between ``load`` and ``split``: all rows, as another shard's ``load`` takes them."""
+        """All rows, as blocks for another shard's ``load``. Call it between ``load`` and ``split``."""
         dictionaries, size = self._codes.dictionaries(), self._batch_rows(0)
 
         def block(start: int) -> bytes:
@@ -271,7 +267,7 @@ class Shard:
         return max(BATCH_BYTES // (4 * (self._width + more_columns) + 8 * self._entries // max(len(self), 1)), 1)
 
     def _spans(self, role: int, size: int) -> list[slice]:
-        """Stretches of all rows, each with ``size`` of that set's or, so as to cut no group, nearly as many."""
+        """Ranges of all rows that each hold ``size`` rows of that set, adjusted so that no group is cut."""
         counts = list(self._by_range(lambda rows: int(np.count_nonzero(rows["role"] == role))))
         befores = list(itertools.accumulate(counts, initial=0))
 
@@ -322,7 +318,7 @@ class Shard:
         return list(found.tolist())
 
     def _classify(self, classes: Sequence[Value]) -> None:
-        """Gives each row its place among the classes, once."""
+        """Adds the column of each row's class index, unless it is there already."""
         if _CLASS in self._rows:
             return
         self._rows[_CLASS] = np.zeros(len(self), np.int16)
@@ -350,7 +346,7 @@ class Shard:
         return in_threads(visit, range(0, len(self), size), self._threads)
 
     def _label_ranges(self) -> list[list[float]]:
-        """Each numeric label's least and greatest value, and the most that float32 is off by."""
+        """Each numeric label's minimum, maximum, and largest rounding error in float32."""
 
         def measure(rows: Rows) -> Array:
             labels = np.array([rows[name] for name in self._schema.label_columns])

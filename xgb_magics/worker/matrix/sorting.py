@@ -1,7 +1,8 @@
-"""An external merge sort of a worker's rows, whose steps all run on several threads.
+"""An external merge sort of a worker's rows into their canonical order, which follows from their content alone.
 
-Blocks are merged into sorted runs as they arrive, and each run's features are stored once. Only the narrow columns
-are then merged, one range of hashes at a time. Any stretch of the whole order lies in one short stretch of each run.
+Blocks are merged into sorted runs as they arrive, and each run's features are stored once. Only the narrow columns are
+then merged, one range of hashes at a time. Any stretch of the whole order lies in one short stretch of each run. All
+steps use several threads.
 """
 
 from __future__ import annotations
@@ -32,7 +33,7 @@ Blocks = list[tuple[EncodedBlock, Tables]]
 
 @dataclass(frozen=True)
 class Window:
-    """Rows that are read together: ``order`` picks them from the ``stretches``, each a run and two places in it."""
+    """Rows that are read together. ``order`` picks them from the joined ``stretches``, each a run, start and stop."""
 
     stretches: Array
     order: Array
@@ -40,7 +41,7 @@ class Window:
 
 @dataclass(frozen=True)
 class _Run:
-    """Where the store has its features, and where each of its vectors."""
+    """A sorted run. ``features`` and ``vectors`` are indices into the store, and ``rows`` has the other columns."""
 
     features: int
     vectors: dict[int, int]
@@ -65,7 +66,7 @@ class SortedRuns:
         self._runs += in_threads(self._sort, groups, self._threads)
 
     def merge(self) -> tuple[Rows, list[slice]]:
-        """The columns other than features, in canonical order, with RUN and PLACE; and ranges that cut no key."""
+        """Returns the columns other than features, sorted, with RUN and PLACE; and ranges of rows that cut no key."""
         columns = [run.rows for run in self._runs]
         leading = [rows[_leading_column(rows)] for rows in columns]
         total = sum(map(len, leading))
@@ -94,10 +95,10 @@ class SortedRuns:
         return merged, [own for own in filled if own.stop > own.start]
 
     def window(self, runs: Array, places: Array) -> Window:
-        """For some rows in canonical order, given by their RUN and PLACE."""
+        """The window for some rows in canonical order, given by their RUN and PLACE."""
         runs = runs.astype(np.intp)
         first, last = np.zeros(len(self), np.int32), np.full(len(self), -1, np.int32)
-        # Of several values for one place, the last is assigned.
+        # Where an index repeats, NumPy assigns the last value.
         first[runs[::-1]], last[runs] = places[::-1], places
         lengths = last + 1 - first
         shifts = lengths.cumsum(dtype=np.int32) - last - 1
@@ -129,7 +130,7 @@ class SortedRuns:
 
 
 def _joined(blocks: Blocks, vectors: Sequence[int]) -> tuple[Array, Rows, dict[int, csr_matrix]]:
-    """The blocks one below the other, under the codes that their tables lead to."""
+    """Concatenates the blocks, and translates their codes with their tables."""
     parts = [block.features for block, _ in blocks]
     features = np.concatenate(parts, out=empty_matrix(sum(map(len, parts)), parts[0].shape[1]))
     rows = {name: np.concatenate([block.rows[name] for block, _ in blocks]) for name in blocks[0][0].rows}
@@ -149,13 +150,13 @@ def _leading_column(rows: Rows) -> str:
 
 
 def canonical_order(rows: Rows) -> Array:
-    """By hash, within groups or keys. A key's rows are alike, and XGBoost is far faster when they lie together."""
+    """Sorts by hash, within groups or keys. A key's rows are alike, and XGBoost is far faster if they are adjacent."""
     order, leading = stable_order(rows["hash"]), _leading_column(rows)
     return order if leading == "hash" else order.take(stable_order(rows[leading].take(order)))
 
 
 def stable_order(hashes: Array) -> Array:
-    """NumPy sorts 16-bit numbers by radix. Two such sorts leave a stable sort of the whole values next to no work."""
+    """A stable argsort. Two radix sorts, which NumPy uses for 16-bit numbers, leave the full sort almost no work."""
     if not len(hashes):
         return np.empty(0, np.intp)
     low = hashes.min()

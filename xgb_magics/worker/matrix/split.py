@@ -1,4 +1,4 @@
-"""A worker's half of a split by fraction: each unit's seeded draw, and the set that it leads to."""
+"""A worker's half of a split by fraction: a seeded random draw for each row or key, and the set that it selects."""
 
 from __future__ import annotations
 
@@ -32,12 +32,12 @@ class LowestOfClasses:
 
     def __init__(self, classes: int, size: int) -> None:
         self._classes, self._size = classes, size
-        # A class's place above the draw's bits would not fit in 64, so the two are kept apart.
+        # A class index and a draw would not fit in 64 bits together, so they are separate arrays.
         self._strata, self._draws = np.empty(0, np.int16), np.empty(0, np.uint64)
         self._bounds = np.full(classes, DRAW_RANGE, np.uint64)
 
     def among(self, strata: Array, draws: Array) -> tuple[Array, Array]:
-        """Those that may be among the lowest of all."""
+        """The lowest of these draws that could still be among the lowest of all, with their classes."""
         low = np.flatnonzero((draws < self._bounds.take(strata)) & (firsts(draws) | firsts(strata)))
         return self._lowest(strata[low], draws[low])
 

@@ -23,7 +23,7 @@ from ..system.memory import own_room
 # stay in the page cache while there is room, so spilling early costs little.
 MEMORY_BYTES = 32 * 2**20
 
-# An item's index, and the rows from one place up to another.
+# An item's index, and the start and stop of a range of its rows.
 Stretch = Sequence[int]
 
 
@@ -51,7 +51,7 @@ class Store:
         usual = MEMORY_BYTES if limit is None else min(MEMORY_BYTES, limit // 8)
         self._room = usual if memory_bytes is None else memory_bytes
         self._items: list[Array | _Spilled | _Sparse] = []
-        # One for each thread, as a file system lets only one at a time write to a file.
+        # Each thread has its own file, since a file system serialises the writes to one file.
         self._files: dict[int, IO[bytes]] = {}
         self._lock = threading.Lock()
         self.held_bytes = 0
@@ -76,7 +76,7 @@ class Store:
         return csr_matrix((values, places, starts - starts[0]), shape=(len(starts) - 1, item.width))
 
     def read_joined(self, stretches: Sequence[Stretch]) -> Any:
-        """One or more stretches of float32 matrices that are alike, one below the other."""
+        """Concatenates one or more stretches of float32 matrices of the same width and form."""
         items: list[Any] = [self._items[index] for index, _, _ in stretches]
         if isinstance(items[0], _Sparse):
             return vstack([self.read(*stretch) for stretch in stretches], format="csr")

@@ -19,7 +19,7 @@ _GOLDEN = (5**0.5 - 1) / 2
 
 
 def stride_for(rows: int, batch_rows: int, max_bin: int) -> int:
-    """How many rows each of the summary's stands for, or 0 if they are too few to summarise."""
+    """How many rows each row of the summary stands for, or 0 if there are too few rows to summarise."""
     stride = rows // int(max(16, 2 * math.sqrt(rows / batch_rows)) * max(max_bin, 256))
     return stride if stride >= LEAST_STRIDE else 0
 
@@ -58,7 +58,7 @@ def _transposed(rows: Array) -> Array:
 
 
 def _landmarks(ordered: Array, most: int) -> list[Array]:
-    """For each row of ``ordered``, its ends; and where it has many ties or is often missing, its distinct values."""
+    """For each sorted feature: its distinct values if it has many ties or missing values, else its two ends."""
     firsts = np.concatenate([~np.isnan(ordered[:, :1]), ordered[:, 1:] > ordered[:, :-1]], axis=1)
     counts = np.count_nonzero(firsts, axis=1)
     return [

@@ -12,7 +12,7 @@ from ...schema.columns import IN_GAP, SETS, TEST, TRAIN, VALID, Array
 from .sorting import Rows
 
 MOST_TIMES = 2**16
-# The column that has the first fold which may train on a row. Its ``fold`` is the one that validates on it.
+# The column with the first fold that may train on each row. The column "fold" has the fold that validates on it.
 SINCE = "since"
 
 
@@ -52,6 +52,6 @@ def periods_of(rows: Rows, folds: int) -> Array:
 
 
 def training_rows(rows: Rows, labels: Array, classes: int, folds: int) -> Array:
-    """Each fold's training rows, by class."""
+    """Counts each fold's training rows, by class."""
     chosen = (labels[(rows["role"] == TRAIN) & (rows[SINCE] <= fold)] for fold in range(folds))
     return np.array([np.bincount(own, minlength=classes) for own in chosen], int).reshape(folds, classes)

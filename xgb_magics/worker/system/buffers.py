@@ -45,7 +45,7 @@ def _buffer(size: int) -> Array:
             if size <= len(buffer := _free.popleft()) <= 1.25 * size:
                 return buffer
             _free.append(buffer)
-        # One goes for each that comes, so that sizes no longer asked for do not pile up.
+        # Each new buffer evicts an old one, so that sizes no longer asked for do not pile up.
         if len(_free) > _MOST_UNFIT:
             _free.popleft()
     return np.empty(size, np.uint8)

@@ -16,7 +16,7 @@ _CGROUP = Path("/sys/fs/cgroup")
 
 
 def _container() -> tuple[int, int] | None:
-    """The bytes that cannot be reclaimed, and the limit, where there is one."""
+    """The container's unreclaimable bytes and its memory limit, or None if there is no limit."""
     try:
         limit = int((_CGROUP / "memory.max").read_text())
         counters = dict(line.split() for line in (_CGROUP / "memory.stat").read_text().splitlines())
@@ -35,7 +35,7 @@ def memory_bytes() -> int:
 
 
 def machine_room() -> int:
-    """The bytes that all processes here can still take between them."""
+    """The bytes that all processes on this machine, or in this container, can still allocate together."""
     available, container = psutil.virtual_memory().available, _container()
     return min(available, container[1] - container[0]) if container else available
 
@@ -51,7 +51,7 @@ def own_room() -> int | None:
 
 
 def room_of_worker(neighbours: int, container: int | None) -> int:
-    """The bytes that this process can still take, beside that many others, if its container allows it ``container``."""
+    """The bytes that this process can still allocate, given its ``neighbours`` and its share of a ``container``."""
     in_container = container and max(container - psutil.Process().memory_info().rss, 0)
     return min(room for room in (machine_room() // (neighbours + 1), own_room(), in_container) if room is not None)
 
@@ -64,6 +64,6 @@ def give_back() -> None:
 
 
 def memory_pressure() -> float:
-    """The share that is in use, from 0 to 1, of whichever is nearer to full."""
+    """The share of memory in use, from 0 to 1, of the machine or the container, whichever is fuller."""
     host, container = psutil.virtual_memory(), _container()
     return max(1 - host.available / host.total, container[0] / container[1] if container else 0)

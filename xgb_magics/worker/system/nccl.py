@@ -15,7 +15,7 @@ INTERFACE = "NCCL_SOCKET_IFNAME"
 
 
 def library() -> str | None:
-    """pip's NCCL. XGBoost 3.0 looks for it in a way that fails from NCCL 2.28 on."""
+    """The path of the NCCL that pip has installed, or None. XGBoost 3.0's own search fails from NCCL 2.28 on."""
     try:
         folders = importlib.import_module("nvidia.nccl.lib").__path__
     except ImportError:
@@ -33,14 +33,14 @@ def choose_interface(address: str) -> str:
         return chosen
     for name, addresses in psutil.net_if_addrs().items():
         if any(each.address.partition("%")[0] == address.partition("%")[0] for each in addresses):
-            # Without the sign, eth1 would also match eth10.
+            # Without the equals sign, eth1 would also match eth10.
             os.environ[INTERFACE] = f"={name}"
             break
     return os.environ.get(INTERFACE, "")
 
 
 def _configured_interface() -> str:
-    """From NCCL's own files, which the environment would override."""
+    """The interface in NCCL's configuration files, which our environment variable would override."""
     for path in (os.environ.get("NCCL_CONF_FILE") or os.path.expanduser("~/.nccl.conf"), "/etc/nccl.conf"):
         if os.access(path, os.R_OK):
             text = Path(path).read_text(encoding="utf-8", errors="replace")

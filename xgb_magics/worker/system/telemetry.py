@@ -1,4 +1,4 @@
-"""Samples CPU, memory and GPU on an executor: of a worker, and before it starts, of the whole executor."""
+"""Samples CPU, memory and GPU use: of a whole executor during the ETL, and of each worker afterwards."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class Sampler:
                 before, then = spent, now
 
     def _usage(self) -> tuple[dict[int, float], int]:
-        """CPU seconds by process, so that one which exits takes nothing from the total; and resident bytes."""
+        """The CPU seconds of each process, so that one which exits does not lower the sum; and the resident bytes."""
         spent, memory = {}, 0
         for process in self.processes():
             with contextlib.suppress(psutil.Error):
@@ -71,7 +71,7 @@ def executor_id() -> str:
 
 
 def executor_option(name: str) -> str | None:
-    """Spark tells a Python worker of its executor nowhere but on the parent JVM's command line."""
+    """An option of the parent JVM's command line, the only place where Python can learn about its executor."""
     arguments: list[str] = []
     with contextlib.suppress(psutil.Error):
         arguments = jvm.cmdline() if (jvm := _jvm()) else []
