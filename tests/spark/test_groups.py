@@ -12,6 +12,7 @@ import xgb_magics
 from xgb_magics import DataError, GroupedModel, ModelError, ParameterError, TrainingError
 from xgb_magics.inference import groups
 from xgb_magics.model import spark_scoring
+from xgb_magics.model.grouped import joined_model
 from xgb_magics.training.per_group import controller
 
 from support.quick import quick
@@ -99,6 +100,24 @@ def test_a_group_without_a_model_is_an_error_unless_there_is_a_fallback(spark, r
     result = xgb_magics.evaluate(run.model, sales(1), baseline=everywhere, by="store")
     assert "better" in result.verdict
     assert set(result.segment_comparison.value) == set(STORES)
+
+
+def test_trees_whose_length_looks_like_the_start_of_a_booster_are_not_taken_for_damaged(run):
+    west = run.model["west"].predictor
+    # The stored bytes begin with the first booster's length, and a UBJ file with "{L".
+    trees = groups.packed(west.raw.ljust(int.from_bytes(b"{L\x10", "little")))
+    model = joined_model(
+        west.metadata, run.model.predictor.groups.columns, {("west",): (trees, west.metadata.features, 1)}
+    )
+    assert list(model) == ["west"]
+
+
+def test_hinge_models_are_ranked_by_the_margins_of_their_groups_and_of_the_fallback(spark):
+    rows, params = sales(), {"objective": "binary:hinge", "num_boost_round": 5}
+    model = quick(rows[rows.store != "west"], "bought", params, per="store", **OPTIONS).model
+    found = xgb_magics.evaluate(model.with_fallback(model[None]), rows, by="store").segments.set_index("value").auc
+    for store, own in (("north", model["north"]), ("west", model[None])):
+        assert found[store] == pytest.approx(xgb_magics.evaluate(own, of(rows, store), shap=False).metrics["auc"])
 
 
 def test_what_is_for_one_model_says_how_to_get_one(run, tmp_path):

@@ -6,7 +6,7 @@ import datetime
 import functools
 import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,6 +24,8 @@ MOST_BYTES = 512 * 2**20
 MOST_OPEN = 256
 # The code of a key's value that is null, and of one that no group has.
 NULL, UNKNOWN = -1, -2
+# The group number of a row whose key has no model.
+NO_GROUP = -1
 
 
 @dataclass(frozen=True)
@@ -56,11 +58,14 @@ class Groups:
 
 @dataclass(frozen=True)
 class Routed:
-    """The encoded rows, each one's group or -1, and the fallback model's columns."""
+    """The encoded rows, each row's group number or NO_GROUP, and the columns that the fallback model reads."""
 
     matrix: Array
     groups: Array
-    others: Sequence[pa.Array]
+    fallback_columns: Sequence[pa.Array]
+
+    def fallback_input(self, rows: Array) -> list[pa.Array]:
+        return [column.take(rows) for column in self.fallback_columns]
 
 
 def packed(booster: bytes) -> bytes:
@@ -109,8 +114,8 @@ class GroupedScorer(Scorer):
             np.append(np.nan_to_num(own.table(values)[:-1], nan=UNKNOWN).astype(int), [NULL])[positions[rows]].tolist()
             for own, (positions, values) in zip(self._key_codes, factors, strict=True)
         ]
-        numbers = np.array([self._groups.numbers.get(key, -1) for key in zip(*codes, strict=True)], np.intp)
-        if not may_lack and len(lacking := rows[numbers < 0]):
+        numbers = np.array([self._groups.numbers.get(key, NO_GROUP) for key in zip(*codes, strict=True)], np.intp)
+        if not may_lack and len(lacking := rows[numbers == NO_GROUP]):
             names = ", ".join(column.name for column in self._groups.columns)
             key = key_text([column[int(lacking[0])].as_py() for column in keys])
             raise DataError(
@@ -120,29 +125,39 @@ class GroupedScorer(Scorer):
         return np.asarray(numbers[combined])
 
     def uncalibrated(self, matrix: Routed, margin: Array | None) -> Array:
-        # It swaps its booster, and a model's scorer may serve several threads.
-        with self._lock:
-            return self._by_group(matrix, margin)
-
-    def _by_group(self, matrix: Routed, margin: Array | None) -> Array:
-        width, order = len(self.spec.classes) or self.spec.outputs, matrix.groups.argsort(kind="stable")
-        scores = np.empty((len(order), width) if width else len(order))
-        starts = np.flatnonzero(np.diff(matrix.groups[order], prepend=-2))
-        for start, stop in itertools.pairwise([*starts, len(order)]):
-            rows = order[start:stop]
-            if (number := int(matrix.groups[rows[0]])) < 0:
-                assert self._fallback is not None
-                scores[rows] = self._fallback.results(
-                    [own.take(rows) for own in matrix.others], self._fallback.spec
-                ).scores
-                continue
-            (self.booster, tables), own = self._opened(number), matrix.matrix[rows]
-            for place, table in tables:
-                own[:, place] = table[indices(own[:, place])]
-            if self.gpu is not None:
-                self.booster.set_param({"device": self._device})
-            scores[rows] = super().uncalibrated(own, None if margin is None else margin[rows])
+        width = len(self.spec.classes) or self.spec.outputs
+        scores = np.empty((len(matrix.groups), width) if width else len(matrix.groups))
+        self._score_groups(super().uncalibrated, matrix, margin, scores)
+        if self._fallback is not None and len(rows := np.flatnonzero(matrix.groups == NO_GROUP)):
+            scores[rows] = self._fallback.results(matrix.fallback_input(rows), self._fallback.spec).scores
         return scores
+
+    def margins(self, matrix: Routed, margin: Array | None) -> Array:
+        """An evaluation ranks the rows of a ``binary:hinge`` model by these."""
+        margins = np.empty((len(matrix.groups), self.spec.margin_width))
+        self._score_groups(super().margins, matrix, margin, margins)
+        if self._fallback is not None and len(rows := np.flatnonzero(matrix.groups == NO_GROUP)):
+            found = self._fallback.margins(*self._fallback.encode(matrix.fallback_input(rows)))
+            # A fallback under multi:softprob has a margin for each of the two classes.
+            margins[rows] = np.diff(found) if found.shape[1] > margins.shape[1] else found
+        return margins
+
+    def _score_groups(self, score: Callable[..., Array], routed: Routed, margin: Array | None, out: Array) -> None:
+        """Fills ``out`` for the rows that have a group, by calling ``score`` with each group's booster in place."""
+        order = routed.groups.argsort(kind="stable")
+        # The rows with no group sort first, and start no run.
+        starts = np.flatnonzero(np.diff(routed.groups[order], prepend=NO_GROUP))
+        # This swaps the booster, and a model's scorer may serve several threads.
+        with self._lock:
+            for start, stop in itertools.pairwise([*starts, len(order)]):
+                rows = order[start:stop]
+                self.booster, tables = self._opened(int(routed.groups[rows[0]]))
+                matrix = routed.matrix[rows]
+                for place, table in tables:
+                    matrix[:, place] = table[indices(matrix[:, place])]
+                if self.gpu is not None:
+                    self.booster.set_param({"device": self._device})
+                out[rows] = score(matrix, None if margin is None else margin[rows])
 
     def _booster_bytes(self, number: int) -> bytes:
         return unpacked(self._trees[self._groups.offsets[number] : self._groups.offsets[number + 1]])

@@ -63,11 +63,11 @@ class Model:
     """
 
     def __init__(self, booster: bytes, metadata: Metadata, rounds: int | None = None) -> None:
-        check_whole(booster, "This model")
-        # Only a copy of a model comes with its rounds. Its booster has the names already, so XGBoost is not called.
         if metadata.groups is not None:
             rounds = int(metadata.groups["rounds"])
         elif rounds is None:
+            # A copy of a model is given its rounds. Its booster has the names already, so XGBoost is not called.
+            check_whole(booster, "This model")
             booster, rounds = boosters.named(booster, legal_names(input_names(metadata.features)))
         self.predictor, self._rounds = Predictor(booster, metadata), rounds
         self.mlflow_id: str | None = None
