@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from pyspark.ml.linalg import Vectors
 
 from xgb_magics import DataError
 from xgb_magics.model.model import with_metadata
@@ -51,6 +52,12 @@ def test_records_from_several_threads_score_as_their_frame(model, rows, monkeypa
 )
 def test_odd_values(model, change):
     np.testing.assert_array_equal(model.predict_proba(ROW | change), model.predict_proba(pd.DataFrame([ROW | change])))
+
+
+@pytest.mark.parametrize("vector", [Vectors.dense(4.0, 0.0), Vectors.sparse(2, {0: 4.0})])
+def test_a_vector_of_spark_ml_scores_as_its_list(model, vector):
+    expected = model.predict_proba(ROW | {"v": [4.0, 0.0]})
+    np.testing.assert_array_equal(model.predict_proba(ROW | {"v": vector}), expected)
 
 
 def test_keys_are_found_as_columns_are_and_times_are_read_in_the_zone(model, rows):

@@ -88,7 +88,7 @@ class RecordEncoder:
     def _number(self, place: int, value: Any, strangers: Counter[tuple[int, Any]]) -> float:
         feature = self._features[place]
         if type(value) is not str or feature.kind != "text":
-            if _is_null(value := _from_numpy(value)):
+            if _is_null(value := _unwrapped(value)):
                 return math.nan
             kind = next((name for name, types in _KINDS.items() if isinstance(value, types)), None)
             check_kind(feature, kind, type(value).__name__, "the data to score")
@@ -108,10 +108,11 @@ class RecordEncoder:
                     raise DataError(infinite_message(self._names[place], int(bad)))
 
 
-def _from_numpy(value: Any) -> Any:
+def _unwrapped(value: Any) -> Any:
+    """Converts NumPy's times to Python's, and a vector of Spark ML to an array."""
     if isinstance(value, np.datetime64 | np.timedelta64):
         return value.astype(f"{type(value).__name__}[us]").item()
-    return value
+    return value.toArray() if hasattr(value, "toArray") else value
 
 
 def _is_null(value: Any) -> bool:
@@ -148,7 +149,7 @@ def _zone(feature: Feature) -> datetime.tzinfo | None:
 
 def _vectors(values: Sequence[Any]) -> pa.Array:
     try:
-        arrays = [None if _is_null(value) else np.array(value, np.float64) for value in values]
+        arrays = [None if _is_null(value) else np.array(_unwrapped(value), np.float64) for value in values]
         return pa.array(arrays, pa.list_(pa.float64()))
     except (ValueError, TypeError) as error:
         raise DataError(f"A vector must be a list of numbers: {error}") from error
