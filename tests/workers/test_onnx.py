@@ -60,6 +60,15 @@ def test_other_tasks(table, tmp_path, label, params, options):
         np.testing.assert_allclose(prediction, model.predict(table), rtol=1e-5, atol=1e-5)
 
 
+def test_a_fractional_category_is_found_in_a_double_that_came_from_a_float(tmp_path):
+    rates = np.resize([4.1, 5.3, 6.7], 600)
+    model = trained(pd.DataFrame({"rate": rates, "y": rates * 2}), "y", features=["rate"], categorical=["rate"])
+    model.to_onnx(tmp_path / "model.onnx")
+    widened = rates[:3].astype(np.float32).astype(np.float64)
+    (found,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"rate": widened})
+    np.testing.assert_allclose(found, model.predict(pd.DataFrame({"rate": widened})), rtol=1e-5)
+
+
 def test_sets_of_many_categories_are_tables_and_not_chains_of_nodes(tmp_path):
     random = np.random.default_rng(0)
     codes = np.arange(30_000) % 10_000

@@ -18,7 +18,7 @@ from ...core.text.units import size
 from ...inference.calibration import NEARLY_CERTAIN, ROUNDING
 from ...inference.metadata import Metadata
 from ...schema.categories import Codes
-from ...schema.columns import Array, Feature
+from ...schema.columns import Array, Feature, as_float32
 
 # Protocol Buffers hold at most 2 GiB.
 MOST_TABLE_BYTES = 2**30
@@ -113,6 +113,9 @@ def _codes(graph: _Graph, feature: Feature) -> str:
     values = list(feature.categories)
     if feature.kind == "text":
         values += [respell(str(value)) for respell in (str.lower, str.upper, str.title) for value in values]
+    elif feature.kind == "number":
+        # A caller who holds 4.1 as a float sends 4.099999904632568, which the model takes for the same category.
+        values += as_float32(np.array(values, np.float64), None).tolist()
     found = zip(values, Codes(feature.name, feature.categories).table(values).tolist(), strict=False)
     known = {value: int(code) for value, code in found if not math.isnan(code)}
     if feature.kind == "text":
