@@ -26,6 +26,8 @@ MOST_OPEN = 256
 NULL, UNKNOWN = -1, -2
 # The group number of a row whose key has no model.
 NO_GROUP = -1
+# The end of each message that refuses something to a model of groups.
+FOR_ONE_MODEL = "for one model, and this has one for each group. Take a group's with model[key]."
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,10 @@ class Groups:
     def key_of(self, number: int) -> tuple[Any, ...]:
         pairs = zip(self.columns, self.keys[number], strict=True)
         return tuple(None if code == NULL else _shown(column.categories[code], column) for column, code in pairs)
+
+    def booster_of(self, trees: bytes, number: int) -> bytes:
+        """Takes one group's booster out of the packed trees of all groups."""
+        return unpacked(trees[self.offsets[number] : self.offsets[number + 1]])
 
 
 @dataclass(frozen=True)
@@ -92,19 +98,18 @@ class GroupedScorer(Scorer):
     def __init__(self, spec: ScoringSpec, gpu: int | None, threads: int = 0) -> None:
         assert spec.groups is not None
         self._groups, self._trees = spec.groups, spec.booster
-        super().__init__(replace(spec, booster=self._booster_bytes(0)), gpu, threads)
+        super().__init__(replace(spec, booster=spec.groups.booster_of(spec.booster, 0)), gpu, threads)
         self._lock = threading.Lock()
         self._opened = functools.lru_cache(MOST_OPEN)(self._open)
-        self._key_codes = spec.groups.key_codes
         self._fallback = None if spec.groups.fallback is None else Scorer(spec.groups.fallback, gpu, threads)
 
     def encode(self, columns: Sequence[pa.Array]) -> tuple[Routed, Array | None]:
         own = len(self.spec.features) + len(self.spec.margins)
-        end = own + len(self._key_codes)
+        end = own + len(self._groups.key_codes)
         matrix, margin = super().encode(columns[:own])
-        return Routed(matrix, self.route(columns[own:end], self._fallback is not None), columns[end:]), margin
+        return Routed(matrix, self._route_rows(columns[own:end]), columns[end:]), margin
 
-    def route(self, keys: Sequence[pa.Array], may_lack: bool) -> Array:
+    def _route_rows(self, keys: Sequence[pa.Array]) -> Array:
         """Each row's group, or -1."""
         factors, combined = list(map(factorize, keys)), np.zeros(len(keys[0]), np.int64)
         for positions, values in factors:
@@ -112,10 +117,10 @@ class GroupedScorer(Scorer):
         rows = np.unique(combined, return_index=True)[1]
         codes = [
             np.append(np.nan_to_num(own.table(values)[:-1], nan=UNKNOWN).astype(int), [NULL])[positions[rows]].tolist()
-            for own, (positions, values) in zip(self._key_codes, factors, strict=True)
+            for own, (positions, values) in zip(self._groups.key_codes, factors, strict=True)
         ]
         numbers = np.array([self._groups.numbers.get(key, NO_GROUP) for key in zip(*codes, strict=True)], np.intp)
-        if not may_lack and len(lacking := rows[numbers == NO_GROUP]):
+        if self._fallback is None and len(lacking := rows[numbers == NO_GROUP]):
             names = ", ".join(column.name for column in self._groups.columns)
             key = key_text([column[int(lacking[0])].as_py() for column in keys])
             raise DataError(
@@ -159,17 +164,16 @@ class GroupedScorer(Scorer):
                     self.booster.set_param({"device": self._device})
                 out[rows] = score(matrix, None if margin is None else margin[rows])
 
-    def _booster_bytes(self, number: int) -> bytes:
-        return unpacked(self._trees[self._groups.offsets[number] : self._groups.offsets[number + 1]])
-
     def _open(self, number: int) -> tuple[xgboost.Booster, list[tuple[int, Array]]]:
         """Its booster, and for each categorical input the table from the codes of all groups to its own."""
-        booster = xgboost.Booster({"nthread": self.threads}, model_file=bytearray(self._booster_bytes(number)))
+        trees = self._groups.booster_of(self._trees, number)
+        booster = xgboost.Booster({"nthread": self.threads}, model_file=bytearray(trees))
         tables = []
         for (place, values), own in zip(dictionaries_of(self.spec.features), self._groups.codes[number], strict=True):
             if values:
-                tables.append((place, np.full(len(values) + 1, np.nan, np.float32)))
-                tables[-1][1][list(own)] = np.arange(len(own))
+                table = np.full(len(values) + 1, np.nan, np.float32)
+                table[list(own)] = np.arange(len(own))
+                tables.append((place, table))
         return booster, tables
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
@@ -21,7 +20,7 @@ from ..devices.contexts import off_gpu
 from ..devices.gpus import check_device
 from ..schema.columns import Array, Feature, input_names
 from ..schema.encoder import Encoder, UnseenValues
-from .groups import Groups, scorer_for, unpacked
+from .groups import FOR_ONE_MODEL, Groups, scorer_for, unpacked
 from .metadata import Metadata, metadata_of
 from .outputs import Output
 from .pandas_columns import columns_of
@@ -61,14 +60,15 @@ class Predictor:
 
     @functools.cached_property
     def _fallback(self) -> Predictor | None:
-        if not (document := (stored := self.metadata.groups or {}).get("fallback")):
+        stored = self.metadata.groups or {}
+        if not (document := stored.get("fallback")):
             return None
         return Predictor(unpacked(self.raw[stored["offsets"][-1] :]), metadata_of(document, document["format_version"]))
 
     @functools.cached_property
     def booster(self) -> xgboost.Booster:
         """It is opened late, since that opens a GPU where there is one. Our own code goes through ``on_booster``."""
-        return opened(self.raw if self.groups is None else unpacked(self.raw[: self.groups.offsets[1]]))
+        return opened(self.raw if self.groups is None else self.groups.booster_of(self.raw, 0))
 
     @functools.cached_property
     def _encoder(self) -> Encoder:
@@ -85,7 +85,7 @@ class Predictor:
     @functools.cached_property
     def lack_of_shap(self) -> str | None:
         if self.groups is not None:
-            return "SHAP values are for one model, and this has one for each group. Take a group's with model[key]."
+            return f"SHAP values are {FOR_ONE_MODEL}"
         if max(len(self.metadata.outputs), len(self.metadata.classes)) < 2 or self.on_booster(_has_contributions):
             return None
         return (
@@ -114,11 +114,21 @@ class Predictor:
             raise ParameterError("--reasons explains one prediction, and this model has several outputs. Use --shap.")
         if (shap or reasons) and self.lack_of_shap:
             raise ModelError(self.lack_of_shap)
-        facts = (data.features, data.missing, data.objective, data.classes, check_device(device), data.margins)
-        spec = ScoringSpec(
-            self.raw, *facts, len(data.outputs), threshold, bool(shap), data.calibration, int(reasons or 0)
+        return ScoringSpec(
+            self.raw,
+            data.features,
+            data.missing,
+            data.objective,
+            data.classes,
+            check_device(device),
+            margins=data.margins,
+            outputs=len(data.outputs),
+            threshold=threshold,
+            shap=bool(shap),
+            calibration=data.calibration,
+            reasons=int(reasons or 0),
+            groups=self.groups,
         )
-        return spec if self.groups is None else replace(spec, groups=self.groups)
 
     def with_scorer(self, spec: ScoringSpec, work: Callable[..., Result], *arguments: Any) -> Result:
         """Calls ``work`` with a Scorer on the device that ``spec`` asks for, and then the arguments."""
@@ -137,7 +147,8 @@ class Predictor:
 
     def _checked(self, data: pd.DataFrame) -> list[pa.Array]:
         """The columns that scoring reads, with a warning for each that matches the model's categories badly."""
-        self._encoder.count_unseen(columns := columns_of(data, self.inputs), unseen := UnseenValues())
+        columns, unseen = columns_of(data, self.inputs), UnseenValues()
+        self._encoder.count_unseen(columns, unseen)
         self._warn_of(unseen)
         return columns
 
@@ -156,13 +167,14 @@ class Predictor:
 
     def scores(self, data: pd.DataFrame | Records, spec: ScoringSpec) -> Array:
         if self.groups is not None:
-            frame = self._as_frame([data] if isinstance(data, Mapping) else data) if is_records(data) else data
+            frame = self._records_as_frame(data) if is_records(data) else data
             return self.with_scorer(spec, Scorer.results, self._checked(frame), spec).scores
         matrix, margin = self.encoded(data)
         return spec.calibrated(self.with_scorer(spec, Scorer.uncalibrated, matrix, margin))
 
-    def _as_frame(self, records: Any) -> pd.DataFrame:
-        """Of objects, since pandas would make floats of large keys beside a null."""
+    def _records_as_frame(self, data: Records) -> pd.DataFrame:
+        """The columns hold objects, since pandas would make floats of large keys beside a null."""
+        records = [data] if isinstance(data, Mapping) else data
         names = list(dict.fromkeys(feature.name for feature, _ in self.inputs))
         return pd.DataFrame(records, columns=None if records else names, dtype=object)
 

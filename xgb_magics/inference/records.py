@@ -41,34 +41,33 @@ def is_records(data: object) -> bool:
 class RecordEncoder:
     """``inputs`` are the model's ``features`` and then its base margins, each with what it is for."""
 
-    def __init__(self, inputs: Sequence[tuple[Feature, str]], features: int, missing: float | None) -> None:
-        self._inputs, self._count, self._missing = inputs, features, missing
+    def __init__(self, inputs: Sequence[tuple[Feature, str]], feature_count: int, missing: float | None) -> None:
+        self._inputs, self._count, self._missing = inputs, feature_count, missing
         self._features = [feature for feature, _ in inputs]
         self._names = [feature.name for feature in self._features]
         self._codes = {at: Codes(own.name, own.categories) for at, own in enumerate(self._features) if own.categorical}
-        self._are_amounts = [own.kind == "number" and not own.categorical for own in self._features]
-        self._encoder = Encoder(self._features[:features], missing)
+        self._are_numeric = [own.kind == "number" and not own.categorical for own in self._features]
+        self._encoder = Encoder(self._features[:feature_count], missing)
 
     def encode(self, data: Records, unseen: UnseenValues) -> tuple[Any, Array | None]:
         """XGBoost's input, and the base margin."""
-        rows, strangers = self._values([data] if isinstance(data, Mapping) else data), Counter[tuple[int, Any]]()
+        rows, unknown = self._values([data] if isinstance(data, Mapping) else data), Counter[tuple[int, Any]]()
         exact = [
             [
-                value if is_amount and type(value) in (float, int) else self._number(place, value, strangers)
-                for place, (value, is_amount) in enumerate(zip(row, self._are_amounts, strict=True))
+                value if is_numeric and type(value) in (float, int) else self._number(place, value, unknown)
+                for place, (value, is_numeric) in enumerate(zip(row, self._are_numeric, strict=True))
             ]
             for row in rows
         ]
         numbers = as_float32(np.array(exact, np.float64).reshape(len(rows), len(self._names)), None)
         unseen.rows += len(rows)
-        for (place, value), count in strangers.items():
+        for (place, value), count in unknown.items():
             unseen.add(place, [(value, count)])
         self._check(numbers)
         matrix = np.ascontiguousarray(numbers[:, : self._count])
         if self._missing is not None:
-            matrix[
-                (matrix == np.float32(self._missing)) & [not f.categorical for f in self._features[: self._count]]
-            ] = np.nan
+            can_be_missing = [not feature.categorical for feature in self._features[: self._count]]
+            matrix[(matrix == np.float32(self._missing)) & can_be_missing] = np.nan
         vectors = {at: _vectors([row[at] for row in rows]) for at in self._encoder.vector_places}
         margin = numbers[:, self._count :] if len(self._names) > self._count else None
         return self._encoder.with_vectors(matrix, vectors), margin
@@ -85,18 +84,18 @@ class RecordEncoder:
         found = [keys[names.find(feature.name, purpose)] for feature, purpose in self._inputs]
         return [list(map(record.get, found)) for record in records]
 
-    def _number(self, place: int, value: Any, strangers: Counter[tuple[int, Any]]) -> float:
+    def _number(self, place: int, value: Any, unknown: Counter[tuple[int, Any]]) -> float:
         feature = self._features[place]
         if type(value) is not str or feature.kind != "text":
             if _is_null(value := _unwrapped(value)):
                 return math.nan
             kind = next((name for name, types in _KINDS.items() if isinstance(value, types)), None)
             check_kind(feature, kind, type(value).__name__, "the data to score")
-            value = _plain(value, feature)
+            value = _as_encoded(value, feature)
         if place not in self._codes:
             return float(value)
         if math.isnan(code := self._codes[place].of(value)):
-            strangers[place, value] += 1
+            unknown[place, value] += 1
         return code
 
     def _check(self, numbers: Array) -> None:
@@ -120,7 +119,7 @@ def _is_null(value: Any) -> bool:
     return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
 
 
-def _plain(value: Any, feature: Feature) -> Any:
+def _as_encoded(value: Any, feature: Feature) -> Any:
     """A date is its days since 1970, and a timestamp its whole seconds on the clocks of the feature's zone."""
     if feature.kind == "vector":
         return len(value)

@@ -63,12 +63,10 @@ class ScoringSpec:
     @property
     def inputs(self) -> int:
         """How many columns it reads."""
-        count, groups = len(self.features) + len(self.margins), self.groups
-        return (
-            count
-            if groups is None
-            else count + len(groups.columns) + (groups.fallback.inputs if groups.fallback else 0)
-        )
+        count = len(self.features) + len(self.margins)
+        if self.groups is None:
+            return count
+        return count + len(self.groups.columns) + (self.groups.fallback.inputs if self.groups.fallback else 0)
 
     @property
     def margin_width(self) -> int:
@@ -82,7 +80,7 @@ class ScoringSpec:
         return sum(min(width, 256) for width in widths) if stays_sparse(self.missing) else sum(widths)
 
     @property
-    def contributions_a_row(self) -> int:
+    def contributions_per_row(self) -> int:
         return (sum(feature.width for feature in self.features) + 1) * self.margin_width
 
     @property
@@ -187,7 +185,7 @@ class Scorer:
     def __init__(self, spec: ScoringSpec, gpu: int | None, threads: int = 0) -> None:
         self.spec, self.gpu, self.threads = spec, gpu, threads
         self._route = Route()
-        with self._or_on_cpu(gpu):
+        with self._falling_back_to_cpu(gpu):
             # First, as loading the booster would otherwise open the first GPU.
             self._route = Route.to(gpu)
         self._encoder = Encoder(spec.features, spec.missing)
@@ -198,7 +196,7 @@ class Scorer:
         self._gpu_explains = xgboost_release() >= _EXPLAINS_ALL_SINCE or most <= _MOST_EXPLAINED_CATEGORIES
 
     def rows_at_once(self, spec: ScoringSpec) -> int:
-        cells = spec.row_size + 8 * spec.margin_width + spec.shap * spec.contributions_a_row + 8 * spec.reasons
+        cells = spec.row_size + 8 * spec.margin_width + spec.shap * spec.contributions_per_row + 8 * spec.reasons
         return max(CPU_CELLS // cells if self._route.gpu is None else min(GPU_CELLS // cells, GPU_ROWS), 1)
 
     @property
@@ -216,7 +214,7 @@ class Scorer:
     def uncalibrated(self, matrix: Any, margin: Array | None) -> Array:
         """A value for each row or, with classes or several outputs, a row of them."""
         spec = self.spec
-        output = self._anywhere(self._predict, matrix, margin) if matrix.shape[0] else np.empty(0)
+        output = self._on_best_device(self._predict, matrix, margin) if matrix.shape[0] else np.empty(0)
         if spec.classes:
             return probabilities(output, spec.objective, len(spec.classes))
         return output.reshape((-1, spec.outputs) if spec.outputs else -1).astype(np.float64)
@@ -225,11 +223,8 @@ class Scorer:
         return self.uncalibrated(sample.matrix, sample.columns.get("base_margin"))
 
     def margins(self, matrix: Any, margin: Array | None) -> Array:
-        output = (
-            self._anywhere(functools.partial(self._predict, raw=True), matrix, margin)
-            if matrix.shape[0]
-            else np.empty(0)
-        )
+        predict = functools.partial(self._predict, raw=True)
+        output = self._on_best_device(predict, matrix, margin) if matrix.shape[0] else np.empty(0)
         return np.reshape(output, (-1, self.spec.margin_width)).astype(np.float64)
 
     def unseen(self, columns: Sequence[pa.Array]) -> UnseenValues:
@@ -245,33 +240,30 @@ class Scorer:
 
         if not matrix.shape[0]:
             return np.empty((0, matrix.shape[1] + 1, self.spec.margin_width))
-        found = self._anywhere(contributions, matrix, margin, on_gpu=self._gpu_explains)
+        found = self._on_best_device(contributions, matrix, margin, on_gpu=self._gpu_explains)
         return found.transpose(0, 2, 1).astype(np.float64)
 
     def results(self, columns: Sequence[pa.Array], spec: ScoringSpec) -> Results:
         matrix, margin = self.encode(columns)
         margins = self.margins(matrix, margin) if spec.raw else None
-        scores = spec.calibrated(
-            self.uncalibrated(matrix, margin) if margins is None else probabilities_of_margins(margins)
-        )
+        uncalibrated = self.uncalibrated(matrix, margin) if margins is None else probabilities_of_margins(margins)
+        scores = spec.calibrated(uncalibrated)
         if not (spec.shap or spec.reasons):
             return Results(scores, margins)
-        kept, reasons, size = [], [], max(CPU_CELLS // spec.contributions_a_row, 1)
+        kept, reasons, size = [], [], max(CPU_CELLS // spec.contributions_per_row, 1)
         for start in range(0, max(len(scores), 1), size):
             rows = slice(start, start + size)
             parts = self.explain(matrix[rows], None if margin is None else margin[rows])
-            kept += [parts] * spec.shap
+            if spec.shap:
+                kept.append(parts)
             if spec.reasons:
-                own = _towards_prediction(parts, scores[rows], spec)
-                reasons.append(
-                    strongest(own, spec.reasons, spec.features, [each[rows] for each in columns], matrix[rows])
-                )
-        return Results(
-            scores, margins, np.concatenate(kept) if kept else None, pa.concat_arrays(reasons) if reasons else None
-        )
+                own, values = _towards_prediction(parts, scores[rows], spec), [column[rows] for column in columns]
+                reasons.append(strongest(own, spec.reasons, spec.features, values, matrix[rows]))
+        contributions = np.concatenate(kept) if kept else None
+        return Results(scores, margins, contributions, pa.concat_arrays(reasons) if reasons else None)
 
     @contextlib.contextmanager
-    def _or_on_cpu(self, gpu: int | None) -> Iterator[None]:
+    def _falling_back_to_cpu(self, gpu: int | None) -> Iterator[None]:
         """A GPU that nobody insisted on may be full. The CPU gives the same answer."""
         try:
             yield
@@ -281,9 +273,9 @@ class Scorer:
             log.debug("Scoring on the GPU failed, so it goes on with the CPU.", exc_info=True)
             self._route = Route()
 
-    def _anywhere(self, predict: Callable[[Any, Array | None], Array], *inputs: Any, on_gpu: bool = True) -> Array:
+    def _on_best_device(self, predict: Callable[..., Array], *inputs: Any, on_gpu: bool = True) -> Array:
         if on_gpu and self._route.gpu is not None:
-            with self._or_on_cpu(self._route.gpu):
+            with self._falling_back_to_cpu(self._route.gpu):
                 self._move(self._route.device)
                 return predict(*inputs)
         self._move("cpu")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import xgboost
@@ -51,3 +52,17 @@ def with_best_score(booster: bytes, score: float) -> bytes:
     trees = opened(booster)
     trees.set_attr(best_score=str(score))
     return bytes(trees.save_raw("ubj"))
+
+
+def category_splits(tree: dict[str, Any]) -> Iterator[tuple[int, slice]]:
+    """For a tree in XGBoost's JSON: each node that splits on categories, and its slice of ``tree["categories"]``."""
+    for index, node in enumerate(tree.get("categories_nodes", ())):
+        start = tree["categories_segments"][index]
+        yield node, slice(start, start + tree["categories_sizes"][index])
+
+
+def class_count(objective: str, outputs: int) -> int:
+    """The number of classes of a booster with that many outputs. It is 0 unless the booster is a classifier."""
+    if objective.startswith("multi:"):
+        return outputs
+    return 2 if objective.startswith("binary:") and outputs == 1 else 0

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from ..core.errors import CheckFailed, ParameterError, listing
 from ..core.notes import DriftNote, WarningNote
 from ..core.text.names import Names
-from ..schema.columns import input_names
 
 if TYPE_CHECKING:
     from .model import Model
@@ -39,7 +38,7 @@ class Gate:
                 "--fail-on drift needs a profile of the training rows, which this model lacks. Use evaluate, and name "
                 "those rows with --against."
             )
-        features, inputs = model.predictor.metadata.features, iter(input_names(model.predictor.metadata.features))
+        features, inputs = model.predictor.metadata.features, iter(model.predictor.names)
         places = Names(model.features, "the model's features").find_all(_words(ignore_drift), "--ignore-drift")
         by_feature = [[next(inputs) for _ in range(feature.width)] for feature in features]
         return cls(kinds, frozenset(name for place in places for name in by_feature[place]))
@@ -47,19 +46,18 @@ class Gate:
     def check(self, notes: Sequence[str], result: Any, worse: str = "") -> None:
         """``worse`` is the verdict, if the model is."""
         found: dict[str, list[str]] = {
-            "worse": [worse] * bool(worse),
+            "worse": [worse] if worse else [],
             "drift": [note for note in notes if isinstance(note, DriftNote)],
             "warning": [note for note in notes if isinstance(note, WarningNote)],
         }
-        for kind in (kind for kind in found if kind in self.kinds and found[kind]):
-            error = CheckFailed(f"--fail-on {kind}: {' '.join(found[kind][:3])}")
-            error.result = result
-            raise error
+        for kind, messages in found.items():
+            if messages and kind in self.kinds:
+                error = CheckFailed(f"--fail-on {kind}: {' '.join(messages[:3])}")
+                error.result = result
+                raise error
 
 
 def _words(given: Words) -> list[str]:
-    return (
-        []
-        if given is None
-        else list(map(str, given if isinstance(given, Iterable) and not isinstance(given, str) else [given]))
-    )
+    if given is None:
+        return []
+    return list(map(str, given)) if isinstance(given, Iterable) and not isinstance(given, str) else [str(given)]

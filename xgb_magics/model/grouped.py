@@ -7,13 +7,13 @@ import decimal
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..core.errors import DataError, ModelError, ParameterError, plural
-from ..inference.groups import NULL, UNKNOWN, Groups, key_text, packed, unpacked
+from ..core.errors import DataError, ParameterError, plural
+from ..inference.groups import NULL, UNKNOWN, Groups, key_text, packed
 from ..inference.metadata import Metadata, document_of
 from ..schema.columns import Feature, dictionaries_of, with_dictionaries
 from .model import Model
@@ -54,20 +54,21 @@ class GroupedModel(Model):
         return GroupedModel(self.predictor.raw[: self._groups.offsets[-1]] + packed(raw), replace(data, groups=groups))
 
     def __getitem__(self, key: Any) -> Model:
-        groups, values, data = self._groups, key if isinstance(key, tuple) else (key,), self.predictor.metadata
-        pairs = zip(groups.key_codes, map(_plain, values), strict=False)
+        groups, data = self._groups, self.predictor.metadata
+        values = key if isinstance(key, tuple) else (key,)
+        pairs = zip(groups.key_codes, map(_as_category, values), strict=False)
         try:
             found = [NULL if value is None else codes.of(value) for codes, value in pairs]
         except (DataError, TypeError) as error:
             raise KeyError(
                 f"{key!r:.80} is no key of {', '.join(self.per)}. The first is {next(iter(self))!r}."
             ) from error
-        number = groups.numbers.get(tuple(int(code) if code == code else UNKNOWN for code in found))
+        number = groups.numbers.get(tuple(UNKNOWN if np.isnan(code) else int(code) for code in found))
         if number is None or len(values) != len(groups.columns):
             raise KeyError(f"There is no model for {', '.join(self.per)} {key_text(values)}.")
         lists = zip(dictionaries_of(data.features), groups.codes[number], strict=True)
         features = with_dictionaries(data.features, [[known[code] for code in codes] for (_, known), codes in lists])
-        trees = unpacked(self.predictor.raw[groups.offsets[number] : groups.offsets[number + 1]])
+        trees = groups.booster_of(self.predictor.raw, number)
         return Model(trees, replace(data, features=features, groups=None, recipe=None))
 
     def __iter__(self) -> Iterator[Any]:
@@ -81,9 +82,6 @@ class GroupedModel(Model):
         fallback = ", and a fallback" * (self._groups.fallback is not None)
         what = f"{self.predictor.metadata.objective}, {plural(len(self), 'group')} by {', '.join(self.per)}{fallback}"
         return f"<GroupedModel of {self.label!r}: {what}>"
-
-    def _require_one(self, what: str) -> NoReturn:
-        raise ModelError(f"{what} is for one model, and this has one for each group. Take a group's with model[key].")
 
     @property
     def _groups(self) -> Groups:
@@ -99,7 +97,7 @@ def joined_model(
     trees, features, rounds = zip(*(groups[key] for key in keys), strict=True)
     by_group = [[values for _, values in dictionaries_of(own)] for own in features]
     categories = [_numbered(itertools.chain(*lists)) for lists in zip(*by_group, strict=True)]
-    plain = [list(map(_plain, key)) for key in keys]
+    plain = [list(map(_as_category, key)) for key in keys]
     values = [_numbered(value for value in own if value is not None) for own in zip(*plain, strict=True)]
     stored = {
         "columns": [asdict(replace(own, categories=tuple(known))) for own, known in zip(columns, values, strict=True)],
@@ -109,20 +107,23 @@ def joined_model(
             [list(map(known.get, each)) for known, each in zip(categories, own, strict=True)] for own in by_group
         ],
         "fallback": None,
+        "rounds": max(rounds),
     }
-    described = replace(shared, features=with_dictionaries(features[0], list(map(list, categories))), groups=stored)
-    return GroupedModel(b"".join(trees), replace(described, groups=stored | {"rounds": max(rounds)}))
+    all_features = with_dictionaries(features[0], list(map(list, categories)))
+    return GroupedModel(b"".join(trees), replace(shared, features=all_features, groups=stored))
 
 
 def _numbered(values: Any) -> dict[Any, int]:
     return {value: code for code, value in enumerate(sorted(set(values)))}
 
 
-def _plain(value: Any) -> Any:
+def _as_category(value: Any) -> Any:
     """As a category: a date is its days since 1970."""
     if pd.api.types.is_scalar(value) and pd.isna(value):
         return None
-    if isinstance(value := pd.Timestamp(value) if isinstance(value, np.datetime64) else value, datetime.date):
+    if isinstance(value, np.datetime64):
+        value = pd.Timestamp(value)
+    if isinstance(value, datetime.date):
         return value.toordinal() - datetime.date(1970, 1, 1).toordinal()
     if isinstance(value, decimal.Decimal):
         return int(value) if value == int(value) else float(value)

@@ -7,6 +7,7 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +20,14 @@ from ..core.requirements import xgboost_release
 from ..devices.contexts import off_gpu
 from ..inference.metadata import Metadata
 from ..schema.columns import Feature, Value
-from .boosters import predict_missing
+from .boosters import category_splits, class_count, predict_missing
 from .integrity import check_whole
 
-_OF_OBJECTIVES = (
+_OBJECTIVE_PARAMS = (
     "quantile_alpha", "expectile_alpha", "tweedie_variance_power", "huber_slope", "aft_loss_distribution",
     "aft_loss_distribution_scale",
 )  # fmt: skip
-_OF_TREES = (
+_TREE_PARAMS = (
     "eta", "gamma", "lambda", "alpha", "max_depth", "max_leaves", "max_bin", "max_delta_step", "min_child_weight",
     "grow_policy", "subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode", "max_cat_threshold",
     "max_cat_to_onehot", "monotone_constraints", "interaction_constraints",
@@ -39,22 +40,26 @@ _LOGISTIC = {"classifier": "binary:logistic", "regressor": "reg:logistic"}
 _PICKLE = re.compile(rb"\x80[\x02-\x05]|x[\x01^\x9c\xda]|\x1f\x8b|BZh|\xfd7zXZ|\x04\"M\x18")
 
 
+@dataclass(frozen=True)
+class Given:
+    """The arguments of ``Model.from_booster``, which say what a booster does not hold."""
+
+    features: str | Sequence[str] | None = None
+    label: str = "label"
+    classes: Sequence[Value] | None = None
+    categories: Mapping[str, Sequence[Value]] | None = None
+    missing: float | None = None
+    base_margin: str | Sequence[str] | None = None
+
+
 def is_foreign(value: object) -> bool:
+    """Whether it is one of XGBoost's own objects: a Booster, or an estimator or a Spark model that holds one."""
     return isinstance(value, xgboost.Booster) or hasattr(value, "get_booster")
 
 
 @off_gpu
-def describe(
-    source: Any,
-    features: str | Sequence[str] | None,
-    label: str,
-    classes: Sequence[Value] | None,
-    categories: Mapping[str, Sequence[Value]] | None,
-    missing: float | None,
-    takes_codes: bool = False,
-    base_margin: str | Sequence[str] | None = None,
-) -> tuple[bytes, Metadata]:
-    """A booster that ``takes_codes`` gets its categories as the whole numbers that it was trained on."""
+def describe(source: Any, given: Given, takes_codes: bool = False) -> tuple[bytes, Metadata]:
+    """Returns the arguments of ``Model``. With ``takes_codes``, the data holds each category as the booster's code."""
     booster = _own_copy(source)
     learner = json.loads(booster.save_config())["learner"]
     if learner["gradient_booster"]["name"] == "gblinear":
@@ -63,37 +68,28 @@ def describe(
     if objective == "multi:softmax":
         # The same trees, but that one hides the probabilities.
         booster.set_param("objective", objective := "multi:softprob")
-    missing = getattr(source, "missing", None) if missing is None else missing
-    codes = _codes_of(booster) if takes_codes and not categories else {}
-    described = _features(
-        booster, features, categories, _version_of(source), codes, takes_codes and isinstance(features, str)
-    )
+    codes = _codes_of(booster) if takes_codes and not given.categories else {}
+    is_vector = takes_codes and isinstance(given.features, str)
+    features = _features(booster, given.features, given.categories, _version_of(source), codes, is_vector)
 
     width = len(predict_missing(booster))
     # The same trees under either name. An estimator's kind decides whether they give classes or the probability.
     if (kind := _kind_of_estimator(source, booster)) and objective in _LOGISTIC.values():
         booster.set_param("objective", objective := _LOGISTIC.get(kind, objective))
-    count = width if objective.startswith("multi:") else 2 * (objective.startswith("binary:") and width == 1)
-    values = tuple(range(count)) if classes is None else tuple(np.asarray(classes).tolist())
+    count = class_count(objective, width)
+    values = tuple(range(count)) if given.classes is None else tuple(np.asarray(given.classes).tolist())
     if len(values) != count:
         raise ModelError(f"This booster has {count} classes, but {len(values)} are given. Give them all, in its order.")
     outputs = tuple(map(str, range(width))) if width > 1 and not count else ()
-    margins = tuple(map(str, [base_margin] if isinstance(base_margin, str) else base_margin or ()))
+    margins = tuple(_names(given.base_margin))
     if margins and len(margins) != width:
         raise ModelError(
             f"base_margin has {plural(len(margins), 'column')}, and this booster needs {width}. Give those."
         )
+    missing = getattr(source, "missing", None) if given.missing is None else given.missing
     missing = None if missing is None or math.isnan(missing) else float(missing)
-    metadata = Metadata(
-        described,
-        label,
-        values,
-        objective,
-        missing,
-        _params(source, booster) | {"objective": objective},
-        outputs,
-        margins,
-    )
+    params = _params(source, booster) | {"objective": objective}
+    metadata = Metadata(features, given.label, values, objective, missing, params, outputs, margins)
     if _stored_categories(booster):
         # We hand it codes, and it would refuse to train on those while it holds dictionaries of its own.
         bare = json.loads(booster.save_raw("json"), object_hook=_without_dictionaries)
@@ -101,13 +97,20 @@ def describe(
     return bytes(booster.save_raw("ubj")), metadata
 
 
+def _names(given: str | Sequence[str] | None) -> list[str]:
+    return [] if given is None else [given] if isinstance(given, str) else list(map(str, given))
+
+
+def _booster_of(source: Any) -> xgboost.Booster:
+    return source if isinstance(source, xgboost.Booster) else source.get_booster()
+
+
 def _kind_of_estimator(source: Any, booster: xgboost.Booster) -> str:
     """Empty for a plain booster. An estimator's file holds its kind."""
     if hasattr(source, "get_booster"):
         return "classifier" if hasattr(source, "classes_") else "regressor"
-    return (
-        "" if is_foreign(source) else str(json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type", ""))
-    )
+    stored = "{}" if is_foreign(source) else booster.attr("scikit_learn") or "{}"
+    return str(json.loads(stored).get("_estimator_type", ""))
 
 
 def _params(source: Any, copy: xgboost.Booster) -> dict[str, Any]:
@@ -119,19 +122,19 @@ def _params(source: Any, copy: xgboost.Booster) -> dict[str, Any]:
         return found
 
     stored = flat(copy)
-    given = flat(source if isinstance(source, xgboost.Booster) else source.get_booster()) if is_foreign(source) else {}
-    params = {name: stored[name] for name in _OF_OBJECTIVES if name in stored}
-    params |= {name: given[name] for name in _OF_TREES if given.get(name) not in (None, stored.get(name))}
-    return {name: _plain(name, text) for name, text in params.items()}
+    given = flat(_booster_of(source)) if is_foreign(source) else {}
+    params = {name: stored[name] for name in _OBJECTIVE_PARAMS if name in stored}
+    params |= {name: given[name] for name in _TREE_PARAMS if given.get(name) not in (None, stored.get(name))}
+    return {name: _parsed(name, text) for name, text in params.items()}
 
 
-def _plain(name: str, text: str) -> Any:
+def _parsed(name: str, text: str) -> Any:
     """XGBoost spells every value as text, and a float32 in more digits than it has."""
     try:
         value = json.loads(text.translate(str.maketrans("()", "[]")), parse_float=lambda n: float(str(np.float32(n))))
     except ValueError:
         return text
-    return value[0] if name in _OF_OBJECTIVES and isinstance(value, list) and len(value) == 1 else value
+    return value[0] if name in _OBJECTIVE_PARAMS and isinstance(value, list) and len(value) == 1 else value
 
 
 def _without_dictionaries(part: dict[str, Any]) -> dict[str, Any]:
@@ -146,8 +149,7 @@ def _own_copy(source: Any) -> xgboost.Booster:
                 _check_file(file.read_bytes(), repr(os.fspath(source)))
             booster = xgboost.Booster(model_file=file)
         elif is_foreign(source):
-            given = source if isinstance(source, xgboost.Booster) else source.get_booster()
-            booster = xgboost.Booster(model_file=given.save_raw("ubj"))
+            booster = xgboost.Booster(model_file=_booster_of(source).save_raw("ubj"))
         else:
             raise ModelError(f"A {type(source).__name__} is no booster. Give XGBoost's Booster, estimator or file.")
     except ValueError as error:
@@ -197,25 +199,20 @@ def _features(
 ) -> tuple[Feature, ...]:
     width = booster.num_features()
     types = booster.feature_types or ["q"] * width
-    names = [str(name) for name in ([given] if isinstance(given, str) else [] if given is None else given)]
+    names, held = _names(given), list(booster.feature_names or ())
     if len(names) == 1 and (width > 1 or is_vector):
         if "c" in types and not codes:
             raise ModelError(
                 f"This booster has categories among its {width:,} features, so it cannot read one column of vectors. "
                 "Give Model.from_booster their columns in order, as features."
             )
-        return (
-            Feature(
-                names[0], "vector", width=width, entries=tuple(booster.feature_names or ()), coded=tuple(codes.items())
-            ),
-        )
-    names = names or list(booster.feature_names or ())
+        return (Feature(names[0], "vector", width=width, entries=tuple(held), coded=tuple(codes.items())),)
+    names = names or held
     if len(names) != width:
         raise ModelError(
             f"This booster reads {plural(width, 'feature')}, and {len(names)} are named. "
             "Give Model.from_booster their columns in order, or one column of vectors, as features."
         )
-    held = list(booster.feature_names or ())
     if names != held and sorted(names) == sorted(held):
         raise ModelError(f"This booster reads those features in the order {listing(held)}. Leave features out.")
     if stray := [name for name in categories or () if name not in names]:
@@ -248,11 +245,9 @@ def _codes_of(booster: xgboost.Booster) -> dict[int, tuple[int, ...]]:
     highest = {place: 0 for place, kind in enumerate(booster.feature_types or ()) if kind == "c"}
 
     def visit(tree: dict[str, Any]) -> dict[str, Any]:
-        for index, node in enumerate(tree.get("categories_nodes", ())):
-            place, start = tree["split_indices"][node], tree["categories_segments"][index]
-            highest[place] = max(
-                [highest.get(place, 0), *tree["categories"][start : start + tree["categories_sizes"][index]]]
-            )
+        for node, members in category_splits(tree):
+            place = tree["split_indices"][node]
+            highest[place] = max([highest.get(place, 0), *tree["categories"][members]])
         return tree
 
     if highest:

@@ -14,6 +14,7 @@ from ..inference.calibration import is_sound
 from ..inference.metadata import Metadata
 from ..inference.scorer import opened
 from ..schema.columns import booster_types, input_names
+from .boosters import class_count
 
 
 def check_whole(booster: bytes, what: str) -> None:
@@ -53,7 +54,7 @@ def _contradiction(trees: xgboost.Booster, metadata: Metadata) -> str:
         return f"its objective is {metadata.objective!r} and theirs {objective!r}"
     sizes = learner["learner_model_param"]
     outputs = max(int(sizes["num_class"]), int(sizes.get("num_target", 1)))
-    classes = outputs if objective.startswith("multi:") else 2 * (objective.startswith("binary:") and outputs == 1)
+    classes = class_count(objective, outputs)
     if len(metadata.classes) != classes or len(set(metadata.classes)) != classes:
         return f"it has {len(set(metadata.classes)):,} distinct classes and they have {classes:,}"
     if not classes and (len(metadata.outputs) or 1) != outputs:

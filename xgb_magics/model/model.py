@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 import pandas as pd
 import xgboost
@@ -17,6 +17,7 @@ from ..core.databricks import mounted_path
 from ..core.errors import DataError, ModelError, ParameterError, plural
 from ..core.log import swallowed
 from ..core.notes import warn
+from ..inference.groups import FOR_ONE_MODEL
 from ..inference.metadata import (
     BOOSTER_FILE,
     METADATA_FILE,
@@ -102,22 +103,12 @@ class Model:
         """
         if isinstance(own := getattr(booster, "model", None), Model):
             return own
+        given = importing.Given(features, label, classes, categories, missing, base_margin)
         if hasattr(booster, "extractParamMap") and importing.is_foreign(booster):
             params = {param.name: value for param, value in booster.extractParamMap().items()}
-            given = {
-                "features": features,
-                "label": label,
-                "classes": classes,
-                "categories": categories,
-                "missing": missing,
-                "base_margin": base_margin,
-            }
-            return cls(
-                *spark_ml_models.describe(
-                    bytes(booster.get_booster().save_raw("ubj")), type(booster).__name__, params, **given
-                )
-            )
-        return cls(*importing.describe(booster, features, label, classes, categories, missing, base_margin=base_margin))
+            trees = bytes(booster.get_booster().save_raw("ubj"))
+            return cls(*spark_ml_models.describe(trees, type(booster).__name__, params, given))
+        return cls(*importing.describe(booster, given))
 
     @property
     def booster(self) -> xgboost.Booster:
@@ -133,10 +124,8 @@ class Model:
     @property
     def categories(self) -> dict[str, list[Value]]:
         """The values of each categorical feature. A value's code in the booster is its index."""
-        features = self.predictor.metadata.features
-        entries = {
-            self.predictor.names[place]: list(values) for place, values in dictionaries_of(features)[len(features) :]
-        }
+        features, names = self.predictor.metadata.features, self.predictor.names
+        entries = {names[place]: list(values) for place, values in dictionaries_of(features)[len(features) :]}
         return {f.name: list(f.categories) for f in features if f.categorical} | entries
 
     @property
@@ -180,9 +169,8 @@ class Model:
     @property
     def calibration(self) -> str | None:
         """``isotonic`` or ``platt``, if it came from ``calibrated``."""
-        return (
-            None if self.predictor.metadata.calibration is None else str(self.predictor.metadata.calibration["method"])
-        )
+        fitted = self.predictor.metadata.calibration
+        return None if fitted is None else str(fitted["method"])
 
     @property
     def threshold(self) -> float | None:
@@ -298,12 +286,9 @@ class Model:
 
             return score_frame(data, self.predictor.inputs, spec, outputs)
         results = self.predictor.results(data, spec, outputs, warns=not check)
-        scored: Frame = (
-            with_columns(data, results)
-            if is_cudf_frame(data)
-            else pd.concat([data, as_frame(results, data.index)], axis=1)
-        )
-        return scored
+        if is_cudf_frame(data):
+            return cast(Frame, with_columns(data, results))
+        return cast(Frame, pd.concat([data, as_frame(results, data.index)], axis=1))
 
     def to_shap(self, data: pd.DataFrame) -> Any:
         """A ``shap.Explanation`` of each row's margin, for the plots of the shap package.
@@ -415,23 +400,18 @@ class Model:
     def __repr__(self) -> str:
         rounds, features = plural(self.rounds, "round"), plural(len(self.predictor.names), "feature")
         more = f", calibrated ({self.calibration})" if self.calibration else ""
-        more += (
-            ""
-            if self.threshold is None
-            else f", threshold {self.threshold:.4g} for {self.predictor.metadata.classes[1]!r}"
-        )
+        if self.threshold is not None:
+            more += f", threshold {self.threshold:.4g} for {self.predictor.metadata.classes[1]!r}"
         return f"<Model of {self.label!r}: {self.predictor.metadata.objective}, {rounds}, {features}{more}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The stored form names no class of ours, and is versioned."""
-        return _from_stored, (
-            self.predictor.raw,
-            document_of(self.predictor.raw, self.predictor.metadata),
-            self._rounds,
-        )
+        raw = self.predictor.raw
+        return _from_stored, (raw, document_of(raw, self.predictor.metadata), self._rounds)
 
     def _require_one(self, what: str) -> None:
-        """A GroupedModel refuses."""
+        if self.predictor.groups is not None:
+            raise ModelError(f"{what} is {FOR_ONE_MODEL}")
 
 
 def _class_of(metadata: Metadata) -> type[Model]:
@@ -458,7 +438,7 @@ def _check_is_frame(data: object, method: str) -> None:
 
 
 def with_metadata(model: Model, metadata: Metadata) -> Model:
-    return type(model)(model.predictor.raw, metadata, model._rounds)
+    return type(model)(model.predictor.raw, metadata, model.rounds)
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:

@@ -20,6 +20,7 @@ from .integrity import check_whole
 from .storage import why
 
 PYTHON, JVM, OURS = "xgboost.spark.", "ml.dmlc.xgboost4j.", "xgb_magics."
+_NOTHING_GIVEN = importing.Given()
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,9 @@ def stage_in(folder: Folder) -> SavedStage | None:
 
 def booster_in(folder: Folder, stage: SavedStage) -> bytes:
     if not (stage.kind.startswith((PYTHON, JVM)) and stage.kind.endswith("Model")):
-        remedy = (
-            "Give the folder of its XGBoost stage, under stages/."
-            if "Pipeline" in stage.kind
-            else "Give that of a fitted XGBoost model."
-        )
+        remedy = "Give that of a fitted XGBoost model."
+        if "Pipeline" in stage.kind:
+            remedy = "Give the folder of its XGBoost stage, under stages/."
         raise ModelError(f"{folder.name!r} holds Spark ML's {stage.kind.rpartition('.')[2]}. {remedy}")
     what = f"The model in {folder.name!r}"
     try:
@@ -84,7 +83,9 @@ def _within(booster: xgboost.Booster, rounds: Any) -> xgboost.Booster:
 
 
 @off_gpu
-def describe(content: bytes, kind: str, params: Mapping[str, Any], **given: Any) -> tuple[bytes, Metadata]:
+def describe(
+    content: bytes, kind: str, params: Mapping[str, Any], given: importing.Given = _NOTHING_GIVEN
+) -> tuple[bytes, Metadata]:
     """As that class scores with those Params. ``given`` are the user's arguments to ``Model.from_booster``."""
     booster, is_jvm = opened(content), kind.startswith(JVM)
     if rounds := params.get("iteration_range"):
@@ -94,15 +95,14 @@ def describe(content: bytes, kind: str, params: Mapping[str, Any], **given: Any)
     booster.set_attr(scikit_learn=None)
     if "Regress" in kind and json.loads(booster.save_config())["learner"]["objective"]["name"] == "binary:logistic":
         booster.set_param("objective", "reg:logistic")
-    features = (
-        given.get("features") or params.get("features_cols") or params.get("featuresCols") or params["featuresCol"]
+    given = replace(
+        given,
+        features=given.features or params.get("features_cols") or params.get("featuresCols") or params["featuresCol"],
+        label=params.get("labelCol", "label") if given.label == "label" else given.label,
+        missing=float(params.get("missing", math.nan)) if given.missing is None else given.missing,
+        base_margin=given.base_margin or params.get("base_margin_col") or params.get("baseMarginCol") or None,
     )
-    missing = float(params.get("missing", math.nan)) if given.get("missing") is None else given["missing"]
-    label = params.get("labelCol", "label") if given.get("label", "label") == "label" else given["label"]
-    margin = given.get("base_margin") or params.get("base_margin_col") or params.get("baseMarginCol")
-    raw, metadata = importing.describe(
-        booster, features, label, given.get("classes"), given.get("categories"), missing, True, margin
-    )
+    raw, metadata = importing.describe(booster, given, takes_codes=True)
     group = params.get("qid_col") or params.get("groupCol")
     return raw, replace(metadata, group=group, threshold=_threshold(params.get("thresholds")))
 

@@ -23,11 +23,12 @@ from ..cluster.rapids.conf import sees_queries
 from ..cluster.session import check_running
 from ..cluster.shipping import returned, ship
 from ..core.databricks import databricks_runtime
-from ..core.errors import ClusterError, ExecutorsUnfit
+from ..core.errors import ClusterError, DataError, ExecutorsUnfit, ParameterError
 from ..core.notes import warn
 from ..core.text.names import Names, quoted
 from ..core.text.units import size
 from ..data.matching import matched
+from ..evaluation.summary import Summary
 from ..inference.groups import MOST_OPEN
 from ..inference.outputs import Output, prediction_type
 from ..inference.reasons import FIELDS
@@ -38,19 +39,22 @@ from ..schema.encoder import UnseenValues
 from ..worker.ingest.ascii import from_ascii
 from ..worker.probe import PACKAGES
 from ..worker.scoring import count_unseen, score_arrow, score_pandas
+from ..worker.summarising import SummarySpec, merge_partitions, summarise_partition
 
 # A server takes messages of up to 128 MiB.
 MOST_THROUGH_CONNECT = 120 * 2**20
 _WHERE = "the data to score"
+# The columns that a model reads, each with what it is for, as in ``Predictor.inputs``.
+Inputs = Sequence[tuple[Feature, str]]
 
 
-def with_results(frame: DataFrame, wanted: Sequence[tuple[Feature, str]], spec: ScoringSpec) -> tuple[DataFrame, str]:
+def with_results(frame: DataFrame, wanted: Inputs, spec: ScoringSpec) -> tuple[DataFrame, str]:
     """The frame with one more column, which is a struct of the UDF's results, and the name of that."""
     check_running(frame.sparkSession)
     # The RAPIDS plugin takes a UDF's operator over, and is not known to tell an arrow_udf from a pandas_udf.
     on_arrow = hasattr(F, "arrow_udf") and not sees_queries(frame.sparkSession)
-    inputs, frame = input_columns(frame, wanted, on_arrow), by_group(frame, spec)
-    check_executors(frame.sparkSession, spec.device)
+    inputs, frame = _input_columns(frame, wanted, on_arrow), _by_group(frame, spec)
+    _check_executors(frame.sparkSession, spec.device)
     result = f"_xgb_magics_{uuid.uuid4().hex[:8]}"
     # Spark's own names for them, col1 and so on, could be those of other inputs. A fallback model may repeat a column.
     if spec.groups is not None:
@@ -59,7 +63,7 @@ def with_results(frame: DataFrame, wanted: Sequence[tuple[Feature, str]], spec: 
     return frame.select("*", _udf(spec, on_arrow)(F.struct(*inputs)).alias(result)), result
 
 
-def by_group(frame: DataFrame, spec: ScoringSpec | None) -> DataFrame:
+def _by_group(frame: DataFrame, spec: ScoringSpec | None) -> DataFrame:
     """With more groups than a task keeps open, each group's rows are brought together."""
     if spec is None or spec.groups is None:
         return frame
@@ -78,9 +82,7 @@ def scores_in(result: str, spec: ScoringSpec) -> Column:
     return F.array(*(f"{result}.score{at}" for at in range(spec.spread))) if spec.spread else F.col(f"{result}.scores")
 
 
-def score_frame(
-    frame: DataFrame, wanted: Sequence[tuple[Feature, str]], spec: ScoringSpec, outputs: Sequence[Output]
-) -> DataFrame:
+def score_frame(frame: DataFrame, wanted: Inputs, spec: ScoringSpec, outputs: Sequence[Output]) -> DataFrame:
     scored, result = with_results(frame, wanted, spec)
     parts, width = F.col(f"{result}.shap"), spec.margin_width
 
@@ -97,7 +99,7 @@ def score_frame(
     return scored.select("*", *(value(output).alias(output.name) for output in outputs)).drop(result)
 
 
-def input_columns(frame: DataFrame, wanted: Sequence[tuple[Feature, str]], on_arrow: bool = True) -> list[Any]:
+def _input_columns(frame: DataFrame, wanted: Inputs, on_arrow: bool = True) -> list[Any]:
     """Each as Python takes it for its feature. One that needs no change is only its name, which is quicker."""
     names, types, fields_of = Names(frame.columns), frame.dtypes, frame.schema.fields
     inputs: list[Any] = []
@@ -116,11 +118,11 @@ def input_columns(frame: DataFrame, wanted: Sequence[tuple[Feature, str]], on_ar
     return inputs
 
 
-def numbered(frame: DataFrame, columns: Sequence[Any]) -> DataFrame:
+def _numbered(frame: DataFrame, columns: Sequence[Any]) -> DataFrame:
     return frame.select(*columns).toDF(*(f"c{place}" for place in range(len(columns))))
 
 
-def check_executors(spark: SparkSession, device: str) -> None:
+def _check_executors(spark: SparkSession, device: str) -> None:
     """Now, and not as a traceback from whichever later cell first runs the UDF.
 
     A model that the driver has trained says nothing of what the executors have.
@@ -150,7 +152,7 @@ def check_categories(frame: DataFrame, features: Sequence[Feature]) -> None:
     """Reads only the categorical columns, and warns of those that match the model's categories badly."""
     if frame.isStreaming or not (coded := [feature for feature in features if feature.categorical]):
         return
-    rows = numbered(frame, input_columns(frame, [(feature, "a feature of the model") for feature in coded]))
+    rows = _numbered(frame, _input_columns(frame, [(feature, "a feature of the model") for feature in coded]))
     unseen = UnseenValues()
     with explained("The data to score cannot be checked"):
         counts = rows.mapInArrow(ship(count_unseen, coded), "result string")
@@ -158,6 +160,43 @@ def check_categories(frame: DataFrame, features: Sequence[Feature]) -> None:
             unseen.merge(returned(from_ascii(found.encode())))
     for message in unseen.warnings(coded, _WHERE):
         warn(message)
+
+
+def summarise_frame(frame: DataFrame, wanted: Inputs, of_baseline: Inputs, spec: SummarySpec) -> Summary:
+    """``wanted`` are the columns before those of the group, the segments and the key to resample by."""
+    if frame.isStreaming:
+        raise ParameterError("This reads all rows now, which a stream does not have. Give a batch of them instead.")
+    check_running(frame.sparkSession)
+    columns, names, types = _input_columns(frame, wanted), Names(frame.columns), frame.dtypes
+    columns += [_hashed_key(spec.group)] if spec.group else []
+    for name in spec.by:
+        if spark_kind(type_name := types[names.find(name, "--by")][1]) in (None, "vector"):
+            raise DataError(f"--by {name} is of type {type_name}. Give a column of text, numbers or dates.")
+        columns.append(F.col(quoted(name)).cast("string") if type_name == "void" else F.col(quoted(name)))
+    columns += [_hashed_key(spec.cluster)] if spec.cluster else []
+    columns += _input_columns(frame, of_baseline)
+    _check_executors(frame.sparkSession, spec.scoring.device)
+    with explained("The data cannot be evaluated"):
+        rows = _numbered(_by_group(frame, spec.scoring if spec.scoring.groups else spec.baseline), columns)
+        if spec.group:
+            group = f"c{len(wanted)}"
+            rows = rows.repartition(group).sortWithinPartitions(group)
+        parts = rows.mapInArrow(ship(summarise_partition, spec), "partition int, chunk string")
+        merging = parts.repartition(1).sortWithinPartitions("partition")
+        merged = merging.mapInArrow(ship(merge_partitions, spec), "result string")
+        found = interruptibly(frame.sparkSession, "evaluation", merged.collect)
+    summary: Summary | DataError = returned(from_ascii(found[0][0].encode())) if found else Summary()
+    if isinstance(summary, DataError):
+        raise summary
+    return summary
+
+
+def _hashed_key(names: Sequence[str]) -> Column:
+    """A hash of those columns, which is null where one of them is."""
+    keys, known = [F.col(quoted(name)) for name in names], F.lit(True)
+    for key in keys:
+        known &= key.isNotNull()
+    return F.when(known, F.xxhash64(*(key.cast("string") for key in keys)))
 
 
 def _udf(spec: ScoringSpec, on_arrow: bool) -> Any:

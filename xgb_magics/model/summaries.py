@@ -86,36 +86,36 @@ def judging_spec(
 
 
 def summary_of(model: Model, data: Any, spec: SummarySpec, baseline: Model | None = None) -> Summary:
-    of_baseline = (
-        [(feature, "a feature of the baseline") for feature, _ in baseline.predictor.inputs] if baseline else []
-    )
-    kind: Any = "text" if any(isinstance(value, str) for value in spec.scoring.classes) else "number"
-    classes = spec.scoring.classes
-    wanted = [
-        *model.predictor.inputs,
-        *((Feature(name, kind, bool(classes), classes), "the label") for name in spec.labels),
-    ]
+    baseline_inputs = baseline.predictor.inputs if baseline else []
+    of_baseline = [(feature, "a feature of the baseline") for feature, _ in baseline_inputs]
+    labels = [(model.predictor.metadata.label_column(name), "the label") for name in spec.labels]
+    wanted = model.predictor.inputs + labels
     wanted += [(Feature(spec.weight, "number"), "--weight")] if spec.weight else []
     if not is_in_memory(data):
-        from .spark_summaries import summarise_frame
+        from .spark_scoring import summarise_frame
 
         return summarise_frame(data, wanted, of_baseline, spec)
-    columns, names = columns_of(data, wanted), names_in(data)
-    keys = data.iloc[:, [names.find(name, "a segment or a group") for name in (*spec.group, *spec.by)]]
-    keys = (to_pandas(keys) if is_cudf_frame(keys) else keys).set_axis(range(keys.shape[1]), axis=1)
+    columns = columns_of(data, wanted)
+    keys = _pandas_columns(data, (*spec.group, *spec.by), "a segment or a group")
     if spec.group:
         groups = keys.groupby(list(range(len(spec.group))), sort=False, observed=True).ngroup()
         columns.append(pa.array(groups.where(groups >= 0), pa.int64(), from_pandas=True))
     columns += [_segment_column(keys[at], name) for at, name in enumerate(spec.by, len(spec.group))]
     if spec.cluster:
-        units = data.iloc[:, [names.find(name, "--cluster-by") for name in spec.cluster]]
-        units = to_pandas(units) if is_cudf_frame(units) else units
+        units = _pandas_columns(data, spec.cluster, "--cluster-by")
         hashes = pd.util.hash_pandas_object(units.astype(str), index=False).to_numpy().view("int64")
         columns.append(pa.array(hashes, mask=units.isna().any(axis=1).to_numpy()))
     columns += columns_of(data, of_baseline)
     table = pa.table(columns, [str(index) for index in range(len(columns))])
     table = table.sort_by(str(len(wanted))) if spec.group else table
     return model.predictor.with_scorer(spec.scoring, _summary_of_table, table, spec)
+
+
+def _pandas_columns(data: Any, wanted: Sequence[str], purpose: str) -> pd.DataFrame:
+    """Takes those columns from a pandas or cuDF frame. They are named by their places, as a name may repeat."""
+    names = names_in(data)
+    chosen = data.iloc[:, [names.find(name, purpose) for name in wanted]]
+    return (to_pandas(chosen) if is_cudf_frame(chosen) else chosen).set_axis(range(len(wanted)), axis=1)
 
 
 def _summary_of_table(scorer: Scorer, table: pa.Table, spec: SummarySpec) -> Summary:
@@ -134,11 +134,12 @@ def segment_orders(data: Any, by: Sequence[str]) -> dict[str, list[Any]]:
     """The categories of each ordered pandas column, as its segments have them."""
     if not isinstance(data, pd.DataFrame):
         return {}
-    types = {name: data.dtypes.iloc[names_in(data).find(name, "--by")] for name in by}
-    ordered = {
-        name: pd.Series(own.categories, dtype=own) for name, own in types.items() if getattr(own, "ordered", False)
-    }
-    return {name: _segment_column(values, name).to_pylist() for name, values in ordered.items()}
+    orders = {}
+    for name in by:
+        dtype = data.dtypes.iloc[names_in(data).find(name, "--by")]
+        if getattr(dtype, "ordered", False):
+            orders[name] = _segment_column(pd.Series(dtype.categories, dtype=dtype), name).to_pylist()
+    return orders
 
 
 def profile_of(model: Model, data: Any, device: str) -> Profile:
@@ -155,7 +156,8 @@ def check_data(model: Model, data: Any, scoring: ScoringSpec, fail_on: Words, ig
     summary = summary_of(model, data, SummarySpec(scoring, profile=own.profile))
     notes = input_notes(model, summary, own.profile, "the data to score", "the training rows", gate.ignored)
     drift = drift_table(summary, own.profile, own.features) if own.profile and summary.rows else pd.DataFrame()
-    gate.check(notes, checked := CheckedData(summary.rows, drift, [n for n in notes if isinstance(n, WarningNote)]))
+    checked = CheckedData(summary.rows, drift, [note for note in notes if isinstance(note, WarningNote)])
+    gate.check(notes, checked)
     for note in notes:
         warn(note)
     if own.profile is None:

@@ -17,13 +17,16 @@ from ...core.errors import ModelError
 from ...core.text.units import size
 from ...inference.calibration import NEARLY_CERTAIN, ROUNDING
 from ...inference.metadata import Metadata
+from ...inference.outputs import NUMBERS, Output, Role
 from ...schema.categories import Codes
 from ...schema.columns import Array, Feature, as_float32
+from ..boosters import category_splits
 
 # Protocol Buffers hold at most 2 GiB.
 MOST_TABLE_BYTES = 2**30
 _ML = "ai.onnx.ml"
 _OPSETS, _IR_VERSION = {"": 18, _ML: 4}, 9
+_TYPES = {"string": TensorProto.STRING, "boolean": TensorProto.BOOL, "bigint": TensorProto.INT64}
 Tree = dict[str, Any]
 # The codes that go to the right, and whether a missing value does.
 CategorySet = tuple[frozenset[int], bool]
@@ -55,12 +58,11 @@ def trees_of(booster: xgboost.Booster) -> tuple[list[Tree], list[int]]:
         if int(tree["tree_param"]["size_leaf_vector"]) > 1:
             raise ModelError("ONNX does not cover multi_strategy = 'multi_output_tree'. Train without it.")
         tree["leaves"] = np.array(tree["split_conditions"], np.float32) * np.float32(weight)
-        spans = zip(tree["categories_nodes"], tree["categories_segments"], tree["categories_sizes"], strict=True)
-        tree["sets"] = {node: frozenset(tree["categories"][start : start + count]) for node, start, count in spans}
+        tree["sets"] = {node: frozenset(tree["categories"][members]) for node, members in category_splits(tree)}
     return model["trees"], model["tree_info"]
 
 
-def build(booster: xgboost.Booster, data: Metadata, link: str) -> onnx.ModelProto:
+def build(booster: xgboost.Booster, data: Metadata, link: str, outputs: Sequence[Output]) -> onnx.ModelProto:
     """``link`` is an operator that gives the scores from the margins."""
     graph, (trees, targets) = _Graph(), trees_of(booster)
     codes = {place: _codes(graph, feature) for place, feature in enumerate(data.features) if feature.categorical}
@@ -72,20 +74,21 @@ def build(booster: xgboost.Booster, data: Metadata, link: str) -> onnx.ModelProt
     copies = {place: len(columns) + number for number, place in enumerate(codes)}
     columns += [columns[place] for place in codes]
     set_columns = _add_sets(graph, trees, data.features, codes, columns)
-    nothing = np.full((1, len(data.features)), np.nan, np.float32)
-    of_nothing = np.ravel(booster.inplace_predict(nothing, predict_type="margin", validate_features=False))
-    base = np.zeros(len(of_nothing)) if data.margins else _intercept(booster, nothing, len(of_nothing))
+    missing_row = np.full((1, len(data.features)), np.nan, np.float32)
+    width = booster.inplace_predict(missing_row, predict_type="margin", validate_features=False).size
+    base = np.zeros(width) if data.margins else _intercept(booster, missing_row, width)
     attributes = _ensemble(trees, targets, copies, set_columns, base)
     margins = graph("TreeEnsembleRegressor", graph("Concat", *columns, axis=1), domain=_ML, **attributes)
     if data.margins:
         offsets = graph("Concat", *(_number_column(graph, name, None) for name in data.margins), axis=1)
         margins = graph("Add", margins, offsets)
     scores = graph(link, graph("Cast", margins, to=TensorProto.DOUBLE))
-    outputs = _classes(graph, scores, data) if data.classes else _amounts(graph, scores, data, booster, nothing)
+    values = _classify(graph, scores, data) if data.classes else _regress(graph, scores, data, booster, missing_row)
+    declared = [_declare(graph, output, values[output.role], data) for output in outputs]
     kinds = {f.name: TensorProto.STRING if f.kind == "text" else TensorProto.DOUBLE for f in data.features}
     kinds |= dict.fromkeys(data.margins, TensorProto.DOUBLE)
     inputs = [helper.make_tensor_value_info(name, kind, ["N"]) for name, kind in kinds.items()]
-    whole = helper.make_graph(graph.nodes, data.label or "model", inputs, outputs, graph.constants)
+    whole = helper.make_graph(graph.nodes, data.label or "model", inputs, declared, graph.constants)
     opsets = [helper.make_opsetid(*pair) for pair in _OPSETS.items()]
     model = helper.make_model(whole, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="xgb_magics")
     helper.set_model_props(model, {"classes": json.dumps(data.classes), "outputs": json.dumps(data.outputs)})
@@ -183,14 +186,8 @@ def _ensemble(
             if node not in tree["sets"]:
                 test = ("BRANCH_LT", place, float(tree["split_conditions"][node]), left, right, goes_left)
             elif len(tree["sets"][node]) == 1:
-                test = (
-                    "BRANCH_EQ",
-                    copies[place] if goes_left else place,
-                    float(*tree["sets"][node]),
-                    right,
-                    left,
-                    1 - goes_left,
-                )
+                column = copies[place] if goes_left else place
+                test = ("BRANCH_EQ", column, float(*tree["sets"][node]), right, left, 1 - goes_left)
             else:
                 test = ("BRANCH_LT", set_columns[place, _set_at(tree, node)], 0.5, left, right, 0)
             nodes.append((number, node, *test))
@@ -201,23 +198,25 @@ def _ensemble(
     return dict(zip(names, columns, strict=True)) | {"n_targets": len(base)}
 
 
-def _classes(graph: _Graph, scores: str, data: Metadata) -> list[onnx.ValueInfoProto]:
+def _declare(graph: _Graph, output: Output, value: str, data: Metadata) -> onnx.ValueInfoProto:
+    """Makes a value one of the graph's outputs, under the name and the type that scoring gives that column."""
+    graph("Identity", value, name=output.name)
+    shape: list[str | int] = ["N", len(data.classes or data.outputs)] if output.type == NUMBERS else ["N"]
+    return helper.make_tensor_value_info(output.name, _TYPES.get(output.type, TensorProto.DOUBLE), shape)
+
+
+def _classify(graph: _Graph, scores: str, data: Metadata) -> dict[Role, str]:
     is_binary = not data.objective.startswith("multi:")
     if is_binary or data.calibration or data.threshold is not None:
         positive = _calibrated(graph, scores if is_binary else graph("Gather", scores, [1], axis=1), data)
         scores = graph("Concat", graph("Sub", 1.0, positive), positive, axis=1)
-    graph("Identity", scores, name="probability")
     chosen = graph("ArgMax", scores, axis=1, keepdims=0)
     if data.threshold is not None:
         # A chosen threshold is the very score of some rows, which must not be lost to rounding.
         flagged = graph("GreaterOrEqual", graph("Gather", scores, 1, axis=1), data.threshold * (1 - ROUNDING))
         chosen = graph("Cast", flagged, to=TensorProto.INT64)
     classes = np.array(data.classes, object if isinstance(data.classes[0], str) else None)
-    graph("Gather", classes, chosen, name="prediction")
-    return [
-        helper.make_tensor_value_info("prediction", helper.np_dtype_to_tensor_dtype(classes.dtype), ["N"]),
-        helper.make_tensor_value_info("probability", TensorProto.DOUBLE, ["N", len(classes)]),
-    ]
+    return {"prediction": graph("Gather", classes, chosen), "probability": scores}
 
 
 def _calibrated(graph: _Graph, chances: str, data: Metadata) -> str:
@@ -235,13 +234,10 @@ def _calibrated(graph: _Graph, chances: str, data: Metadata) -> str:
     return graph("MatMul", graph("Clip", ramps, 0.0, 1.0), rises[rises > 0][:, None])
 
 
-def _amounts(
-    graph: _Graph, scores: str, data: Metadata, booster: xgboost.Booster, row: Array
-) -> list[onnx.ValueInfoProto]:
+def _regress(graph: _Graph, scores: str, data: Metadata, booster: xgboost.Booster, row: Array) -> dict[Role, str]:
     width = len(data.outputs)
     falling = -1e30 * np.arange(max(width, 1), dtype=np.float32)[None]
     if width and np.diff(np.ravel(booster.inplace_predict(row, base_margin=falling, validate_features=False)))[0] > 0:
         # This release of XGBoost sorts its quantiles, so that they never cross.
         scores = graph("TopK", scores, [width], outputs=2, largest=0)
-    graph("Reshape", scores, [-1, width] if width else [-1], name="prediction")
-    return [helper.make_tensor_value_info("prediction", TensorProto.DOUBLE, ["N", width] if width else ["N"])]
+    return {"prediction": graph("Reshape", scores, [-1, width] if width else [-1])}

@@ -133,16 +133,12 @@ def _signature(mlflow: Any, model: Model) -> Any:
     """MLflow would refuse a null among whole numbers or booleans, and has no dates. The model checks those itself."""
     types, data = mlflow.types, model.predictor.metadata
     spark_types = dict(zip((feature.name for feature in data.features), data.types, strict=False))
-
-    def type_of(name: str) -> Any:
-        return {"double": "double", "float": "double", "string": "string"}.get(spark_types.get(name, ""))
-
-    columns = {own.name: own for own, _ in model.predictor.inputs}
-    kinds = {"bigint": "long", NUMBERS: types.schema.Array(types.DataType.double)}
-    inputs = [types.ColSpec(type_of(own.name) or types.schema.AnyType(), own.name) for own in columns.values()]
-    outputs = [
-        types.ColSpec(kinds.get(own.type, own.type), own.name) for own in outputs_of(model.predictor.spec("cpu"))
-    ]
+    input_types = {"double": "double", "float": "double", "string": "string"}
+    output_types = {"bigint": "long", NUMBERS: types.schema.Array(types.DataType.double)}
+    names = dict.fromkeys(feature.name for feature, _ in model.predictor.inputs)
+    inputs = [types.ColSpec(input_types.get(spark_types.get(name, ""), types.schema.AnyType()), name) for name in names]
+    described = outputs_of(model.predictor.spec("cpu"))
+    outputs = [types.ColSpec(output_types.get(output.type, output.type), output.name) for output in described]
     return mlflow.models.ModelSignature(types.Schema(inputs), types.Schema(outputs))
 
 

@@ -7,11 +7,12 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
-import xgboost
 
 from ...core.errors import ModelError, listing
 from ...devices.contexts import off_gpu
 from ...inference.calibration import calibrate
+from ...inference.metadata import Metadata
+from ...inference.outputs import outputs_of
 from ...inference.predictor import Predictor
 from ...inference.scorer import Scorer
 from ...schema.columns import Array, as_float32
@@ -20,9 +21,9 @@ from ..storage import why
 
 TOLERANCE = 1e-5
 CHECKED_ROWS = 2000
-_AMOUNTS = ("squarederror", "squaredlogerror", "pseudohubererror", "absoluteerror", "quantileerror")
+_REGRESSIONS = ("squarederror", "squaredlogerror", "pseudohubererror", "absoluteerror", "quantileerror")
 _LINKS = {
-    **{f"reg:{name}": "Identity" for name in _AMOUNTS},
+    **{f"reg:{name}": "Identity" for name in _REGRESSIONS},
     **dict.fromkeys(("binary:logistic", "binary:logitraw", "reg:logistic"), "Sigmoid"),
     **dict.fromkeys(("count:poisson", "reg:gamma", "reg:tweedie"), "Exp"),
     "multi:softprob": "Softmax",
@@ -39,7 +40,8 @@ def write(predictor: Predictor, path: str | os.PathLike[str]) -> None:
         raise ModelError(
             f"ONNX takes one value for each feature, and {listing(vectors)} holds vectors. Train on columns."
         )
-    if taken := [feature.name for feature, _ in predictor.inputs if feature.name in ("prediction", "probability")]:
+    outputs = [output.name for output in outputs_of(predictor.spec("cpu"))]
+    if taken := [feature.name for feature, _ in predictor.inputs if feature.name in outputs]:
         raise ModelError(f"The graph has an output {taken[0]!r}, and so can have no such input. Rename that column.")
     folder, file = os.path.split(os.fspath(path))
     target = lasting_folder_at(folder or ".")
@@ -64,8 +66,8 @@ def _checked_graph(predictor: Predictor) -> bytes:
 
     data, spec = predictor.metadata, predictor.spec("cpu")
     link = "Identity" if data.objective == "binary:logitraw" and not data.classes else _LINKS[data.objective]
-    content = bytes(onnx_graph.build(predictor.booster, data, link).SerializeToString())
-    columns, matrix, margin = _made_up_rows(predictor, predictor.booster)
+    content = bytes(onnx_graph.build(predictor.booster, data, link, outputs_of(spec)).SerializeToString())
+    columns, matrix, margin = _made_up_rows(data, onnx_graph.trees_of(predictor.booster)[0])
     found = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"]).run(None, columns)[-1]
     low = high = Scorer(spec, None).uncalibrated(matrix, margin)
     if data.calibration is not None:
@@ -81,16 +83,16 @@ def _checked_graph(predictor: Predictor) -> bytes:
     return content
 
 
-def _made_up_rows(predictor: Predictor, booster: xgboost.Booster) -> tuple[dict[str, Any], Array, Array | None]:
-    """On both sides of the trees' splits, missing and unseen: as the graph takes them, and as XGBoost does."""
-    from .onnx_graph import trees_of
+def _made_up_rows(data: Metadata, trees: list[dict[str, Any]]) -> tuple[dict[str, Any], Array, Array | None]:
+    """Makes rows on both sides of the trees' splits, some with missing values and unseen categories.
 
-    data, random, splits = predictor.metadata, np.random.default_rng(0), defaultdict[int, list[float]](list)
-    for tree in trees_of(booster)[0]:
-        for left, place, value in zip(
-            tree["left_children"], tree["split_indices"], tree["split_conditions"], strict=True
-        ):
-            splits[place] += [value] * (left >= 0)
+    Returns them as the graph's inputs, and then as XGBoost's matrix and base margin.
+    """
+    random, splits = np.random.default_rng(0), defaultdict[int, list[float]](list)
+    for tree in trees:
+        for node, left in enumerate(tree["left_children"]):
+            if left >= 0:
+                splits[tree["split_indices"][node]].append(tree["split_conditions"][node])
     columns, encoded = {}, []
     for place, feature in enumerate(data.features):
         if feature.categorical:
