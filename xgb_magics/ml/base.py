@@ -54,6 +54,15 @@ def is_savable(value: Any) -> bool:
 class Stage(Params):
     """A Param is found under any of its spellings, and has a getter and a setter, such as ``setMaxDepth``."""
 
+    @classmethod
+    def read(cls) -> Any:
+        """Spark ML's reader. That of a ``SparkXGB*`` class opens what ``xgboost.spark`` has saved, too.
+
+        Example:
+            >>> model = SparkXGBClassifierModel.read().load("fitted")
+        """
+        return Reader(cls)
+
     def _declare(self, names: Iterable[str]) -> None:
         for name in names:
             setattr(self, name, Param(self, name, HELP.get(name, f"{name}, as in XGBoost"), _plain))
@@ -64,7 +73,8 @@ class Stage(Params):
         raise NotImplementedError
 
     def __getattr__(self, name: str) -> Any:
-        verb, rest = found.groups() if (found := re.fullmatch(r"(get|set)(_\w+|[A-Z]\w*)", name)) else ("", name)
+        accessor = re.fullmatch(r"(get|set)(_\w+|[A-Z]\w*)", name)
+        verb, rest = accessor.groups() if accessor else ("", name)
         try:
             param = self.__dict__[self._param_name(rest) if not name.startswith("_") else ""]
         except (ParameterError, KeyError):
@@ -126,9 +136,8 @@ class Writer(DefaultParamsWriter):
             if (holder / "metadata" / "_SUCCESS").exists() and not list((holder / "metadata").glob("part-*")):
                 raise not_shared(str(holder), "the other parts of this pipeline have been lost")
         stage = self.instance
-        given, defaults = (
-            {param.name: value for param, value in own.items()} for own in (stage._paramMap, stage._defaultParamMap)
-        )
+        given = {param.name: value for param, value in stage._paramMap.items()}
+        defaults = {param.name: value for param, value in stage._defaultParamMap.items()}
         document = {"class": f"{stage.__module__}.{type(stage).__name__}", "uid": stage.uid, **(self._extra or {})}
         document |= {"timestamp": int(1000 * time.time()), "sparkVersion": self.sparkSession.version}
         content = json.dumps(document | {"paramMap": given, "defaultParamMap": defaults}).encode()

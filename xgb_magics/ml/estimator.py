@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from pyspark.ml import Estimator, Model
@@ -17,7 +16,7 @@ from ..core.text.names import Names, quoted
 from ..model import model as trees
 from ..model.spark_ml_models import SavedStage
 from ..training.params.aliases import BOOSTER, IGNORED, RUN, native_name
-from .base import HELP, Reader, Stage, Writer, fitted_run, is_savable, key_of
+from .base import HELP, Stage, Writer, fitted_run, is_savable, key_of
 
 # Those that are XGBoost's parameters too are Params as such. A fit cannot be in the background.
 _KEYWORDS = (*(name for name in HELP if name not in (*BOOSTER, *RUN, "background")), "name")
@@ -96,15 +95,6 @@ class XGBEstimator(
                 )
         return Writer(self, None)
 
-    @classmethod
-    def read(cls) -> Any:
-        """Spark ML's reader.
-
-        Example:
-            >>> estimator = XGBEstimator.read().load("estimator")
-        """
-        return Reader(cls)
-
     def _fit(self, dataset: DataFrame) -> XGBTransformer:
         params = {name: value for name, value in self._values().items() if name not in _OUTPUTS}
         options = {name: params.pop(name) for name in _KEYWORDS if name in params}
@@ -145,15 +135,6 @@ class XGBTransformer(Model, _TrainParams, DefaultParamsReadable["XGBTransformer"
         """
         return Writer(self, self.model)
 
-    @classmethod
-    def read(cls) -> Any:
-        """Spark ML's reader.
-
-        Example:
-            >>> fitted = XGBTransformer.read().load("fitted")
-        """
-        return Reader(cls)
-
     def _restore(self, path: str, stage: SavedStage, spark: Any) -> None:
         self.model = trees.load_model(f"{path}/model")
 
@@ -163,18 +144,17 @@ class XGBTransformer(Model, _TrainParams, DefaultParamsReadable["XGBTransformer"
         prediction, probability, raw = (name or f"_{self.uid}_{place}" for place, name in enumerate(names))
         unwanted = {prediction, probability, raw} - set(names)
         scored: DataFrame = self.model.transform(dataset, prediction_col=prediction, probability_col=probability)
-        classes, guess, chances = self.model.classes, F.col(quoted(prediction)), F.col(quoted(probability))
-        columns = {prediction: array_to_vector(guess) if self.model.outputs else guess}
-        if classes and raw in Names(scored.columns):
-            raise ParameterError(f"The data already has a column {raw!r}. Drop it, or set rawPredictionCol.")
+        classes, predicted, chances = self.model.classes, F.col(quoted(prediction)), F.col(quoted(probability))
+        columns = {prediction: array_to_vector(predicted) if self.model.outputs else predicted}
         if classes:
+            if raw in Names(scored.columns):
+                raise ParameterError(f"The data already has a column {raw!r}. Drop it, or set rawPredictionCol.")
             if not isinstance(classes[0], str) and classes[0] > classes[-1]:  # type: ignore[operator]
                 # Spark's evaluators take a label for a place in these vectors.
                 chances = F.reverse(chances)
-            logarithm: Callable[[Any], Any] = lambda chance: F.log(F.greatest(chance, F.lit(1e-300)))  # noqa: E731
             columns = {
-                prediction: guess if isinstance(classes[0], str) else guess.cast("double"),
+                prediction: predicted if isinstance(classes[0], str) else predicted.cast("double"),
                 probability: array_to_vector(chances),
-                raw: array_to_vector(F.transform(chances, logarithm)),
+                raw: array_to_vector(F.transform(chances, lambda chance: F.log(F.greatest(chance, F.lit(1e-300))))),
             }
         return scored.withColumns(columns).drop(*unwanted) if unwanted else scored.withColumns(columns)

@@ -44,9 +44,8 @@ class _SparkXGBEstimator(Estimator[SparkXGBModel], SparkXGBParams):
             >>> classifier.write().overwrite().save("classifier")
         """
         values = self._values()
-        if odd := [
-            n for n, v in values.items() if not is_savable(v) and n not in ("callbacks", "xgb_model", "coll_cfg")
-        ]:
+        exempt = ("callbacks", "xgb_model", "coll_cfg")
+        if odd := [name for name, value in values.items() if name not in exempt and not is_savable(value)]:
             raise ModelError(f"Spark cannot save {listing(odd)}. Save the fitted model instead.")
         extra = {"serialized_callbacks": base64.b64encode(cloudpickle.dumps(values["callbacks"])).decode()}
         return Writer(self, self._earlier_model(values), extra if values["callbacks"] else None)

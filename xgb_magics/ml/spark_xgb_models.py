@@ -18,6 +18,7 @@ from ..core.errors import ModelError, listing
 from ..core.text.names import Names
 from ..inference.scorer import ScoringSpec
 from ..model import spark_ml_models
+from ..model.boosters import category_splits
 from ..model.model import Model, as_scored, load_model
 from ..model.spark_scoring import scores_in, with_results
 from ..schema.columns import dictionaries_of
@@ -118,19 +119,17 @@ def _curves(run: Run, name: str) -> dict[str, list[float]]:
 
 
 def _with_values_as_codes(booster: xgboost.Booster, categories: dict[int, tuple[Any, ...]]) -> xgboost.Booster:
-    if odd := [
-        v for values in categories.values() for v in values if isinstance(v, str) or v % 1 or not 0 <= v < 2**24
-    ]:
+    every = (value for values in categories.values() for value in values)
+    if odd := [value for value in every if isinstance(value, str) or value % 1 or not 0 <= value < 2**24]:
         raise ModelError(
             f"XGBoost's booster cannot take the category {listing(odd[:1])}. Use .model.booster with "
             ".model.to_dmatrix, or .model.importances()."
         )
 
     def recode(tree: dict[str, Any]) -> dict[str, Any]:
-        for index, node in enumerate(tree.get("categories_nodes", ())):
-            own = slice(start := tree["categories_segments"][index], start + tree["categories_sizes"][index])
+        for node, members in category_splits(tree):
             values = categories[tree["split_indices"][node]]
-            tree["categories"][own] = sorted(int(values[code]) for code in tree["categories"][own])
+            tree["categories"][members] = sorted(int(values[code]) for code in tree["categories"][members])
         return tree
 
     recoded = json.loads(booster.save_raw("json"), object_hook=recode)

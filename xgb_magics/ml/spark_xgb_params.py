@@ -21,7 +21,7 @@ from ..core.errors import ParameterError
 from ..devices.gpus import check_device
 from ..model import spark_ml_models
 from ..training.params.aliases import native_name
-from .base import Reader, Stage, key_of
+from .base import Stage, key_of
 
 # These go to the run as they are.
 OF_XGBOOST = """
@@ -117,15 +117,6 @@ class SparkXGBParams(
         """
         check_device(value)
         return self._set(device=value)
-
-    @classmethod
-    def read(cls) -> Any:
-        """Spark ML's reader. It opens what ``xgboost.spark`` has saved, too.
-
-        Example:
-            >>> model = SparkXGBClassifierModel.read().load("fitted")
-        """
-        return Reader(cls)
 
     def _restore(self, path: str, stage: spark_ml_models.SavedStage, spark: Any) -> None:
         """What an estimator holds beside its plain Params."""

@@ -50,9 +50,8 @@ def stopped(run: Run | None) -> BaseException:
     if run and run.model:
         way = f"import xgb_magics; xgb_magics.runs({run._state.number})[0].model"
         kept = f" Its model of {plural(run.model.rounds, 'round')} is {KEPT_IN}. In a cell, this gives it: {way}"
-    error = (FitInterrupted if threading.current_thread() is threading.main_thread() else FitStopped)(
-        f"The fit was stopped.{kept}"
-    )
+    kind = FitInterrupted if threading.current_thread() is threading.main_thread() else FitStopped
+    error = kind(f"The fit was stopped.{kept}")
     error.run = run if kept else None
     return error
 
