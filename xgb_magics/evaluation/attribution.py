@@ -16,6 +16,7 @@ VALUE_BINS, MOST_CATEGORIES = 20, 12
 OTHER_CATEGORIES = -1
 USUAL_ROWS, MOST_ROWS = 2000, 100_000
 _MOST_CONTRIBUTIONS = 2**25
+_TIME_UNITS = {"date": "D", "timestamp": "s"}
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,8 @@ def affordable_rows(inputs: int, outputs: int) -> int:
 def attribute(sample: Sample, contributions: Array, features: Sequence[Feature], place: int) -> Attribution:
     """``contributions`` are by row, then by input with the bias last, then by output. ``place`` is the headline's."""
     weights, types = sample.columns.get("weight", np.ones(len(sample))), booster_types(features)
-    sizes = np.average(
-        np.abs(contributions[:, :-1]), axis=0, weights=weights / weights.max() if weights.any() else None
-    )
+    scaled = weights / weights.max() if weights.any() else None
+    sizes = np.average(np.abs(contributions[:, :-1]), axis=0, weights=scaled)
     output, places = min(place, sizes.shape[1] - 1), np.argsort(-sizes.mean(axis=1), kind="stable")[:SHOWN_INPUTS]
     columns = zip(places.tolist(), sample.values_of(places.tolist()), strict=True)
     strongest = [_binned(at, values, contributions[:, at, output], types[at] == "c") for at, values in columns]
@@ -64,24 +64,11 @@ def attribute(sample: Sample, contributions: Array, features: Sequence[Feature],
 
 
 def _binned(place: int, values: Array, contributions: Array, is_categorical: bool) -> ShapBins:
-    distinct, positions, counts = np.unique(values[known := ~np.isnan(values)], return_inverse=True, return_counts=True)
-    groups, values = np.zeros(len(distinct), int), values.astype(np.float64)
+    values, known = values.astype(np.float64), ~np.isnan(values)
+    _, positions, counts = np.unique(values[known], return_inverse=True, return_counts=True)
+    groups = _category_groups(counts) if is_categorical else _number_groups(counts)
     if is_categorical:
-        common = np.argsort(-counts, kind="stable")[
-            : min(MOST_CATEGORIES, np.count_nonzero(counts >= LEAST_AGGREGATED))
-        ]
-        groups[common] = np.arange(len(common)) + 1
         values[known] = np.where(groups[positions], values[known], OTHER_CATEGORIES)
-    else:
-        # A value that many rows share, as 0 often is, takes one bin and leaves the others to the rest.
-        rest = counts[counts < counts.sum() / VALUE_BINS].sum()
-        wanted, left, held = max(rest / VALUE_BINS, LEAST_AGGREGATED), counts.sum(), 0
-        for index, count in enumerate(counts.tolist()[:-1]):
-            held, left = held + count, left - count
-            is_full = (
-                held >= wanted or (held >= LEAST_AGGREGATED and counts[index + 1] >= wanted)
-            ) and left >= LEAST_AGGREGATED
-            groups[index + 1], held = groups[index] + is_full, 0 if is_full else held
     bins = np.full(len(values), -1)
     bins[known] = groups[positions]
     members = [own for own in (bins == number for number in np.unique(bins)) if own.sum() >= LEAST_AGGREGATED]
@@ -89,15 +76,33 @@ def _binned(place: int, values: Array, contributions: Array, is_categorical: boo
     return ShapBins(place, *np.array(figures).reshape(-1, 4).T)
 
 
+def _category_groups(counts: Array) -> Array:
+    """Numbers the commonest categories from 1. All others get 0."""
+    shown = min(MOST_CATEGORIES, int(np.count_nonzero(counts >= LEAST_AGGREGATED)))
+    groups = np.zeros(len(counts), int)
+    groups[np.argsort(-counts, kind="stable")[:shown]] = np.arange(shown) + 1
+    return groups
+
+
+def _number_groups(counts: Array) -> Array:
+    """Gives each distinct value, in order, the number of a bin. The bins hold about equally many rows."""
+    # A value that many rows share, as 0 often is, takes one bin and leaves the others to the rest.
+    rest = counts[counts < counts.sum() / VALUE_BINS].sum()
+    wanted, left, held = max(rest / VALUE_BINS, LEAST_AGGREGATED), counts.sum(), 0
+    groups = np.zeros(len(counts), int)
+    for index, count in enumerate(counts.tolist()[:-1]):
+        held, left = held + count, left - count
+        has_enough = held >= wanted or (held >= LEAST_AGGREGATED and counts[index + 1] >= wanted)
+        is_full = has_enough and left >= LEAST_AGGREGATED
+        groups[index + 1], held = groups[index] + is_full, 0 if is_full else held
+    return groups
+
+
 def shown_values(values: Array, places: Sequence[int], features: Sequence[Feature]) -> list[Array]:
     """For the inputs at those places: numbers as they are, and categories and times as text, with None for missing."""
     categories = {place: own for place, own in dictionaries_of(features) if own}
     starts = itertools.accumulate((feature.width for feature in features), initial=0)
-    units = {
-        at: "D" if f.kind == "date" else "s"
-        for at, f in zip(starts, features, strict=False)
-        if f.kind in ("date", "timestamp")
-    }
+    units = {at: _TIME_UNITS[own.kind] for at, own in zip(starts, features, strict=False) if own.kind in _TIME_UNITS}
 
     def shown(place: int, own: Array) -> Array:
         if place not in categories and place not in units:

@@ -72,10 +72,13 @@ def replicates_of(breakdown: Breakdown, segment: int, weights: Array, measure: M
         own = counted.segment(segment * buckets, buckets)
         bucket, keys = own.split_keys()
         places = np.unique(keys, return_inverse=True)[1]
+        # The weight of the positives and of the negatives in each bin.
         sides = [own.sums[2], np.maximum(own.sums[1] - own.sums[2], 0)]
         shares = sum(np.bincount(places, side) / (side.sum() or 1) for side in sides)
         steps = np.unique((np.cumsum(shares) * _STEPS / 2).astype(int), return_inverse=True)[1][places]
-        cells, width = bucket % buckets * (steps.max() + 1) + steps.max() - steps, steps.max() + 1
+        # Each side's table has a row for each bucket, and a column for each step from the highest scores down.
+        width = steps.max() + 1
+        cells = bucket % buckets * width + (width - 1 - steps)
         tables = (np.bincount(cells, side, buckets * width).reshape(buckets, -1).cumsum(axis=1) for side in sides)
         curves[name] = RocCounts(*(weights @ np.pad(table, ((0, 0), (1, 0))) for table in tables))
     return metrics_from(sums, curves, measure, 0, True)

@@ -61,6 +61,7 @@ def compare(entry: Profile, counts: Array, unseen: int = 0) -> Shift:
     # Between two samples of one population, PSI is about chi-squared times this.
     by_chance = np.count_nonzero(coarse[0]) * (1 / rows + 1 / rows_before)
 
+    # Each category is tested against the rest, and so is each range of a number's bins.
     parts = [before, now]
     if "codes" not in entry:
         first, last = np.triu_indices(len(known) + 1, 1)
@@ -69,18 +70,17 @@ def compare(entry: Profile, counts: Array, unseen: int = 0) -> Shift:
     inside = _likelihood_ratio(parts[0], parts[1], rows_before, rows)
     outside = _likelihood_ratio(rows_before - parts[0], rows - parts[1], rows_before, rows)
     bins = np.count_nonzero(before + now)
-    dispersion = (
-        _likelihood_ratio(before, now, rows_before, rows).sum() / special.chdtri(bins - 1, 0.5) if bins > 1 else 0
-    )
+    statistic = _likelihood_ratio(before, now, rows_before, rows).sum()
+    dispersion = statistic / special.chdtri(bins - 1, 0.5) if bins > 1 else 0
     return Shift(
-        _psi(before, now),
-        now[-2] / rows,
-        now[-1] / rows,
-        before[-2] / rows_before,
-        bool(_psi(*coarse) > LARGE_PSI + 6 * by_chance),
-        float(dispersion),
-        float((inside + outside).max()),
-        int(bins if "codes" in entry else 3 * bins),
+        psi=_psi(before, now),
+        missing=now[-2] / rows,
+        unseen=now[-1] / rows,
+        missing_before=before[-2] / rows_before,
+        is_large=bool(_psi(*coarse) > LARGE_PSI + 6 * by_chance),
+        dispersion=float(dispersion),
+        strongest=float((inside + outside).max()),
+        tests=int(bins if "codes" in entry else 3 * bins),
     )
 
 

@@ -45,11 +45,8 @@ def effect_of(
     Histograms do not show which rows have changed. So a few plain guesses are tried, and the largest counts.
     """
     (values,), random = sample.values_of([entry["place"]]), np.random.default_rng(0)
-    bins, now, before = (
-        bin_numbers(entry, values),
-        counts / counts.sum(),
-        np.divide(entry["counts"], sum(entry["counts"])),
-    )
+    bins = bin_numbers(entry, values)
+    now, before = counts / counts.sum(), np.divide(entry["counts"], sum(entry["counts"]))
     guesses = [_surplus_moved(bins, now, before, random)]
     if "edges" in entry and now[:-1].any() and before[:-1].any():
         guesses.append(_order_kept(bins, now[:-1], before[:-1], random))

@@ -89,27 +89,27 @@ def drift_notes(
     shifts, names = shifts_of(summary, profile, features), input_names(features)
     places = (place for place in drifted_places(shifts, summary.effects) if names[place] in used)
     large = {names[place]: (shifts[place], summary.effects.get(place)) for place in places}
-    if times := [
-        feature.name for feature in features if feature.kind in ("date", "timestamp") and feature.name in large
-    ]:
+    times = [feature.name for feature in features if feature.kind in ("date", "timestamp") and feature.name in large]
+    if times:
         yield f"{listing(times)} covers other times than in {reference}. Trees score a later time as the last they saw."
     expected = [name for name in large if name in ignored and name not in times]
     drifted = [(name, *own) for name, own in large.items() if name not in (*times, *expected)]
     if drifted:
         drifted.sort(key=lambda each: -each[2].size if each[2] else 0)
-        named = "; ".join(
-            f"{listing([name])} ({_described(shift, effect)})" for name, shift, effect in drifted[:_MOST_NAMED]
-        )
-        more = f"; and {len(drifted) - _MOST_NAMED:,} more" * (len(drifted) > _MOST_NAMED)
+        named = [f"{listing([name])} ({_described(shift, effect)})" for name, shift, effect in drifted[:_MOST_NAMED]]
+        if len(drifted) > _MOST_NAMED:
+            named.append(f"and {len(drifted) - _MOST_NAMED:,} more")
         yield DriftNote(
-            f"{plural(len(drifted), 'feature')} drifted from {reference}: {named}{more}. Check how the data was "
-            "made, and train again if the change is real."
+            f"{plural(len(drifted), 'feature')} drifted from {reference}: {'; '.join(named)}. Check how the data "
+            "was made, and train again if the change is real."
         )
     # Trees score their own training rows differently. So without held-out scores, a feature must have drifted too.
     references, now = score_shifts(profile, summary.bins[-1], list(shifts.values())), summary.score_sum / summary.rows
     if (len(references) > 1 or large) and all(_has_moved(*each, now, classes) for each in references):
         shift, before = references[-1]
-        yield (str if expected and not drifted else DriftNote)(
+        # Where only ignored features have drifted, the note is plain text, which --fail-on passes over.
+        kind = str if expected and not drifted else DriftNote
+        yield kind(
             f"The scores drifted from {reference}{f' (PSI {shift.psi:.2f})' * (len(references) > 1)}: the trees' mean "
             f"score was {_level(before, classes)}, and is {_level(now, classes)}. Look at the features that "
             "drifted most."

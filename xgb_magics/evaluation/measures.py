@@ -22,7 +22,7 @@ Kind = Literal["binary", "multiclass", "regression", "targets", "quantiles", "ra
 SCORE, RESIDUAL, HAZARD, MARGIN = "score", "residual", "hazard", "margin"
 MOST_RANKED_CLASSES = 100
 _EPSILON = float(np.finfo(np.float64).eps)
-_OF_GROUPS = ("ndcg", "map", "pre")
+_QUERY_METRICS = ("ndcg", "map", "pre")
 # The metrics that follow from our own terms. XGBoost computes any others.
 _OWN: dict[Kind, tuple[str, ...]] = {
     "binary": (*RANKED, "logloss", "mlogloss", "error", "merror"),
@@ -67,22 +67,24 @@ class Measure:
         return "quantiles" if len(self.levels) > 1 else "targets" if self.outputs else "regression"
 
     @property
-    def _others(self) -> list[str]:
+    def _not_own(self) -> list[str]:
         own = (*_OWN[self.kind], *(("quantile", "expectile") if self.levels else ()))
         return [name for name in self.metrics if name not in own]
 
     @property
     def left_out(self) -> list[str]:
         """The metrics that need all rows in one place, or do not fit groups or several quantiles."""
-        return [name for name in self._others if name not in self.by_xgboost]
+        return [name for name in self._not_own if name not in self.by_xgboost]
 
     @property
     def by_xgboost(self) -> list[str]:
         def fits(family: str) -> bool:
-            # A ranking has a weight for each group, and a metric of rows would read past their end.
-            return family in (*_OF_GROUPS, *RANKED) if self.kind == "ranking" else family not in ("ams", *_OF_GROUPS)
+            if self.kind == "ranking":
+                # A ranking has a weight for each query, and a metric of rows would read past their end.
+                return family in (*_QUERY_METRICS, *RANKED)
+            return family not in ("ams", *_QUERY_METRICS)
 
-        return [name for name in self._others if self.kind != "quantiles" and fits(name.partition("@")[0].rstrip("-"))]
+        return [name for name in self._not_own if self.kind != "quantiles" and fits(name.partition("@")[0].rstrip("-"))]
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ def terms_of(rows: ScoredRows, measure: Measure) -> Terms:
     if rows.label is None:
         terms.counted[SCORE] = (score, np.zeros(len(score)), score)
     elif measure.classes:
-        _classes(terms, rows, rows.label[:, 0].astype(np.intp), score, measure)
+        _class_terms(terms, rows, rows.label[:, 0].astype(np.intp), score, measure)
     elif measure.objective == "survival:cox":
         is_event = rows.label[:, 0] > 0
         terms.summed["log hazard"] = is_event * np.log(score)
@@ -140,7 +142,7 @@ def confusion_of(rows: ScoredRows) -> Any:
     return csr_matrix(np.bincount(cells[0] * classes + cells[1], rows.weight, classes**2).reshape(classes, -1))
 
 
-def _classes(terms: Terms, rows: ScoredRows, label: Array, score: Array, measure: Measure) -> None:
+def _class_terms(terms: Terms, rows: ScoredRows, label: Array, score: Array, measure: Measure) -> None:
     truth = label[:, None] == np.arange(measure.classes)
     errors, is_correct = rows.score - truth, np.asarray(rows.chosen == label)
     terms.summed |= {
@@ -185,7 +187,8 @@ def xgboost_sums(rows: ScoredRows, segments: Array, count: int, measure: Measure
     # Its one tree adds nothing, so it predicts its base margin.
     with xgboost.config_context(verbosity=0):
         # Not by ``xgboost.train``, which MLflow's autologging would record.
-        booster = xgboost.Booster(params, [row := xgboost.DMatrix(np.zeros((1, 1)), [0])])
+        row = xgboost.DMatrix(np.zeros((1, 1)), [0])
+        booster = xgboost.Booster(params, [row])
         booster.update(row, 0)
         booster.reset()
     score = rows.score[:, 1:] if measure.classes else rows.score
@@ -202,10 +205,9 @@ def xgboost_sums(rows: ScoredRows, segments: Array, count: int, measure: Measure
             label, info = label[:, 0], {**info, "label_lower_bound": label[:, 0], "label_upper_bound": upper}
         if weight := info["weight"].sum():
             means = _xgboost_means(booster, label.ravel(), score[own].ravel(), info)
-            squared = [
-                value**2 if name == "rmsle" else value for name, value in zip(measure.by_xgboost, means, strict=True)
-            ]
-            sums[segments[own[0]]] = np.array([*squared, 1]) * weight
+            # XGBoost's rmsle is the root of a mean, and only the mean can be summed.
+            powers = [2 if name == "rmsle" else 1 for name in measure.by_xgboost]
+            sums[segments[own[0]]] = np.append(np.power(means, powers), 1) * weight
     return sums
 
 

@@ -74,17 +74,17 @@ def metrics_from(sums: Arrays, curves: Curves, measure: Measure, place: int, is_
             found |= zip(measure.by_xgboost, sums["xgboost"].T[:-1] / sums["xgboost"].T[-1], strict=True)
             found |= {"rmsle": np.sqrt(found["rmsle"])} if "rmsle" in found else {}
         if is_labelled and measure.classes:
-            found = _classes(means, curves, measure, place) | found
+            found = _class_metrics(means, curves, measure, place) | found
         elif is_labelled and measure.kind not in ("ranking", "survival"):
-            found = _amounts(means, curves, measure) | _levels(means, measure) | found
-        is_all = measure.kind == "targets"
-        found["mean_prediction"] = means["predicted"].mean(axis=-1) if is_all else means["predicted"][..., place]
+            found = _regression_metrics(means, curves, measure) | _quantile_metrics(means, measure) | found
+        predicted = means["predicted"]
+        found["mean_prediction"] = predicted.mean(axis=-1) if measure.kind == "targets" else predicted[..., place]
         if is_labelled and "observed" in means and not measure.classes:
             found["mean_label"] = means["observed"].mean(axis=-1)
     return found
 
 
-def _classes(means: Arrays, curves: Curves, measure: Measure, place: int) -> Arrays:
+def _class_metrics(means: Arrays, curves: Curves, measure: Measure, place: int) -> Arrays:
     if measure.kind == "binary":
         curve = curves.get(MARGIN, curves[SCORE])
         found = {name: getattr(curve, name)() for name in (*RANKED, "average_precision", "ks")}
@@ -97,7 +97,7 @@ def _classes(means: Arrays, curves: Curves, measure: Measure, place: int) -> Arr
     return found | {"baseline_accuracy": means["observed"].max(axis=-1), "base_rate": means["observed"][..., place]}
 
 
-def _amounts(means: Arrays, curves: Curves, measure: Measure) -> Arrays:
+def _regression_metrics(means: Arrays, curves: Curves, measure: Measure) -> Arrays:
     """Several targets count equally."""
     if "squared" not in means:
         return {}
@@ -112,7 +112,7 @@ def _amounts(means: Arrays, curves: Curves, measure: Measure) -> Arrays:
     } | {name: np.mean([getattr(curve, name)() for curve in curves.values()], axis=0) for name in ranked}
 
 
-def _levels(means: Arrays, measure: Measure) -> Arrays:
+def _quantile_metrics(means: Arrays, measure: Measure) -> Arrays:
     if not measure.levels:
         return {}
     if measure.objective == "reg:expectileerror":

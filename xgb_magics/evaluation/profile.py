@@ -27,10 +27,9 @@ _INPUTS_AT_ONCE = 256
 
 def headline(scores: Array, classes: int) -> Array:
     """One number a row: the positive class's probability, the highest of more classes, or the middle output."""
-    found: Array = (
-        scores if scores.ndim == 1 else scores.max(axis=1) if classes > 2 else scores[:, scores.shape[1] // 2]
-    )
-    return found
+    if scores.ndim == 1:
+        return scores
+    return np.asarray(scores.max(axis=1) if classes > 2 else scores[:, scores.shape[1] // 2])
 
 
 def make_profile(
@@ -73,9 +72,8 @@ def bin_numbers(entry: Profile, values: Array) -> Array:
         table = np.full(codes.max(initial=0) + 3, count)
         table[codes], table[-1] = np.arange(count), count + 1
         return np.asarray(table[np.minimum(indices(values), len(table) - 2)])
-    return np.where(
-        np.isnan(values), len(entry["edges"]) + 1, np.array(entry["edges"], np.float32).searchsorted(values)
-    )
+    edges = np.array(entry["edges"], np.float32)
+    return np.where(np.isnan(values), len(edges) + 1, edges.searchsorted(values))
 
 
 def _count(entry: Profile, values: Array) -> Array:
@@ -89,10 +87,8 @@ def _count(entry: Profile, values: Array) -> Array:
 
 def _score_counts(bins: Profile, scores: Array) -> Profile:
     scores = scores[np.isfinite(scores)]
-    return {
-        "counts": _count(bins, scores.astype(np.float32)).tolist(),
-        "mean": float(scores.sum() / max(len(scores), 1)),
-    }
+    counts = _count(bins, scores.astype(np.float32))
+    return {"counts": counts.tolist(), "mean": float(scores.sum() / max(len(scores), 1))}
 
 
 def _columns(rows: Sample, places: Sequence[int]) -> Iterator[Array]:

@@ -130,8 +130,8 @@ class Report:
                 found += [(own.by, own.values[at], int(own.sums["rows"][at, 0]), *row) for row in rows]
         table = pd.DataFrame(found, columns=COMPARED_COLUMNS, dtype=object).astype(_COMPARED_TYPES)
         is_overall = table["by"] == ""
-        self.comparison, self.segment_comparison = table[is_overall][comparison.COLUMNS], table[~is_overall]
-        self.segment_comparison = self.segment_comparison.reset_index(drop=True)
+        self.comparison = table[is_overall][comparison.COLUMNS]
+        self.segment_comparison = table[~is_overall].reset_index(drop=True)
         if (deciding := self.deciding) is None:
             return
         if math.isnan(deciding["low"]):
@@ -167,13 +167,8 @@ class Report:
         table = pd.DataFrame([self._metrics_of(breakdown, at) for at in order])
         observed = table.get("base_rate", table.get("mean_label", math.nan))
         rows = breakdown.sums["rows"][order, 0].astype(int)
-        first = [
-            breakdown.by,
-            pd.Series([values[at] for at in order], dtype=object),
-            rows,
-            table["mean_prediction"],
-            observed,
-        ]
+        names = pd.Series([values[at] for at in order], dtype=object)
+        first = [breakdown.by, names, rows, table["mean_prediction"], observed]
         is_weightless = breakdown.sums["weight"][order, 0] == 0
         lacks = {"no weight, and so no metrics": is_weightless}
         if "ks" in table:

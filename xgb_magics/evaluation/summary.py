@@ -27,7 +27,7 @@ MOST_SEGMENTS = 5000
 # The bins of one histogram, and of all those of one breakdown.
 MOST_BINS, MOST_BINS_IN_ALL = 2**16, 2**19
 BUCKET_BINS = 128
-_OF_CHANCES = ("reg:logistic", "binary:logistic")
+_LOGISTIC = ("reg:logistic", "binary:logistic")
 # The power of the weights in each sum that does not have them once.
 _WEIGHT_POWERS = {"rows": 0, "log hazard": 0, "squared weight": 2, "noise": 2}
 # The exponent of weights that are all 0, which is below any other.
@@ -70,18 +70,14 @@ class Breakdown:
             sums["log hazard"] = np.bincount(segments, terms.summed["log hazard"], cells)
         if rows.label is not None and measure.by_xgboost:
             sums["xgboost"] = xgboost_sums(rows, segments, cells, measure)
-        histograms = {
-            # Cox's likelihood has no weights.
-            name: Histogram.of_rows(
-                binned,
-                [ones, weight, *(each * (ones if name == HAZARD else weight) for each in summed)],
-                segments,
-                bool(measure.classes) or (name != RESIDUAL and measure.objective in _OF_CHANCES),
-                histogram.VALUE_BITS if buckets == 1 else histogram.FEWER_BITS,
-            )
-            for name, (binned, *summed) in terms.counted.items()
-            if (not by and buckets == 1) or _gives_a_metric(name, measure)
-        }
+        histograms, bits = {}, histogram.VALUE_BITS if buckets == 1 else histogram.FEWER_BITS
+        for name, (binned, observed, predicted) in terms.counted.items():
+            if (not by and buckets == 1) or _gives_a_metric(name, measure):
+                # Cox's likelihood has no weights.
+                factor = ones if name == HAZARD else weight
+                are_chances = bool(measure.classes) or (name != RESIDUAL and measure.objective in _LOGISTIC)
+                summed = [ones, weight, observed * factor, predicted * factor]
+                histograms[name] = Histogram.of_rows(binned, summed, segments, are_chances, bits)
         return cls(by, values, {name: own.reshape(len(values), -1) for name, own in sums.items()}, histograms, buckets)
 
     def merge(self, other: Breakdown) -> None:

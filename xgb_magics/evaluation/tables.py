@@ -51,25 +51,25 @@ def thresholds(scores: Histogram, cost: Mapping[str, float] | None) -> pd.DataFr
     tp, fp, positive, negative = curve.true, curve.false, curve.true[-1], curve.false[-1]
     outcomes = {"tp": tp, "fp": fp, "fn": positive - tp, "tn": negative - fp}
     with np.errstate(invalid="ignore"):
-        columns = [
-            np.append(np.nextafter(levels[0], 2), levels),
-            tp / (tp + fp),
-            tp / positive,
-            fp / negative,
-            (tp + fp) / (positive + negative),
-            2 * tp / (tp + fp + positive),
-            sum(cost[name] * counts for name, counts in outcomes.items()) if cost else math.nan,
-        ]
-    table = pd.DataFrame(dict(zip(THRESHOLD_COLUMNS, columns, strict=True)))
-    # The first flags nothing, which only a cost can make the best.
+        columns = {
+            "threshold": np.append(np.nextafter(levels[0], 2), levels),
+            "precision": tp / (tp + fp),
+            "recall": tp / positive,
+            "false_positive_rate": fp / negative,
+            "flagged": (tp + fp) / (positive + negative),
+            "f1": 2 * tp / (tp + fp + positive),
+            "cost": sum(cost[name] * counts for name, counts in outcomes.items()) if cost else math.nan,
+        }
+    table = pd.DataFrame(columns)
+    # The first threshold flags no row, which only a cost can make the best.
     kept = table["threshold"] <= 1 if cost else table.index > 0
     return table[kept].iloc[::-1].reset_index(drop=True)
 
 
 def best_row(table: pd.DataFrame) -> pd.Series:
     """The cheapest or, with no costs, that with the highest F1. Of equals, the one that flags least."""
-    merit = table["f1"] if table["cost"].isna().all() else -table["cost"]
-    return table.loc[merit[::-1].idxmax()]
+    goodness = table["f1"] if table["cost"].isna().all() else -table["cost"]
+    return table.loc[goodness[::-1].idxmax()]
 
 
 def bands(scores: Histogram, is_labelled: bool) -> pd.DataFrame:
@@ -80,16 +80,15 @@ def bands(scores: Histogram, is_labelled: bool) -> pd.DataFrame:
     rows, weights, observed, predicted = np.add.reduceat(scores.sums, starts, axis=1)
     observed = observed if is_labelled else observed * math.nan
     with np.errstate(all="ignore"):
-        lift = observed / weights / (observed.sum() / weights.sum())
-        columns = [
-            np.arange(len(starts)) + 1,
-            scores.lowest[starts],
-            rows.astype(int),
-            predicted / weights,
-            observed / weights,
-            lift,
-        ]
-    return pd.DataFrame(dict(zip(BAND_COLUMNS, columns, strict=True))).assign(weight=weights)
+        columns = {
+            "band": np.arange(len(starts)) + 1,
+            "lowest": scores.lowest[starts],
+            "rows": rows.astype(int),
+            "predicted": predicted / weights,
+            "observed": observed / weights,
+            "lift": observed / weights / (observed.sum() / weights.sum()),
+        }
+    return pd.DataFrame(columns).assign(weight=weights)
 
 
 def gains(by_band: pd.DataFrame) -> pd.DataFrame:
