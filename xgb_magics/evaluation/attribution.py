@@ -35,7 +35,11 @@ class ShapBins:
 
 @dataclass(frozen=True)
 class Attribution:
-    """``mean_abs`` has a value for each input, over all outputs. The ``strongest`` inputs' are of one ``output``."""
+    """``mean_abs`` has each input's mean absolute SHAP value, over all outputs.
+
+    ``strongest`` has the bins of the inputs with the largest means. They are of one ``output``, if the model
+    ``has_several``.
+    """
 
     mean_abs: Array
     output: int
@@ -44,7 +48,7 @@ class Attribution:
 
 
 def usual_rows(booster_bytes: int) -> int:
-    """SHAP's cost grows with the trees, so a large model gets fewer rows."""
+    """The default number of rows to explain. SHAP's cost grows with the trees, so a large model gets fewer."""
     return min(max(2 * 10**9 // booster_bytes, 200), USUAL_ROWS)
 
 
@@ -53,7 +57,7 @@ def affordable_rows(inputs: int, outputs: int) -> int:
 
 
 def attribute(sample: Sample, contributions: Array, features: Sequence[Feature], place: int) -> Attribution:
-    """``contributions`` are by row, then by input with the bias last, then by output. ``place`` is the headline's."""
+    """Aggregates ``contributions``, as ``Scorer.explain`` returns them. ``place`` is the output to bin them for."""
     weights, types = sample.columns.get("weight", np.ones(len(sample))), booster_types(features)
     scaled = weights / weights.max() if weights.any() else None
     sizes = np.average(np.abs(contributions[:, :-1]), axis=0, weights=scaled)
@@ -99,7 +103,7 @@ def _number_groups(counts: Array) -> Array:
 
 
 def shown_values(values: Array, places: Sequence[int], features: Sequence[Feature]) -> list[Array]:
-    """For the inputs at those places: numbers as they are, and categories and times as text, with None for missing."""
+    """Decodes the inputs at those places for display. Categories and times become text, with None for missing."""
     categories = {place: own for place, own in dictionaries_of(features) if own}
     starts = itertools.accumulate((feature.width for feature in features), initial=0)
     units = {at: _TIME_UNITS[own.kind] for at, own in zip(starts, features, strict=False) if own.kind in _TIME_UNITS}

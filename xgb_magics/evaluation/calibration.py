@@ -14,18 +14,18 @@ _NEWTON_STEPS = 200
 
 
 def fit_isotonic(scores: Array, weights: Array, positives: Array, rows: Array) -> Calibration:
-    """Each argument has a value for each bin of scores, from the lowest."""
-    # Here, as scoring does not need it and it is slow to import.
+    """Fits a rising step function. Each argument has a value for each bin of scores, from the lowest."""
+    # Imported here, as scoring does not need it and it is slow to import.
     from scipy.optimize import isotonic_regression
 
     fitted = isotonic_regression(positives / weights, weights=weights)
     ends = np.column_stack([fitted.blocks[:-1], fitted.blocks[1:] - 1]).ravel()
     knots = scores[ends].astype(np.float64)
-    # Each step reaches a little past its own scores, which many rows may share, and which another runtime rounds.
+    # Widen each step a little. Many rows may have the score at its end, which another runtime may round outwards.
     reach = np.minimum((knots[2::2] - knots[1:-1:2]) / 3, ROUNDING * knots[2::2])
     knots[1:-1:2], knots[2::2] = knots[1:-1:2] + reach, knots[2::2] - reach
     rates, least, most = fitted.x[ends], 0.5 / (rows[fitted.x <= 0].sum() + 1), 0.5 / (rows[fitted.x >= 1].sum() + 1)
-    # Rows that had one class alone count as having had half a row of the other, but stay beyond all other rows.
+    # No rate may be 0 or 1. A step with one class gets half a row of the other, but stays beyond the other steps.
     between = rates[(rates > 0) & (rates < 1)]
     rates = rates.clip(min(least, between.min(initial=1) / 2), 1 - min(most, (1 - between.max(initial=0)) / 2))
     return {"method": "isotonic", "scores": knots.tolist(), "rates": rates.tolist()}
@@ -42,9 +42,9 @@ def fit_platt(scores: Array, weights: Array, positives: Array) -> Calibration:
 
     line = np.array([0.0, np.log((ones + 1) / (zeros + 1))])
     for _ in range(_NEWTON_STEPS):
-        chances = logistic(inputs @ line)
-        hessian = (inputs.T * weights * chances * (1 - chances)) @ inputs
-        step = np.linalg.lstsq(hessian, inputs.T @ (weights * chances - targets), rcond=None)[0]
+        predicted = logistic(inputs @ line)
+        hessian = (inputs.T * weights * predicted * (1 - predicted)) @ inputs
+        step = np.linalg.lstsq(hessian, inputs.T @ (weights * predicted - targets), rcond=None)[0]
         while loss(line - step) > loss(line):
             step /= 2
         line -= step

@@ -26,7 +26,7 @@ REPLICATES, SEGMENT_REPLICATES = 2000, 500
 LEAST_BUCKETS = 10
 # A replicate's curve has about this many steps, shared equally between the classes.
 _STEPS = 512
-# These describe the rows or the level of the scores, and neither way is better.
+# These metrics describe the rows or the level of the scores, and neither way is better.
 _NEUTRAL = ("base_rate", "baseline_accuracy", "mean_prediction", "mean_label", "bias", "coverage")
 _USUAL = ("auc", "mlogloss", "quantile", "expectile", "rmse")
 Row = tuple[str, float, float, float, float, float]
@@ -35,7 +35,7 @@ Row = tuple[str, float, float, float, float, float]
 def differences(
     exact: tuple[Breakdown, Breakdown], resampled: tuple[Breakdown, Breakdown], segment: int, measure: Measure
 ) -> Iterator[Row]:
-    """In the order of COLUMNS. Each pair is the model's and the baseline's."""
+    """Yields a segment's row of COLUMNS for each metric. Each pair of breakdowns is the model's and the baseline's."""
     ours, theirs = (metrics_of(own, segment, measure, 0, True) for own in exact)
     filled = np.flatnonzero(resampled[0].sums["weight"][segment])
     count, random = len(filled), np.random.default_rng(0)
@@ -43,7 +43,7 @@ def differences(
     weights = random.poisson(1.0, (SEGMENT_REPLICATES if resampled[0].by else REPLICATES, resampled[0].buckets))
     weights[0] = 1
     drawn = [replicates_of(own, segment, weights.astype(np.float64), measure) for own in resampled]
-    # The spread of few buckets is itself uncertain.
+    # The spread of few buckets is itself uncertain, so the interval widens as Student's t does.
     widening = special.stdtrit(count - 1, 0.975) / special.ndtri(0.975) * math.sqrt(count / max(count - 1, 1))
     for name in (name for name in ours if name in drawn[0] and name.partition("@")[0] not in _NEUTRAL):
         with np.errstate(invalid="ignore"):
@@ -55,17 +55,18 @@ def differences(
 
 
 def deciding_metric(names: list[str], measure: Measure) -> str:
-    """The last one that the run was given, or else the usual one for its task."""
+    """The metric that the verdict goes by: the run's last ``eval_metric``, or else the usual one for its task."""
     return next(name for name in (*measure.metrics[::-1], *_USUAL, *names) if name in names)
 
 
 def sign_of(row: Mapping[str, float | str]) -> int:
-    """1 if the model is better, -1 if it is worse, and 0 if the interval holds no difference."""
+    """1 if the model is better, -1 if it is worse, and 0 if the interval includes zero."""
     direction = 1 if higher_is_better(str(row["metric"])) else -1
     return direction * ((float(row["low"]) > 0) - (float(row["high"]) < 0))
 
 
 def replicates_of(breakdown: Breakdown, segment: int, weights: Array, measure: Measure) -> dict[str, Array]:
+    """Returns a segment's metrics in each replicate. ``weights`` has a row for each, and a column for each bucket."""
     buckets, curves = breakdown.buckets, {}
     sums = {name: weights @ values[segment].reshape(buckets, -1) for name, values in breakdown.sums.items()}
     for name, counted in breakdown.histograms.items():

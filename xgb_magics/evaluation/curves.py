@@ -28,7 +28,7 @@ class RocCounts:
 
     @classmethod
     def of(cls, counts: Array) -> RocCounts:
-        """From the weight of negatives and of positives in each bin, the lowest scores first."""
+        """Makes a curve from the weight of negatives and of positives in each bin, the lowest scores first."""
         false, true = np.vstack([[0, 0], counts[counts.sum(axis=1) > 0][::-1]]).cumsum(axis=0).T
         return cls(true, false)
 
@@ -38,29 +38,30 @@ class RocCounts:
 
     def ks(self) -> Any:
         """The Kolmogorov-Smirnov distance between the two classes' scores."""
-        gaps = _over(self.true, self.true[..., -1:]) - _over(self.false, self.false[..., -1:])
+        gaps = _ratio(self.true, self.true[..., -1:]) - _ratio(self.false, self.false[..., -1:])
         return np.where(self.has_both, np.abs(gaps).max(axis=-1), math.nan)
 
     def average_precision(self) -> Any:
         """Precision summed over the steps of recall, as in scikit-learn."""
-        return self._by_recall(np.diff(self.true) * _over(self.true, self.true + self.false)[..., 1:])
+        return self._by_recall(np.diff(self.true) * _ratio(self.true, self.true + self.false)[..., 1:])
 
     def auc(self) -> Any:
-        fall_out = _over(np.diff(self.false), self.false[..., -1:])
+        fall_out = _ratio(np.diff(self.false), self.false[..., -1:])
         return self._by_recall(fall_out * (self.true[..., 1:] + self.true[..., :-1]) / 2)
 
     def aucpr(self) -> Any:
         """Precision integrated over recall, with both counts growing linearly in each step, as in XGBoost."""
         gained, before = np.diff(self.true), (self.true + self.false)[..., :-1]
         added = gained + np.diff(self.false)
-        purity, growth = _over(gained, added), np.log1p(_over(added, before))
+        purity, growth = _ratio(gained, added), np.log1p(_ratio(added, before))
         return self._by_recall(purity * (gained + (self.true[..., :-1] - purity * before) * growth))
 
     def _by_recall(self, steps: Array) -> Any:
-        return np.where(self.has_both, _over(steps.sum(axis=-1), self.true[..., -1]), math.nan)
+        return np.where(self.has_both, _ratio(steps.sum(axis=-1), self.true[..., -1]), math.nan)
 
 
-def _over(values: Any, totals: Any) -> Array:
+def _ratio(values: Any, totals: Any) -> Array:
+    """Divides, and gives 0 where the total is 0."""
     return np.asarray(values / np.where(totals > 0, totals, np.inf))
 
 
@@ -68,7 +69,7 @@ def mean_area(curves: Iterable[RocCounts], name: str) -> Any:
     """``auc`` or ``aucpr`` of each class against the rest, weighted by its share, as in XGBoost."""
     weighed = [(np.nan_to_num(getattr(own, name)()), own.true[..., -1] * own.has_both) for own in curves]
     total = sum(weight for _, weight in weighed)
-    return np.where(total > 0, _over(sum(area * weight for area, weight in weighed), total), math.nan)
+    return np.where(total > 0, _ratio(sum(area * weight for area, weight in weighed), total), math.nan)
 
 
 def curve_points(curve: RocCounts, positive: int, thresholds: Array | None = None) -> dict[str, Any]:
@@ -91,7 +92,7 @@ def curve_points(curve: RocCounts, positive: int, thresholds: Array | None = Non
 
 
 def commonest(shares: Array, most: int) -> list[int]:
-    """Of the classes, which have those weights."""
+    """Returns the indices of the ``most`` classes with the largest shares, in order."""
     return sorted(np.argsort(-shares, kind="stable")[:most].tolist())
 
 

@@ -23,12 +23,14 @@ _LEAST_TO_COMPARE = 4
 
 @dataclass(frozen=True)
 class Shift:
-    """``missing`` and ``unseen`` are shares of the rows, and ``missing_before`` of the profile's.
+    """How one input, or the score, differs from the profile.
 
-    ``dispersion`` is the distance in multiples of what independent rows give by chance. ``strongest`` is the largest
-    likelihood-ratio statistic of one range of bins against the rest, among about ``tests`` independent ones.
-    Chance among independent rows does not explain a shift that ``is_unusual``, nor chance among these rows one that
-    ``is_real``.
+    ``missing`` and ``unseen`` are shares of the rows, and ``missing_before`` is a share of the profile's rows.
+    ``dispersion`` is the G statistic of all bins, over its median among independent rows. ``strongest`` is the largest
+    G statistic of one range of bins against the rest, among about ``tests`` independent ones.
+
+    A shift ``is_unusual`` if it is significant for independent rows. It ``is_real`` if it is also significant for rows
+    that vary as much as these do.
     """
 
     psi: float
@@ -43,14 +45,14 @@ class Shift:
     is_real: bool = False
 
     def judged(self, dispersion: float, among: int) -> Shift:
-        """As one of that many shifts, in rows that vary ``dispersion`` times as much as independent ones."""
-        chances = special.chdtrc(1, self.strongest / np.array([1, dispersion])) * self.tests * among
-        is_unusual, is_real = (self.is_large | (chances < FALSE_ALARMS)).tolist()
+        """Tests it as one of ``among`` shifts, in rows that vary ``dispersion`` times as much as independent ones."""
+        p_values = special.chdtrc(1, self.strongest / np.array([1, dispersion])) * self.tests * among
+        is_unusual, is_real = (self.is_large | (p_values < FALSE_ALARMS)).tolist()
         return replace(self, is_unusual=is_unusual, is_real=is_real)
 
 
 def compare(entry: Profile, counts: Array, unseen: int = 0) -> Shift:
-    """``unseen`` of the rows that count as missing have a category that training never saw. They get their own bin."""
+    """Compares counts with a profile's entry. ``unseen`` of the missing have an unseen category, and their own bin."""
     *known, missing = entry["counts"]
     before = np.array([*known, missing - entry.get("unseen", 0), entry.get("unseen", 0)], float)
     now = np.array([*counts[:-1], counts[-1] - unseen, unseen], float)
@@ -85,7 +87,7 @@ def compare(entry: Profile, counts: Array, unseen: int = 0) -> Shift:
 
 
 def input_shifts(profile: Profile, bins: Sequence[Array], unseen: Mapping[int, int]) -> dict[int, Shift]:
-    """By the input's place, the largest PSI first. ``unseen`` counts rows by that place too."""
+    """Returns each input's shift by its place, the largest PSI first. ``unseen`` counts rows by that place too."""
     shifts = {
         entry["place"]: compare(entry, counts, unseen.get(entry["place"], 0))
         for entry, counts in zip(profile["inputs"], bins, strict=False)
@@ -95,13 +97,13 @@ def input_shifts(profile: Profile, bins: Sequence[Array], unseen: Mapping[int, i
 
 
 def score_shifts(profile: Profile, counts: Array, inputs: Sequence[Shift]) -> list[tuple[Shift, float]]:
-    """From each of the profile's sets of scores, with its mean: the training rows', and then any held-out rows'."""
+    """Returns the scores' shift from the training rows' and any held-out rows', each with that reference's mean."""
     references = [profile["score"], *filter(None, [profile["score"].get("held_out")])]
     return [(compare(each, counts).judged(_usual_dispersion(inputs), 1), each["mean"]) for each in references]
 
 
 def unseen_by_place(totals: Mapping[int, int], features: Sequence[Feature]) -> dict[int, int]:
-    """From the rows with unseen categories by feature."""
+    """Re-keys counts of unseen categories, from a feature's index to its place among the booster's inputs."""
     starts = list(itertools.accumulate((feature.width for feature in features), initial=0))
     return {starts[index]: rows for index, rows in totals.items()}
 

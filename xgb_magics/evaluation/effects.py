@@ -13,23 +13,23 @@ from .profile import Profile, bin_numbers, headline
 
 # The most rows that are scored again, and the most features that this is done for.
 EFFECT_ROWS, MOST_EFFECTS = 5000, 40
-# An estimate warns from half of what must not be missed: 2% of the predictions, or a tenth of the mean score.
+# These are half of what must not be missed (2% of the predictions, a tenth of the mean score), as estimates are rough.
 LARGE_CHANGED, LARGE_MOVED = 0.01, 0.05
-# An amount has changed if it moves by this many standard deviations of the predictions. A classifier's prediction
-# has changed with its class, or if its probability moves by this much.
+# A regression's prediction has changed if it moves by this many standard deviations of the predictions. A
+# classifier's has changed if its class does, or if its probability moves by this much.
 CHANGED_AMOUNT, CHANGED_CHANCE = 0.25, 0.1
 
 
 @dataclass(frozen=True)
 class Effect:
-    """The share of the predictions that change, and the share of itself by which the mean score moves."""
+    """The share of the predictions that have ``changed``, and the relative amount by which the mean score ``moved``."""
 
     changed: float
     moved: float
 
     @property
     def size(self) -> float:
-        """From 1 on, it deserves a warning."""
+        """The effect in multiples of the least that deserves a warning."""
         return max(self.changed / LARGE_CHANGED, self.moved / LARGE_MOVED)
 
 
@@ -40,9 +40,10 @@ def effect_of(
     score: Callable[[Sample], Array],
     choose: Callable[[Array], Array] | None,
 ) -> Effect:
-    """``counts`` are all rows' in the entry's bins. A classifier has ``choose``, which gives the scores' classes.
+    """Estimates the effect of one input's drift, by giving the sample the distribution of the profile's ``entry``.
 
-    Histograms do not show which rows have changed. So a few plain guesses are tried, and the largest counts.
+    ``counts`` has all rows' counts in the entry's bins. For a classifier, ``choose`` gives the scores' classes.
+    Histograms do not show which rows have changed, so a few plain guesses are tried, and the largest effect counts.
     """
     (values,), random = sample.values_of([entry["place"]]), np.random.default_rng(0)
     bins = bin_numbers(entry, values)
@@ -83,7 +84,7 @@ def _swapped(bins: Array, now: Array, before: Array) -> Array:
 
 
 def _typical_values(entry: Profile) -> Array:
-    """One for each bin. A stored profile may have no medians, and its edges then stand in."""
+    """Returns a value for each bin. A stored profile may have no medians, and its edges then stand in."""
     if "codes" in entry:
         return np.array([*entry["codes"], np.nan, np.nan], np.float32)
     edges = entry["edges"] or [0.0]

@@ -55,7 +55,7 @@ def check_summary(summary: Summary, label: str, classes: Sequence[Value], allows
 
 
 def with_unseen(profile: Profile, summary: Summary, features: Sequence[Feature]) -> Profile:
-    """The profile of other rows than the training rows, which tells how many of its missing values are unseen ones."""
+    """Adds to a profile of --against rows how many of each input's missing values are unseen categories."""
     unseen, share = unseen_by_place(summary.unseen.totals, features), profile["rows"] / summary.rows
     inputs = [
         entry | {"unseen": min(unseen.get(entry["place"], 0) * share, entry["counts"][-1])}
@@ -69,7 +69,11 @@ def shifts_of(summary: Summary, profile: Profile, features: Sequence[Feature]) -
 
 
 def drifted_places(shifts: Mapping[int, Shift], effects: Mapping[int, Effect]) -> list[int]:
-    """Where most features have changed at once, that looks like rows in clusters. Several strong effects then count."""
+    """Returns the places of the inputs that have drifted.
+
+    Where most features change at once, the test takes that for rows in clusters, and finds no shift real. So two or
+    more strong effects count as drift whatever it says.
+    """
     strong = [place for place, effect in effects.items() if effect.size >= STRONG_EFFECT]
     found = [place for place, effect in effects.items() if shifts[place].is_real and effect.size >= 1]
     found += strong if len(strong) > 1 else []
@@ -85,7 +89,7 @@ def drift_notes(
     classes: int,
     reference: str,
 ) -> Iterator[str]:
-    """Only the inputs that the trees have ``used`` can change a score. The drift of those ``ignored`` is expected."""
+    """Yields the notes on drift. Only ``used`` inputs can change a score, and drift of ``ignored`` ones is expected."""
     shifts, names = shifts_of(summary, profile, features), input_names(features)
     places = (place for place in drifted_places(shifts, summary.effects) if names[place] in used)
     large = {names[place]: (shifts[place], summary.effects.get(place)) for place in places}
@@ -139,6 +143,7 @@ def _level(value: float, classes: int) -> str:
 
 
 def fit_warnings(overall: Breakdown, metrics: Metrics, measure: Measure) -> Iterator[str]:
+    """Yields warnings of a biased mean prediction, and of quantiles that cover too many or too few labels."""
     sums = {name: values[0] for name, values in overall.sums.items()}
     weight = sums["weight"][0]
     if measure.kind == "binary" or (measure.kind == "regression" and measure.objective in _PREDICT_MEANS):

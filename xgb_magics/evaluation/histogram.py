@@ -30,11 +30,12 @@ class Histogram:
     def of_rows(
         cls, values: Array, sums: Sequence[Array], segments: Array, are_chances: bool = False, bits: int = VALUE_BITS
     ) -> Histogram:
-        """With a bin for each row, in no order. ``merged`` makes it a proper one."""
+        """Makes a bin for each row, in no order. ``merged`` then sorts and joins them."""
         spaced = values
         if are_chances:
             # Doubles from 512 to 1,024 are evenly spaced, so these bins have equal widths in log-odds.
             spaced = 768 + np.log((values + 1e-100) / (1 - values + 1e-100))
+        # Turn each double's bits into an integer that sorts as the double does. Adding 0.0 makes -0.0 into 0.0.
         signed = np.ascontiguousarray(spaced + 0.0, np.float64).view(np.int64)
         ordered = np.where(signed < 0, ~signed, signed | np.int64(-(2**63))) >> (64 - bits) & (1 << bits) - 1
         return cls(segments.astype(np.int64) << bits | ordered, values, np.array(sums, np.float64), 0, bits)
@@ -44,12 +45,12 @@ class Histogram:
         return self.keys >> self.bits, self.keys & (1 << self.bits) - 1
 
     def renumbered(self, numbers: Array) -> Histogram:
-        """With new numbers for its segments, to be ``merged``."""
+        """Gives its segments new numbers. The result must be ``merged`` to be in order."""
         segments, values = self.split_keys()
         return replace(self, keys=numbers[segments] << self.bits | values)
 
     def weighed(self) -> Histogram:
-        """Without the bins whose rows all weigh nothing. The weights are its second sums."""
+        """Drops the bins whose rows all weigh nothing. The weights are the second row of ``sums``."""
         kept = self.sums[1] > 0
         return replace(self, keys=self.keys[kept], lowest=self.lowest[kept], sums=self.sums[:, kept])
 
@@ -59,6 +60,7 @@ class Histogram:
 
 
 def merged(parts: Sequence[Histogram], most_bins: int) -> Histogram:
+    """Joins histograms, and drops as many bits of the keys as it takes to keep at most ``most_bins`` bins."""
     shift, keys = int(max(part.shift for part in parts)), np.concatenate([part.keys for part in parts])
     order = keys.argsort()
     keys = keys[order]

@@ -37,10 +37,10 @@ _OWN: dict[Kind, tuple[str, ...]] = {
 
 @dataclass(frozen=True)
 class Measure:
-    """How a model is judged. ``metrics`` are those that its run watched.
+    """How a model is judged. ``metrics`` are the evaluation metrics of its run.
 
-    ``centre`` is near the labels, so that their variance keeps its digits however far from 0 they lie. Each of up
-    to ``most_ranked`` classes has a curve.
+    ``centre`` is a value near the labels, which is subtracted so that their variance keeps its digits however far from
+    0 they lie. With up to ``most_ranked`` classes, each class has a curve.
     """
 
     params: Mapping[str, Any]
@@ -78,6 +78,8 @@ class Measure:
 
     @property
     def by_xgboost(self) -> list[str]:
+        """The metrics that we have no terms for, and that XGBoost computes for us."""
+
         def fits(family: str) -> bool:
             if self.kind == "ranking":
                 # A ranking has a weight for each query, and a metric of rows would read past their end.
@@ -89,10 +91,11 @@ class Measure:
 
 @dataclass(frozen=True)
 class ScoredRows:
-    """``score`` and ``label`` have a column for each class, output or label. A class is its index.
+    """A batch of rows with their scores and labels.
 
-    ``chosen`` is the predicted class. Rows of one ``group`` are next to each other. A model whose scores are only
-    0 and 1 has a ``margin`` to rank by.
+    ``score`` has a column for each class or output, and ``label`` one for each label. A class is given by its index,
+    and ``chosen`` is the predicted one. Rows of one ``group`` are next to each other. A model whose scores are only 0
+    and 1 has a ``margin`` to rank by.
     """
 
     score: Array
@@ -105,9 +108,10 @@ class ScoredRows:
 
 @dataclass
 class Terms:
-    """``summed`` is by name, with one value or several for each row. The weights are not yet applied.
+    """What each row adds to the sums and the histograms, by their names. The weights are not yet applied.
 
-    Each of ``counted`` has the values to bin by, and the observed and the predicted values.
+    Each of ``summed`` has one value or several for each row. Each of ``counted`` has the values to bin by, and the
+    observed and the predicted values.
     """
 
     summed: dict[str, Array] = field(default_factory=dict)
@@ -133,7 +137,7 @@ def terms_of(rows: ScoredRows, measure: Measure) -> Terms:
 
 
 def confusion_of(rows: ScoredRows) -> Any:
-    """A classifier's weight by true class, then by predicted class, as a sparse matrix. Otherwise it is None."""
+    """Returns a classifier's weight by true and predicted class, as a sparse matrix, and None for other models."""
     if rows.label is None or rows.chosen is None:
         return None
     classes, cells = rows.score.shape[1], (rows.label[:, 0].astype(np.intp), rows.chosen)
@@ -184,9 +188,9 @@ def xgboost_sums(rows: ScoredRows, segments: Array, count: int, measure: Measure
     assert rows.label is not None
     params = {name: measure.params[name] for name in METRIC_PARAMS if name in measure.params}
     params |= {"eval_metric": measure.by_xgboost, "base_score": 0, "eta": 0}
-    # Its one tree adds nothing, so it predicts its base margin.
+    # This booster's one tree adds nothing, so it predicts its base margin.
     with xgboost.config_context(verbosity=0):
-        # Not by ``xgboost.train``, which MLflow's autologging would record.
+        # ``xgboost.train`` is avoided, since MLflow's autologging would record it.
         row = xgboost.DMatrix(np.zeros((1, 1)), [0])
         booster = xgboost.Booster(params, [row])
         booster.update(row, 0)

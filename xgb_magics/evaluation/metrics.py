@@ -25,7 +25,7 @@ def roc_of(scores: Histogram) -> RocCounts:
 
 
 def class_curves(histograms: dict[str, Histogram]) -> dict[int, RocCounts]:
-    """Of each class against the rest, or of each target."""
+    """Returns the curve of each class against the rest, or of each target."""
     return {int(name): roc_of(counted) for name, counted in histograms.items() if name.isdigit()}
 
 
@@ -54,7 +54,7 @@ def headline_place(overall: Breakdown, measure: Measure, is_labelled: bool) -> i
 
 
 def metrics_of(breakdown: Breakdown, segment: int, measure: Measure, place: int, is_labelled: bool) -> Metrics:
-    """``place`` is the headline's. A metric that the rows cannot give is NaN."""
+    """Returns one segment's metrics, with NaN for any that its rows cannot give. ``place`` is ``headline_place``."""
     sums = {name: values[segment] for name, values in breakdown.sums.items()}
     histograms = {name: counted.segment(segment) for name, counted in breakdown.histograms.items()}
     curves = {name: roc_of(own) for name, own in histograms.items() if measure.classes or name.isdigit()}
@@ -66,7 +66,7 @@ def metrics_of(breakdown: Breakdown, segment: int, measure: Measure, place: int,
 
 
 def metrics_from(sums: Arrays, curves: Curves, measure: Measure, place: int, is_labelled: bool) -> Arrays:
-    """The sums and the curves may have a leading axis, such as a bootstrap's replicates, which the metrics keep."""
+    """Computes the metrics. They keep any leading axis of the sums and curves, such as a bootstrap's replicates."""
     with np.errstate(all="ignore"):
         means = {name: values / sums["weight"] for name, values in sums.items()}
         found: Arrays = {}

@@ -35,9 +35,9 @@ def headline(scores: Array, classes: int) -> Array:
 def make_profile(
     sample: Sample, scores: Array, held_out: Array | None, features: Sequence[Feature], booster: xgboost.Booster
 ) -> Profile:
-    """``scores`` are the sample's headline scores, and ``held_out`` those of rows that the trees were not trained on.
+    """Makes the profile of a sample. Of very many inputs, it takes those that the trees split on most.
 
-    Of very many inputs, it takes those that the trees split on most.
+    ``scores`` are the sample's ``headline`` scores, and ``held_out`` those of rows that the trees were not trained on.
     """
     types, thresholds = booster_types(features), _thresholds(booster)
     places = list(range(len(types)))
@@ -58,7 +58,7 @@ def make_profile(
 
 
 def count_bins(profile: Profile, rows: Sample, scores: Array) -> list[Array]:
-    """For each of the profile's inputs, and last for the score: the rows in each bin."""
+    """Counts the rows in each bin, for each of the profile's inputs and last for the score."""
     entries = profile["inputs"]
     columns = zip(entries, _columns(rows, [entry["place"] for entry in entries]), strict=True)
     return [_count(*pair) for pair in (*columns, (profile["score"], scores.astype(np.float32)))]
@@ -68,7 +68,7 @@ def bin_numbers(entry: Profile, values: Array) -> Array:
     """Each value's place among the entry's ``counts``."""
     if "codes" in entry:
         codes, count = np.array(entry["codes"], int), len(entry["codes"])
-        # Its last two places are for any higher code, and for the -1 of a missing value.
+        # The table's last two places are for any higher code, and for the -1 of a missing value.
         table = np.full(codes.max(initial=0) + 3, count)
         table[codes], table[-1] = np.arange(count), count + 1
         return np.asarray(table[np.minimum(indices(values), len(table) - 2)])
@@ -77,7 +77,7 @@ def bin_numbers(entry: Profile, values: Array) -> Array:
 
 
 def _count(entry: Profile, values: Array) -> Array:
-    """Up to each edge and above the last, or of each code and of all others; and then the missing."""
+    """Counts the values up to each edge and above the last, or of each code and of all others. The missing are last."""
     if "codes" in entry:
         return np.bincount(bin_numbers(entry, values), minlength=len(entry["codes"]) + 2)
     # For a few edges, a pass for each is much faster than a search for each value.
@@ -129,7 +129,7 @@ def _just_below(values: Array) -> Array:
 
 
 def _thresholds(booster: xgboost.Booster) -> dict[int, list[float]]:
-    """By input, those at which the trees gain most."""
+    """Returns, for each input, the thresholds of the splits with the most gain."""
     gains: dict[int, Counter[float]] = defaultdict(Counter)
 
     def visit(tree: dict[str, Any]) -> None:

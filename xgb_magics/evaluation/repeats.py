@@ -1,4 +1,4 @@
-"""How the values of an input repeat among rows, which tells an identifier from an amount."""
+"""How the values of an input repeat among rows, which tells an identifier from a measurement."""
 
 from __future__ import annotations
 
@@ -17,9 +17,11 @@ _NEARLY_ALWAYS, _BY_CHANCE = 0.9, 0.3
 
 @dataclass(frozen=True)
 class Repeats:
-    """``values`` is how many equally common ones would repeat as often, and ``followers`` how many inputs it settles.
+    """How the input at ``place`` repeats.
 
-    ``overlap`` is how often a held-out row and a training row share a value, over how often two training rows do.
+    ``values`` is its effective number of distinct values: that many equally common ones would repeat as often.
+    ``followers`` counts the other inputs that it determines. ``overlap`` is how often a held-out row and a training row
+    share a value, over how often two training rows do.
     """
 
     place: int
@@ -29,7 +31,7 @@ class Repeats:
 
 
 def repeats_of(place: int, training: Sample, held_out: Sample | None) -> Repeats | None:
-    """None unless its values are whole numbers or categories, and repeat."""
+    """Returns None unless the input's values are whole numbers or categories, and repeat."""
     (column,) = training.values_of([place])
     rows = np.flatnonzero(~np.isnan(column))
     rows = rows[column[rows].argsort(kind="stable")]
@@ -52,7 +54,7 @@ def repeats_of(place: int, training: Sample, held_out: Sample | None) -> Repeats
 
 
 def _agreement(columns: Array, some: Array, others: Array) -> Array:
-    """For each column, the share of those pairs of rows that have one value, of the pairs that have any."""
+    """For each column, the share of those pairs of rows whose values are equal, among the pairs with none missing."""
     first, second = columns[:, some], columns[:, others]
     known = np.count_nonzero(~np.isnan(first) & ~np.isnan(second), axis=1)
     return np.asarray(np.count_nonzero(first == second, axis=1) / np.maximum(known, 1))

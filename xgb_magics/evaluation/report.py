@@ -43,7 +43,7 @@ def _empty(*columns: str) -> Callable[[], pd.DataFrame]:
 class Report:
     """``facts`` describe the data and the model. ``diagnostics`` has curves and a confusion matrix, as a run's has.
 
-    ``place`` is the class or output that the headline figures are of. ``drifted`` are the inputs that have.
+    ``place`` is the class or output that the headline figures are of. ``drifted`` names the inputs that have drifted.
     ``orders`` has the values of each --by column that has an order of its own.
     """
 
@@ -82,7 +82,7 @@ class Report:
 
     @property
     def cut(self) -> float:
-        """The threshold that the accuracy and the confusion matrix of two classes are at."""
+        """The threshold at which the accuracy and the confusion matrix of two classes are computed."""
         return 0.5 if self.threshold is None else self.threshold
 
     def add_scores(self, summary: Summary) -> None:
@@ -108,7 +108,7 @@ class Report:
             self.residuals = tables.residuals(overall.histograms[RESIDUAL])
 
     def add_drift(self, summary: Summary, profile: Profile, is_stored: bool) -> None:
-        """A profile that ``is_stored`` in the model is of its training rows."""
+        """``is_stored`` says that the profile is the model's own, and so is of its training rows."""
         shifts, names = findings.shifts_of(summary, profile, self.features), input_names(self.features)
         self.drift = drift_table(summary, profile, self.features)
         self.drifted = [names[at] for at in findings.drifted_places(shifts, summary.effects)]
@@ -142,7 +142,7 @@ class Report:
 
     @property
     def deciding(self) -> Mapping[str, Any] | None:
-        """The row of the comparison that the verdict is on."""
+        """The row of the comparison that decides the verdict."""
         if not len(self.comparison):
             return None
         name = comparison.deciding_metric(list(self.comparison["metric"]), self.measure)

@@ -36,10 +36,10 @@ WEIGHTLESS = -2000
 
 @dataclass
 class Breakdown:
-    """Sums and histograms for each value of the column ``by``. That of all rows has no column, and one value.
+    """Sums and histograms for each value of the column ``by``. The breakdown of all rows has no column, and one value.
 
-    For a bootstrap, each value's rows are in several ``buckets``. Their sums then lie side by side, and each is a
-    segment of the histograms.
+    For a bootstrap, each value's rows are in several ``buckets``. Their sums then lie side by side, and each bucket is
+    a segment of the histograms.
     """
 
     by: str = ""
@@ -59,7 +59,7 @@ class Breakdown:
         measure: Measure,
         buckets: int = 1,
     ) -> Breakdown:
-        """To be merged into another. ``segments`` has each row's index among the buckets of all ``values``."""
+        """Summarises a batch, for ``merge`` to take. ``segments`` has each row's index among all values' buckets."""
         _check_size(by, len(values))
         count, cells, weight, ones = len(segments), len(values) * buckets, rows.weight, np.ones(len(segments))
         adding = csr_matrix((weight, segments, np.arange(count + 1)), (count, cells)).T
@@ -98,7 +98,7 @@ class Breakdown:
             self.histograms[name] = histogram.merged([*earlier, counted.renumbered(cells)], most)
 
     def scale_weights(self, exponent: int) -> None:
-        """As if each weight had been multiplied by 2 to that power."""
+        """Changes the sums as if each weight had been multiplied by 2 to that power."""
         self.sums = {name: np.ldexp(own, exponent * _WEIGHT_POWERS.get(name, 1)) for name, own in self.sums.items()}
         for name, counted in self.histograms.items():
             powers = np.array([[0], [1], [name != HAZARD], [name != HAZARD]])
@@ -121,12 +121,15 @@ def _check_size(by: str, values: int) -> None:
 
 @dataclass
 class Summary:
-    """The first of the ``breakdowns`` is of all rows. ``faults`` counts rows by what is wrong with them.
+    """All that an evaluation keeps of its rows.
 
-    ``bins`` are those of the profile that the rows were compared with, and ``score_sum`` is of the scores that are
-    counted there. ``confusion`` is weight by true class, then by predicted class. The ``sample`` stays where it is
-    merged, and gives the ``attribution`` and the ``effects`` of drift, or a new ``profile``. Weights whose squares a
-    double could not hold have been divided by 2 to the ``weight_exponent``.
+    The first of the ``breakdowns`` is of all rows. ``faults`` counts rows by what is wrong with them, and in which
+    column. ``bins`` has the counts in the profile's bins, and ``score_sum`` sums the scores that are counted there.
+    ``confusion`` is weight by true class, then by predicted class.
+
+    The ``sample`` never leaves the task that merges it, where it gives the ``attribution`` and the ``effects`` of
+    drift, or a new ``profile``. If a double could not hold the weights' squares, the weights have been divided by 2 to
+    the ``weight_exponent``.
     """
 
     rows: int = 0
@@ -168,7 +171,7 @@ class Summary:
             self.sample = joined([part for part in (self.sample, other.sample) if part]).lowest_draws(sample_rows)
 
     def to_bytes(self) -> bytes:
-        """Its one breakdown of all rows and its confusion, for the channel, which takes no pickle."""
+        """Serialises the breakdown of all rows and the confusion matrix for the channel, which takes no pickle."""
         arrays: dict[str, Any] = {"rows": self.rows}
         for own in self.breakdowns:
             arrays |= {f"sums/{name}": values for name, values in own.sums.items()}
@@ -200,7 +203,7 @@ class Summary:
 
 
 def weight_exponent(weights: Array) -> int:
-    """0, unless the largest is beyond what a float32 holds with room to spare."""
+    """The power of 2 to divide the weights by. It is 0 unless the largest is beyond 2**64, or below 2**-64."""
     if not weights.any():
         return WEIGHTLESS
     exponent = int(np.frexp(weights.max())[1])

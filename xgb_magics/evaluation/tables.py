@@ -23,7 +23,7 @@ GAIN_COLUMNS = [*BAND_COLUMNS, "flagged", "captured"]
 
 
 def check_cost(cost: object) -> dict[str, float] | None:
-    """From a dict, or from text such as ``fn=20,fp=1``. An error that is not named costs 1, and a hit 0."""
+    """Parses --cost, as a dict or as text such as ``fn=20,fp=1``. By default an error costs 1, and a hit 0."""
     if cost is None:
         return None
     refusal = ParameterError(
@@ -46,7 +46,7 @@ def check_cost(cost: object) -> dict[str, float] | None:
 
 
 def thresholds(scores: Histogram, cost: Mapping[str, float] | None) -> pd.DataFrame:
-    """A row is flagged from the threshold on. ``flagged`` is a share, and ``cost`` a total."""
+    """Tabulates the outcome of flagging the rows from each score on. ``flagged`` is a share, and ``cost`` a total."""
     curve, levels = roc_of(scores), scores.lowest[::-1]
     tp, fp, positive, negative = curve.true, curve.false, curve.true[-1], curve.false[-1]
     outcomes = {"tp": tp, "fp": fp, "fn": positive - tp, "tn": negative - fp}
@@ -67,13 +67,13 @@ def thresholds(scores: Histogram, cost: Mapping[str, float] | None) -> pd.DataFr
 
 
 def best_row(table: pd.DataFrame) -> pd.Series:
-    """The cheapest or, with no costs, that with the highest F1. Of equals, the one that flags least."""
+    """Returns the cheapest threshold or, with no costs, that with the highest F1. Of equals, it flags the fewest."""
     goodness = table["f1"] if table["cost"].isna().all() else -table["cost"]
     return table.loc[goodness[::-1].idxmax()]
 
 
 def bands(scores: Histogram, is_labelled: bool) -> pd.DataFrame:
-    """Tenths of the weight, the lowest scores first. Equal scores stay together, so there may be fewer."""
+    """Divides the rows into tenths by weight, the lowest scores first. Ties stay together, so there may be fewer."""
     weight = scores.sums[1]
     tenths = np.minimum((weight.cumsum() - weight / 2) / weight.sum() * BANDS, BANDS - 1).astype(int)
     starts = np.flatnonzero(np.diff(tenths, prepend=-1))

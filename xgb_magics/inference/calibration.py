@@ -14,14 +14,15 @@ NEARLY_CERTAIN = 1e-12
 ROUNDING = 2e-6
 
 
-def calibrate(calibration: Calibration, chances: Array) -> Array:
+def calibrate(calibration: Calibration, probabilities: Array) -> Array:
     if calibration["method"] == "isotonic":
-        return np.asarray(np.interp(chances, calibration["scores"], calibration["rates"]))
-    rates = logistic(calibration["slope"] * log_odds(chances) + calibration["intercept"])
+        return np.asarray(np.interp(probabilities, calibration["scores"], calibration["rates"]))
+    rates = logistic(calibration["slope"] * log_odds(probabilities) + calibration["intercept"])
     return np.asarray(np.clip(rates, NEARLY_CERTAIN, 1 - NEARLY_CERTAIN))
 
 
 def is_sound(calibration: Calibration) -> bool:
+    """Whether a stored calibration has a known method, and values that give probabilities."""
     if calibration["method"] == "platt":
         return bool(np.isfinite([calibration["slope"], calibration["intercept"]]).all())
     knots = np.array([calibration["scores"], calibration["rates"]], float)
@@ -29,8 +30,8 @@ def is_sound(calibration: Calibration) -> bool:
     return bool(calibration["method"] == "isotonic" and knots.size and in_order)
 
 
-def log_odds(chances: Array) -> Array:
-    inside = chances.clip(1e-15, 1 - 1e-15)
+def log_odds(probabilities: Array) -> Array:
+    inside = probabilities.clip(1e-15, 1 - 1e-15)
     return np.asarray(np.log(inside / (1 - inside)))
 
 

@@ -32,10 +32,11 @@ FOR_ONE_MODEL = "for one model, and this has one for each group. Take a group's 
 
 @dataclass(frozen=True)
 class Groups:
-    """Each of the ``keys`` has a code among the categories of each of the ``columns``.
+    """The groups of a model for each group. ``keys``, ``offsets`` and ``codes`` are indexed by a group's number.
 
-    A group's trees lie between two ``offsets``. Its ``codes`` are, for each list of categories of the features, the
-    places there of those that it was trained on.
+    A group's key has, for each of the key's ``columns``, a code among that column's categories. Its packed booster lies
+    between its offset and the next. The model's features have the categories of all groups, and a group's ``codes`` say
+    which of those its booster was trained on, in the order of ``dictionaries_of``.
     """
 
     columns: tuple[Feature, ...]
@@ -75,6 +76,7 @@ class Routed:
 
 
 def packed(booster: bytes) -> bytes:
+    """Compresses a booster, and puts its length in front."""
     return len(booster).to_bytes(8, "little") + bytes(pa.compress(booster, "zstd", asbytes=True))
 
 
@@ -93,7 +95,10 @@ def scorer_for(spec: ScoringSpec, gpu: int | None, threads: int = 0) -> Scorer:
 
 
 class GroupedScorer(Scorer):
-    """Its input is a plain model's, then the key's columns, and then the fallback model's."""
+    """Scores each row with its group's booster.
+
+    It reads a plain model's columns, then the key's columns, and then the fallback model's.
+    """
 
     def __init__(self, spec: ScoringSpec, gpu: int | None, threads: int = 0) -> None:
         assert spec.groups is not None
@@ -110,7 +115,8 @@ class GroupedScorer(Scorer):
         return Routed(matrix, self._route_rows(columns[own:end]), columns[end:]), margin
 
     def _route_rows(self, keys: Sequence[pa.Array]) -> Array:
-        """Each row's group, or -1."""
+        """Returns each row's group number. A key with no model is NO_GROUP with a fallback, and an error without."""
+        # Rows with equal keys get equal ``combined`` numbers, so that each distinct key is looked up once.
         factors, combined = list(map(factorize, keys)), np.zeros(len(keys[0]), np.int64)
         for positions, values in factors:
             combined = np.unique(combined * (len(values) + 1) + positions + 1, return_inverse=True)[1]
@@ -165,7 +171,7 @@ class GroupedScorer(Scorer):
                 out[rows] = score(matrix, None if margin is None else margin[rows])
 
     def _open(self, number: int) -> tuple[xgboost.Booster, list[tuple[int, Array]]]:
-        """Its booster, and for each categorical input the table from the codes of all groups to its own."""
+        """Opens a group's booster, with a table for each categorical input from the shared codes to the group's own."""
         trees = self._groups.booster_of(self._trees, number)
         booster = xgboost.Booster({"nthread": self.threads}, model_file=bytearray(trees))
         tables = []

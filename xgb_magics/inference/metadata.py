@@ -27,11 +27,10 @@ _NEW_IN_VERSION = {
 class Metadata:
     """All that scoring needs beside the trees. ``classes`` is empty for regression.
 
-    ``outputs`` names the quantiles or targets, if there are several. ``margins`` are the base margin's columns.
-    ``csv`` is how the training data was read, if it was a CSV, and ``sources`` are what it was read from.
-    ``weight`` and ``group`` are the columns that had those roles. ``derivation`` says if the training data was
-    filtered or derived from its sources, and ``types`` are the features' in Spark. docs/formats.md has the ``recipe``,
-    and the ``groups`` of a model for each group.
+    ``outputs`` names the quantiles or targets, if there are several. ``margins``, ``weight`` and ``group`` name the
+    columns that had those roles in training. ``sources`` are the tables and paths that the training data came from, and
+    ``derivation`` says whether it was filtered or derived from them. ``csv`` is how it was read, if it was a CSV.
+    ``types`` are the features' types in Spark. docs/formats.md describes the other fields.
     """
 
     features: tuple[Feature, ...]
@@ -55,25 +54,25 @@ class Metadata:
     groups: dict[str, Any] | None = None
 
     def known_columns(self) -> KnownColumns:
-        """The label, the weight, the base margin and the features."""
+        """The columns whose types the model settles: the label, weight, base margin, key and features."""
         others = [Feature(name, "number") for name in (*filter(None, [self.weight]), *self.margins)]
         columns = (self.label_column(self.label), *others, *self.key_columns, *self.features)
         return KnownColumns(columns, self.csv, self.weight)
 
     @property
     def key_columns(self) -> tuple[Feature, ...]:
-        """Those of --per."""
+        """The columns that --per named."""
         stored = self.groups["columns"] if self.groups else ()
         return tuple(Feature(**{name: _frozen(value) for name, value in own.items()}) for own in stored)
 
     def label_column(self, name: str) -> Feature:
-        """The label under that name. Its classes are its categories."""
+        """Describes the label as a column of that name, whose categories are the classes."""
         is_text = any(isinstance(value, str) for value in self.classes)
         return Feature(name, "text" if is_text else "number", bool(self.classes), self.classes)
 
 
 def document_of(booster: bytes, metadata: Metadata) -> dict[str, Any]:
-    """The stored form, in plain values."""
+    """Returns the content of ``metadata.json``, in plain values."""
     digest = hashlib.sha256(booster).hexdigest()
     version = FORMAT_VERSION if metadata.groups is None else GROUPED_VERSION
     head = {"format": FORMAT, "format_version": version, "written_by": __version__, "model_sha256": digest}
@@ -101,7 +100,7 @@ def checked_version(document: dict[str, Any], what: str) -> int:
 
 
 def metadata_of(document: dict[str, Any], version: int) -> Metadata:
-    """Raises KeyError for a key that is lacking."""
+    """The reverse of ``document_of``. It raises KeyError if the document lacks a key that its version requires."""
     optional = _OPTIONAL_KEYS | {key for since, keys in _NEW_IN_VERSION.items() if version < since for key in keys}
 
     def arguments(entry: dict[str, Any], kind: type) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The columns that scoring adds. pandas, Spark and MLflow's signature all follow this one description."""
+"""The columns that scoring adds. pandas, Spark, ONNX and MLflow's signature all follow this one description."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ _CLASS_TYPES = {str: "string", bool: "boolean", int: "bigint", float: "double"}
 
 @dataclass(frozen=True)
 class Output:
-    """``type`` is in Spark's SQL. A column of SHAP values has the ``place`` of its input, with the bias last."""
+    """A column that scoring adds. ``type`` is its type in Spark SQL.
+
+    A column of SHAP values has the ``place`` of its input among the booster's, and the bias comes last.
+    """
 
     name: str
     role: Role
@@ -62,7 +65,7 @@ def prediction_type(spec: ScoringSpec) -> str:
 
 
 def predictions(scores: Array, spec: ScoringSpec) -> Array:
-    """In the label's own values."""
+    """Turns a classifier's probabilities into the label's own values. Other scores are predictions already."""
     if not spec.classes:
         return scores
     chosen: Array = np.array(spec.classes, object if isinstance(spec.classes[0], str) else None)[spec.choose(scores)]

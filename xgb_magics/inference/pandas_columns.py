@@ -15,7 +15,7 @@ from ..schema.cudf_frames import is_cudf_frame, is_in_memory, to_pandas
 
 
 def columns_of(data: pd.DataFrame, inputs: Sequence[tuple[Feature, str]]) -> list[pa.Array]:
-    """``inputs`` holds each wanted column, and what it is wanted for."""
+    """Returns those columns in Arrow. ``inputs`` has each wanted column, and its purpose for an error to name."""
     if not is_in_memory(data):
         raise DataError(
             f"A pandas or cuDF DataFrame is needed here, but this is a {type(data).__module__}.{type(data).__name__}. "
@@ -43,7 +43,7 @@ def _column(series: pd.Series, feature: Feature) -> pa.Array:
 
 
 def _seconds(column: pa.Array, feature: Feature) -> pa.Array:
-    """Whole seconds since 1970 on the clocks of the feature's zone. A time with no zone is on them already."""
+    """Returns whole seconds since 1970 in the local time of the feature's zone. A naive time is local already."""
     values = column.to_pandas()
     times = pd.to_datetime(values.astype(object) if pa.types.is_dictionary(column.type) else values)
     if times.dt.tz is not None:

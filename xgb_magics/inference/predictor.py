@@ -1,4 +1,4 @@
-"""A booster with its metadata, which scores DataFrames in memory. ``Model`` is the public face of it."""
+"""Scores DataFrames and records in memory with a booster and its metadata. ``Model`` wraps this for users."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ Result = TypeVar("Result")
 
 
 class Predictor:
-    """``raw`` is the booster as XGBoost saves it, and ``names`` are those of its inputs."""
+    """``raw`` is the booster as XGBoost saves it, or the packed boosters of all groups. ``names`` name its inputs."""
 
     def __init__(self, raw: bytes, metadata: Metadata) -> None:
         self.raw = raw
@@ -45,7 +45,7 @@ class Predictor:
 
     @functools.cached_property
     def inputs(self) -> list[tuple[Feature, str]]:
-        """The columns that scoring reads, and what for."""
+        """The columns that scoring reads, in order, each with its purpose for an error to name."""
         margins = [(Feature(name, "number"), "the model's base margin") for name in self.metadata.margins]
         keys = [(column, "the key of the model's groups") for column in self.metadata.key_columns]
         features = [(feature, "a feature of the model") for feature in self.metadata.features]
@@ -67,7 +67,10 @@ class Predictor:
 
     @functools.cached_property
     def booster(self) -> xgboost.Booster:
-        """It is opened late, since that opens a GPU where there is one. Our own code goes through ``on_booster``."""
+        """The booster, or that of the first group.
+
+        It is opened late, since that opens a GPU where there is one. Our own code goes through ``on_booster``.
+        """
         return opened(self.raw if self.groups is None else self.groups.booster_of(self.raw, 0))
 
     @functools.cached_property
@@ -84,6 +87,7 @@ class Predictor:
 
     @functools.cached_property
     def lack_of_shap(self) -> str | None:
+        """The reason why this model has no SHAP values, or None if it has them."""
         if self.groups is not None:
             return f"SHAP values are {FOR_ONE_MODEL}"
         if max(len(self.metadata.outputs), len(self.metadata.classes)) < 2 or self.on_booster(_has_contributions):
@@ -106,6 +110,7 @@ class Predictor:
     def spec(
         self, device: str, threshold: float | None = None, shap: bool = False, reasons: int | None = None
     ) -> ScoringSpec:
+        """Checks the user's scoring options, and returns all that a Scorer needs."""
         data = self.metadata
         threshold = data.threshold if threshold is None else self.checked_threshold(threshold)
         if reasons is not None and not (isinstance(reasons, Integral) and 1 <= reasons <= MOST_REASONS):
@@ -146,7 +151,7 @@ class Predictor:
         return self._scorers[device, gpu]
 
     def _checked(self, data: pd.DataFrame) -> list[pa.Array]:
-        """The columns that scoring reads, with a warning for each that matches the model's categories badly."""
+        """Returns the columns that scoring reads, and warns of each that matches the model's categories badly."""
         columns, unseen = columns_of(data, self.inputs), UnseenValues()
         self._encoder.count_unseen(columns, unseen)
         self._warn_of(unseen)
@@ -157,7 +162,7 @@ class Predictor:
             warn(message)
 
     def encoded(self, data: pd.DataFrame | Records) -> tuple[Any, Array | None]:
-        """XGBoost's input, and the base margin."""
+        """Returns XGBoost's input matrix, and the base margin."""
         if is_records(data):
             encoded = self._record_encoder.encode(data, unseen := UnseenValues())
             self._warn_of(unseen)
@@ -181,14 +186,14 @@ class Predictor:
     def results(
         self, data: pd.DataFrame, spec: ScoringSpec, outputs: Sequence[Output], warns: bool = True
     ) -> dict[str, Any]:
-        """The values of each output, by its name."""
+        """Returns the values of each output, by its name."""
         columns = self._checked(data) if warns else columns_of(data, self.inputs)
         found = self.with_scorer(spec, Scorer.results, columns, spec)
         return {output.name: output.values(found, spec) for output in outputs}
 
 
 def as_frame(columns: Mapping[str, Any], index: pd.Index) -> pd.DataFrame:
-    """A matrix becomes a column of arrays, and an Arrow array one of Python's values."""
+    """Makes a DataFrame in which a matrix becomes a column of arrays, and an Arrow array one of Python objects."""
 
     def cells(values: Any) -> Any:
         if isinstance(values, pa.Array):
@@ -199,7 +204,7 @@ def as_frame(columns: Mapping[str, Any], index: pd.Index) -> pd.DataFrame:
 
 
 def _has_contributions(booster: xgboost.Booster) -> bool:
-    """Whether they sum to the margin. For leaves of several outputs, XGBoost 3.0 gives zeros and 3.2 an error."""
+    """Whether SHAP values sum to the margin. For multi-output leaves, XGBoost 3.0 gives zeros and 3.2 an error."""
     row = xgboost.DMatrix(csr_matrix((1, booster.num_features())))
     with swallowed("Explaining a row of missing values", xgboost.core.XGBoostError):
         parts = booster.predict(row, pred_contribs=True, strict_shape=True, validate_features=False)

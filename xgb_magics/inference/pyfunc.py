@@ -15,7 +15,7 @@ from .predictor import Predictor, as_frame
 
 
 class Served:
-    """MLflow's evaluators take all that a model returns for its predictions, so ``only_predictions`` is for them."""
+    """What MLflow calls. ``only_predictions`` is for its evaluators, which take all that is returned as predictions."""
 
     def __init__(self, predictor: Predictor, only_predictions: bool = False) -> None:
         self._predictor, self._only_predictions = predictor, only_predictions
@@ -28,7 +28,7 @@ class Served:
 
 
 def _typed(column: pd.Series, kind: str) -> pd.Series:
-    """JSON has its times as text, and CSV its numbers too."""
+    """Parses a column of text: a JSON request has its times as text, and a CSV request its numbers too."""
     if kind in ("text", "vector") or pd.api.types.infer_dtype(column) != "string":
         return column
     try:

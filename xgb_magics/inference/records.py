@@ -39,7 +39,7 @@ def is_records(data: object) -> bool:
 
 
 class RecordEncoder:
-    """``inputs`` are the model's ``features`` and then its base margins, each with what it is for."""
+    """``inputs`` are as in ``Predictor.inputs``: ``feature_count`` features, and then the base margin's columns."""
 
     def __init__(self, inputs: Sequence[tuple[Feature, str]], feature_count: int, missing: float | None) -> None:
         self._inputs, self._count, self._missing = inputs, feature_count, missing
@@ -50,7 +50,7 @@ class RecordEncoder:
         self._encoder = Encoder(self._features[:feature_count], missing)
 
     def encode(self, data: Records, unseen: UnseenValues) -> tuple[Any, Array | None]:
-        """XGBoost's input, and the base margin."""
+        """Returns XGBoost's input matrix and the base margin, and counts unknown categories in ``unseen``."""
         rows, unknown = self._values([data] if isinstance(data, Mapping) else data), Counter[tuple[int, Any]]()
         exact = [
             [
@@ -73,7 +73,7 @@ class RecordEncoder:
         return self._encoder.with_vectors(matrix, vectors), margin
 
     def _values(self, records: Sequence[Record]) -> list[list[Any]]:
-        """As in a frame of these records, a key that only some of them have is missing in the others."""
+        """Returns each record's inputs. As in a DataFrame, a key that only some records have is null in the others."""
         if odd := [record for record in records if not isinstance(record, Mapping)]:
             raise DataError(f"A record is a dict of values by column, but one is a {type(odd[0]).__name__}.")
         try:
@@ -120,7 +120,11 @@ def _is_null(value: Any) -> bool:
 
 
 def _as_encoded(value: Any, feature: Feature) -> Any:
-    """A date is its days since 1970, and a timestamp its whole seconds on the clocks of the feature's zone."""
+    """Converts a value as a frame's column is converted.
+
+    A date becomes days since 1970, and a timestamp whole seconds in the local time of the feature's zone. A vector
+    becomes its length, which holds its place until ``Encoder.with_vectors`` puts its entries in.
+    """
     if feature.kind == "vector":
         return len(value)
     if feature.kind == "date":

@@ -30,6 +30,7 @@ from .reasons import strongest
 if TYPE_CHECKING:
     from .groups import Groups
 
+# See ``ScoringSpec.spread``.
 MOST_SPREAD = 32
 # Bounds on the values that are worked on at once. A GPU's is higher, since each prediction uploads the whole model.
 CPU_CELLS, GPU_CELLS = 2**22, 2**25
@@ -40,9 +41,10 @@ _MOST_EXPLAINED_CATEGORIES, _EXPLAINS_ALL_SINCE = 32, (3, 3)
 
 @dataclass(frozen=True)
 class ScoringSpec:
-    """Its input is a column for each feature, then for each of ``margins``. ``outputs`` is 0 for a single one.
+    """A model and the options to score with, in the form that travels to executors.
 
-    With ``raw``, a classifier gives its margins too.
+    The input has a column for each feature, and then one for each of ``margins``. ``outputs`` counts the quantiles or
+    targets, and is 0 for a single one. With ``raw``, a classifier gives its margins too.
     """
 
     booster: bytes = field(repr=False)
@@ -62,7 +64,7 @@ class ScoringSpec:
 
     @property
     def inputs(self) -> int:
-        """How many columns it reads."""
+        """The number of columns that scoring reads."""
         count = len(self.features) + len(self.margins)
         if self.groups is None:
             return count
@@ -85,17 +87,18 @@ class ScoringSpec:
 
     @property
     def spread(self) -> int:
-        """The probabilities or outputs that leave as a column each. With 0, they leave as an array.
+        """How many probabilities or outputs the UDF returns as a column each. With 0, it returns them as one array.
 
         pandas would make an object of each row's array, which takes longer than the trees do.
         """
         count = len(self.classes) or self.outputs
         return count if count <= MOST_SPREAD else 0
 
-    def choose(self, chances: Array) -> Array:
-        """Each row's index among the classes."""
-        chosen: Array = chances.argmax(axis=1) if self.threshold is None else (chances[:, 1] >= self.threshold) * 1
-        return chosen
+    def choose(self, scores: Array) -> Array:
+        """Returns the index of each row's predicted class."""
+        if self.threshold is None:
+            return np.asarray(scores.argmax(axis=1))
+        return (scores[:, 1] >= self.threshold).astype(int)
 
     def calibrated(self, scores: Array) -> Array:
         if self.calibration is None:
@@ -132,7 +135,7 @@ def probabilities_of_margins(margins: Array) -> Array:
 
 @dataclass(frozen=True)
 class Results:
-    """Each but the ``scores`` is None unless it was asked for."""
+    """The scores of a batch of rows. The other fields are None unless the ScoringSpec asks for them."""
 
     scores: Array
     margins: Array | None = None
@@ -153,10 +156,11 @@ def no_gpu(reason: str | None) -> ClusterError:
 
 
 def choose_gpu(device: str, addresses: Sequence[str] = (), partition: int | None = None) -> int | None:
-    """The GPU that Spark assigned or, where it assigns none, any that this process can see.
+    """Returns the GPU that Spark assigned or, where it assigns none, any that is visible. None stands for the CPU.
 
-    A few processes may stay on each. Another scores on its CPU or, if the GPU is demanded, ends after its task.
-    None may stay on a GPU that admits one process, since it would lock the next run's worker out.
+    Only a few processes may keep a CUDA context on each GPU. A further one scores on the CPU or, under --device cuda,
+    ends after its task. No process may keep a context on a GPU in exclusive mode, since that would lock the next run's
+    worker out.
     """
     if device == "cpu":
         return None
@@ -165,7 +169,7 @@ def choose_gpu(device: str, addresses: Sequence[str] = (), partition: int | None
         if device == "cuda":
             raise no_gpu(gpus.reason)
         return None
-    # Outside a task, the user's own CuPy and cuDF are on the first, and must stay there.
+    # Outside a task, the user's own CuPy and cuDF are on the first GPU, and must stay there.
     ordinals = [0] if partition is None else list(range(gpus.count))
     if addresses:
         assigned = ordinal_of(addresses[0], gpus.uuids, os.environ.get("CUDA_VISIBLE_DEVICES"))
@@ -186,7 +190,7 @@ class Scorer:
         self.spec, self.gpu, self.threads = spec, gpu, threads
         self._route = Route()
         with self._falling_back_to_cpu(gpu):
-            # First, as loading the booster would otherwise open the first GPU.
+            # This comes before loading the booster, which would otherwise open GPU 0.
             self._route = Route.to(gpu)
         self._encoder = Encoder(spec.features, spec.missing)
         self.booster = xgboost.Booster(model_file=bytearray(spec.booster))
@@ -207,12 +211,12 @@ class Scorer:
         self._route.release()
 
     def encode(self, columns: Sequence[pa.Array]) -> tuple[Any, Array | None]:
-        """XGBoost's input, and the base margin."""
+        """Returns XGBoost's input matrix, and the base margin."""
         count = len(self.spec.features)
         return self._encoder.encode(columns[:count]), base_margin(self.spec.margins, columns[count:])
 
     def uncalibrated(self, matrix: Any, margin: Array | None) -> Array:
-        """A value for each row or, with classes or several outputs, a row of them."""
+        """Returns a score for each row or, with classes or several outputs, a row of scores."""
         spec = self.spec
         output = self._on_best_device(self._predict, matrix, margin) if matrix.shape[0] else np.empty(0)
         if spec.classes:
@@ -232,7 +236,7 @@ class Scorer:
         return unseen
 
     def explain(self, matrix: Any, margin: Array | None) -> Array:
-        """Contributions to the margin, by row, then by input with the bias last, then by output."""
+        """Returns SHAP values of the margin, indexed by row, by input with the bias last, and by output."""
 
         def contributions(matrix: Any, margin: Array | None) -> Array:
             on_host = self._on_host(matrix, margin)
@@ -264,7 +268,7 @@ class Scorer:
 
     @contextlib.contextmanager
     def _falling_back_to_cpu(self, gpu: int | None) -> Iterator[None]:
-        """A GPU that nobody insisted on may be full. The CPU gives the same answer."""
+        """Under --device auto, a failure on the GPU, which may be full, is logged and the CPU takes over."""
         try:
             yield
         except Exception:

@@ -37,7 +37,7 @@ def key_of(name: str) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """NumPy's and pandas' values and paths, which Spark could not save, as Python's plain ones."""
+    """Converts paths, and NumPy's and pandas' values, to plain Python values that Spark can save."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return value.tolist() if hasattr(type(value), "tolist") else value
@@ -69,7 +69,7 @@ class Stage(Params):
         self._params = None
 
     def _param_name(self, name: str) -> str:
-        """Raises ParameterError for one that is unknown."""
+        """Returns the name of the Param that is spelt so. It raises ParameterError for an unknown one."""
         raise NotImplementedError
 
     def __getattr__(self, name: str) -> Any:
@@ -90,7 +90,7 @@ class Stage(Params):
         """Reads what a saved stage holds beside its plain Params."""
 
     def _passed_to(self, fitted: Fitted) -> Fitted:
-        """As in Spark ML, a fitted model has its estimator's uid and Params."""
+        """Gives a fitted model this estimator's uid and Params, as Spark ML does."""
         return self._copyValues(fitted._resetUid(self.uid))
 
 
@@ -122,7 +122,7 @@ class Writer(DefaultParamsWriter):
     def saveImpl(self, path: str) -> None:
         spark = self.sparkSession
         if (on_driver := target_on_driver(spark, path)) is None:
-            # Before Spark 4 it takes the context.
+            # Before Spark 4, saveMetadata takes the SparkContext.
             where: Any = self.sc if spark.version.startswith("3.") else spark
             self.saveMetadata(self.instance, path, where, self._extra)
         else:
@@ -131,7 +131,11 @@ class Writer(DefaultParamsWriter):
             self._model.save(qualified(self.sparkSession, f"{path}/model"))
 
     def _save_metadata_on_driver(self, folder: Path) -> None:
-        """Spark has already had the executors write the metadata of any pipeline or tuner that holds this stage."""
+        """Writes Spark ML's metadata to a disk that the executors do not share.
+
+        Spark has already had the executors write the metadata of any pipeline or tuner that holds this stage. If the
+        driver does not see that, the save is refused.
+        """
         for holder in folder.parents[:2]:
             if (holder / "metadata" / "_SUCCESS").exists() and not list((holder / "metadata").glob("part-*")):
                 raise not_shared(str(holder), "the other parts of this pipeline have been lost")
@@ -145,7 +149,7 @@ class Writer(DefaultParamsWriter):
 
 
 class Reader(MLReader[Any]):
-    """It reads on the driver, as the executors may not see the folder."""
+    """Reads a saved stage on the driver, as the executors may not see the folder."""
 
     def __init__(self, kind: type[Stage]) -> None:
         super().__init__()

@@ -18,7 +18,7 @@ from ..model.spark_ml_models import SavedStage
 from ..training.params.aliases import BOOSTER, IGNORED, RUN, native_name
 from .base import HELP, Stage, Writer, fitted_run, is_savable, key_of
 
-# Those that are XGBoost's parameters too are Params as such. A fit cannot be in the background.
+# The keywords of ``train``, less those that are XGBoost's parameters too. A fit cannot run in the background.
 _KEYWORDS = (*(name for name in HELP if name not in (*BOOSTER, *RUN, "background")), "name")
 _SPARK_SPELLINGS = {
     "labelcol": "label",
@@ -150,7 +150,7 @@ class XGBTransformer(Model, _TrainParams, DefaultParamsReadable["XGBTransformer"
             if raw in Names(scored.columns):
                 raise ParameterError(f"The data already has a column {raw!r}. Drop it, or set rawPredictionCol.")
             if not isinstance(classes[0], str) and classes[0] > classes[-1]:  # type: ignore[operator]
-                # Spark's evaluators take a label for a place in these vectors.
+                # Spark's evaluators use the label's value as an index into these vectors.
                 chances = F.reverse(chances)
             columns = {
                 prediction: predicted if isinstance(classes[0], str) else predicted.cast("double"),

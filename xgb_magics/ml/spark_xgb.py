@@ -94,7 +94,7 @@ class _SparkXGBEstimator(Estimator[SparkXGBModel], SparkXGBParams):
 
 
 def _by_place(params: dict[str, Any], names: list[str] | None) -> dict[str, Any]:
-    """The constraints that name ``feature_names``, which the data does not have, by their places."""
+    """Rewrites the constraints that use ``feature_names`` to use positions, as the data lacks those names."""
     if not names:
         return {}
 
@@ -148,7 +148,7 @@ class SparkXGBRegressor(_SparkXGBEstimator):
     def _settle_task(self, params: dict[str, Any], options: dict[str, Any]) -> None:
         objective = params["objective"] = params.get("objective") or self._MODEL.OBJECTIVE
         if objective == "binary:logistic":
-            # The same trees, with the probability as the prediction.
+            # reg:logistic grows the same trees, and has the probability as its prediction.
             params |= {"objective": "reg:logistic", "eval_metric": params.get("eval_metric") or "logloss"}
         elif objective in (*BINARY, *MULTICLASS):
             raise ParameterError(f"{objective} classifies, which a regressor does not. Use SparkXGBClassifier.")

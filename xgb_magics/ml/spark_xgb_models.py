@@ -36,7 +36,7 @@ class TrainingSummary:
 
 
 class SparkXGBModel(SparkModel, SparkXGBParams):
-    """``run`` and ``training_summary`` are there in the process that fitted it."""
+    """The base of the fitted models. ``run`` and ``training_summary`` are set only in the process that fitted it."""
 
     OBJECTIVE: ClassVar[str | None] = None
 
@@ -107,7 +107,7 @@ class SparkXGBModel(SparkModel, SparkXGBParams):
         return scored.withColumns({name: column for name, column in columns.items() if name}).drop(result)
 
     def _columns(self, result: str, spec: ScoringSpec) -> dict[str, Column]:
-        """By the Params that name them."""
+        """Returns the output columns, by the Params that name them."""
         scores = scores_in(result, spec)
         prediction = array_to_vector(scores) if spec.outputs else scores
         return {"predictionCol": prediction, "pred_contrib_col": array_to_vector(F.col(f"{result}.shap"))}
@@ -119,6 +119,7 @@ def _curves(run: Run, name: str) -> dict[str, list[float]]:
 
 
 def _with_values_as_codes(booster: xgboost.Booster, categories: dict[int, tuple[Any, ...]]) -> xgboost.Booster:
+    """Rewrites the splits to test the categories' own values, which is what ``xgboost.spark`` hands a booster."""
     every = (value for values in categories.values() for value in values)
     if odd := [value for value in every if isinstance(value, str) or value % 1 or not 0 <= value < 2**24]:
         raise ModelError(
@@ -144,7 +145,7 @@ class SparkXGBClassifierModel(SparkXGBModel, HasProbabilityCol, HasRawPrediction
     """
 
     def _columns(self, result: str, spec: ScoringSpec) -> dict[str, Column]:
-        margins, guess, width = F.col(f"{result}.margins"), F.col(f"{result}.prediction"), spec.margin_width
+        margins, predicted, width = F.col(f"{result}.margins"), F.col(f"{result}.prediction"), spec.margin_width
         parts = F.col(f"{result}.shap")
 
         def of_class(index: Column) -> Column:
@@ -152,7 +153,7 @@ class SparkXGBClassifierModel(SparkXGBModel, HasProbabilityCol, HasRawPrediction
 
         return {
             "rawPredictionCol": array_to_vector(margins if width > 1 else F.array(-margins[0], margins[0])),
-            "predictionCol": guess if isinstance(spec.classes[0], str) else guess.cast("double"),
+            "predictionCol": predicted if isinstance(spec.classes[0], str) else predicted.cast("double"),
             "probabilityCol": array_to_vector(scores_in(result, spec)),
             "pred_contrib_col": F.transform(F.sequence(F.lit(0), F.lit(width - 1)), of_class),
         }

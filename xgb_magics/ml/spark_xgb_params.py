@@ -23,7 +23,7 @@ from ..model import spark_ml_models
 from ..training.params.aliases import native_name
 from .base import Stage, key_of
 
-# These go to the run as they are.
+# These Params are passed to the run as they are.
 OF_XGBOOST = """
     base_score booster callbacks colsample_bylevel colsample_bynode colsample_bytree early_stopping_rounds eval_metric
     feature_weights gamma grow_policy interaction_constraints learning_rate max_bin max_cat_threshold max_cat_to_onehot
@@ -31,7 +31,7 @@ OF_XGBOOST = """
     num_parallel_tree num_workers objective random_state reg_alpha reg_lambda sampling_method scale_pos_weight subsample
     tree_method use_gpu
     """.split()  # noqa: SIM905
-# The run notes that it does without these.
+# These Params are accepted, and the run notes that they have no effect.
 WITHOUT_MEANING = """
     coll_cfg force_repartition importance_type launch_tracker_on_driver repartition_random_shuffle validate_parameters
     verbosity
@@ -119,7 +119,7 @@ class SparkXGBParams(
         return self._set(device=value)
 
     def _restore(self, path: str, stage: spark_ml_models.SavedStage, spark: Any) -> None:
-        """What an estimator holds beside its plain Params."""
+        """Reads the callbacks and the initial booster that a saved estimator holds beside its plain Params."""
         if code := stage.document.get("serialized_callbacks"):
             self._set(callbacks=pickle.loads(base64.b64decode(code)))
         if stage.document.get("init_booster"):

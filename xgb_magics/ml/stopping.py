@@ -33,17 +33,17 @@ class _OneLine:
 
 
 class FitStopped(_OneLine, TrainingError):
-    """For a thread of a pool, which a KeyboardInterrupt would end without a word to whoever waits for it."""
+    """Raised on a pool's thread, which a KeyboardInterrupt would end without telling whoever waits for it."""
 
 
 class FitInterrupted(_OneLine, KeyboardInterrupt):
-    """For the main thread, so that a loop which catches the errors of its fits ends too."""
+    """Raised on the main thread, so that a loop which catches the errors of its fits ends too."""
 
     run: Run | None = None
 
 
 def stopped(run: Run | None) -> BaseException:
-    """A stopped fit raises, or a tuner would go on, and compare a model that was cut short."""
+    """Returns the error that a stopped fit raises. Otherwise a tuner would compare a model that was cut short."""
     if (rows := _validation_rows()) is not None:
         _with_stopped_fit.add(rows)
     kept = ""
@@ -57,7 +57,7 @@ def stopped(run: Run | None) -> BaseException:
 
 
 def tuner_is_waiting() -> Callable[[], bool] | None:
-    """None unless this thread works for a tuner."""
+    """Returns a test of whether this thread's tuner still wants the fit, or None if there is no tuner."""
     if (rows := _validation_rows()) is None:
         return None
 
@@ -84,7 +84,7 @@ def stop_without_tuner(run: Run, is_waiting: Callable[[], bool]) -> None:
 
 
 def _validation_rows() -> Any:
-    """Those of the tuner that this thread works for, or None. A tuner and its tasks hold the same ones."""
+    """Returns the validation DataFrame of this thread's tuner, or None. It identifies the tuner to its tasks."""
     task = _tuner_frame(sys._getframe(), "singleTask")
     return task and task.f_locals.get("validation")
 
@@ -95,7 +95,7 @@ def _tuner_frame(innermost: FrameType, function: str) -> FrameType | None:
 
 
 def _show_interrupt_as_one_line() -> None:
-    """For the running cell, unless the user has a handler of their own."""
+    """Hides the traceback of an interrupt in the running cell, unless the user has an exception handler."""
     if (shell := running_shell()) is None or shell.custom_exceptions:
         return
 

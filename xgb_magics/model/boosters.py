@@ -1,4 +1,4 @@
-"""Operations on a serialised booster. Bytes go in and plain values come out, so the driver opens no GPU."""
+"""Operations on a booster. Those on its bytes are marked ``off_gpu``, so that the driver opens no GPU."""
 
 from __future__ import annotations
 
@@ -41,14 +41,14 @@ def has_split(trees: xgboost.Booster, first_round: int) -> bool:
 
 
 def predict_missing(trees: xgboost.Booster) -> list[float]:
-    """What it predicts for a row of missing values."""
+    """Returns the booster's prediction for a row of missing values."""
     found = trees.inplace_predict(np.full((1, trees.num_features()), np.nan), validate_features=False)
     return list(np.nan_to_num(found).ravel().tolist())
 
 
 @off_gpu
 def with_best_score(booster: bytes, score: float) -> bytes:
-    """As XGBoost's own early stopping leaves it."""
+    """Sets the attribute that XGBoost's own early stopping sets."""
     trees = opened(booster)
     trees.set_attr(best_score=str(score))
     return bytes(trees.save_raw("ubj"))

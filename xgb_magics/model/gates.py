@@ -19,7 +19,7 @@ KINDS = ("drift", "warning", "worse")
 
 @dataclass(frozen=True)
 class Gate:
-    """``ignored`` are the model's inputs whose drift is expected."""
+    """``kinds`` are the findings that raise CheckFailed. ``ignored`` are the model's inputs whose drift is expected."""
 
     kinds: tuple[str, ...] = ()
     ignored: frozenset[str] = frozenset()
@@ -44,7 +44,7 @@ class Gate:
         return cls(kinds, frozenset(name for place in places for name in by_feature[place]))
 
     def check(self, notes: Sequence[str], result: Any, worse: str = "") -> None:
-        """``worse`` is the verdict, if the model is."""
+        """Raises CheckFailed, which carries ``result``. ``worse`` is the verdict if the baseline won, or empty."""
         found: dict[str, list[str]] = {
             "worse": [worse] if worse else [],
             "drift": [note for note in notes if isinstance(note, DriftNote)],

@@ -1,4 +1,4 @@
-"""``GroupedModel``: a model for each group, which scores each row with that of its own."""
+"""``GroupedModel``: a model for each group, which scores each row with the model of the row's group."""
 
 from __future__ import annotations
 
@@ -92,7 +92,7 @@ class GroupedModel(Model):
 def joined_model(
     shared: Metadata, columns: Sequence[Feature], groups: Mapping[Key, tuple[bytes, Sequence[Feature], int]]
 ) -> GroupedModel:
-    """Each group has its packed trees, its features and its rounds."""
+    """Makes one model from each group's packed trees, features and rounds. ``columns`` are those of the key."""
     keys = sorted(groups, key=lambda key: [(value is None, value) for value in key])
     trees, features, rounds = zip(*(groups[key] for key in keys), strict=True)
     by_group = [[values for _, values in dictionaries_of(own)] for own in features]
@@ -118,7 +118,7 @@ def _numbered(values: Any) -> dict[Any, int]:
 
 
 def _as_category(value: Any) -> Any:
-    """As a category: a date is its days since 1970."""
+    """Converts a value of a key to the form that is stored: None for any null, and days since 1970 for a date."""
     if pd.api.types.is_scalar(value) and pd.isna(value):
         return None
     if isinstance(value, np.datetime64):

@@ -32,7 +32,7 @@ _TREE_PARAMS = (
     "grow_policy", "subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode", "max_cat_threshold",
     "max_cat_to_onehot", "monotone_constraints", "interaction_constraints",
 )  # fmt: skip
-# Earlier versions count a category's characters and store that many bytes: "Zürich", "Åre" become "Züric", "hÅ".
+# Earlier releases count a category's characters and store that many bytes: "Zürich", "Åre" become "Züric", "hÅ".
 _STORES_WHOLE_TEXT = (3, 4)
 _LEAST_CODES = 1024
 _LOGISTIC = {"classifier": "binary:logistic", "regressor": "reg:logistic"}
@@ -66,14 +66,14 @@ def describe(source: Any, given: Given, takes_codes: bool = False) -> tuple[byte
         raise ModelError("This booster is linear, and only trees are supported. Score it with XGBoost itself.")
     objective = learner["objective"]["name"]
     if objective == "multi:softmax":
-        # The same trees, but that one hides the probabilities.
+        # multi:softmax has the same trees, but hides the probabilities.
         booster.set_param("objective", objective := "multi:softprob")
     codes = _codes_of(booster) if takes_codes and not given.categories else {}
     is_vector = takes_codes and isinstance(given.features, str)
     features = _features(booster, given.features, given.categories, _version_of(source), codes, is_vector)
 
     width = len(predict_missing(booster))
-    # The same trees under either name. An estimator's kind decides whether they give classes or the probability.
+    # Both logistic objectives grow the same trees. An estimator's kind decides between classes and a probability.
     if (kind := _kind_of_estimator(source, booster)) and objective in _LOGISTIC.values():
         booster.set_param("objective", objective := _LOGISTIC.get(kind, objective))
     count = class_count(objective, width)
@@ -106,7 +106,7 @@ def _booster_of(source: Any) -> xgboost.Booster:
 
 
 def _kind_of_estimator(source: Any, booster: xgboost.Booster) -> str:
-    """Empty for a plain booster. An estimator's file holds its kind."""
+    """Returns ``classifier`` or ``regressor`` for a scikit-learn estimator or its file, and else an empty string."""
     if hasattr(source, "get_booster"):
         return "classifier" if hasattr(source, "classes_") else "regressor"
     stored = "{}" if is_foreign(source) else booster.attr("scikit_learn") or "{}"
@@ -114,7 +114,10 @@ def _kind_of_estimator(source: Any, booster: xgboost.Booster) -> str:
 
 
 def _params(source: Any, copy: xgboost.Booster) -> dict[str, Any]:
-    """A file, and so the copy, holds the objective's parameters, and has lost those that shape the trees."""
+    """Recovers the training parameters that are not XGBoost's defaults.
+
+    A saved booster, and so ``copy``, keeps only the objective's parameters. The others come from a live ``source``.
+    """
 
     def flat(booster: xgboost.Booster) -> dict[str, str]:
         found: dict[str, Any] = {}
@@ -129,7 +132,7 @@ def _params(source: Any, copy: xgboost.Booster) -> dict[str, Any]:
 
 
 def _parsed(name: str, text: str) -> Any:
-    """XGBoost spells every value as text, and a float32 in more digits than it has."""
+    """Parses a value of ``save_config``, which spells every value as text, and a float32 in too many digits."""
     try:
         value = json.loads(text.translate(str.maketrans("()", "[]")), parse_float=lambda n: float(str(np.float32(n))))
     except ValueError:
@@ -142,7 +145,7 @@ def _without_dictionaries(part: dict[str, Any]) -> dict[str, Any]:
 
 
 def _own_copy(source: Any) -> xgboost.Booster:
-    """On the CPU, and ending where the source's own ``predict`` ends."""
+    """Copies the booster to the CPU, with only the rounds that the source's own ``predict`` uses."""
     try:
         if isinstance(source, str | os.PathLike):
             if (file := Path(source).expanduser()).is_file():
@@ -176,7 +179,7 @@ def _check_file(content: bytes, what: str) -> None:
 
 
 def _version_of(source: Any) -> tuple[int, int]:
-    """A file ends with the version that wrote it. Loading forgets that, so an object has the installed one."""
+    """Returns the XGBoost release that wrote a file. Loading forgets that, so an object has the installed release."""
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         with path.open("rb") as file:
@@ -241,7 +244,7 @@ def _features(
 
 
 def _codes_of(booster: xgboost.Booster) -> dict[int, tuple[int, ...]]:
-    """For each categorical input, all codes up to well past the highest in a split. The trees do not say how many."""
+    """Returns each categorical input's codes, to well past the highest in a split. The trees do not say how many."""
     highest = {place: 0 for place, kind in enumerate(booster.feature_types or ()) if kind == "c"}
 
     def visit(tree: dict[str, Any]) -> dict[str, Any]:
@@ -256,7 +259,7 @@ def _codes_of(booster: xgboost.Booster) -> dict[int, tuple[int, ...]]:
 
 
 def _stored_categories(booster: Any) -> list[pa.Array | None]:
-    """XGBoost keeps those of a pandas frame from version 3.1 on."""
+    """Returns each feature's categories, which XGBoost keeps from version 3.1 on if it trained on a pandas frame."""
     if not hasattr(booster, "get_categories") or booster.get_categories().empty():
         return []
     return [values for _, values in booster.get_categories(export_to_arrow=True).to_arrow()]

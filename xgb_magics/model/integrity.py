@@ -18,9 +18,9 @@ from .boosters import class_count
 
 
 def check_whole(booster: bytes, what: str) -> None:
-    """XGBoost reads past the end of a binary model that is cut short, which ends the process.
+    """Refuses a binary model that is cut short, since XGBoost would read past its end and end the process.
 
-    Such a model's last key is its version.
+    A whole model ends with its key ``version``.
     """
     if booster[:2] == b"{L" and not re.search(rb"version\[.{6,40}\}\Z", booster[-64:], re.DOTALL):
         raise ModelError(f"{what} is damaged: its trees are cut short. Copy or save it again.")
@@ -28,7 +28,7 @@ def check_whole(booster: bytes, what: str) -> None:
 
 @off_gpu
 def check_agreement(booster: bytes, metadata: Metadata, what: str) -> None:
-    """Metadata that was edited or mixed up would score without an error, and wrongly."""
+    """Refuses metadata that contradicts the trees, which would score wrongly and without an error."""
     check_whole(booster, what)
     trees = opened(booster)
     try:
@@ -59,10 +59,10 @@ def _contradiction(trees: xgboost.Booster, metadata: Metadata) -> str:
         return f"it has {len(set(metadata.classes)):,} distinct classes and they have {classes:,}"
     if not classes and (len(metadata.outputs) or 1) != outputs:
         return f"it has {len(metadata.outputs) or 1:,} outputs and they have {outputs:,}"
-    return _unsound_addition(metadata, len(names))
+    return _contradiction_in_extras(metadata, len(names))
 
 
-def _unsound_addition(metadata: Metadata, inputs: int) -> str:
+def _contradiction_in_extras(metadata: Metadata, inputs: int) -> str:
     if metadata.calibration is not None and not (len(metadata.classes) == 2 and is_sound(metadata.calibration)):
         return "its calibration is none of two classes' probabilities"
     if metadata.threshold is not None and not (len(metadata.classes) == 2 and 0 <= metadata.threshold <= 1):
@@ -78,7 +78,7 @@ def _unsound_addition(metadata: Metadata, inputs: int) -> str:
 
 
 def legal_names(names: Sequence[str]) -> list[str]:
-    """XGBoost refuses ``[``, ``]`` and ``<`` in a name, and cannot store control characters."""
+    """Replaces what XGBoost cannot take in a name: ``[``, ``]``, ``<`` and control characters."""
     taken = set(names)
     legal = []
     for name in names:

@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     from ..ml import XGBTransformer
 
 Frame = TypeVar("Frame", "DataFrame", pd.DataFrame)
-# Those of a model's latest evaluations are logged with it.
+# The figures of this many of a model's latest evaluations are kept, and logged to MLflow with it.
 MOST_EVALUATIONS = 20
 IMPORTANCES = ("total_gain", "gain", "weight", "cover", "total_cover")
 
@@ -140,7 +140,7 @@ class Model:
 
     @property
     def params(self) -> dict[str, Any]:
-        """Those that it was trained with."""
+        """The parameters that it was trained with."""
         return dict(self.predictor.metadata.params)
 
     @property
@@ -174,7 +174,7 @@ class Model:
 
     @property
     def threshold(self) -> float | None:
-        """The one that ``with_threshold`` gave it."""
+        """The threshold that ``with_threshold`` gave it, or None."""
         return self.predictor.metadata.threshold
 
     def calibrated(
@@ -317,7 +317,7 @@ class Model:
         Example:
             >>> Pipeline(stages=[model.as_transformer(predictionCol="guess")])
         """
-        # By name, because that module stands above this one.
+        # Imported by name, because ``ml`` is a higher layer than ``model``.
         transformer: XGBTransformer = importlib.import_module("xgb_magics.ml").XGBTransformer(self, **columns)
         return transformer
 
@@ -405,7 +405,7 @@ class Model:
         return f"<Model of {self.label!r}: {self.predictor.metadata.objective}, {rounds}, {features}{more}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The stored form names no class of ours, and is versioned."""
+        """A pickle holds the stored form, which is versioned and names no class of ours."""
         raw = self.predictor.raw
         return _from_stored, (raw, document_of(raw, self.predictor.metadata), self._rounds)
 
@@ -467,7 +467,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
 
 
 def as_scored(model: Model, params: Mapping[str, Any]) -> Model:
-    """As a stage scores it, whose Params may name other columns or fewer rounds than it was trained with."""
+    """Returns the model as a Spark ML stage scores with it: the stage's Params may name other columns or rounds."""
     data, raw = model.predictor.metadata, model.predictor.raw
     if "featuresCol" in params and not params.get("features_cols"):
         data = replace(data, features=(as_vector(data.features, params["featuresCol"]),))
@@ -487,7 +487,7 @@ def as_scored(model: Model, params: Mapping[str, Any]) -> Model:
 
 
 def _opened_stage(path: str | os.PathLike[str]) -> Model | None:
-    """None unless it is a stage of Spark ML."""
+    """Opens the model of a saved Spark ML stage. Returns None if the folder holds no such stage."""
     folder = folder_at(path)
     with swallowed("Looking for a model of ours", OSError):
         if not folder.has(METADATA_FILE) and (stage := spark_ml_models.stage_in(folder)):

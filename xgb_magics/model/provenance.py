@@ -20,7 +20,7 @@ class Sources(dict[str, int | None]):
 
 
 def recipe_of(data: Metadata) -> dict[str, Any]:
-    """A model that has none stored gives what its other metadata holds."""
+    """Returns the keywords of ``train``. For a model with no stored recipe, they follow from its other metadata."""
     coded = [feature.name for feature in data.features if feature.categorical and feature.kind != "text"]
     coded += [f"{feature.name}[{place}]" for feature in data.features for place, _ in feature.coded]
     known = {
@@ -33,7 +33,10 @@ def recipe_of(data: Metadata) -> dict[str, Any]:
         "params": data.params,
     }
     recipe: dict[str, Any] = {name: value for name, value in known.items() if value}
-    recipe |= {"positive": data.classes[1]} if len(data.classes) == 2 and data.recipe is None else {}
-    recipe |= copy.deepcopy(data.recipe["options"]) if data.recipe else {}
-    recipe |= {"categorical": list(dict.fromkeys([*recipe["categorical"], *coded]))} if "categorical" in recipe else {}
+    if data.recipe:
+        recipe |= copy.deepcopy(data.recipe["options"])
+    elif len(data.classes) == 2:
+        recipe["positive"] = data.classes[1]
+    if "categorical" in recipe:
+        recipe["categorical"] = list(dict.fromkeys([*recipe["categorical"], *coded]))
     return recipe | {"params": {name: own for name, own in recipe.get("params", {}).items() if name not in _FUNCTIONS}}

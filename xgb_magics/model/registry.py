@@ -48,7 +48,7 @@ def downloaded(address: str) -> Iterator[Path]:
 
 
 def model_in(folder: Path, name: str) -> Path:
-    """Within a folder that MLflow has written: our own folder, or the file of its ``xgboost`` flavour."""
+    """Finds the model in a folder that MLflow wrote: our own folder, or the file of its ``xgboost`` flavour."""
     places = [folder / "data" / FOLDER, *(folder / f"model.{ending}" for ending in ("ubj", "json", "xgb"))]
     if (found := next((place for place in places if place.exists()), None)) is None:
         raise ModelError(
@@ -59,6 +59,6 @@ def model_in(folder: Path, name: str) -> Path:
 
 
 def model_id_in(folder: Path) -> str | None:
-    """That of a model which MLflow 3 has logged."""
+    """Returns the model's id, if MLflow 3 has logged it."""
     found = re.search(r"^model_id: (m-\w+)", (folder / DESCRIPTION).read_text(encoding="utf-8"), re.MULTILINE)
     return found[1] if found else None

@@ -14,7 +14,7 @@ from ..schema.samples import Sample
 
 
 def explanation_of(matrix: Any, contributions: Array, features: Sequence[Feature], outputs: Sequence[object]) -> Any:
-    """``contributions`` are by row, then by input with the bias last, then by output."""
+    """Makes a ``shap.Explanation``. ``contributions`` are as ``Scorer.explain`` returns them."""
     try:
         import shap
     except ImportError as error:

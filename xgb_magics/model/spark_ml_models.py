@@ -33,7 +33,7 @@ class SavedStage:
 
 
 def stage_in(folder: Folder) -> SavedStage | None:
-    """None unless Spark ML has written the folder."""
+    """Reads a saved stage's metadata. Returns None unless Spark ML has written the folder."""
     try:
         if not folder.has("metadata") or not (parts := folder.parts("metadata")):
             return None
@@ -57,7 +57,7 @@ def booster_in(folder: Folder, stage: SavedStage) -> bytes:
         if stage.kind.startswith(JVM):
             content = b"".join(map(folder.read, folder.parts("data")))
         else:
-            # Its JSON is cut into lines.
+            # xgboost.spark cuts the booster's JSON into lines.
             content = b"".join(map(folder.read, folder.parts("model"))).replace(b"\n", b"")
     except OSError as error:
         raise ModelError(f"{what} is damaged: {why(error)}. Copy the whole folder again.") from error
@@ -86,7 +86,7 @@ def _within(booster: xgboost.Booster, rounds: Any) -> xgboost.Booster:
 def describe(
     content: bytes, kind: str, params: Mapping[str, Any], given: importing.Given = _NOTHING_GIVEN
 ) -> tuple[bytes, Metadata]:
-    """As that class scores with those Params. ``given`` are the user's arguments to ``Model.from_booster``."""
+    """Returns the arguments of a ``Model`` that scores as the Spark class ``kind`` does with those Params."""
     booster, is_jvm = opened(content), kind.startswith(JVM)
     if rounds := params.get("iteration_range"):
         booster = _within(booster, rounds)
@@ -108,7 +108,7 @@ def describe(
 
 
 def _threshold(thresholds: Sequence[float] | None) -> float | None:
-    """Spark ML predicts the class whose probability, divided by its threshold, is the largest."""
+    """Converts Spark ML's ``thresholds``, by which it divides the probabilities before it takes the largest."""
     if not thresholds or len(set(thresholds)) == 1:
         return None
     if len(thresholds) > 2:

@@ -1,4 +1,4 @@
-"""Scoring a Spark DataFrame. Only the features travel to Python; every other column stays in the JVM."""
+"""Scores or summarises a Spark DataFrame on the executors. Only the columns that are needed leave the JVM."""
 
 # Spark reads a UDF's kind from its annotations, so they must stay real objects in this module.
 
@@ -41,7 +41,7 @@ from ..worker.probe import PACKAGES
 from ..worker.scoring import count_unseen, score_arrow, score_pandas
 from ..worker.summarising import SummarySpec, merge_partitions, summarise_partition
 
-# A server takes messages of up to 128 MiB.
+# A Spark Connect server takes messages of up to 128 MiB.
 MOST_THROUGH_CONNECT = 120 * 2**20
 _WHERE = "the data to score"
 # The columns that a model reads, each with what it is for, as in ``Predictor.inputs``.
@@ -49,22 +49,23 @@ Inputs = Sequence[tuple[Feature, str]]
 
 
 def with_results(frame: DataFrame, wanted: Inputs, spec: ScoringSpec) -> tuple[DataFrame, str]:
-    """The frame with one more column, which is a struct of the UDF's results, and the name of that."""
+    """Adds a column that holds the UDF's results as a struct. Returns the frame and that column's name."""
     check_running(frame.sparkSession)
     # The RAPIDS plugin takes a UDF's operator over, and is not known to tell an arrow_udf from a pandas_udf.
     on_arrow = hasattr(F, "arrow_udf") and not sees_queries(frame.sparkSession)
     inputs, frame = _input_columns(frame, wanted, on_arrow), _by_group(frame, spec)
     _check_executors(frame.sparkSession, spec.device)
     result = f"_xgb_magics_{uuid.uuid4().hex[:8]}"
-    # Spark's own names for them, col1 and so on, could be those of other inputs. A fallback model may repeat a column.
     if spec.groups is not None:
+        # A fallback model may repeat a column, so each input needs an alias.
         inputs = [F.col(each) if isinstance(each, str) else each for each in inputs]
+    # Spark would name the computed inputs col1 and so on, which could be the names of other inputs.
     inputs = [each if isinstance(each, str) else each.alias(f"{result}_{at}") for at, each in enumerate(inputs)]
     return frame.select("*", _udf(spec, on_arrow)(F.struct(*inputs)).alias(result)), result
 
 
 def _by_group(frame: DataFrame, spec: ScoringSpec | None) -> DataFrame:
-    """With more groups than a task keeps open, each group's rows are brought together."""
+    """Brings each group's rows together, if there are more groups than a task keeps open."""
     if spec is None or spec.groups is None:
         return frame
     if detect.is_connect(frame.sparkSession) and len(spec.booster) > MOST_THROUGH_CONNECT:
@@ -100,7 +101,7 @@ def score_frame(frame: DataFrame, wanted: Inputs, spec: ScoringSpec, outputs: Se
 
 
 def _input_columns(frame: DataFrame, wanted: Inputs, on_arrow: bool = True) -> list[Any]:
-    """Each as Python takes it for its feature. One that needs no change is only its name, which is quicker."""
+    """Converts each wanted column to the scorer's form. One that is ready is its name, which is quicker."""
     names, types, fields_of = Names(frame.columns), frame.dtypes, frame.schema.fields
     inputs: list[Any] = []
     for feature, purpose in wanted:
@@ -123,9 +124,9 @@ def _numbered(frame: DataFrame, columns: Sequence[Any]) -> DataFrame:
 
 
 def _check_executors(spark: SparkSession, device: str) -> None:
-    """Now, and not as a traceback from whichever later cell first runs the UDF.
+    """Refuses unfit executors now, and not with a traceback from whichever later cell first runs the UDF.
 
-    A model that the driver has trained says nothing of what the executors have.
+    That a model was trained says nothing about the executors' packages, as it may have been trained on the driver.
     """
     is_on_gpu, is_connect = device == "cuda", detect.is_connect(spark)
     if not (is_on_gpu or is_connect) and is_local(str(spark.sparkContext.master)):
@@ -163,7 +164,10 @@ def check_categories(frame: DataFrame, features: Sequence[Feature]) -> None:
 
 
 def summarise_frame(frame: DataFrame, wanted: Inputs, of_baseline: Inputs, spec: SummarySpec) -> Summary:
-    """``wanted`` are the columns before those of the group, the segments and the key to resample by."""
+    """Makes a Summary of each partition, and merges those in one task.
+
+    ``wanted`` has the model's inputs, the labels and the weight. The other columns follow in the order of SummarySpec.
+    """
     if frame.isStreaming:
         raise ParameterError("This reads all rows now, which a stream does not have. Give a batch of them instead.")
     check_running(frame.sparkSession)

@@ -28,7 +28,7 @@ from ..storage.folders import Folder, draft_of, folder_at, lasting_folder_at
 
 
 def check_target(path: str | os.PathLike[str]) -> Folder:
-    """The folder to save to. Only a model of ours is ever replaced."""
+    """Checks that a model can be saved there, and returns the folder. Only a model of ours is ever replaced."""
     with (folder := lasting_folder_at(path)).locked():
         _check_target(folder)
     return folder
@@ -37,7 +37,7 @@ def check_target(path: str | os.PathLike[str]) -> Folder:
 def _check_target(folder: Folder) -> None:
     try:
         folder.check_writable()
-        # Or the next save's drafts would replace all there is of the last one.
+        # Finish an interrupted save. Otherwise this save's drafts would replace the only whole copy of that one.
         if (drafted := _interrupted(folder)) is not None:
             folder.publish(*drafted)
         taken = any(map(folder.has, (METADATA_FILE, BOOSTER_FILE, GROUPS_FILE)))
@@ -69,7 +69,7 @@ def why(error: OSError) -> str:
 
 
 def _interrupted(folder: Folder) -> tuple[str, ...] | None:
-    """The files that are still drafts, if a save was cut short after it had written them all."""
+    """Returns the files that a save left as drafts, if it was cut short after it had written them all."""
     if not folder.has(draft_of(METADATA_FILE)):
         return None
     try:

@@ -1,4 +1,4 @@
-"""One pass over a Spark, pandas or cuDF DataFrame that gives a model's Summary of it."""
+"""Makes a model's Summary of a Spark, pandas or cuDF DataFrame, to evaluate, check or calibrate it with."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ Weight = str | Literal[False] | None
 
 @dataclass(frozen=True)
 class CheckedData:
-    """As an Evaluation has them."""
+    """The findings of --check, under the names that an Evaluation has for them."""
 
     rows: int
     drift: pd.DataFrame
@@ -68,7 +68,7 @@ def measure_of(model: Model, metrics: Sequence[str] = ()) -> Measure:
 def judging_spec(
     model: Model, names: Names, measure: Measure, label: Columns, weight: Weight, device: str
 ) -> SummarySpec:
-    """Without ``label``, it has the model's own if the data has it, and else none."""
+    """Finds the label and weight columns. By default they are the training's, if the data has them."""
     if label is None and (model.label in names or model.label.split(", ")[0] in names):
         label = model.label
     if weight is None and (trained_with := model.predictor.metadata.weight) and trained_with in names:
@@ -131,7 +131,7 @@ def _segment_column(series: pd.Series, name: str) -> pa.Array:
 
 
 def segment_orders(data: Any, by: Sequence[str]) -> dict[str, list[Any]]:
-    """The categories of each ordered pandas column, as its segments have them."""
+    """Returns the categories of each --by column that is an ordered pandas categorical, in their order."""
     if not isinstance(data, pd.DataFrame):
         return {}
     orders = {}
@@ -150,7 +150,7 @@ def profile_of(model: Model, data: Any, device: str) -> Profile:
 
 
 def check_data(model: Model, data: Any, scoring: ScoringSpec, fail_on: Words, ignore_drift: Words) -> CheckedData:
-    """Reads the data now, and warns of what has drifted. It raises if ``fail_on`` names that."""
+    """Reads the data now, and warns of what has drifted. It raises CheckFailed for a finding that ``fail_on`` names."""
     own = model.predictor.metadata
     gate = Gate.of(model, fail_on, ignore_drift, own.profile is not None, has_baseline=False)
     summary = summary_of(model, data, SummarySpec(scoring, profile=own.profile))
@@ -168,7 +168,7 @@ def check_data(model: Model, data: Any, scoring: ScoringSpec, fail_on: Words, ig
 def input_notes(
     model: Model, summary: Summary, profile: Profile | None, where: str, reference: str, ignored: Collection[str]
 ) -> list[str]:
-    """About categories that match the model's badly, and about drift."""
+    """Returns the notes about drift, and about categories that match the model's badly."""
     features = model.predictor.metadata.features
     notes: list[str] = list(map(WarningNote, summary.unseen.warnings(features, where, ignored)))
     if profile is not None and summary.rows:

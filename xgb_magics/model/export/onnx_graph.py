@@ -28,7 +28,7 @@ _ML = "ai.onnx.ml"
 _OPSETS, _IR_VERSION = {"": 18, _ML: 4}, 9
 _TYPES = {"string": TensorProto.STRING, "boolean": TensorProto.BOOL, "bigint": TensorProto.INT64}
 Tree = dict[str, Any]
-# The codes that go to the right, and whether a missing value does.
+# A split's codes that go to the right, and whether a missing value does.
 CategorySet = tuple[frozenset[int], bool]
 
 
@@ -50,7 +50,10 @@ class _Graph:
 
 
 def trees_of(booster: xgboost.Booster) -> tuple[list[Tree], list[int]]:
-    """With dart's weights in their leaves; and the output that each adds to."""
+    """Returns the trees as JSON, and the output that each adds to.
+
+    Each tree gains the keys ``leaves``, its leaf values times any dart weight, and ``sets``, its categories by node.
+    """
     stored = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
     model = stored.get("gbtree", stored)["model"]
     weights = stored.get("weight_drop") or model.get("weight_drop") or [1.0] * len(model["trees"])
@@ -63,14 +66,15 @@ def trees_of(booster: xgboost.Booster) -> tuple[list[Tree], list[int]]:
 
 
 def build(booster: xgboost.Booster, data: Metadata, link: str, outputs: Sequence[Output]) -> onnx.ModelProto:
-    """``link`` is an operator that gives the scores from the margins."""
+    """Builds the graph. ``link`` names the ONNX operator that turns margins into scores."""
     graph, (trees, targets) = _Graph(), trees_of(booster)
     codes = {place: _codes(graph, feature) for place, feature in enumerate(data.features) if feature.categorical}
     columns = [
         _code_column(graph, codes[place]) if place in codes else _number_column(graph, feature.name, data.missing)
         for place, feature in enumerate(data.features)
     ]
-    # onnxruntime merges tests of one column for equality, whichever way each sends a missing value. So each has a copy.
+    # onnxruntime merges a column's tests for equality, whichever way each sends a missing value. So the tests that
+    # send it left read a copy of the column.
     copies = {place: len(columns) + number for number, place in enumerate(codes)}
     columns += [columns[place] for place in codes]
     set_columns = _add_sets(graph, trees, data.features, codes, columns)
@@ -96,7 +100,7 @@ def build(booster: xgboost.Booster, data: Metadata, link: str, outputs: Sequence
 
 
 def _intercept(booster: xgboost.Booster, row: Array, width: int) -> Array:
-    """The margin before the first tree. XGBoost stores it as a score, in a form that differs by release."""
+    """Measures the margin before the first tree. XGBoost stores it as a score, in a form that differs by release."""
     first, options = booster[:1], {"output_margin": True, "validate_features": False}
     usual, without = (
         first.predict(xgboost.DMatrix(row, base_margin=own), **options) for own in (None, np.zeros((1, width)))
@@ -112,7 +116,7 @@ def _number_column(graph: _Graph, name: str, missing: float | None) -> str:
 
 
 def _codes(graph: _Graph, feature: Feature) -> str:
-    """-1 stands for a value that is missing or unseen. Text is also known in lower, upper and title case."""
+    """Maps values to codes, with -1 for missing or unseen. Text matches in lower, upper and title case."""
     values = list(feature.categories)
     if feature.kind == "text":
         values += [respell(str(value)) for respell in (str.lower, str.upper, str.title) for value in values]
@@ -154,7 +158,7 @@ def _add_sets(
         )
     places, width = {}, len(columns)
     for place, sets in by_feature.items():
-        # Its last row is the one that the code -1 leads to.
+        # The last row is the one that the code -1 leads to.
         table = np.zeros((len(features[place].categories) + 1, len(sets)), np.uint8)
         for column, (members, takes_missing) in enumerate(sets):
             table[[code for code in members if code < len(table) - 1], column], table[-1, column] = 1, takes_missing
@@ -171,7 +175,10 @@ def _ensemble(
     set_columns: dict[tuple[int, CategorySet], int],
     base: Array,
 ) -> dict[str, Any]:
-    """The intercept goes into each output's first tree, so that the sums are rounded as XGBoost's are."""
+    """Returns the attributes of ONNX's TreeEnsembleRegressor.
+
+    The intercept goes into each output's first tree, so that the sums are rounded as XGBoost's are.
+    """
     nodes, leaves, unadded = [], [], dict(enumerate(base.astype(np.float32)))
     for number, (tree, target) in enumerate(zip(trees, targets, strict=True)):
         intercept, pending = unadded.pop(target, np.float32(0)), [0]
@@ -212,25 +219,25 @@ def _classify(graph: _Graph, scores: str, data: Metadata) -> dict[Role, str]:
         scores = graph("Concat", graph("Sub", 1.0, positive), positive, axis=1)
     chosen = graph("ArgMax", scores, axis=1, keepdims=0)
     if data.threshold is not None:
-        # A chosen threshold is the very score of some rows, which must not be lost to rounding.
+        # A threshold from an evaluation equals the score of some rows, and rounding must not put those below it.
         flagged = graph("GreaterOrEqual", graph("Gather", scores, 1, axis=1), data.threshold * (1 - ROUNDING))
         chosen = graph("Cast", flagged, to=TensorProto.INT64)
     classes = np.array(data.classes, object if isinstance(data.classes[0], str) else None)
     return {"prediction": graph("Gather", classes, chosen), "probability": scores}
 
 
-def _calibrated(graph: _Graph, chances: str, data: Metadata) -> str:
+def _calibrated(graph: _Graph, positive: str, data: Metadata) -> str:
     if (calibration := data.calibration) is None:
-        return chances
+        return positive
     if calibration["method"] == "platt":
-        inside = graph("Clip", chances, 1e-15, 1 - 1e-15)
+        inside = graph("Clip", positive, 1e-15, 1 - 1e-15)
         odds = graph("Log", graph("Div", inside, graph("Sub", 1.0, inside)))
         line = graph("Add", graph("Mul", odds, float(calibration["slope"])), float(calibration["intercept"]))
         return graph("Clip", graph("Sigmoid", line), NEARLY_CERTAIN, 1 - NEARLY_CERTAIN)
     # An interpolation is a sum of ramps, one for each step. The first rises from 0 at once.
     knots, rates = (np.array([first, *calibration[name]]) for first, name in ((-1.0, "scores"), (0.0, "rates")))
     rises, steps = np.diff(rates), np.append([1.0], np.maximum(np.diff(knots[1:]), 1e-300))
-    ramps = graph("Div", graph("Sub", chances, knots[:-1][rises > 0]), steps[rises > 0])
+    ramps = graph("Div", graph("Sub", positive, knots[:-1][rises > 0]), steps[rises > 0])
     return graph("MatMul", graph("Clip", ramps, 0.0, 1.0), rises[rises > 0][:, None])
 
 

@@ -23,20 +23,20 @@ if TYPE_CHECKING:
 
 # MLflow adds itself, and has upper bounds of its own on these. Only XGBoost's version can change a score.
 _REQUIREMENTS = ("numpy>=1.23", "pandas>=1.5", "psutil>=5.9", "pyarrow>=15", "scipy>=1.12")
-# Unity Catalog takes no dot in a key, and no longer value.
+# Unity Catalog takes no dot in a tag's key, and at most this many characters in its value.
 WARNINGS_TAG, LONGEST_VERSION_TAG = "xgb_magics_warnings", 1000
 
 
 @dataclass(frozen=True)
 class Evaluated:
-    """An evaluation's figures, for a model that is logged later. ``logged`` is its run and its name there, if any."""
+    """An evaluation's figures, kept for when the model is logged. ``logged`` is their MLflow run and name, if any."""
 
     figures: Mapping[str, float]
     logged: tuple[str, str] | None = None
 
 
 def log(model: Model, name: str | None, alias: str | None) -> str:
-    """To the active run, or to a new one."""
+    """Logs the model to the active run, or to a new one, and registers it under any ``name``. Returns its URI."""
     check_names(mlflow := import_mlflow(), name, alias)
     try:
         with contextlib.nullcontext(mlflow.active_run()) if mlflow.active_run() else mlflow.start_run() as run:
@@ -60,7 +60,7 @@ def check_names(mlflow: Any, name: object, alias: object = None) -> None:
 
 
 def log_model(mlflow: Any, model: Model, run_id: str) -> str:
-    """With the evaluations that it has had. Later ones are linked to it by its ``mlflow_id``."""
+    """Logs the model with its evaluations so far. Later evaluations are linked to it by its ``mlflow_id``."""
     client = mlflow.MlflowClient()
     params = {key: shorten(str(value), 500) for key, value in model.params.items()}
     logged = client.create_logged_model(client.get_run(run_id).info.experiment_id, "model", run_id, params=params)
@@ -90,7 +90,7 @@ def register(mlflow: Any, address: str, name: str, alias: str | None = None, war
 
 
 def log_figures(mlflow: Any, evaluated: Evaluated, run_id: str, model_id: str | None) -> tuple[str, str]:
-    """Returns the run and the evaluation's name there. Later ones in a run are numbered."""
+    """Logs an evaluation's figures, and returns their run and name. A run's later evaluations are numbered."""
     client = mlflow.MlflowClient()
     earlier = sum(bool(re.fullmatch(r"evaluation\d*-rows", key)) for key in client.get_run(run_id).data.metrics)
     run_id, name = evaluated.logged or (run_id, f"evaluation{earlier + 1 if earlier else ''}")
@@ -104,7 +104,7 @@ def legal_key(name: str) -> str:
 
 
 def save_pyfunc(mlflow: Any, model: Model, scratch: Path, described: Any = None) -> str:
-    """The folder, in ``scratch``, that MLflow has written."""
+    """Saves the model as a pyfunc inside ``scratch``, and returns its folder."""
     model.save(scratch / FOLDER)
     needs = [f"mlflow=={mlflow.__version__}", f"xgboost=={xgboost.__version__}", *_REQUIREMENTS]
     # The server of an early MLflow 3 uses what Starlette 1.0 has removed, and sets no bound on it.
@@ -114,7 +114,7 @@ def save_pyfunc(mlflow: Any, model: Model, scratch: Path, described: Any = None)
         (scratch / package / path).parent.mkdir(parents=True, exist_ok=True)
         (scratch / package / path).write_text(text, encoding="utf-8")
     with warnings.catch_warnings():
-        # An example would be a row of the user's.
+        # We give no input example, as it would be a row of the user's data.
         warnings.filterwarnings("ignore", ".*input example was not provided")
         mlflow.pyfunc.save_model(
             str(scratch / "pyfunc"),
@@ -130,7 +130,10 @@ def save_pyfunc(mlflow: Any, model: Model, scratch: Path, described: Any = None)
 
 
 def _signature(mlflow: Any, model: Model) -> Any:
-    """MLflow would refuse a null among whole numbers or booleans, and has no dates. The model checks those itself."""
+    """Inputs other than floats and text are AnyType, and the model checks them itself.
+
+    MLflow would refuse a null among whole numbers or booleans, and has no type for dates.
+    """
     types, data = mlflow.types, model.predictor.metadata
     spark_types = dict(zip((feature.name for feature in data.features), data.types, strict=False))
     input_types = {"double": "double", "float": "double", "string": "string"}
