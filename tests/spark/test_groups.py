@@ -120,6 +120,15 @@ def test_hinge_models_are_ranked_by_the_margins_of_their_groups_and_of_the_fallb
         assert found[store] == pytest.approx(xgb_magics.evaluate(own, of(rows, store), shap=False).metrics["auc"])
 
 
+def test_a_fallback_reads_vectors_through_a_pandas_udf(spark, run, monkeypatch):
+    rows = sales().assign(v=lambda rows: [[float(at % 7), 1.0] for at in rows.id])
+    model = run.model.with_fallback(quick(rows, "amount", features=["v"], device="cpu").model)
+    rows = rows.head(8).assign(store=["north", "east"] * 4)
+    monkeypatch.setattr(spark_scoring, "sees_queries", lambda _: True)
+    scored = model.transform(spark.createDataFrame(rows).coalesce(1)).toPandas()
+    assert scored.prediction.tolist() == pytest.approx(model.predict(rows))
+
+
 def test_what_is_for_one_model_says_how_to_get_one(run, tmp_path):
     for action in (run.model.importances, lambda: run.model.booster, lambda: run.model.to_onnx(tmp_path / "m.onnx")):
         with pytest.raises(ModelError, match=r"model\[key\]"):

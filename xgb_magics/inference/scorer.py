@@ -71,6 +71,14 @@ class ScoringSpec:
         return count + len(self.groups.columns) + (self.groups.fallback.inputs if self.groups.fallback else 0)
 
     @property
+    def vector_columns(self) -> list[int]:
+        """The places of the columns of vectors among all that scoring reads. A fallback model's columns come last."""
+        places = [place for place, feature in enumerate(self.features) if feature.kind == "vector"]
+        if self.groups is None or (fallback := self.groups.fallback) is None:
+            return places
+        return places + [self.inputs - fallback.inputs + place for place in fallback.vector_columns]
+
+    @property
     def margin_width(self) -> int:
         """How many margins a row has."""
         return (len(self.classes) if self.objective.startswith("multi:") else self.outputs) or 1

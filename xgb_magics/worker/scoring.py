@@ -73,7 +73,7 @@ def score_pandas(frames: Iterable[Any], spec: ScoringSpec, task: Task) -> Iterat
     """``score_arrow`` as a pandas UDF, for the RAPIDS plugin and for Spark before 4.1, which has no Arrow UDFs."""
 
     def struct(frame: Any) -> pa.StructArray:
-        types = {index: VECTOR for index, feature in enumerate(spec.features) if feature.kind == "vector"}
+        types = dict.fromkeys(spec.vector_columns, VECTOR)
         columns = [pa.array(own, types.get(index), from_pandas=True) for index, (_, own) in enumerate(frame.items())]
         return pa.StructArray.from_arrays(columns, [str(index) for index in range(len(columns))])
 
