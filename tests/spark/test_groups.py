@@ -129,6 +129,21 @@ def test_a_fallback_reads_vectors_through_a_pandas_udf(spark, run, monkeypatch):
     assert scored.prediction.tolist() == pytest.approx(model.predict(rows))
 
 
+def test_a_row_with_another_groups_spelling_scores_as_in_its_own_groups_model(spark):
+    rows = sales().query("store in ('north', '<b>south</b>')")
+    rows = rows.assign(amount=rows.amount + 9 * (rows.city == "Oslo"))
+    rows.loc[rows.store == "north", "city"] = rows.city.str.upper()
+    model = quick(rows, "amount", per="store", **OPTIONS).model
+    moved = rows[rows.store != "north"].assign(store="north")
+    np.testing.assert_allclose(model.predict(moved), model["north"].predict(moved), rtol=1e-6)
+
+
+def test_a_model_that_replaces_one_of_the_other_kind_leaves_none_of_its_trees(run, tmp_path):
+    for model, trees_file in ((run.model, "models.bin"), (run.model["north"], "model.ubj"), (run.model, "models.bin")):
+        model.save(tmp_path)
+        assert {path.name for path in tmp_path.iterdir()} == {"metadata.json", trees_file}
+
+
 def test_what_is_for_one_model_says_how_to_get_one(run, tmp_path):
     for action in (run.model.importances, lambda: run.model.booster, lambda: run.model.to_onnx(tmp_path / "m.onnx")):
         with pytest.raises(ModelError, match=r"model\[key\]"):

@@ -19,6 +19,7 @@ from ..data.csv import formulas
 from ..data.csv.reader import ColumnUse
 from ..data.request import ReadOptions, read_options
 from ..data.sources import check_is_data, is_frame, open_source
+from ..inference.outputs import outputs_of
 from ..model.model import Model
 from ..model.spark_scoring import check_categories
 from ..model.summaries import CheckedData, check_data
@@ -145,18 +146,17 @@ def _layout(spark: SparkSession, name: str, mode: str | None) -> dict[str, Any]:
     return layout | ({"format": "delta", "overwriteSchema": mode == "overwrite"} if tables.is_delta(facts) else {})
 
 
-def write_scores(
-    scored: DataFrame, model: Model, path: str, shap: bool = False, escape_formulas: bool = True, more: int = 0
-) -> None:
-    """A CSV holds no arrays, so there each class or output gets a column, and reasons are JSON.
+def write_scores(scored: DataFrame, model: Model, path: str, escape_formulas: bool = True, **options: Any) -> None:
+    """Writes what ``predict`` gave for these ``options``.
 
-    ``more`` counts the columns that --reasons and --score-col have added.
+    A CSV holds no arrays, so there each class or output gets a column, and reasons are JSON.
     """
     if files.format_by_name(path) != "csv":
         files.write(scored, path)
         return
     parts: list[Any] = model.classes or model.outputs or []
-    added = (2 if model.classes else 1) + more + (len(model.predictor.names) + 1) * shap
+    spec = model.predictor.spec("cpu", shap=options.get("shap", False), reasons=options.get("reasons"))
+    added = len(outputs_of(spec, score=options.get("score_col")))
     for name, type_name in scored.dtypes[-added:]:
         if type_name.startswith("array<struct"):
             scored = scored.withColumn(name, F.to_json(quoted(name)))

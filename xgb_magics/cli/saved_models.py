@@ -53,8 +53,7 @@ def run_predict(words: list[str]) -> int:
             record(error.result)
             raise
         if arguments.output:
-            more = len({"reasons", "score_col"} & set(options))
-            write_scores(scored, pipeline.model, arguments.output, arguments.shap, arguments.escape_formulas, more)
+            write_scores(scored, pipeline.model, arguments.output, arguments.escape_formulas, **options)
             print(f"Wrote {arguments.output}")
         elif arguments.to_table:
             print(f"Wrote the table {arguments.to_table}")

@@ -105,6 +105,7 @@ class GroupedScorer(Scorer):
         self._groups, self._trees = spec.groups, spec.booster
         super().__init__(replace(spec, booster=spec.groups.booster_of(spec.booster, 0)), gpu, threads)
         self._lock = threading.Lock()
+        self._alike = {place: Codes("", values).alike() for place, values in dictionaries_of(spec.features)}
         self._opened = functools.lru_cache(MOST_OPEN)(self._open)
         self._fallback = None if spec.groups.fallback is None else Scorer(spec.groups.fallback, gpu, threads)
 
@@ -179,6 +180,10 @@ class GroupedScorer(Scorer):
             if values:
                 table = np.full(len(values) + 1, np.nan, np.float32)
                 table[list(own)] = np.arange(len(own))
+                if alike := self._alike[place]:
+                    # Another group's spelling of a category matches this group's, as it does in model[key].
+                    codes = Codes("", [values[code] for code in own])
+                    table[alike] = [codes.of(values[code]) for code in alike]
                 tables.append((place, table))
         return booster, tables
 

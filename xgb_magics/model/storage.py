@@ -59,7 +59,11 @@ def write(path: str | os.PathLike[str], booster: bytes, metadata: Metadata) -> N
     try:
         with folder.locked(create=True):
             _check_target(folder)
+            earlier = trees_file(_document(folder) if folder.has(METADATA_FILE) else document)
             folder.write({trees_file(document): booster, METADATA_FILE: json.dumps(document, indent=1).encode()})
+            # Other tools would take the trees that an earlier model of the other kind has left for this one's.
+            if earlier != trees_file(document):
+                folder.remove(earlier)
     except OSError as error:
         raise _unsaved(folder, error) from error
 

@@ -73,6 +73,12 @@ class Codes:
     def of(self, value: Value) -> float:
         return self._exact[value] if value in self._exact else self._by_value(value, False)
 
+    def alike(self) -> list[int]:
+        """The codes of the categories that differ from another only in case or surrounding spaces."""
+        return (
+            [code for codes in self._by_spelling.values() if len(codes) > 1 for code in codes] if self._is_text else []
+        )
+
     def _by_value(self, value: Value, was_number: bool) -> float:
         if not self._categories:
             return math.nan

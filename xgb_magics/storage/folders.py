@@ -90,13 +90,16 @@ class Folder:
         except BaseException:
             for file in contents:
                 with swallowed("Removing a draft", OSError):
-                    self._system.remove(self._path(draft_of(file)))
+                    self.remove(draft_of(file))
             raise
         self.publish(*contents)
 
     def publish(self, *files: str) -> None:
         for file in files:
             self._system.move(self._path(draft_of(file)), self._path(file))
+
+    def remove(self, file: str) -> None:
+        self._system.remove(self._path(file))
 
     def _remove_lock(self, file: str, and_folder: bool) -> None:
         with swallowed("Removing a checkpoint folder's lock, and the folder if it stayed empty", OSError):
