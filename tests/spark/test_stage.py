@@ -181,7 +181,7 @@ def test_a_run_does_without_the_status_store(spark, frame, monkeypatch):
     assert (shape(), run._state.layout, trees(run.model)) == (executors, usual._state.layout, trees(usual.model))
     assert jvm.job_labels(spark.sparkContext, 0) == ("", "")
     with pytest.raises(ClusterError, match="Reading a query's plan needs a part of Spark that this one lacks"):
-        jvm.plan_of(frame, "noSuchPhase")
+        jvm.plan_text(frame, "noSuchPhase")
 
 
 @pytest.mark.slow

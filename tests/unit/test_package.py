@@ -39,6 +39,7 @@ def sources(*folders):
 
 def test_only_one_module_reaches_into_the_jvm():
     private = {"_jvm", "_jdf", "_jsc", "_jsparkSession", "_gateway", "_plan", "_active_spark_context", "statusStore"}
+    private |= {"queryExecution", "nodeName", "collectLeaves", "getClass", "nvidia"}
     found = {name for name, tree in sources() for node in ast.walk(tree) if getattr(node, "attr", "") in private}
     assert found == {"cluster/jvm.py"}
 

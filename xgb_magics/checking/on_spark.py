@@ -132,7 +132,7 @@ class SparkTarget(Target):
         source.select()
         if cause := next((cause for cause in source.fallbacks() if not cause.partial), None):
             raise CaseFailed(f"{', '.join(cause.operators)} left the GPU. {cause.text}.", cause.paste or cause.remedy)
-        if not only_explains(conf) and "Gpu" not in jvm.plan_of(query, "executedPlan").toString():
+        if not only_explains(conf) and "Gpu" not in jvm.plan_text(query, "executedPlan"):
             raise CaseFailed("The plugin is loaded, and ran no operator of a query on the GPU.")
         self._train_and_score(job, query)
         verb = "would run on the GPU, as the plugin only explains" if only_explains(conf) else "ran on the GPU"

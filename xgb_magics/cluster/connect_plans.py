@@ -9,13 +9,10 @@ from typing import Any
 
 from . import jvm
 
-_TEXTS = {"ExpressionString": "expression", "UnresolvedFunction": "function_name"}
-_TEXTS |= {"UnresolvedAttribute": "unparsed_identifier"}
-
 
 @dataclass(frozen=True)
 class Read:
-    """Of a ``table``, or of ``paths``. The names of its ``options`` are in lower case."""
+    """A plan's read of either a ``table`` or ``paths``. The names of its ``options`` are in lower case."""
 
     table: str
     paths: tuple[str, ...]
@@ -44,11 +41,26 @@ def leaves(frame: Any) -> set[str]:
 
 
 def expressions(frame: Any) -> Iterator[str]:
-    """Its SQL expressions, its columns' names, and a call of each of its functions."""
+    """The text of each SQL expression, column name and function call in the plan."""
     for message in _messages(frame):
-        if field := _TEXTS.get(message.DESCRIPTOR.name):
-            is_call = field == "function_name"
-            yield getattr(message, field) + ("" if not is_call else "(...)" if message.arguments else "()")
+        if message.DESCRIPTOR.name == "ExpressionString":
+            yield message.expression
+        elif message.DESCRIPTOR.name == "UnresolvedAttribute":
+            yield message.unparsed_identifier
+        elif message.DESCRIPTOR.name == "UnresolvedFunction":
+            yield message.function_name + ("(...)" if message.arguments else "()")
+
+
+def steps(frame: Any) -> Iterator[str]:
+    """The kinds of its relations, from the last step down. A projection that makes a new column is ``computed``."""
+    relation = jvm.connect_plan(frame)
+    while step := relation.WhichOneof("rel_type"):
+        own = getattr(relation, step)
+        is_computed = step == "project" and any(each.HasField("alias") for each in own.expressions)
+        yield "computed" if is_computed else step
+        if not hasattr(own, "input"):
+            return
+        relation = own.input
 
 
 def _is_relation(message: Any) -> bool:
@@ -60,6 +72,7 @@ def _messages(frame: Any) -> Iterator[Any]:
 
 
 def _within(root: Any) -> Iterator[Any]:
+    """The protobuf message, and then every message inside it."""
     pending = [root]
     while pending:
         yield (message := pending.pop())

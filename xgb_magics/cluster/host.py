@@ -18,6 +18,7 @@ from packaging.version import Version
 from ..core.errors import ClusterError
 from ..devices.gpus import Gpus, usable_gpus
 from ..worker.system import memory
+from . import jvm
 from .facts import scala_of, version_of
 from .setup.java import cache_folder
 
@@ -59,9 +60,7 @@ def spark_home() -> Path:
             "This Python has only Spark's client, which cannot start Spark. Make a Spark Connect session first, "
             "or set SPARK_REMOTE."
         )
-    from pyspark.find_spark_home import _find_spark_home
-
-    return Path(_find_spark_home())
+    return Path(jvm.find_spark_home())
 
 
 def installed_spark() -> tuple[Version, str]:

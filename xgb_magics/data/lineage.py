@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from pyspark.sql import DataFrame
 
@@ -23,59 +22,28 @@ _FILTERS = re.compile(r"(?i)filter|sample|\w*limit|offset|deduplicate|distinct|d
 
 
 def sources_of(frame: DataFrame) -> tuple[DataSource, ...]:
-    """Those that Spark shows. A run does not depend on them."""
+    """The sources that the frame's plan shows. A failure is only logged, since no run depends on them."""
     found: list[DataSource] = []
     with swallowed("Listing the data's sources"):
-        reads = _through_connect(frame) if is_connect(frame.sparkSession) else _in_plan(frame)
+        reads = _through_connect(frame) if is_connect(frame.sparkSession) else jvm.file_sources(frame)
         for kind, name, version in itertools.islice(reads, MOST_SOURCES):
             found.append((kind, hidden_in_text(name), version))
     return tuple(dict.fromkeys(found))
 
 
 def derivation_of(frame: DataFrame) -> str:
-    """``filtered``, ``derived`` or, for all rows of some columns, nothing. What is not known counts as derived."""
+    """``filtered``, ``derived``, or "" for a query that only chooses columns. An unknown step counts as derived."""
     with swallowed("Reading the steps of the data's query"):
-        steps = _connect_steps(frame) if is_connect(frame.sparkSession) else _steps(frame)
+        steps = connect_plans.steps(frame) if is_connect(frame.sparkSession) else _steps(frame)
         others = {step for step in steps if not _KEEPS_ROWS.fullmatch(step)}
         return "" if not others else "filtered" if all(map(_FILTERS.fullmatch, others)) else "derived"
     return "derived"
 
 
 def _steps(frame: DataFrame) -> Iterator[str]:
-    for line in jvm.plan_of(frame, "analyzed").treeString().splitlines():
+    for line in jvm.plan_text(frame, "analyzed").splitlines():
         if step := re.match(r"[ :+|-]*(\w+)", line):
             yield "Computed" if step[1] == "Project" and " AS " in line else step[1]
-
-
-def _connect_steps(frame: DataFrame) -> Iterator[str]:
-    relation = jvm.connect_plan(frame)
-    while step := relation.WhichOneof("rel_type"):
-        own = getattr(relation, step)
-        is_computed = step == "project" and any(each.HasField("alias") for each in own.expressions)
-        yield "computed" if is_computed else step
-        if not hasattr(own, "input"):
-            return
-        relation = own.input
-
-
-def delta_snapshot(index: Any) -> Any:
-    """The snapshot that one of Catalyst's file indexes stands for, or None if it is not Delta's."""
-    name = index.getClass().getSimpleName()
-    if name == "PreparedDeltaFileIndex":
-        return index.preparedScan().scannedSnapshot()
-    return index.getSnapshot() if name == "TahoeLogFileIndex" else None
-
-
-def _in_plan(frame: DataFrame) -> Iterator[DataSource]:
-    for leaf in jvm.scala_items(jvm.plan_of(frame, "analyzed").collectLeaves()):
-        if (index := jvm.file_index(leaf)) is None:
-            continue
-        table = leaf.catalogTable()
-        version = None if (snapshot := delta_snapshot(index)) is None else int(snapshot.version())
-        if table.isDefined():
-            yield "table", table.get().qualifiedName(), version
-        else:
-            yield from (("path", root.toString(), version) for root in jvm.scala_items(index.rootPaths()))
 
 
 def _through_connect(frame: DataFrame) -> Iterator[DataSource]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 from urllib.parse import unquote, urlparse
 
 import pyarrow as pa
@@ -20,18 +19,17 @@ SETTING = "spark.xgb_magics.readParquet"
 # The driver reads each one's footer.
 MOST_FILES = 2000
 _BY_IDS = "spark.sql.parquet.fieldId.read.enabled"
-_PARQUET = "org.apache.spark.sql.execution.datasources.parquet.ParquetFileFormat"
 
 
 def plain_scan(frame: DataFrame, columns: Mapping[str, str]) -> Scan | None:
-    """``columns`` gives, for each of a Schema's, its name in ``frame``. In any doubt, Spark does the reading."""
+    """None if Spark must do the reading. ``columns`` maps each column of the Schema to its name in ``frame``."""
     with swallowed("Leaving the rows to pyarrow in place of Spark's reader"):
         return _scan(frame, columns)
     return None
 
 
 class _Declined(Exception):
-    """It says why Spark does the reading, for the log."""
+    """Says why Spark does the reading, for the log."""
 
 
 def _scan(frame: DataFrame, columns: Mapping[str, str]) -> Scan | None:
@@ -41,9 +39,14 @@ def _scan(frame: DataFrame, columns: Mapping[str, str]) -> Scan | None:
         raise _Declined(f"A column is used twice, has a dot in its name, or needs Spark's conversion: {wanted}.")
     if read_setting(spark, SETTING, "true") != "true" or read_setting(spark, _BY_IDS, "false") != "false":
         raise _Declined(f"{SETTING} is off, or columns are read by their ids.")
+    files = jvm.parquet_files(frame, set(wanted))
+    if len(files) == 0:
+        raise _Declined("The query does more than choose columns of Parquet files, or a column is a partition's.")
+    if len(files) > MOST_FILES or not all(file.startswith("file:") for file in files):
+        raise _Declined(f"There are {len(files):,} files, or they need Spark's credentials.")
     splits: list[Split] = []
     size = 0
-    for path in _local_files(_relation_of(frame), set(wanted)):
+    for path in sorted(unquote(urlparse(file).path) for file in files):
         footer = pq.read_metadata(path)
         found = {field.name: _plain(field.type) for field in footer.schema.to_arrow_schema()}
         if footer.num_rows and not wanted.items() <= found.items():
@@ -56,25 +59,3 @@ def _scan(frame: DataFrame, columns: Mapping[str, str]) -> Scan | None:
 
 def _plain(kind: pa.DataType) -> str:
     return str(kind.value_type if pa.types.is_dictionary(kind) else kind).removeprefix("large_")
-
-
-def _relation_of(frame: DataFrame) -> Any:
-    """The relation from which ``frame`` only chooses columns."""
-    # A new frame, because a frame remembers which caches there were when it was first planned.
-    plan = jvm.plan_of(frame.alias("scanned"), "withCachedData")
-    while (name := plan.nodeName()) == "SubqueryAlias" or (
-        name == "Project" and plan.projectList().equals(plan.output())
-    ):
-        plan = plan.child()
-    if name != "LogicalRelation":
-        raise _Declined(f"The query has a {name}.")
-    return plan.relation()
-
-
-def _local_files(relation: Any, wanted: set[str]) -> list[str]:
-    if relation.fileFormat().getClass().getName() != _PARQUET or wanted & set(relation.partitionSchema().fieldNames()):
-        raise _Declined("The files are not plain Parquet, or a column is a partition's.")
-    files = relation.inputFiles()
-    if not 0 < len(files) <= MOST_FILES or not all(file.startswith("file:") for file in files):
-        raise _Declined(f"There are {len(files):,} files, or they need Spark's credentials.")
-    return sorted(unquote(urlparse(file).path) for file in files)

@@ -21,22 +21,21 @@ from ..storage import files
 from ..storage.listings import listing_of
 from . import tables
 from .holdout import looks_like_data
-from .lineage import delta_snapshot
 from .request import DataRequest, fraction_of
 from .sources import is_query, is_spark_frame, is_table, read_table, run_query
 
-# Their rows are in the plan, which is compared as a whole.
-_SELF_CONTAINED = ("Range", "LocalRelation", "OneRowRelation", "CTERelationRef", "EmptyRelation")
+# The rows of these relations are in the plan, which is compared as a whole.
 _SELF_CONTAINED_IN_CONNECT = re.compile(r"range|(\w+_)?local_relation|cached_remote_relation")
 _UNSTEADY = re.compile(
     r"(?i)\b(current_(date|time|timestamp)\b|now ?\(|curdate|localtimestamp|unix_timestamp ?\(\)|select\s)"
 )
 _FILE_FORMATS = ("parquet", "orc", "csv", "json", "text", "avro", "libsvm")
-_FROZEN_RDDS = ("ParallelCollectionRDD", "ReliableCheckpointRDD", "LocalCheckpointRDD")
 
 
 @dataclass(frozen=True)
 class SourceFingerprint:
+    """``facts`` are the versions of the inputs. ``frames`` are the queries, which Spark itself compares."""
+
     facts: tuple[object, ...]
     frames: tuple[DataFrame, ...] = field(compare=False)
 
@@ -45,7 +44,7 @@ class SourceFingerprint:
 
 
 def fingerprint_of(spark: SparkSession, request: DataRequest) -> SourceFingerprint:
-    """Take it before the data is read, so that a change in between counts as one."""
+    """Call it before the data is read, so that a change during the read is noticed later. Raises Unverifiable."""
     frames: list[DataFrame] = []
     try:
         with reraised(lambda reason: Unverifiable(f"its version cannot be read: {reason}")):
@@ -72,6 +71,7 @@ def _held_out(spark: SparkSession, value: Any, frames: list[DataFrame]) -> objec
 
 
 def _source(spark: SparkSession, value: Any, frames: list[DataFrame]) -> object:
+    """A value that changes when the data does. A Spark query is also appended to ``frames``."""
     value = to_pandas(value) if is_cudf_frame(value) else value
     if isinstance(value, pd.DataFrame):
         try:
@@ -87,11 +87,7 @@ def _source(spark: SparkSession, value: Any, frames: list[DataFrame]) -> object:
         frames.append(value)
         if is_connect(spark):
             return value.dtypes, list(_connect_leaves(value))
-        # A new frame, because a frame remembers which caches there were when it was first planned.
-        plan = jvm.plan_of(value.alias("fingerprinted"), "withCachedData")
-        return value.dtypes, [
-            token for part in (plan, *jvm.scala_items(plan.subqueriesAll())) for token in _leaves(spark, part)
-        ]
+        return value.dtypes, jvm.input_versions(value, lambda folder: listing_of(spark, folder).fingerprint())
     name = os.fspath(value)
     listing = listing_of(spark, name if files.exists(spark, name) else tables.split_version(name)[0])
     if listing.has_matches() and listing.is_delta():
@@ -100,7 +96,7 @@ def _source(spark: SparkSession, value: Any, frames: list[DataFrame]) -> object:
 
 
 def _connect_leaves(frame: DataFrame) -> Iterator[object]:
-    """Not by ``inputFiles`` alone: a delete through deletion vectors leaves a Delta table's files as they were."""
+    """The versions of the inputs. ``inputFiles`` would not do: deletion vectors leave a Delta table's files alone."""
     spark = frame.sparkSession
     if text := next(filter(_UNSTEADY.search, connect_plans.expressions(frame)), None):
         raise Unverifiable(f"{shorten(text, 60)!r} depends on the time or on another table")
@@ -116,34 +112,3 @@ def _connect_leaves(frame: DataFrame) -> Iterator[object]:
             yield sorted(frame.inputFiles()), [listing_of(spark, path).fingerprint() for path in paths]
         else:
             raise Unverifiable(f"it reads a source with neither files nor a version ({read.table or read.format})")
-
-
-def _leaves(spark: SparkSession, plan: Any) -> Iterator[object]:
-    if jvm.depends_on_time(spark, plan):
-        raise Unverifiable("its query depends on the current time")
-    for leaf in jvm.scala_items(plan.collectLeaves()):
-        kind = leaf.nodeName()
-        if kind == "InMemoryRelation":
-            yield jvm.classes(spark).System.identityHashCode(leaf.cacheBuilder())
-        elif kind == "LogicalRDD" and _is_frozen(leaf.rdd()):
-            yield leaf.rdd().id()
-        elif (index := jvm.file_index(leaf)) is not None:
-            yield _files(spark, index)
-        elif kind not in _SELF_CONTAINED:
-            name = leaf.relation().getClass().getSimpleName() if kind == "LogicalRelation" else kind
-            raise Unverifiable(f"it reads a source with neither files nor a version ({name})")
-
-
-def _files(spark: SparkSession, index: Any) -> object:
-    if (snapshot := delta_snapshot(index)) is not None:
-        return snapshot.metadata().id(), snapshot.version()
-    # Both what the frame listed when it was made, and what is there now.
-    if index.getClass().getSimpleName() == "CatalogFileIndex":
-        index = jvm.all_partitions(spark, index)
-    listed = hashlib.sha256(jvm.array_text(spark, index.inputFiles()).encode()).hexdigest(), index.sizeInBytes()
-    return listed, [listing_of(spark, root.toString()).fingerprint() for root in jvm.scala_items(index.rootPaths())]
-
-
-def _is_frozen(rdd: Any) -> bool:
-    parents = [dependency.rdd() for dependency in jvm.scala_items(rdd.dependencies())]
-    return all(map(_is_frozen, parents)) if parents else rdd.getClass().getSimpleName() in _FROZEN_RDDS

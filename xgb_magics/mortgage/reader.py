@@ -85,9 +85,7 @@ def is_synthetic(loans: DataFrame) -> bool:
     # A cached frame lists no input files, so ask the plan as it was written.
     if is_connect(loans.sparkSession):
         return any(_SYNTHETIC.search(path) for read in connect_plans.reads(loans) for path in read.paths)
-    leaves = jvm.scala_items(jvm.plan_of(loans, "analyzed").collectLeaves())
-    found = (index.inputFiles() for index in map(jvm.file_index, leaves) if index is not None)
-    return any(_SYNTHETIC.search(jvm.array_text(loans.sparkSession, some)) for some in found)
+    return bool(_SYNTHETIC.search(jvm.input_files_text(loans)))
 
 
 def trimmed(name: str, text: str) -> str:

@@ -1,18 +1,17 @@
-"""Keeps a query, or the rest of one, from the plugin. A copy of the session does it, and disturbs no other query."""
+"""Keeps a query, or its later steps, off the RAPIDS plugin, without disturbing the session's other queries."""
 
 from __future__ import annotations
 
 from pyspark.sql import DataFrame
 
 from .. import jvm
-from .conf import ENABLED
 
 
 def wholly_on_cpu(frame: DataFrame) -> DataFrame:
-    """The same query, and whatever is built on it."""
-    return jvm.in_session_copy(frame, ENABLED, "false")
+    """The same query, which runs on CPUs, as does any query that is built on it."""
+    return jvm.without_rapids(frame)
 
 
 def on_cpu_after(frame: DataFrame) -> DataFrame:
-    """The same rows. The plugin computes them, and gets nothing that is built on them. This may start jobs."""
-    return jvm.in_session_copy(frame, ENABLED, "false", only_later_steps=True)
+    """The same rows. The plugin computes them, but later steps run on CPUs. This may start jobs."""
+    return jvm.without_rapids(frame, only_later_steps=True)

@@ -26,13 +26,9 @@ _logs: list[str] = []
 
 def start(settings: Mapping[str, str], say: Callable[[str], None]) -> SparkSession:
     """Call it when no session runs."""
-    from pyspark import SparkConf, SparkContext
-    from pyspark.java_gateway import launch_gateway
-
     master = settings["spark.master"]
     here = platform_of(master) in ("local", "local-cluster")
     jvm.end_idle_jvm()
-    conf = SparkConf(loadDefaults=False).setAll(list(settings.items()))
     with (
         _environment(settings, here),
         tempfile.NamedTemporaryFile(prefix="xgb-magics-spark-", suffix=".log", delete=False) as log,
@@ -41,9 +37,7 @@ def start(settings: Mapping[str, str], say: Callable[[str], None]) -> SparkSessi
         say(f"Starting {where}. Its log is {log.name}")
         _logs[:] = [log.name]
         try:
-            # A kernel shows whatever the JVM prints in the cell, so the JVM gets a file of its own.
-            gateway = launch_gateway(conf, {"stdout": log, "stderr": log})
-            SparkContext(conf=conf, gateway=gateway)
+            jvm.start_context(settings, log)
         except Exception as error:
             if not is_spark_error(error):
                 raise

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import platform
 import re
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import xgboost
 from pyspark.sql import SparkSession
 
 from ...core.databricks import databricks_runtime
 from ...core.errors import ClusterError
-from ...core.log import swallowed
 from ...core.settings import OVERRIDES, PREFIX, read_setting
 from ...core.text.redaction import hidden
 from .. import detect, jvm
@@ -29,9 +26,6 @@ from ..rapids.conf import ENABLED, in_use, session_has_plugin
 from .audit import BUSY, REBASE_MODES, Survey
 from .plan import YOURS, Setting
 from .request import Request
-
-if TYPE_CHECKING:
-    pass
 
 PROBE_SECONDS = 60.0
 DELAY_SECONDS = 15.0
@@ -97,19 +91,17 @@ def survey(spark: SparkSession, request: Request, on_delay: Callable[[], None]) 
         for key, value in request.as_conf.items()
         if not _is_live(spark, key) and not _holds(cluster, key, value)
     }
-    plugin = plugin_version(spark) if in_use(cluster.conf) else None
-    scala = jvm.classes(spark).scala.util.Properties.versionNumberString().rpartition(".")[0]
     return Survey(
         cluster,
         answers,
-        platform.python_version(),
-        xgboost.__version__,
-        scala,
-        databricks_runtime(),
-        plugin,
-        request,
-        unmet,
-        version_mismatch(spark.version),
+        python=platform.python_version(),
+        xgboost=xgboost.__version__,
+        scala=jvm.scala_version(spark),
+        runtime=databricks_runtime(),
+        plugin=jvm.rapids_version(spark) if in_use(cluster.conf) else None,
+        request=request,
+        unmet=unmet,
+        spark_mismatch=version_mismatch(spark.version),
     )
 
 
@@ -147,14 +139,3 @@ def _probe(spark: SparkSession) -> tuple[Answer, ...]:
         return (Answer(spark_reason(error)),)
     finally:
         jobs.cancel()
-
-
-def plugin_version(spark: SparkSession) -> str | None:
-    java = jvm.classes(spark).java
-    with swallowed("Reading the plugin's version"):
-        loader = java.lang.Thread.currentThread().getContextClassLoader()
-        properties = java.util.Properties()
-        with contextlib.closing(loader.getResourceAsStream("rapids4spark-version-info.properties")) as stream:
-            properties.load(stream)
-        return str(properties.getProperty("version"))
-    return None
