@@ -75,3 +75,8 @@ def test_rows_that_differ_between_slices_are_refused(spark, monkeypatch):
         assert fetch.measure().rows == 2000
         with pytest.raises(xgb_magics.DataError, match="changed while it was fetched"):
             list(fetch.batches())
+
+
+def test_a_result_limit_without_a_unit_is_in_bytes():
+    spark = SimpleNamespace(conf={"spark.driver.maxResultSize": str(100 * 2**20)})
+    assert fetching.Fetch._slice_bytes(SimpleNamespace(_spark=spark, _refused_past="", _most_bytes=2**30)) == 50 * 2**20

@@ -31,6 +31,15 @@ def test_a_correct_setup_has_no_finding():
     assert audit(surveyed({"spark.plugins": None, TASK_GPUS: None}, answer=replace(HEALTHY, gpus=0), gpus=())) == []
 
 
+@pytest.mark.parametrize("key", ["spark.memory.offHeap.size", "spark.rapids.memory.pinnedPool.size"])
+def test_a_bare_number_is_in_bytes_where_spark_takes_it_so(key):
+    def findings(size):
+        return audit(surveyed({"spark.memory.offHeap.enabled": "true", key: size}))
+
+    assert findings(str(4 * 2**30)) == []
+    assert findings(str(20 * 2**30)) == findings("20g") != []
+
+
 @pytest.mark.parametrize(
     ("survey", "cost", "paste"),
     [

@@ -15,7 +15,10 @@ UNIX_SOCKETS = "spark.python.unix.domain.socket.enabled"
 EXECUTOR_GPUS = "spark.executor.resource.gpu.amount"
 TASK_GPUS = "spark.task.resource.gpu.amount"
 DATABRICKS_TAGS = "spark.databricks.clusterUsageTags"
+PINNED_POOL = "spark.rapids.memory.pinnedPool.size"
 BOOT_SECONDS = 1800
+# Spark takes a bare number for bytes in these settings, and for MiB in those of heaps and overheads.
+_IN_BYTES = ("spark.driver.maxResultSize", "spark.memory.offHeap.size", PINNED_POOL)
 _MASTERS = {
     "local": r"local(\[\s*([1-9]\d*|\*)\s*(,\s*\d+\s*)?\])?",
     "local-cluster": r"local-cluster\[\s*[1-9]\d*\s*,\s*[1-9]\d*\s*,\s*\d+\s*\]",
@@ -48,6 +51,12 @@ def mebibytes(size: str) -> int | None:
     """A size as Spark's memory settings take it, where a bare number is in MiB."""
     match = re.fullmatch(r"(\d+)([bkmgt]?)b?", size.strip().lower())
     return int(match[1]) << 10 * "bkmgt".index(match[2] or "m") >> 20 if match else None
+
+
+def setting_bytes(key: str, size: str) -> int:
+    """The bytes that a memory setting's value stands for, or 0 if it is not a size."""
+    is_in_bytes = key in _IN_BYTES and size.strip().isdecimal()
+    return int(size) if is_in_bytes else (mebibytes(size) or 0) << 20
 
 
 def gpu_share(tasks: int) -> str:
@@ -143,11 +152,12 @@ class Cluster:
         # In cluster mode on Kubernetes, Spark sets the older key to 0.4 for Python.
         older = 0.1 if self.master == "yarn" else self.conf.get("spark.kubernetes.memoryOverheadFactor", 0.1)
         factor = float(self.conf.get("spark.executor.memoryOverheadFactor", older))
-        default = max(int(factor * self._bytes("spark.executor.memory", "1g")), 384 * 2**20)
-        return (self._bytes("spark.executor.memoryOverhead") or default) + self._bytes("spark.executor.pyspark.memory")
+        default = max(int(factor * self.bytes_of("spark.executor.memory", "1g")), 384 * 2**20)
+        overhead = self.bytes_of("spark.executor.memoryOverhead") or default
+        return overhead + self.bytes_of("spark.executor.pyspark.memory")
 
-    def _bytes(self, key: str, default: str = "0") -> int:
-        return (mebibytes(self.conf.get(key, default)) or 0) << 20
+    def bytes_of(self, key: str, default: str = "0") -> int:
+        return setting_bytes(key, self.conf.get(key, default))
 
     @property
     def expected_executors(self) -> int | None:

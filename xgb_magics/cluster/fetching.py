@@ -25,7 +25,7 @@ from ..core.settings import read_setting
 from . import jvm
 from .detect import is_connect
 from .errors import is_spark_error
-from .facts import mebibytes
+from .facts import setting_bytes
 
 MOST_SLICE_BYTES = 2**30
 # A slice that is sorted is held whole.
@@ -125,15 +125,15 @@ class Fetch(contextlib.AbstractContextManager["Fetch"]):
             raise DataError("The rows changed while they were fetched for the driver. Write them to a shared folder.")
 
     def _slice_bytes(self) -> int:
-        limit = self._refused_past or read_setting(self._spark, "spark.driver.maxResultSize", "1g")
+        def size(key: str, default: str) -> int:
+            return setting_bytes(key, read_setting(self._spark, key, default))
+
+        key = "spark.driver.maxResultSize"
+        result = setting_bytes(key, self._refused_past) if self._refused_past else size(key, "1g")
         # Serverless compute hides its settings, and its heap is far above Spark's default.
-        usual = "" if read_setting(self._spark, "spark.master") is None else "1g"
-        heaps = [
-            read_setting(self._spark, f"spark.{of}.memory", own) for of, own in (("driver", usual), ("executor", ""))
-        ]
+        usual_heap = "" if read_setting(self._spark, "spark.master") is None else "1g"
         # A result is copied a few times on its way, and one task may have all of a slice.
-        shares = [(limit, 2), *((heap, 8) for heap in heaps)]
-        limits = (((mebibytes(text) or 0) << 20) // parts for text, parts in shares)
+        limits = (result // 2, size("spark.driver.memory", usual_heap) // 8, size("spark.executor.memory", "") // 8)
         return min([self._most_bytes, *filter(None, limits)])
 
 

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 
 from ...core.errors import ClusterError
-from ..facts import EXECUTOR_GPUS, mebibytes
+from ..facts import EXECUTOR_GPUS, PINNED_POOL, setting_bytes
 from ..setup.plan import Plan
 from . import support
 from .conf import MODE, in_use, only_explains
@@ -101,7 +101,7 @@ def add_plugin(plan: Plan, choice: PluginChoice, jar: str | None) -> None:
         return
     for key, (value, reason) in support.memory_settings(choice.artifact.version).items():
         (plan.default if key.endswith(".size") else plan.set)(key, value, reason)
-    plan.size_overhead(mebibytes(plan.conf["spark.rapids.memory.pinnedPool.size"]) or 0)
+    plan.size_overhead(setting_bytes(PINNED_POOL, plan.conf[PINNED_POOL]) // 2**20)
     if not plan.is_here:
         options = [f"spark.{side}.extraJavaOptions" for side in ("driver", "executor")]
         zones = {key: re.search(r"-Duser\.timezone=\S+", plan.given.get(key, "")) for key in options}

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from ...core.errors import ClusterError, ParameterError
+from ..facts import PINNED_POOL
 
 PLUGIN = "com.nvidia.spark.SQLPlugin"
 KRYO_REGISTRATOR = "com.nvidia.spark.rapids.GpuKryoRegistrator"
@@ -91,7 +92,7 @@ def memory_settings(version: str) -> dict[str, tuple[str, str]]:
     settings = {
         "spark.rapids.memory.gpu.pool": ("NONE", "The default pool takes the GPU memory that XGBoost needs."),
         "spark.rapids.memory.gpu.minAllocFraction": ("0.0001", "Or the plugin refuses a GPU that is partly in use."),
-        "spark.rapids.memory.pinnedPool.size": ("2g", "Faster copies to the GPU. It lies outside the JVM's heap."),
+        PINNED_POOL: ("2g", "Faster copies to the GPU. It lies outside the JVM's heap."),
     }
     if not is_modern(version):
         settings["spark.rapids.sql.concurrentGpuTasks"] = ("2", "This release does not size it by itself.")

@@ -20,10 +20,10 @@ from ..answers import Answer
 from ..facts import (
     DATABRICKS_TAGS,
     EXECUTOR_GPUS,
+    PINNED_POOL,
     TASK_GPUS,
     Cluster,
     gpu_share,
-    mebibytes,
     profile_obstacle,
     task_slots,
 )
@@ -33,7 +33,7 @@ from .request import Request
 
 BUSY = "They were too busy to run a task. Try again when the cluster is idle."
 LEAST_PYTHON_MEMORY = 2 * 2**30
-LEAST_HEAP_MIB_A_CORE = 512
+LEAST_HEAP_PER_CORE = 512 * 2**20
 REBASE_MODES = tuple(f"spark.sql.parquet.{kind}RebaseModeInWrite" for kind in ("datetime", "int96"))
 
 
@@ -55,6 +55,10 @@ class Survey:
     @property
     def plugin_runs(self) -> bool:
         return runs_queries(self.cluster.conf)
+
+    @property
+    def pinned_bytes(self) -> int:
+        return self.cluster.bytes_of(PINNED_POOL) if self.plugin_runs else 0
 
     @property
     def wants_gpus(self) -> bool:
@@ -227,45 +231,42 @@ def _elasticity(survey: Survey) -> Iterator[Finding]:
 
 
 def _python_memory(survey: Survey) -> Iterator[Finding]:
-    conf, room = survey.cluster.conf, survey.cluster.python_memory
-    pinned = (mebibytes(conf.get("spark.rapids.memory.pinnedPool.size", "0")) or 0) * survey.plugin_runs << 20
+    room, pinned = survey.cluster.python_memory, survey.pinned_bytes
     if room is not None and room - pinned < LEAST_PYTHON_MEMORY:
-        heap = (mebibytes(conf.get("spark.executor.memory", "1g")) or 0) << 20
+        needed = max(survey.cluster.bytes_of("spark.executor.memory", "1g"), 2 * LEAST_PYTHON_MEMORY) + pinned
         yield _restart(
             survey,
             f"An executor has {size(max(room - pinned, 0))} for training, which lives outside the JVM's heap.",
             "Its container is killed when the matrix outgrows that.",
-            {"spark.executor.memoryOverhead": f"{math.ceil((max(heap, 2 * LEAST_PYTHON_MEMORY) + pinned) / 2**30)}g"},
+            {"spark.executor.memoryOverhead": f"{math.ceil(needed / 2**30)}g"},
         )
 
 
 def _node_memory(survey: Survey) -> Iterator[Finding]:
     """Databricks has no memory overhead to set. It gives the JVM most of a node, and Python gets the rest."""
-    conf, node = survey.cluster.conf, min(filter(None, (answer.memory for answer in survey.answers)), default=0)
-    key = "spark.driver.memory" if survey.cluster.is_local else "spark.executor.memory"
-    if not (survey.runtime and node and (heap := mebibytes(conf.get(key, "")))):
+    cluster, node = survey.cluster, min(filter(None, (answer.memory for answer in survey.answers)), default=0)
+    key = "spark.driver.memory" if cluster.is_local else "spark.executor.memory"
+    if not (survey.runtime and node and (heap := cluster.bytes_of(key))):
         return
-    is_off_heap = conf.get("spark.memory.offHeap.enabled", "").lower() == "true"
-    off_heap = (mebibytes(conf.get("spark.memory.offHeap.size", "0")) or 0) * is_off_heap
-    pinned = (mebibytes(conf.get("spark.rapids.memory.pinnedPool.size", "0")) or 0) * survey.plugin_runs
-    if (room := node - (heap + off_heap + pinned << 20)) < node / 3:
+    off_heap = survey.pinned_bytes
+    if cluster.conf.get("spark.memory.offHeap.enabled", "").lower() == "true":
+        off_heap += cluster.bytes_of("spark.memory.offHeap.size")
+    if (room := node - heap - off_heap) < node / 3:
         yield _restart(
             survey,
             f"The JVM may take all but {size(max(room, 0))} of a node's {size(node)}, and training lives outside it.",
             "A matrix larger than that goes to external memory, which is slower.",
-            {key: f"{max(node // 2 - (off_heap + pinned << 20) >> 30, 1)}g"},
+            {key: f"{max((node // 2 - off_heap) // 2**30, 1)}g"},
             warning=room < LEAST_PYTHON_MEMORY,
         )
 
 
 def _heap(survey: Survey) -> Iterator[Finding]:
     cluster = survey.cluster
-    heap, cores = (
-        mebibytes(cluster.conf.get("spark.executor.memory", "1g")),
-        max((e.cores for e in cluster.executors), default=0),
-    )
-    if heap and not cluster.is_local and heap < cores * LEAST_HEAP_MIB_A_CORE:
-        problem = f"An executor has {size(heap << 20)} of heap for {plural(cores, 'core')}."
+    heap = cluster.bytes_of("spark.executor.memory", "1g")
+    cores = max((executor.cores for executor in cluster.executors), default=0)
+    if heap and not cluster.is_local and heap < cores * LEAST_HEAP_PER_CORE:
+        problem = f"An executor has {size(heap)} of heap for {plural(cores, 'core')}."
         settings = {"spark.executor.memory": f"{2 * cores}g"}
         yield _restart(survey, problem, "A large ETL will spill, or run out of memory.", settings, warning=False)
 
