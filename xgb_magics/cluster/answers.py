@@ -1,4 +1,4 @@
-"""The answers to the probe of the executors, and the check that they can train."""
+"""``Answer``, an executor's reply to the probe, and what follows from the replies. It does not import Spark."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .facts import Cluster
 
 @dataclass(frozen=True)
 class Answer:
-    """What an executor said of itself. With a ``problem``, that is all."""
+    """What the probe found on one executor. If ``problem`` is set, the other fields are empty."""
 
     problem: str | None = None
     host: str = ""
@@ -25,17 +25,17 @@ class Answer:
     no_gpu_reason: str | None = None
     cuda: str = ""
     exclusive: bool = False
-    # It has a GPU, and ``no_gpu_reason`` is a fault that can be mended.
+    # True if there is a GPU, and ``no_gpu_reason`` is a fault that the user can fix.
     is_unusable: bool = False
-    # The bytes of its machine, or of its container.
+    # The memory of its machine or container, in bytes.
     memory: int = 0
     gpu_names: Sequence[str] = ()
     is_mig: bool = False
     shared_memory: int = 0
-    # By each GPU's UUID, how many processes hold it, where that can be read.
+    # The number of processes on each GPU, by its UUID. None where that cannot be read.
     contexts: Mapping[str, int | None] = field(default_factory=dict)
     packages: Mapping[str, str] = field(default_factory=dict)
-    # Under Spark Connect, each task slot answers, and tells what a SparkContext would.
+    # The rest is set only under Spark Connect, where no SparkContext describes the executors.
     executor: str = ""
     cores: int | None = None
     gpu_addresses: Sequence[str] = ()
@@ -43,6 +43,7 @@ class Answer:
 
 
 def check_fit(answers: Sequence[Answer]) -> None:
+    """Raises ExecutorsUnfit unless every executor can train."""
     for answer in answers:
         if answer.problem is not None:
             raise ExecutorsUnfit(answer.problem)
@@ -50,7 +51,7 @@ def check_fit(answers: Sequence[Answer]) -> None:
 
 
 def with_gpus(cluster: Cluster, answers: Sequence[Answer]) -> Cluster:
-    """The cluster, with what its least equipped executor has."""
+    """Adds the GPUs of the executor that has the fewest."""
     fewest = min(answers, key=lambda answer: answer.gpus)
     return replace(
         cluster,

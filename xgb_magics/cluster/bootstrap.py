@@ -27,6 +27,8 @@ _SPARKS_ARCHIVES = ("pyspark", "py4j", "spark-core")
 
 
 class _Sources(importlib.abc.SourceLoader):
+    """An import finder and loader for source files that are held in memory."""
+
     def __init__(self, files: dict[str, str]) -> None:
         self._files = files
 
@@ -42,6 +44,8 @@ class _Sources(importlib.abc.SourceLoader):
 
 
 class _Renaming(pickle.Unpickler):
+    """Unpickles classes and functions of ``xgb_magics`` from the copy that is imported as ``alias``."""
+
     alias: str
 
     def find_class(self, module: str, name: str) -> Any:
@@ -51,19 +55,19 @@ class _Renaming(pickle.Unpickler):
 
 
 def _speed_up_later_tasks(has_imported: bool) -> None:
-    """Between two tasks of one process, PySpark spends about a tenth of a second on what its imports have left."""
+    """Saves about 0.1 s of housekeeping that PySpark does between two tasks of a reused Python worker."""
     if has_imported:
-        # It collects garbage after each task, which would visit every object of every module.
+        # PySpark collects garbage after each task, which would visit every object of every imported module.
         gc.collect()
         gc.freeze()
-    # Before Spark 4.3, it has each of these read its archive's list of files again. Python makes them anew on demand.
+    # Before Spark 4.3, PySpark makes each cached zip importer reread its archive. Python recreates them on demand.
     for path, finder in list(sys.path_importer_cache.items()):
         if isinstance(finder, zipimport.zipimporter) and os.path.basename(finder.archive).startswith(_SPARKS_ARCHIVES):
             del sys.path_importer_cache[path]
 
 
 class Shipped:
-    """``function(items, spec, task)``, called with the items alone."""
+    """A task's function. Given a partition's items, it loads our code and calls ``function(items, spec, task)``."""
 
     def __init__(self, alias: str, sources: bytes, call: bytes, log_level: int) -> None:
         self._alias = alias

@@ -17,6 +17,8 @@ from .shipping import ship
 
 
 class TaggedJobs(Jobs):
+    """Jobs of a Spark Connect session, which has tags in place of job groups."""
+
     def __init__(self, spark: Any) -> None:
         super().__init__()
         self._spark = spark
@@ -30,12 +32,12 @@ class TaggedJobs(Jobs):
         self._spark.interruptTag(group)
 
     def are_starved(self) -> bool:
-        """No tasks show. But the check of the executors takes no time of its own."""
+        """Spark Connect shows no tasks. But the probe computes nothing, so a slow one is waiting for a slot."""
         return self._is_checking
 
 
 def client_address(spark: Any) -> str:
-    """The one that leads to the server, which is the likeliest to be reached from beside it."""
+    """This machine's address on its route to the server, which executors are the likeliest to reach."""
     if override := read_setting(spark, HOST_SETTING):
         return str(override).strip("[]")
     try:
@@ -50,7 +52,7 @@ def client_address(spark: Any) -> str:
 
 
 def sandbox(spark: Any) -> str:
-    """Why the executors are not for training, if they are those of Databricks' serverless or Standard compute."""
+    """On Databricks' serverless and Standard compute, the reason why executors cannot train. Otherwise ""."""
     mode = read_setting(spark, f"{DATABRICKS_TAGS}.clusterUnityCatalogMode")
     if mode == "USER_ISOLATION":
         return "Standard compute runs the executors' Python in a sandbox."
@@ -64,7 +66,7 @@ def check_barrier(spark: Any) -> None:
 
 
 def read_cluster(spark: Any) -> Cluster:
-    """Without its executors."""
+    """The cluster's settings. Its executors are added by the probe."""
     conf: dict[str, str] = {}
     with swallowed("Listing the session's settings"):
         conf = {row[0]: row[1] for row in spark.sql("SET").collect()}

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from pyspark import SparkContext
 
 FIRST_EXECUTOR_SECONDS = 120.0
-# How long after the latest executor joined another is waited for: when one is lacking, and just in case.
+# How long to wait after an executor has joined: if another is known to be missing, and if one merely may follow.
 LACKING_EXECUTOR_SECONDS = 15.0
 POSSIBLE_EXECUTOR_SECONDS = 3.0
 
@@ -34,6 +34,7 @@ def is_connect(spark: SparkSession) -> bool:
 
 
 def context_of(spark: SparkSession, purpose: str = "This") -> SparkContext:
+    """The running SparkContext. ``purpose`` is the subject of the error if there is none."""
     if is_connect(spark):
         raise ClusterError(
             f"{purpose} needs a SparkContext, which a Spark Connect session lacks. Use a classic session; "
@@ -54,7 +55,7 @@ def driver_addresses(spark: SparkSession) -> tuple[str, str]:
 
 
 def read_cluster(context: SparkContext) -> Cluster:
-    """Starts no job."""
+    """The cluster as it is now. It starts no job."""
     cluster = Cluster(str(context.master), version_of(context.version), dict(context.getConf().getAll()), ())
     return replace(cluster, executors=tuple(jvm.executors(context)))
 
@@ -70,8 +71,8 @@ def inspect_cluster(
     while not (cluster.is_local or cluster.is_dynamic) and _is_growing(cluster, check, booting, patience.workers):
         if not cluster.executors and time.monotonic() - began > first:
             raise ClusterError(
-                f"Spark has had no executor for {duration(first)}. Check in the cluster "
-                f"manager that a worker has {_needs(cluster)} free for each, and that it can reach this machine."
+                f"Spark has had no executor for {duration(first)}. Check in the cluster manager that a worker has "
+                f"{_executor_resources(cluster)} free for each, and that it can reach this machine."
             )
         keep_waiting(cluster)
         time.sleep(0.1)
@@ -80,7 +81,7 @@ def inspect_cluster(
     return cluster
 
 
-def _needs(cluster: Cluster) -> str:
+def _executor_resources(cluster: Cluster) -> str:
     conf = cluster.conf
     gpus = f" and {conf[EXECUTOR_GPUS]} GPU" if EXECUTOR_GPUS in conf else ""
     cores = plural(int(conf.get("spark.executor.cores", 1)), "core")
@@ -88,6 +89,7 @@ def _needs(cluster: Cluster) -> str:
 
 
 def _is_growing(cluster: Cluster, check: Callable[[Cluster], None], booting: float, workers: int | None) -> bool:
+    """Whether to wait for more executors. ``booting`` is how long a new node may take, or 0 if none is booted."""
     if not cluster.executors:
         return True
     quiet = time.time() - max(executor.joined_at for executor in cluster.executors)
@@ -103,7 +105,7 @@ def _is_growing(cluster: Cluster, check: Callable[[Cluster], None], booting: flo
 
 
 def watch_executors(context: SparkContext, cluster: Cluster, endpoint: Endpoint, on_gpu: bool) -> None:
-    """Leaves a sampler on each executor for the ETL. Without reused Python workers it would die with its task."""
+    """Starts a resource sampler on each executor, for the ETL. It outlives its task only in a reused Python worker."""
     if cluster.conf.get("spark.python.worker.reuse", "true").lower() == "true":
         cores = max(executor.cores for executor in cluster.executors)
         with swallowed("Starting the executors' samplers"):
@@ -111,6 +113,6 @@ def watch_executors(context: SparkContext, cluster: Cluster, endpoint: Endpoint,
 
 
 def on_each_executor(context: SparkContext, cluster: Cluster, function: Shipped) -> list[Any]:
-    """Spark deals tasks round its executors, so an idle cluster runs one on each. It does not promise to."""
+    """Runs as many tasks as there are executors. An idle cluster puts one on each, but Spark does not promise it."""
     tasks = max(len(cluster.executors), 1)
     return context.parallelize(range(tasks), tasks).mapPartitions(function).collect()

@@ -37,7 +37,7 @@ def spark_reason(error: BaseException) -> str:
 
 
 def loss_in(error: BaseException) -> WorkerLost | None:
-    """If Spark has ended the workers' stage because one of them, or its executor, has gone."""
+    """A WorkerLost if Spark ended the training stage because a worker or its executor has gone."""
     text = str(error)
     if not re.search(r"barrier ResultStage|requires more slots", text) or _PYTHON_ERROR.search(text):
         return None
@@ -45,13 +45,14 @@ def loss_in(error: BaseException) -> WorkerLost | None:
 
 
 def raised_in_task(error: BaseException) -> XGBMagicsError | None:
-    """An error of ours that a task ended with, of the same class."""
+    """Rebuilds an error of ours that a task raised, from the traceback in Spark's message."""
     found = _PYTHON_ERROR.findall(str(error))
     match = found and _OUR_ERROR.match(found[-1])
     return getattr(errors, match[1])(match[2]) if match else None
 
 
 def as_ours(error: BaseException) -> BaseException:
+    """Wraps an error of Spark's in a TrainingError. Any other is returned as it is."""
     if not is_spark_error(error):
         return error
     failure = TrainingError(f"A Spark job of this run failed: {spark_reason(error)}")
@@ -61,7 +62,7 @@ def as_ours(error: BaseException) -> BaseException:
 
 @contextlib.contextmanager
 def reraised(make: Callable[[str], Exception]) -> Iterator[None]:
-    """In place of an error of Spark's, raises the one that ``make`` gives for its reason."""
+    """Replaces an error of Spark's by ``make(its one-line reason)``."""
     try:
         yield
     except Exception as error:
@@ -72,7 +73,7 @@ def reraised(make: Callable[[str], Exception]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def probing() -> Iterator[None]:
-    """A probe computes nothing, so unless it was cancelled, its failure means that executors cannot run our code."""
+    """Wraps a probe job. It computes nothing, so unless it was cancelled, a failure raises ExecutorsUnfit."""
     try:
         yield
     except Exception as error:
@@ -96,7 +97,7 @@ def _query_loggers() -> list[logging.Logger]:
 
 @contextlib.contextmanager
 def explained(what: str) -> Iterator[None]:
-    """Turns Spark's errors into ours, and keeps Spark 4 from logging them as JSON besides."""
+    """Turns Spark's errors into a DataError that starts with ``what``, and keeps Spark 4 from logging them too."""
     loggers = _query_loggers()
 
     def silence(_: logging.LogRecord) -> bool:

@@ -37,7 +37,7 @@ def is_local(master: str) -> bool:
 
 
 def version_of(text: str) -> Version:
-    """Without what a vendor has added, as in ``3.5.1-amzn-0``."""
+    """Parses a version without its vendor's suffix, as in ``3.5.1-amzn-0``."""
     from packaging.version import Version  # Workers on this machine run without it.
 
     return Version(re.split(r"[^\d.]", text)[0].rstrip("."))
@@ -48,7 +48,7 @@ def scala_of(spark: Version) -> str:
 
 
 def mebibytes(size: str) -> int | None:
-    """A size as Spark's memory settings take it, where a bare number is in MiB."""
+    """Parses a heap's size, such as ``4g``. A bare number is in MiB. None if it is not a size."""
     match = re.fullmatch(r"(\d+)([bkmgt]?)b?", size.strip().lower())
     return int(match[1]) << 10 * "bkmgt".index(match[2] or "m") >> 20 if match else None
 
@@ -60,7 +60,7 @@ def setting_bytes(key: str, size: str) -> int:
 
 
 def gpu_share(tasks: int) -> str:
-    """The share of a GPU that lets exactly that many tasks run. Spark rounds 1 / share down, so this is too."""
+    """The value of TASK_GPUS that lets exactly that many tasks share a GPU. Spark runs floor(1 / share)."""
     digits = 3
     while int(1 / max(float(share := Decimal(10**digits // tasks).scaleb(-digits)), 1e-12)) != tasks and digits < 12:
         digits += 1
@@ -78,9 +78,10 @@ class Executor:
 
 @dataclass(frozen=True)
 class Cluster:
-    """``executors`` lists the GPUs that Spark schedules; ``visible_gpus`` is how many CUDA can use on one.
+    """A Spark application's settings and executors.
 
-    ``version`` is Spark's, and None where workers run without it.
+    ``Executor.gpus`` are the GPUs that Spark schedules, and ``visible_gpus`` is how many CUDA can use on an executor.
+    ``version`` is Spark's, or None where workers run without Spark.
     """
 
     master: str
@@ -93,7 +94,7 @@ class Cluster:
     # False where a Spark Connect client is out of the executors' reach.
     reaches_us: bool = True
     has_mig: bool = False
-    # The bytes of it that a block of threads can have on the smallest GPU. 0 where that is not known.
+    # The bytes of CUDA shared memory for a thread block, on the smallest GPU. 0 where that is not known.
     shared_memory: int = 0
 
     @property
@@ -106,7 +107,7 @@ class Cluster:
 
     @property
     def has_several_hosts(self) -> bool:
-        """Whether the executors are on more than one, or may come to be."""
+        """Whether the executors are on more than one machine, or may come to be."""
         is_here = self.is_local or self.master.startswith("local-cluster[")
         return not is_here and (self.is_dynamic or len({executor.host for executor in self.executors}) > 1)
 
@@ -116,12 +117,12 @@ class Cluster:
 
     @property
     def autoscales(self) -> bool:
-        """On Databricks."""
+        """Whether Databricks' autoscaling is on."""
         return "autoscal" in self.conf.get(f"{DATABRICKS_TAGS}.clusterScalingType", "").lower()
 
     @property
     def most_executors(self) -> int:
-        """Where their number is dynamic."""
+        """The upper limit of dynamic allocation or autoscaling."""
         limits = ("spark.dynamicAllocation.maxExecutors", f"{DATABRICKS_TAGS}.clusterMaxWorkers")
         return min(int(self.conf.get(key, 10_000)) for key in limits)
 
@@ -132,13 +133,12 @@ class Cluster:
 
     @property
     def shortfall(self) -> str:
-        """How many executors have joined, if some have not. Otherwise it is empty."""
+        """Text such as "2 of 3 executors have joined", or "" if none is known to be missing."""
         joined, expected = len(self.executors), self.expected_executors
-        if self.is_connect or self.is_local or self.is_dynamic or not platform_of(self.master):
+        is_fixed = platform_of(self.master) and not (self.is_connect or self.is_local or self.is_dynamic)
+        if not is_fixed or joined >= (expected or 0):
             return ""
-        return f"{joined} of {expected} executors {'has' if joined == 1 else 'have'} joined" * (
-            joined < (expected or 0)
-        )
+        return f"{joined} of {expected} executors {'has' if joined == 1 else 'have'} joined"
 
     @property
     def schedules_gpus(self) -> bool:
@@ -161,7 +161,7 @@ class Cluster:
 
     @property
     def expected_executors(self) -> int | None:
-        """How many were asked for. A standalone application may simply take all there are."""
+        """How many executors were asked for. None for a standalone application that takes all there are."""
         if self.master.startswith("local-cluster["):
             nodes, cores, _ = (int(part) for part in self.master.partition("[")[2].rstrip("]").split(","))
             each = int(self.conf.get("spark.executor.cores", cores))
@@ -169,16 +169,17 @@ class Cluster:
         if self.is_local or self.is_dynamic:
             return 1
         if self.master.startswith("spark://"):
-            most, each = (int(self.conf.get("spark.cores.max", 0)), int(self.conf.get("spark.executor.cores", 0)))
+            most, each = int(self.conf.get("spark.cores.max", 0)), int(self.conf.get("spark.executor.cores", 0))
             return most // each if most and each else None
         return int(self.conf.get("spark.executor.instances", 2))
 
 
 @dataclass(frozen=True)
 class Patience:
-    """On YARN and Kubernetes, where a node may have to boot: the seconds to wait for an executor, if not the usual.
+    """How long to wait for executors on YARN and Kubernetes, where a node may have to boot.
 
-    Once the first has joined, it waits so long only for as many as ``workers`` need, or with None for all.
+    ``seconds`` replaces BOOT_SECONDS. That long wait ends once there is room for ``workers`` or, if that is None,
+    once all executors have joined.
     """
 
     seconds: float | None = None

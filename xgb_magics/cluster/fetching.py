@@ -1,7 +1,7 @@
-"""A DataFrame's rows, brought to this process as Arrow batches, however many there are. It runs no Python in Spark.
+"""Streams a DataFrame of any size to the driver as Arrow batches. It runs no Python on the executors.
 
 Spark refuses a job whose results pass ``spark.driver.maxResultSize``, and holds them in its driver's heap on the way.
-So the rows are cached on the executors' disks, which computes them once, and fetched in slices well below both.
+So the rows are cached on the executors' disks, which computes them once, and fetched in slices well below both limits.
 """
 
 from __future__ import annotations
@@ -28,23 +28,23 @@ from .errors import is_spark_error
 from .facts import setting_bytes
 
 MOST_SLICE_BYTES = 2**30
-# A slice that is sorted is held whole.
+# Smaller, because a slice is held in memory to be sorted.
 ORDERED_SLICE_BYTES = 2**26
-# A slice is made of stretches of this many rows, or with vectors of fewer.
+# A slice is made of whole stretches of consecutive rows. Rows with vectors are wider, so their stretches are shorter.
 STRETCH_ROWS, VECTOR_STRETCH_ROWS = 4096, 256
 _PLACE, _DIGEST = "_place", "_digest"
-# Databricks writes it without the brackets, or in its own words.
+# The limit in Spark's refusal. Databricks writes it without the brackets, or in its own words.
 _LIMIT = re.compile(r"(?:maxResultSize|local result size limit) \(?([\d.]+) ?([KMGT])i?B")
 _WIDTHS = {"boolean": 1, "tinyint": 1, "smallint": 2, "int": 4, "float": 4, "date": 4}
 
 
 class TooLargeAtOnce(Exception):
-    """Spark has refused a job's results, and so has shown its limit. Measure the rows, and start again."""
+    """Spark refused a job's results, and its error showed the limit. Call ``measure`` and fetch again."""
 
 
 @dataclass(frozen=True)
 class Extent:
-    """``size`` is in bytes, as Arrow. ``digest`` is the sum of the rows' hashes."""
+    """The measured rows. ``size`` is in bytes of Arrow, ``digest`` sums their hashes, and ``slices`` are filters."""
 
     rows: int
     size: int
@@ -53,7 +53,7 @@ class Extent:
 
 
 class Fetch(contextlib.AbstractContextManager["Fetch"]):
-    """Where Spark refuses to cache, as serverless compute does, each ``measure`` and each slice computes the rows."""
+    """Caches a frame and fetches it. Where Spark refuses to cache, ``measure`` and each slice compute the rows anew."""
 
     def __init__(self, frame: DataFrame, has_vectors: bool) -> None:
         self._spark, self._schema = frame.sparkSession, frame.schema
@@ -94,7 +94,7 @@ class Fetch(contextlib.AbstractContextManager["Fetch"]):
         return self.extent
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        """Before ``measure``, they come from one job. This raises TooLargeAtOnce at most once."""
+        """All rows in any order: in slices after ``measure``, else from one job. Raises TooLargeAtOnce at most once."""
         extent, rows, digest = self.extent, 0, 0
         stream = jvm.connect_batches if is_connect(self._spark) else jvm.arrow_batches
         try:
@@ -114,7 +114,7 @@ class Fetch(contextlib.AbstractContextManager["Fetch"]):
             )
 
     def slices_in_order(self) -> Iterator[pa.Table]:
-        """All rows as the frame has them. It needs a session that has a SparkContext."""
+        """All rows in the frame's order. It needs a session that has a SparkContext."""
         self._most_bytes = ORDERED_SLICE_BYTES
         extent, rows = self.measure(), 0
         for condition in extent.slices:
@@ -138,7 +138,7 @@ class Fetch(contextlib.AbstractContextManager["Fetch"]):
 
 
 def _ranges(sizes: Iterable[tuple[int, int]], most: int) -> list[tuple[int, int]]:
-    """From sorted stretches and their bytes: the first and last stretch of each slice."""
+    """Groups sorted (stretch, bytes) pairs into slices of up to ``most`` bytes: each one's first and last stretch."""
     ranges: list[tuple[int, int]] = []
     held = 0
     for stretch, size in sizes:

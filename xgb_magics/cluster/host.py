@@ -37,6 +37,8 @@ _SUBMIT_FLAGS = {
 
 @dataclass(frozen=True)
 class Host:
+    """This machine and its Spark. ``site`` holds the settings that spark-submit would apply by itself."""
+
     spark: Version
     scala: str
     cores: int
@@ -85,7 +87,7 @@ def read_host() -> Host:
 
 
 def write_discovery_script() -> None:
-    """A copy, since an installer may drop the permission to run a packaged file."""
+    """Copies the script into the cache folder, since an installer may drop a packaged file's permission to run."""
     target, text = cache_folder() / DISCOVERY_SCRIPT, Path(__file__).with_name(DISCOVERY_SCRIPT).read_bytes()
     try:
         if not target.exists() or target.read_bytes() != text:
@@ -99,7 +101,7 @@ def write_discovery_script() -> None:
 
 
 def site_settings(environment: Mapping[str, str], home: Path) -> dict[str, str]:
-    """What spark-submit would apply by itself, the strongest last."""
+    """The settings from MASTER, spark-defaults.conf and PYSPARK_SUBMIT_ARGS. A later one of these wins."""
     settings = {"spark.master": environment["MASTER"]} if environment.get("MASTER") else {}
     defaults = Path(environment.get("SPARK_CONF_DIR") or home / "conf", "spark-defaults.conf")
     if defaults.exists():
@@ -116,7 +118,7 @@ def site_settings(environment: Mapping[str, str], home: Path) -> dict[str, str]:
 
 
 def version_mismatch(jvm_version: str) -> str:
-    """One line if Python's Spark is another release than the JVM's. Otherwise it is empty."""
+    """A message if pyspark is another release than the JVM's Spark. Otherwise ""."""
     if version_of(pyspark.__version__).release[:2] == version_of(jvm_version).release[:2]:
         return ""
     return (

@@ -1,4 +1,4 @@
-"""Runs a Spark action outside any run so that an interrupt cancels its jobs, and none of the user's."""
+"""Runs a Spark action outside any run, so that an interrupt cancels the action's jobs and none of the user's."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A run's Spark jobs: started on threads under job groups of its own, so that they, and only they, can be ended."""
+"""Runs Spark actions on threads, under job groups of their own, so that a run can cancel its jobs and no others."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ CANCEL_SECONDS = 30.0
 
 
 def start_thread(target: Callable[[], None], name: str) -> None:
-    """It inherits the caller's Spark properties, such as the scheduler pool, where there are any.
+    """Starts a daemon thread that inherits the caller's Spark properties, such as the scheduler pool.
 
     PySpark's own InheritableThread dies before its target runs if Spark has just been stopped.
     """
@@ -42,23 +42,23 @@ def start_thread(target: Callable[[], None], name: str) -> None:
 
 
 class Jobs:
-    """By itself it only runs threads. A subclass ties them to a scheduler."""
+    """Runs each action on a thread. Subclasses also put its Spark jobs in a group, one for each ``purpose``."""
 
     def __init__(self) -> None:
         self.groups: dict[str, str] = {}
         self._name = f"xgb-magics-{uuid.uuid4().hex[:12]}"
         self._futures: list[Future[Any]] = []
-        # An action that runs job after job must look at this between them.
+        # An action that runs several jobs must check this between them.
         self.are_cancelled = False
 
     def _label(self, group: str, purpose: str) -> None:
-        """Files the calling thread's next jobs."""
+        """Puts the calling thread's next Spark jobs in the group."""
 
     def _cancel(self, group: str) -> None:
         """Ends a group's current jobs."""
 
     def are_starved(self) -> bool:
-        """Whether one waits, and Spark runs no task of any."""
+        """Whether one of our stages is waiting while Spark runs none of our tasks."""
         return False
 
     @property
@@ -87,7 +87,7 @@ class Jobs:
         return future.result()
 
     def abandon(self, purpose: str) -> None:
-        """For an action that stops fetching its job's rows. Spark would go on computing them."""
+        """Cancels the job of an action that has stopped fetching rows. Spark would go on computing them."""
         with swallowed("Cancelling a job"):
             self._cancel(self.groups[purpose])
 
@@ -95,7 +95,7 @@ class Jobs:
         wait(self._futures, timeout=seconds)
 
     def cancel(self) -> None:
-        # Again and again: an adaptive query starts job after job, and a cancel reaches only the current one.
+        # In a loop, because an adaptive query starts job after job, and a cancel reaches only the current one.
         deadline = time.monotonic() + CANCEL_SECONDS
         self.are_cancelled = True
         while not self.are_done and time.monotonic() < deadline:
@@ -120,7 +120,7 @@ class ContextJobs(Jobs):
             self._context.cancelJobGroup(group)
 
     def are_starved(self) -> bool:
-        # A Spark that has stopped says so through the jobs themselves.
+        # If Spark has stopped, the jobs themselves raise the error.
         with swallowed("Looking for the run's tasks"):
             tracker = self._context.statusTracker()
             ours = {job for group in list(self.groups.values()) for job in tracker.getJobIdsForGroup(group)}
@@ -132,7 +132,7 @@ class ContextJobs(Jobs):
 
 
 def _register_with_databricks(group: str) -> None:
-    """Databricks ends only the job groups that it knows as a notebook's, on Cancel or when that is detached."""
+    """Lets Cancel, or detaching the notebook, end the group. Databricks ends only the groups that it knows."""
     if databricks_runtime():
         with swallowed("Registering a job group with Databricks"):
             running_shell().user_ns["dbutils"].entry_point.registerBackgroundSparkJobGroup(group)

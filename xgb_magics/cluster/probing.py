@@ -18,12 +18,13 @@ from .facts import Cluster, Executor
 from .shipping import ship
 
 MOST_SLOTS = 100_000
-# The answers of executors that can train, by the application or session, and by the driver's address that was tried.
+# Caches the answers of executors that can train. The key is the application or session, and the driver's address
+# that the probe tried, or "" for the latest answers with any address.
 _answers: dict[tuple[str, str], list[Answer]] = {}
 
 
 def ask_executors(spark: Any, endpoint: Endpoint | None = None) -> list[Answer]:
-    """Runs a job. Under Spark Connect there is an answer for each task slot, and else one for each executor."""
+    """Runs the probe job. Under Spark Connect each task slot answers, and otherwise each executor."""
     if detect.is_connect(spark):
         # Spark cuts a range into a task for each core, so an idle cluster shows all its executors.
         rows = spark.range(MOST_SLOTS).mapInArrow(ship(probe_slot, endpoint), "answer string").collect()
@@ -34,22 +35,22 @@ def ask_executors(spark: Any, endpoint: Endpoint | None = None) -> list[Answer]:
 
 
 def known_answers(spark: Any, endpoint: Endpoint | None = None, asks_again: bool = False) -> list[Answer]:
-    """They hold for the whole application. Without an ``endpoint``, those for any will do."""
+    """Cached answers, or new ones. Without an ``endpoint``, it takes those for any driver address."""
     session = spark.session_id if detect.is_connect(spark) else spark.sparkContext.applicationId
     key = (session, endpoint.host if endpoint else "")
     if key in _answers and not asks_again:
         return _answers[key]
     with probing():
         answers = ask_executors(spark, endpoint)
-    # Whatever the user is told to mend must be asked again.
+    # A problem is not cached, so that the next run notices when the user has fixed it.
     if all(answer.xgboost == xgboost.__version__ for answer in answers):
         _answers[key] = _answers[session, ""] = answers
     return answers
 
 
 def probe_cluster(spark: Any, cluster: Cluster, endpoint: Endpoint | None) -> Cluster:
-    """Adds what the executors say, and raises ExecutorsUnfit if they cannot train."""
-    # Where no executor is known, only the job brings or shows them. And a firewall may have been raised since.
+    """Adds the probe's findings to the cluster. Raises ExecutorsUnfit if the executors cannot train."""
+    # If no executor is known, only a job starts or reveals them. And a firewall may now block the route to the driver.
     asks_again = not cluster.executors or (not cluster.is_local and bool(endpoint and endpoint.certificate))
     check_fit(answers := known_answers(spark, endpoint, asks_again))
     cluster = with_gpus(cluster, answers)
@@ -59,7 +60,7 @@ def probe_cluster(spark: Any, cluster: Cluster, endpoint: Endpoint | None) -> Cl
 
 
 def with_executors(cluster: Cluster, answers: Sequence[Answer]) -> Cluster:
-    """For Spark Connect, which tells of its executors in no other way."""
+    """Adds the executors that answered. Spark Connect lists them in no other way."""
     executors = []
     for name in sorted({answer.executor for answer in answers}):
         own = [answer for answer in answers if answer.executor == name]

@@ -18,7 +18,7 @@ POLL_SECONDS = 0.5
 
 
 class Queue:
-    """Of a session that does not show its jobs."""
+    """The queue of a session that does not show its jobs, so none is ever seen waiting."""
 
     def waiting(self) -> str:
         return ""
@@ -28,7 +28,7 @@ class Queue:
 
 
 class JobQueue(Queue):
-    """``groups`` gives our own job groups. Ask as often as you like: Spark is asked twice a second."""
+    """Polls Spark at most twice a second, however often it is asked. ``groups`` returns our own job groups."""
 
     def __init__(self, context: SparkContext, groups: Callable[[], Iterable[str]]) -> None:
         self._context = context
@@ -41,7 +41,7 @@ class JobQueue(Queue):
         self._waiting = ""
 
     def waiting(self) -> str:
-        """Names a job that has tasks queued now, when one had at the last look too. Else it is empty."""
+        """The name of another job that has queued tasks, if some job had at the last poll too. Otherwise ""."""
         self._poll()
         return self._waiting
 
@@ -71,11 +71,11 @@ class JobQueue(Queue):
                     self._queued.add(job)
             if before and self._queued:
                 self._waiting = self._describe(min(self._queued))
-            # One query is often job after job.
+            # A query often runs several jobs, so one that is queued right after another counts as waiting too.
             self._waited = set(filter(self._will_end, waited & active)) | (self._queued if waited or before else set())
 
     def _will_end(self, job: int) -> bool:
-        """Another run's workers may stay warm for long. They leave in their turn, once our own job is queued."""
+        """False for another run's workers, which may stay warm for long. They leave once our own job is queued."""
         return not re.fullmatch(r"xgb-magics-\w+-training", jvm.job_labels(self._context, job)[0])
 
     def _describe(self, job: int) -> str:

@@ -59,7 +59,7 @@ def interrupts_raise() -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def on_interrupt(handler: Callable[[int, FrameType | None], object]) -> Iterator[None]:
-    """Keeps out PySpark's handler of Ctrl-C, which cancels every job, the user's own included."""
+    """Sets the SIGINT handler for a while. PySpark's own would cancel every job, the user's included."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

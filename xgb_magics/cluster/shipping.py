@@ -22,7 +22,7 @@ from . import bootstrap
 Spec = TypeVar("Spec")
 
 cloudpickle.register_pickle_by_value(bootstrap)
-# PySpark says this on every use of Arrow, though the Spark versions that say it get no pandas from us.
+# PySpark warns on every use of Arrow, though we pass no pandas to the Spark versions that warn.
 warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)
 
 
@@ -33,7 +33,7 @@ def _compressed_copy(whole: bool) -> tuple[str, bytes]:
 
 
 def ship(function: Callable[[Iterable[Any], Spec, Task], Iterable[Any]], spec: Spec) -> bootstrap.Shipped:
-    """A function from outside the workers' packages takes the whole package along."""
+    """Wraps ``function`` for a Spark task. One from outside WORKER_PACKAGES takes all of our code along."""
     whole = function.__module__.split(".")[1] not in WORKER_PACKAGES
     return bootstrap.Shipped(*_compressed_copy(whole), pickle.dumps((function, spec, Task)), log.getEffectiveLevel())
 
@@ -44,5 +44,5 @@ class _Returning(pickle.Unpickler):
 
 
 def returned(result: bytes) -> Any:
-    """What a shipped function has pickled and Spark has collected, in this process's classes."""
+    """Unpickles a shipped function's result, with this process's classes in place of the shipped copy's."""
     return _Returning(io.BytesIO(result)).load()

@@ -1,4 +1,4 @@
-"""A cluster as the Databricks CLI's ``clusters create`` takes it. Pure."""
+"""A Databricks cluster's specification, as the JSON that the CLI's ``clusters create`` takes."""
 
 from __future__ import annotations
 
@@ -20,24 +20,25 @@ PACKAGE_SCRIPT, RAPIDS_SCRIPT = "install_xgb_magics.sh", "install_rapids.sh"
 
 @dataclass(frozen=True)
 class Nodes:
-    """The worker has one GPU: Databricks gives a node's GPUs to one executor, and the plugin takes only one."""
+    """A cloud's node types. A worker has one GPU: Databricks gives all to one executor, and the plugin takes one."""
 
     worker: str
     cores: int
     heap: str
     cpu_driver: str
+    on_demand: str
 
 
 CLOUDS = {
-    "aws": Nodes("g5.4xlarge", 16, "24g", "m5d.2xlarge"),
-    "azure": Nodes("Standard_NC16as_T4_v3", 16, "40g", "Standard_D8ds_v5"),
-    "gcp": Nodes("g2-standard-16", 16, "24g", "n2-standard-8"),
+    "aws": Nodes("g5.4xlarge", 16, "24g", "m5d.2xlarge", "ON_DEMAND"),
+    "azure": Nodes("Standard_NC16as_T4_v3", 16, "40g", "Standard_D8ds_v5", "ON_DEMAND_AZURE"),
+    "gcp": Nodes("g2-standard-16", 16, "24g", "n2-standard-8", "ON_DEMAND_GCP"),
 }
 
 
 @dataclass(frozen=True)
 class ClusterOptions:
-    """``workers=0`` is a single node."""
+    """The flags of ``xgb-magics databricks``. ``workers=0`` is a single node."""
 
     cloud: str
     workers: int = 2
@@ -72,6 +73,7 @@ class ClusterOptions:
 
     @property
     def stages(self) -> bool:
+        """Whether the plugin's jar is uploaded to the volume, so that the nodes do not download it."""
         return self.stage_jar or self.rapids_jar is not None
 
     @property
@@ -131,9 +133,7 @@ def cluster_spec(options: ClusterOptions, wheel: str, artifact: Artifact | None)
         "spark_env_vars": variables,
         "init_scripts": [{"volumes": {"destination": f"{volume}/{script}"}} for script in scripts],
         # A barrier stage fails when any one node is taken back.
-        f"{options.cloud}_attributes": {
-            "availability": "ON_DEMAND" + {"aws": ""}.get(options.cloud, f"_{options.cloud.upper()}")
-        },
+        f"{options.cloud}_attributes": {"availability": nodes.on_demand},
     }
     if not options.workers:
         spec["custom_tags"] = {"ResourceClass": "SingleNode"}

@@ -31,5 +31,5 @@ def session_has_plugin(spark: SparkSession) -> bool:
 
 
 def sees_queries(spark: SparkSession) -> bool:
-    """Whether the plugin gets this session's next query. One that only explains counts, so it explains the same."""
+    """Whether the plugin gets the session's next query. Explain-only mode counts, so that it reports the real plan."""
     return session_has_plugin(spark) and read_setting(spark, ENABLED, "true").lower() == "true"

@@ -26,7 +26,7 @@ JAR_NAME = re.compile(r"(?:rapids-4-spark|cudf-spark)_(\d\.\d+)[-:](\d\d\.\d\d\.
 
 @dataclass(frozen=True)
 class Artifact:
-    """With no classifier the jar is built for CUDA 12 on x86_64, which CUDA 13 drivers run too."""
+    """The plugin's jar in Maven. With no classifier it is built for CUDA 12 on x86_64, and runs on CUDA 13 too."""
 
     scala: str
     version: str
@@ -54,7 +54,7 @@ def classifier(processor: str) -> str:
 
 
 def fetch(artifact: Artifact, repository: str | None, spark_home: Path, say: Callable[[str], None]) -> Path:
-    """Through the Ivy that Spark ships, which knows the default repository and verifies the checksum."""
+    """Downloads the jar unless it is cached. Spark's own Ivy knows the default repository and verifies the checksum."""
     if artifact.cached.exists():
         return artifact.cached
     remedy = "Give a mirror with --repository URL, or a downloaded jar with --rapids-jar PATH."
@@ -98,7 +98,7 @@ def read_jar(jar: Path) -> tuple[str, list[str]]:
 
 
 def check_jar(jar: Path, spark: Version, scala: str) -> str:
-    """Its version. A plugin that fails to load ends the JVM, and in local mode that is the whole session."""
+    """Returns the jar's version, and raises if it does not fit this Spark. A plugin that fails to load ends the JVM."""
     version, builds = read_jar(jar)
     if (named := JAR_NAME.search(jar.name)) and named[1] != scala:
         raise ClusterError(f"{jar.name} is for Scala {named[1]}, and this Spark has {scala}. Use the _{scala} jar.")

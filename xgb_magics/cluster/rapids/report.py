@@ -1,4 +1,4 @@
-"""The plugin's report on a query plan, read into operators and the causes that keep them off the GPU. Pure."""
+"""Parses the plugin's report on a query plan into operators, and the causes that keep them off the GPU."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
+# The markers that we use: * is on the GPU, ! cannot be, ^ is bridged to the CPU, $ costs too much, and # is removed.
 _ENTRY = re.compile(r"^((?:  )*)([*!@#$^])(\w*) <([\w$.]+)> ", re.MULTILINE)
 # The last verdict, since the expression before it may quote anything.
 _REASONS = re.compile(r".*(?:on (?:the )?GPU|CPU bridge|be removed|acceleration) because (.*)", re.DOTALL)
@@ -22,7 +23,7 @@ _REMEDIES = {
 
 @dataclass(frozen=True)
 class Operator:
-    """``bridged`` are the causes for which a part of it runs on the CPU, though it stays on the GPU."""
+    """A node of the physical plan. ``bridged`` says why expressions of an operator on the GPU run on the CPU."""
 
     name: str
     depth: int
@@ -33,7 +34,10 @@ class Operator:
 
 @dataclass(frozen=True)
 class Cause:
-    """``partial`` means that only an expression leaves the GPU, and not its operator."""
+    """A reason to leave the GPU, with a count of each operator that it affects, and a line to ``paste`` as a fix.
+
+    ``partial`` means that only an expression leaves the GPU, and not its operator.
+    """
 
     text: str
     operators: dict[str, int]
@@ -71,7 +75,7 @@ def _reasons(verdict: str) -> list[str]:
 
 
 def causes_of(operators: list[Operator]) -> list[Cause]:
-    """Whole operators before parts of them, and the commonest first."""
+    """Groups the operators by cause. Causes that move whole operators come first, and then the commonest."""
     groups: dict[tuple[bool, str], Counter[str]] = {}
     for operator in operators:
         found = [(False, text) for text in ([] if operator.on_gpu else operator.causes or [_FOLLOWS])]
@@ -81,7 +85,6 @@ def causes_of(operators: list[Operator]) -> list[Cause]:
     for (partial, text), names in groups.items():
         remedy = next((remedy for pattern, remedy in _REMEDIES.items() if re.search(pattern, text)), "")
         switch = re.search(r"(spark\.rapids\.[\w.]*\w)'? (?:to|=) ?true", text)
-        causes.append(
-            Cause(text, dict(names), partial, remedy, f'spark.conf.set("{switch[1]}", "true")' if switch else "")
-        )
+        paste = f'spark.conf.set("{switch[1]}", "true")' if switch else ""
+        causes.append(Cause(text, dict(names), partial, remedy, paste))
     return sorted(causes, key=lambda cause: (cause.partial, cause.text == _FOLLOWS, -sum(cause.operators.values())))

@@ -1,4 +1,4 @@
-"""Whether a plan gets the plugin, and the settings that it then needs. Pure."""
+"""Decides whether a planned session gets the RAPIDS plugin, and adds the settings that it needs."""
 
 from __future__ import annotations
 
@@ -33,7 +33,10 @@ class PluginChoice:
 
 
 def choose_plugin(plan: Plan, jar_version: str | None = None) -> PluginChoice | None:
-    """``jar_version`` is that of the jar given by flag. Left to itself, it goes without and says why."""
+    """None for a session without the plugin. If it does not fit, that is a note unless the user demanded it.
+
+    ``jar_version`` is the version of the jar that --rapids-jar names.
+    """
     request, host, given = plan.request, plan.host, plan.given
     demanded = request.demands_plugin or in_use(given)
     if request.rapids == "off" or not (demanded or plan.on_gpu):
@@ -80,7 +83,7 @@ def _check_fit(plan: Plan, version: str, explain_only: bool) -> None:
 
 
 def switch_off(plan: Plan) -> None:
-    """For a site whose defaults load the plugin."""
+    """Takes the plugin out of the site's default plugins."""
     if in_use(plan.host.site):
         others = [name for name in plan.host.site["spark.plugins"].split(",") if "com.nvidia.spark" not in name]
         plan.set("spark.plugins", ",".join(others), "The site's plugins, without RAPIDS.")
@@ -88,9 +91,8 @@ def switch_off(plan: Plan) -> None:
 
 def add_plugin(plan: Plan, choice: PluginChoice, jar: str | None) -> None:
     """With no ``jar``, Spark resolves the coordinates when the job is submitted."""
-    plan.add(
-        "spark.plugins", support.PLUGIN, f"The RAPIDS plugin {choice.artifact.version}, for Spark {plan.host.spark}."
-    )
+    version = choice.artifact.version
+    plan.add("spark.plugins", support.PLUGIN, f"The RAPIDS plugin {version}, for Spark {plan.host.spark}.")
     if not choice.supplied:
         _add_jar(plan, choice.artifact, jar)
     if "Kryo" in plan.given.get("spark.serializer", ""):
@@ -99,7 +101,7 @@ def add_plugin(plan: Plan, choice: PluginChoice, jar: str | None) -> None:
         plan.set(MODE, "explainOnly", "No GPU is used: the ETL runs on CPUs, and %xgb_explain works.")
         plan.default("spark.rapids.sql.explain", "NONE", "Keeps a report on every query out of Spark's log.")
         return
-    for key, (value, reason) in support.memory_settings(choice.artifact.version).items():
+    for key, (value, reason) in support.memory_settings(version).items():
         (plan.default if key.endswith(".size") else plan.set)(key, value, reason)
     plan.size_overhead(setting_bytes(PINNED_POOL, plan.conf[PINNED_POOL]) // 2**20)
     if not plan.is_here:

@@ -20,7 +20,7 @@ MODERN = Version("25.06")
 
 @dataclass(frozen=True)
 class Release:
-    """The plugin matches Spark on its exact patch version."""
+    """A release of the plugin. It supports only the exact patch versions of Spark in ``sparks``."""
 
     version: str
     sparks: tuple[Version, ...]
@@ -44,7 +44,7 @@ RELEASES = (
 
 
 def choose(spark: Version, wanted: str | None = None) -> str:
-    """The release to use. One that the table lacks is taken on trust here, and checked against its jar."""
+    """The release to use. A ``wanted`` one that RELEASES lacks is accepted here, and checked later against its jar."""
     fitting = [release.version for release in RELEASES if spark in release.sparks]
     return _pick(fitting, wanted, f"Spark {spark}", lambda: nearest(spark))
 

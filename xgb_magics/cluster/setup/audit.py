@@ -1,4 +1,4 @@
-"""Audits a running Spark's settings: each problem, its cost, and the line that fixes it. Pure.
+"""Audits a running Spark's settings. Each finding is a problem, its cost, and the line that fixes it.
 
 A warning is something that the user must fix. All else is a note, and a correct setup has no warning.
 """
@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from packaging.version import Version
@@ -39,7 +39,11 @@ REBASE_MODES = tuple(f"spark.sql.parquet.{kind}RebaseModeInWrite" for kind in ("
 
 @dataclass(frozen=True)
 class Survey:
-    """``unmet`` are the requested settings that a running Spark cannot take."""
+    """The facts that the audit judges.
+
+    ``runtime`` is the version of Databricks, and ``plugin`` that of the RAPIDS plugin. ``unmet`` are the requested
+    settings that a running Spark cannot take.
+    """
 
     cluster: Cluster
     answers: tuple[Answer, ...]
@@ -65,7 +69,7 @@ class Survey:
         return self.request.device != "cpu"
 
     def lines(self, settings: Mapping[str, object]) -> str:
-        """As they are pasted: into Databricks' Spark config box, or after %xgb_spark or spark-submit."""
+        """The settings as text to paste: into Databricks' Spark config box, or after %xgb_spark or spark-submit."""
         if self.runtime:
             return "\n".join(f"{key} {value}" for key, value in settings.items())
         return " ".join(f"--conf {shlex.quote(f'{key}={value}')}" for key, value in settings.items())
@@ -81,22 +85,26 @@ class Finding:
 
 
 def audit(survey: Survey) -> list[Finding]:
-    """Warnings first."""
-    rules: tuple[Callable[[Survey], Iterator[Finding]], ...] = (
-        _unmet,
-        _sparks,
-        _versions,
-        _devices,
-        _tasks,
-        _elasticity,
-        _python_memory,
-        _node_memory,
-    )
-    rules += (_heap, _plugin, _no_plugin, _absent)
-    return sorted((finding for rule in rules for finding in rule(survey)), key=lambda finding: not finding.warning)
+    """All findings, with the warnings first."""
+    findings = [
+        *_unmet_request(survey),
+        *_spark_mismatch(survey),
+        *_libraries(survey),
+        *_devices(survey),
+        *_task_slots(survey),
+        *_scaling(survey),
+        *_python_memory(survey),
+        *_node_memory(survey),
+        *_heap(survey),
+        *_plugin(survey),
+        *_no_plugin(survey),
+        *_missing_executors(survey),
+    ]
+    return sorted(findings, key=lambda finding: not finding.warning)
 
 
 def _restart(survey: Survey, problem: str, cost: str, settings: Mapping[str, object], warning: bool = True) -> Finding:
+    """A finding whose remedy is to start Spark again with ``settings``."""
     remedy = "Put this in the cluster's Spark config, and restart it:" if survey.runtime else "Start Spark again with:"
     return Finding(problem, cost, remedy, survey.lines(settings), warning)
 
@@ -105,7 +113,7 @@ def _pip(survey: Survey, requirement: str) -> str:
     return f'{"%pip" if survey.runtime else "pip"} install "{requirement}"'
 
 
-def _unmet(survey: Survey) -> Iterator[Finding]:
+def _unmet_request(survey: Survey) -> Iterator[Finding]:
     unmet = dict(survey.unmet)
     cost = "What you asked for is not in effect." + ("" if survey.runtime else " spark.stop() ends this session.")
     if survey.runtime and (count := unmet.pop("spark.executor.instances", None)):
@@ -116,19 +124,19 @@ def _unmet(survey: Survey) -> Iterator[Finding]:
         yield _restart(survey, f"Spark reads {listing(list(unmet))} only when it starts.", cost, unmet)
 
 
-def _sparks(survey: Survey) -> Iterator[Finding]:
+def _spark_mismatch(survey: Survey) -> Iterator[Finding]:
     if survey.spark_mismatch:
         problem, _, remedy = survey.spark_mismatch.partition(": ")
         yield Finding(f"{problem}.", "Calls into Spark may fail.", remedy.capitalize())
 
 
-def _absent(survey: Survey) -> Iterator[Finding]:
+def _missing_executors(survey: Survey) -> Iterator[Finding]:
     if shortfall := survey.cluster.shortfall:
         cost = "A run waits for the others." if survey.cluster.boots_nodes else "Fewer workers train."
         yield Finding(f"{shortfall}.", cost, "If they do not come, the cluster manager says why.", warning=False)
 
 
-def _versions(survey: Survey) -> Iterator[Finding]:
+def _libraries(survey: Survey) -> Iterator[Finding]:
     cost = "No run can start."
     if Version(survey.xgboost).major < 3:
         problem = f"XGBoost is {survey.xgboost}, and xgb_magics needs 3.0."
@@ -136,13 +144,8 @@ def _versions(survey: Survey) -> Iterator[Finding]:
     cost = "Runs train on the driver, and Spark DataFrames may not be scored."
     for problem in sorted({answer.problem for answer in survey.answers if answer.problem}):
         if "PYTHON_VERSION_MISMATCH" in problem or "Cannot run program" in problem:
-            python = "python" + ".".join(survey.python.split(".")[:2])
-            yield _restart(
-                survey,
-                f"The executors do not run Python {survey.python}: {problem}",
-                cost,
-                {"spark.pyspark.python": python},
-            )
+            settings = {"spark.pyspark.python": "python" + ".".join(survey.python.split(".")[:2])}
+            yield _restart(survey, f"The executors do not run Python {survey.python}: {problem}", cost, settings)
         elif "cannot import" in problem:
             packages = f"{_pip(survey, f'xgboost=={survey.xgboost}')} numpy psutil pyarrow scipy threadpoolctl"
             yield Finding(problem.partition(" Install ")[0], cost, "On every node:", packages)
@@ -181,43 +184,32 @@ def _devices(survey: Survey) -> Iterator[Finding]:
         yield Finding(problem, "XGBoost cannot open it.", "On every node:", "sudo nvidia-smi -c DEFAULT")
 
 
-def _tasks(survey: Survey) -> Iterator[Finding]:
+def _task_slots(survey: Survey) -> Iterator[Finding]:
     cluster = survey.cluster
     if not cluster.executors:
         return
     executor = min(cluster.executors, key=lambda each: each.cores)
     cores, slots, gpus = executor.cores, task_slots(cluster, executor), len(executor.gpus)
-    share = float(cluster.conf.get(TASK_GPUS, 0))
+    share, obstacle = float(cluster.conf.get(TASK_GPUS, 0)), profile_obstacle(cluster)
     if cluster.is_local:
         if share and survey.runtime:
             cost = "The ETL runs one task at a time on each GPU."
-            yield Finding(
-                f"{TASK_GPUS} is set on a single node.",
-                cost,
-                "Remove it from the Spark config:",
-                survey.lines({TASK_GPUS: cluster.conf[TASK_GPUS]}),
-            )
-        return
-    if profile_obstacle(cluster) is None:
+            paste = survey.lines({TASK_GPUS: cluster.conf[TASK_GPUS]})
+            yield Finding(f"{TASK_GPUS} is set on a single node.", cost, "Remove it from the Spark config:", paste)
+    elif obstacle is None:
         if slots < cores:
-            settings: dict[str, object] = (
-                {} if cluster.conf.get("spark.task.cpus", "1") == "1" else {"spark.task.cpus": 1}
-            )
+            settings = {} if cluster.conf.get("spark.task.cpus", "1") == "1" else {"spark.task.cpus": "1"}
             if share and gpus:
                 settings[TASK_GPUS] = gpu_share(math.ceil(cores / gpus))
             problem = f"An executor runs {plural(slots, 'ETL task')} at a time on its {cores} cores."
             yield _restart(survey, problem, f"The ETL takes up to {cores / max(slots, 1):.2g} times as long.", settings)
     elif slots > max(gpus, 1) and cluster.conf.get("spark.shuffle.reduceLocality.enabled", "true").lower() == "true":
-        yield _restart(
-            survey,
-            f"Workers may share an executor, with no stage-level scheduling: {profile_obstacle(cluster)}.",
-            "The run then fails for want of a GPU." if gpus else "Other executors then idle.",
-            {"spark.shuffle.reduceLocality.enabled": "false"},
-            warning=bool(gpus),
-        )
+        problem = f"Workers may share an executor, with no stage-level scheduling: {obstacle}."
+        cost = "The run then fails for want of a GPU." if gpus else "Other executors then idle."
+        yield _restart(survey, problem, cost, {"spark.shuffle.reduceLocality.enabled": "false"}, warning=bool(gpus))
 
 
-def _elasticity(survey: Survey) -> Iterator[Finding]:
+def _scaling(survey: Survey) -> Iterator[Finding]:
     conf = survey.cluster.conf
     if survey.cluster.allocates_dynamically:
         cost = "Training has no resources of its own, and uses the executors that happen to be there."

@@ -36,7 +36,7 @@ def java_command() -> str:
 
 
 def ensure_java(spark: Version, say: Callable[[str], None]) -> None:
-    """Leaves the environment so that Spark's launcher finds a Java it supports."""
+    """Makes sure that Spark's launcher finds a Java it supports. If need be, it installs one and sets JAVA_HOME."""
     supported = supported_versions(spark)
     home = os.environ.get("JAVA_HOME")
     found = _version(java_command())
@@ -47,12 +47,11 @@ def ensure_java(spark: Version, say: Callable[[str], None]) -> None:
     else:
         problem = f"JAVA_HOME is {home}, which holds no Java" if home else "Spark needs Java, and none was found"
     prefix = cache_folder() / f"openjdk-{INSTALLED_VERSION}"
-    jdk = prefix / "lib" / "jvm"
     done = prefix / ".complete"
     if not done.exists():
         _install(prefix, problem, say)
         done.touch()
-    os.environ["JAVA_HOME"] = str(jdk)
+    os.environ["JAVA_HOME"] = str(prefix / "lib" / "jvm")
 
 
 def _version(command: str) -> int | None:

@@ -25,7 +25,7 @@ _logs: list[str] = []
 
 
 def start(settings: Mapping[str, str], say: Callable[[str], None]) -> SparkSession:
-    """Call it when no session runs."""
+    """Starts a new JVM and session. No session may be running."""
     master = settings["spark.master"]
     here = platform_of(master) in ("local", "local-cluster")
     jvm.end_idle_jvm()
@@ -59,7 +59,7 @@ def logged_cause() -> str | None:
 
 @contextlib.contextmanager
 def _environment(settings: Mapping[str, str], here: bool) -> Iterator[None]:
-    """For this start only: the next may be on another master."""
+    """Sets environment variables for this start only, since the next may be on another master."""
     master, defaults, forced = settings["spark.master"], {}, {}
     if "spark.pyspark.python" in settings:
         # PySpark passes the setting on only under spark-submit.
@@ -80,7 +80,7 @@ def _environment(settings: Mapping[str, str], here: bool) -> Iterator[None]:
 
 
 def _writable_home() -> str:
-    """A local cluster's worker keeps its executors' files under SPARK_HOME, which may be in site-packages."""
+    """A temporary SPARK_HOME of links. A local cluster's worker writes there, and the real one may be read-only."""
     home = Path(tempfile.mkdtemp(prefix="xgb-magics-spark-"))
     atexit.register(shutil.rmtree, home, ignore_errors=True)
     for entry in spark_home().iterdir():

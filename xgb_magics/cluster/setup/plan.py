@@ -1,4 +1,4 @@
-"""From a request and what is known of the host to Spark's settings. Pure, and each carries its reason."""
+"""Plans a new session's Spark settings from the user's request and the host. Each setting carries its reason."""
 
 from __future__ import annotations
 
@@ -39,13 +39,13 @@ class Setting:
 
 @dataclass
 class Plan:
-    """``executors`` and ``cores`` are None where the cluster manager decides."""
+    """The settings that are planned so far. ``executors`` and ``cores`` are None where the cluster manager decides."""
 
     request: Request
     host: Host
     settings: dict[str, Setting] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    # What must be true of the cluster. Once executors have joined, it is.
+    # What the user must have set up on the cluster. They no longer matter once executors have joined.
     prerequisites: list[str] = field(default_factory=list)
     on_gpu: bool = False
     executors: int | None = None
@@ -57,7 +57,7 @@ class Plan:
 
     @property
     def given(self) -> dict[str, str]:
-        """The site's settings, under the user's."""
+        """The site's settings, overridden by the user's."""
         return {**self.host.site, **self.request.as_conf}
 
     @property
@@ -73,43 +73,41 @@ class Plan:
         return self.platform in ("local", "local-cluster")
 
     def set(self, key: str, value: object, reason: str) -> str:
-        """The value that holds, which is the user's if they gave one."""
+        """Plans a value, which only the user's --conf overrides. Returns the value that holds."""
         asked = self.request.conf.get(key)
         self.settings[key] = Setting(str(value), reason) if asked is None else Setting(asked, YOURS)
         return self.settings[key].value
 
     def default(self, key: str, value: object, reason: str) -> str:
-        """As ``set``, for what a flag or the site may know better."""
+        """Like ``set``, but the user's flags and the site's defaults override it too."""
         if key in self.given:
             value, reason = self.given[key], YOURS if key in self.request.as_conf else _SITE
         return self.set(key, value, reason)
 
     def add(self, key: str, item: str, reason: str, separator: str = ",") -> None:
-        """Joins a list, such as the jars, and keeps what the user and the site have in it."""
+        """Appends to a setting that is a list, such as the jars. The user's and the site's items stay."""
         had = self.given.get(key, "")
         self.settings[key] = Setting(
             had if item in had.split(separator) else separator.join(filter(None, [had, item])), reason
         )
 
     def size_overhead(self, pinned_mib: int = 0) -> None:
-        """A container's room outside the JVM's heap: what the site gives, if that is enough."""
-        if self.platform not in ("YARN", "Kubernetes") or any(
-            "memoryOverheadFactor" in key for key in self.request.conf
-        ):
+        """Sets a container's memory outside the JVM's heap, unless the site's default is enough."""
+        has_factor = any("memoryOverheadFactor" in key for key in self.request.conf)
+        if self.platform not in ("YARN", "Kubernetes") or has_factor:
             return
         key, heap = "spark.executor.memoryOverhead", mebibytes(self.conf["spark.executor.memory"]) or 0
-        # With a GPU, the matrix is in its memory.
+        # With a GPU, the matrix is in the GPU's memory.
         needed = max(heap // (2 if self.on_gpu else 1), 4096) + pinned_mib
         if (mebibytes(self.host.site.get(key, "")) or 0) >= needed:
-            self.default(key, "", _SITE)
+            self.set(key, self.host.site[key], _SITE)
         else:
             users = "Training and the pinned pool live" if pinned_mib else "Training lives"
-            self.set(
-                key, f"{math.ceil(needed / 1024)}g", f"{users} outside the heap. A container past its limit is killed."
-            )
+            reason = f"{users} outside the heap. A container past its limit is killed."
+            self.set(key, f"{math.ceil(needed / 1024)}g", reason)
 
     def cluster(self) -> Cluster:
-        """The cluster that it describes. What the cluster manager decides counts as one."""
+        """The cluster that these settings would give, with one executor. An unknown number of cores counts as one."""
         conf = {**self.host.site, **self.conf}
         gpus = 0 if is_local(self.master) else count_in(conf, EXECUTOR_GPUS) or 0
         executor = Executor("0", "described", self.cores or 1, tuple(map(str, range(gpus))))
@@ -118,7 +116,7 @@ class Plan:
 
 
 def plan_resources(request: Request, host: Host) -> Plan:
-    """All but the plugin, which ``rapids.settings`` adds."""
+    """Plans everything but the RAPIDS plugin, which ``rapids.settings`` adds."""
     plan = Plan(request, host)
     master = plan.given.get("spark.master")
     if master is None or is_local(master):
@@ -138,6 +136,7 @@ def plan_resources(request: Request, host: Host) -> Plan:
 
 
 def _gpus_here(plan: Plan) -> int:
+    """Decides whether the session uses this machine's GPUs, and returns how many it uses."""
     device, found = plan.request.device, plan.host.gpus
     if device == "cuda" and not found.uuids:
         raise ClusterError(
@@ -226,9 +225,8 @@ def _remote(plan: Plan, master: str) -> None:
     if plan.platform == "standalone":
         _standalone(plan)
     else:
-        plan.executors = int(
-            plan.default("spark.executor.instances", 2, "Spark's default. Change it with --executors.")
-        )
+        reason = "Spark's default. Change it with --executors."
+        plan.executors = int(plan.default("spark.executor.instances", 2, reason))
         plan.cores = int(plan.default("spark.executor.cores", CONTAINER_CORES, "Change it with --executor-cores."))
     heap = HEAP_MIB_A_CORE * (plan.cores or 2) // 1024
     size = plan.default("spark.executor.memory", f"{heap}g", "The ETL's heap. Change it with --executor-memory.")
@@ -244,10 +242,10 @@ def _remote(plan: Plan, master: str) -> None:
 def _standalone(plan: Plan) -> None:
     if plan.cores is not None or plan.executors is not None:
         plan.cores = int(plan.default("spark.executor.cores", CONTAINER_CORES, "Change it with --executor-cores."))
-    if plan.executors is not None and plan.cores is not None:
-        reason = f"{plural(plan.executors, 'executor')}: a standalone master hands out cores."
-        plan.set("spark.cores.max", plan.executors * plan.cores, reason)
-    if plan.on_gpu and plan.cores is None:
+        if plan.executors is not None:
+            reason = f"{plural(plan.executors, 'executor')}: a standalone master hands out cores."
+            plan.set("spark.cores.max", plan.executors * plan.cores, reason)
+    elif plan.on_gpu:
         plan.notes.append(
             "Each worker gives one executor all its cores and one GPU. If workers have several GPUs, add "
             "--executor-cores with a worker's cores divided by its GPUs."
@@ -271,10 +269,8 @@ def _discovery(plan: Plan) -> None:
 def _tasks(plan: Plan) -> None:
     plan.set("spark.task.cpus", 1, "An ETL task takes one core, so all cores work.")
     cpus = count_in(plan.conf, "spark.task.cpus") or 1
-    if cpus > (plan.cores or cpus):
-        raise ParameterError(
-            f"spark.task.cpus is {cpus}, and an executor has {plural(plan.cores or 0, 'core')}. Lower it."
-        )
+    if plan.cores and cpus > plan.cores:
+        raise ParameterError(f"spark.task.cpus is {cpus}, and an executor has {plural(plan.cores, 'core')}. Lower it.")
     if plan.on_gpu:
         plan.set(EXECUTOR_GPUS, 1, "One GPU for each executor, which is all that the plugin takes.")
         if obstacle := profile_obstacle(plan.cluster()):

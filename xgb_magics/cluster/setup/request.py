@@ -56,7 +56,7 @@ class Request:
 
     @property
     def as_conf(self) -> dict[str, str]:
-        """The Spark settings that it names outright."""
+        """The user's --conf, and the flags that stand for a Spark setting."""
         flags = {
             "spark.master": self.master,
             "spark.executor.instances": self.executors,
@@ -79,7 +79,7 @@ def as_settings(conf: Mapping[str, object] | None) -> dict[str, str]:
 
 
 def check_heap(size: object, name: str) -> int:
-    """In MiB."""
+    """Returns the heap's size in MiB. ``name`` is the flag or setting to blame for a bad one."""
     heap = mebibytes(str(size))
     if heap is None or heap < LEAST_HEAP_MIB:
         raise ParameterError(f"{name} must be a size of {LEAST_HEAP_MIB}m or more, such as 16g, but is {size!r}.")
@@ -92,6 +92,7 @@ def _check_count(value: object, name: str, most: int) -> None:
 
 
 def count_in(conf: Mapping[str, str], key: str) -> int | None:
+    """A setting's value as a checked whole number, or None if it is not set."""
     if key not in conf:
         return None
     value = int(conf[key]) if conf[key].strip().isdecimal() else conf[key]

@@ -34,7 +34,7 @@ _READ_LIVE = (ENABLED, *REBASE_MODES)
 
 
 def runtime_changes(spark: SparkSession, request: Request) -> dict[str, Setting]:
-    """What a running Spark can take of the request, and does not have yet."""
+    """The requested settings that a running Spark can take and does not have yet."""
     wanted = {}
     if read_setting(spark, _ARROW) is None:
         wanted[_ARROW] = Setting("true", "Faster conversion to and from pandas.")
@@ -49,6 +49,7 @@ def asked_changes(conf: Mapping[str, str]) -> dict[str, Setting]:
 
 
 def apply(spark: SparkSession, changes: Mapping[str, Setting]) -> None:
+    """Sets them on the session. One of ours that Spark refuses, as serverless compute does, is kept in OVERRIDES."""
     for key, setting in changes.items():
         try:
             spark.conf.set(key, setting.value)
@@ -63,16 +64,17 @@ def apply(spark: SparkSession, changes: Mapping[str, Setting]) -> None:
 
 
 def _is_live(spark: SparkSession, key: str) -> bool:
+    """Whether a running session can take the setting."""
     # Spark calls a key that it does not know unmodifiable, though these are read for each query or run.
     ours = re.match(r"spark\.(xgb_magics|(rapids|cudf)\.sql)\.", key) and not re.search(r"\.(mode$|python\.)", key)
     return bool(ours) or spark.conf.isModifiable(key)
 
 
 def survey(spark: SparkSession, request: Request, on_delay: Callable[[], None]) -> Survey:
-    """``on_delay`` is called once, if executors are slow to join."""
+    """Waits for the executors and probes them anew. ``on_delay`` is called once if they are slow to join."""
     context, due = detect.context_of(spark), time.monotonic() + DELAY_SECONDS
 
-    def keep_waiting() -> None:
+    def keep_waiting(_: Cluster) -> None:
         nonlocal due
         if jvm.is_stopped(context):
             raise ClusterError("Spark stopped before an executor had joined. See the cluster manager's log.")
@@ -81,7 +83,7 @@ def survey(spark: SparkSession, request: Request, on_delay: Callable[[], None]) 
             on_delay()
 
     first = int(seconds) if (seconds := read_setting(spark, f"{PREFIX}startSeconds", "")).isdecimal() else None
-    cluster = detect.inspect_cluster(context, lambda _: keep_waiting(), lambda _: None, Patience(first, 0))
+    detect.inspect_cluster(context, keep_waiting, lambda _: None, Patience(first, 0))
     answers = _probe(spark)
     live = {key: value for key in _READ_LIVE if (value := read_setting(spark, key)) is not None}
     cluster = detect.read_cluster(context)
@@ -106,6 +108,7 @@ def survey(spark: SparkSession, request: Request, on_delay: Callable[[], None]) 
 
 
 def _holds(cluster: Cluster, key: str, value: str) -> bool:
+    """Whether the running cluster already has what the requested setting asks for."""
     held = cluster.conf.get(key)
     if key == "spark.executor.instances" and value == str(len(cluster.executors)):
         return True
@@ -122,6 +125,7 @@ def _holds(cluster: Cluster, key: str, value: str) -> bool:
 
 
 def _probe(spark: SparkSession) -> tuple[Answer, ...]:
+    """The executors' answers. A failure or a timeout becomes an answer with a ``problem``."""
     jobs = ContextJobs(spark.sparkContext, "xgb_magics: check the executors")
     deadline = time.monotonic() + PROBE_SECONDS
 
