@@ -20,7 +20,10 @@ from .sources import Source, check_is_data, is_query, is_table
 
 @dataclass(frozen=True)
 class HeldOutRows:
-    """Exactly one of ``fraction``, ``data`` and ``marks`` is set. ``marks`` gives a role, or null."""
+    """One of --valid and --test. Exactly one of ``fraction``, ``data`` and ``marks`` is set.
+
+    ``marks`` is the role for a held-out row, and null for any other. ``flag`` is the position of a flag column.
+    """
 
     fraction: float = 0.0
     data: object = None
@@ -29,7 +32,7 @@ class HeldOutRows:
 
 
 def looks_like_data(spark: SparkSession, text: str) -> bool:
-    """A path, a table or a query, as against a condition."""
+    """Whether the text is a path, a table or a query, and so not a condition."""
     looks_like_path = "/" in text and not re.search(r"[<>']|\s=|=\s", text)
     return looks_like_path or files.format_by_name(text) is not None or is_query(text) or is_table(spark, text)
 

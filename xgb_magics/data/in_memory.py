@@ -30,7 +30,7 @@ def arrow_input(
     time: str | None = None,
     positive: Value | None = None,
 ) -> tuple[pa.Table, Schema]:
-    """For data of our own making, so nothing is checked. ``key`` and ``group`` name columns of 64-bit integers."""
+    """Only for our own test data, so nothing is checked. ``key`` and ``group`` name columns of 64-bit integers."""
     columns, described = {}, []
     for index, name in enumerate(features):
         column = columns[f"f{index}"] = from_pandas(table[name])

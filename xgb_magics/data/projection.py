@@ -5,20 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from ..cluster.rapids.conf import sees_queries
 from ..schema.column_types import KINDS, Kind, is_converted, spark_kind
 from ..schema.columns import SETS, TRAIN, Schema
 from ..schema.packed_columns import PACKED, packed_places, packed_sql
-from .matching import matched
+from .matching import as_time, matched
 
 _FIT_FLOAT32 = ("float", "smallint", "tinyint", "boolean", "void")
 
 
 @dataclass(frozen=True)
 class Positions:
+    """Where each role's columns are in the user's frame. ``keys`` are those of --split-by."""
+
     features: list[int]
     labels: list[int]
     weight: int | None
@@ -26,21 +28,15 @@ class Positions:
     groups: list[int]
     margins: list[int]
     per: list[int]
+    time: int | None
 
 
 def project(
-    frame: DataFrame,
-    positions: Positions,
-    schema: Schema,
-    role: str,
-    keyed: bool,
-    origin: int,
-    note: Callable[[str], None],
-    time: str = "NULL",
+    frame: DataFrame, positions: Positions, schema: Schema, origin: int, role: Column, note: Callable[[str], None]
 ) -> DataFrame:
-    """The user's names never enter the SQL: columns go by position.
+    """Selects the Schema's columns. They are renamed ``c0, c1, ...`` first, so the user's names never enter the SQL.
 
-    Groups from another ``origin`` are other groups, though their numbers may be the same.
+    ``origin`` says whether the frame is the main data (TRAIN) or separate held-out data. ``role`` gives each row's set.
     """
     fields, types = frame.schema.fields, [type_name for _, type_name in frame.dtypes]
     where = "the data" if origin == TRAIN else f"the --{SETS[origin]} data"
@@ -59,13 +55,13 @@ def project(
         return f"c{index}"
 
     pairs = list(zip(positions.features, schema.features, strict=True))
-    rich = {
+    converted = {
         f"converted{index}": matched(F.col(f"c{index}"), fields[index], feature, where, note)
         for index, feature in pairs
         if is_converted(feature.kind)
     }
     values = {
-        place: value(index, feature.kind, schema.types[place] * feature.categorical)
+        place: value(index, feature.kind, schema.types[place] if feature.categorical else "")
         for place, (index, feature) in enumerate(pairs)
     }
     # The RAPIDS plugin turns its columns into rows on the GPU, unless one of them is an array.
@@ -83,8 +79,17 @@ def project(
     ]
     if schema.weight is not None:
         columns.append(f"CAST({1 if positions.weight is None else f'c{positions.weight}'} AS double) AS weight")
-    columns += _placing(positions, role, keyed, origin)
-    columns += [] if schema.time is None else [f"CAST({time} AS double) AS `time`"]
+    columns.append(f"CAST(c{len(fields)} AS tinyint) AS role")
+    if positions.groups:
+        # With the origin, since a held-out group is another group than a training group of the same number.
+        known = " AND ".join(f"c{index} IS NOT NULL" for index in positions.groups)
+        columns.append(f"IF({known}, {_hash(positions.groups, str(origin))}, NULL) AS `group`")
+    if schema.is_keyed:
+        columns.append(f"{_hash(positions.keys)} AS key")
+    if schema.time is not None:
+        at = positions.time
+        converted["time"] = F.lit(None) if at is None else as_time(F.col(f"c{at}"), types[at], schema.time)
+        columns.append("CAST(`time` AS double) AS `time`")
     keys = [
         f"nanvl({sql}, NULL)" if types[index] in ("float", "double") else sql
         for index, own in zip(positions.per, schema.per, strict=True)
@@ -94,33 +99,18 @@ def project(
         # A hash passes over a null, so it would not tell which of several columns has one.
         texts = (f"CAST({sql} AS string), {sql} IS NULL" for sql in keys)
         columns += [*(f"{sql} AS per{at}" for at, sql in enumerate(keys)), f"xxhash64({', '.join(texts)}) AS per"]
-    frame = _by_position(frame)
-    return (frame.withColumns(rich) if rich else frame).selectExpr(*columns)
+    frame = frame.select("*", role).toDF(*(f"c{index}" for index in range(len(fields) + 1)))
+    return (frame.withColumns(converted) if converted else frame).selectExpr(*columns)
 
 
 def _parsed(text: str, training_type: str, where: str) -> str:
-    """Text, for a column whose categories are numbers in the training data."""
+    """The SQL that parses a text column whose categories are numbers in the training data."""
     type_name = "int" if training_type in ("boolean", "void") else training_type
     as_flag = f"CAST(CAST(try_cast({text} AS boolean) AS int) AS {type_name})" if training_type == "boolean" else "NULL"
     error = f"raise_error(concat('A column of numeric codes has the text ', {text}, ' in {where}. Cast it to match.'))"
     return f"coalesce(try_cast({text} AS {type_name}), {as_flag}, IF(trim({text}) != '', {error}, NULL))"
 
 
-def _by_position(frame: DataFrame) -> DataFrame:
-    return frame.toDF(*(f"c{index}" for index in range(len(frame.columns))))
-
-
-def _placing(positions: Positions, role: str, keyed: bool, origin: int) -> list[str]:
-    """The columns that decide a row's set and its neighbours."""
-
-    def digest(indices: list[int], *more: str) -> str:
-        # As text, so that a key falls on the same side whether it is stored as an int, a long or a string.
-        return f"xxhash64({', '.join([*(f'CAST(c{index} AS string)' for index in indices), *more]) or 0})"
-
-    columns = [f"CAST({role} AS tinyint) AS role"]
-    if positions.groups:
-        known = " AND ".join(f"c{index} IS NOT NULL" for index in positions.groups)
-        columns.append(f"IF({known}, {digest(positions.groups, str(origin))}, NULL) AS `group`")
-    if keyed:
-        columns.append(f"{digest(positions.keys)} AS key")
-    return columns
+def _hash(indices: list[int], *more: str) -> str:
+    # As text, so that a key falls in the same set whether it is stored as an int, a long or a string.
+    return f"xxhash64({', '.join([*(f'CAST(c{index} AS string)' for index in indices), *more]) or 0})"

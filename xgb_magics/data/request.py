@@ -23,9 +23,10 @@ ReadOptions = Mapping[str, Any] | str | Iterable[str] | None
 
 @dataclass(frozen=True)
 class DataRequest:
-    """``columns`` holds the names given to each option that takes columns. Timestamps are read in ``zone``, if set.
+    """The data and the roles of its columns, as the user has named them.
 
-    ``earlier`` are the columns of the model that the run goes on from.
+    ``columns`` holds the names given to each option that takes columns. ``zone`` replaces the session's time zone, if
+    it is set. ``earlier`` are the columns of the model that the run continues.
     """
 
     data: object
@@ -54,7 +55,7 @@ class DataRequest:
         positive: Value | None = None,
         **columns: str | Iterable[str] | Literal[False] | None,
     ) -> DataRequest:
-        """``columns`` are the keywords of ``train`` and ``tune`` that name any."""
+        """Checks the arguments of ``train`` and ``tune``. ``columns`` are their keywords that name columns."""
         options = {option.name: option for option in data_options()}
         names = {name: _names(given, options[name]) for name, given in columns.items() if given is not None}
         if not names.get("label"):
@@ -64,21 +65,21 @@ class DataRequest:
         positive = positive.item() if isinstance(positive, np.generic) else positive
         if not isinstance(positive, Value | None):
             raise ParameterError(f"--positive takes one of the label's values, but got a {type(positive).__name__}.")
-        reading, before = read_options(read_option, [data, valid, test]), None if gap is None else Gap.of(gap)
-        return cls(data, names, valid, test, format, int(folds or 0), reading, gap=before, positive=positive)
+        reading = read_options(read_option, [data, valid, test])
+        parsed_gap = None if gap is None else Gap.of(gap)
+        return cls(data, names, valid, test, format, int(folds or 0), reading, gap=parsed_gap, positive=positive)
 
     @property
     def folding(self) -> dict[str, Any]:
         """The options ``folds`` and ``gap``, where they are given."""
-        return {
-            name: value for name, value in {"folds": self.folds, "gap": self.gap and str(self.gap)}.items() if value
-        }
+        options = {"folds": self.folds, "gap": self.gap and str(self.gap)}
+        return {name: value for name, value in options.items() if value}
 
     def names(self, option: str) -> tuple[str, ...]:
         return self.columns.get(option, ())
 
     def given(self) -> dict[Option, Any]:
-        """The options that name columns or rows, where they do."""
+        """The values of the options that name columns or held-out rows, where they are given."""
         values = {o: getattr(self, o.name) if o.kind is ROWS else self.names(o.name) or None for o in data_options()}
         return {option: value for option, value in values.items() if value is not None}
 
@@ -88,13 +89,13 @@ class DataRequest:
 
 
 def canonical(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's identity, from its flags as text. Spellings of a fraction, such as 20% and 0.2, come out the same."""
+    """The flags with each fraction in one spelling, so that 20% and 0.2 identify the same run."""
     numbers = {o.flag: _as_number(flags.get(o.flag)) for o in data_options() if o.kind is ROWS}
     return {**flags, **{flag: f"{number:.12g}" for flag, number in numbers.items() if number and 0 < number < 1}}
 
 
 def fraction_of(value: object, name: str) -> float:
-    """The fraction that ``value`` asks the set ``name`` to be, or 0 if it is of another form."""
+    """The fraction that ``value`` gives for the option ``name``, or 0 if it is not a number."""
     if (number := _as_number(value)) is not None and not 0 < number < 1:
         raise ParameterError(f"--{name} as a fraction must lie between 0 and 1, such as 0.2, but is {number}.")
     return float(number or 0)
@@ -107,7 +108,7 @@ def _as_number(value: Any) -> Any:
 
 
 def read_options(given: ReadOptions, sources: Iterable[object]) -> dict[str, str]:
-    """From a dict, or from words such as ``sep=;``."""
+    """Parses --read-option, which is a dict or words such as ``sep=;``. One of the ``sources`` must be a name."""
     if given and not any(isinstance(source, str | os.PathLike) for source in sources):
         raise ParameterError("--read-option is for a path or a table, and the data is a DataFrame. Remove it.")
     if isinstance(given, Mapping):

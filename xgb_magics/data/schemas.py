@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 from pyspark.sql import DataFrame
 
@@ -13,13 +13,14 @@ from ..core.errors import DataError, ParameterError, listing, shorten
 from ..core.text.names import Names, is_named
 from ..schema.column_types import INTEGERS, spark_kind
 from ..schema.columns import CsvConventions, Feature, Schema
-from .conversions import entry_names, nominal_entries
+from .matching import entry_names
 from .projection import Positions
 from .request import DataRequest
 from .sources import Source
 
 
 def feature_positions(source: Source, request: DataRequest, taken: dict[int, str]) -> list[int]:
+    """The positions of the features. ``taken`` maps each column that has another role to the flag that gave it."""
     names = source.names("the data")
     excluded = set(names.find_all(request.names("exclude"), "--exclude"))
     if "features" not in request.columns:
@@ -74,6 +75,7 @@ def schema_of(source: Source, request: DataRequest, positions: Positions, note: 
             raise DataError(f"The {role} {name!r} is of type {type_name}. Cast it to a number.")
         return name
 
+    sources, derivation = source.lineage()
     first, *others = positions.labels
     label, label_type = types[first]
     if first not in marked:
@@ -93,10 +95,15 @@ def schema_of(source: Source, request: DataRequest, positions: Positions, note: 
         left_out=tuple(types[index][0] for index in sorted(left_out)),
         positive=request.positive,
         csv=_conventions(source, [types[index][0] for index in chosen]) or request.earlier.csv,
+        time=None if positions.time is None else _time_column(source, request, positions.time),
+        per=tuple(_per_column(*types[index]) for index in positions.per),
+        is_keyed=bool(positions.keys),
+        sources=sources,
+        derivation=derivation,
     )
 
 
-def time_of(source: Source, request: DataRequest, index: int) -> Feature:
+def _time_column(source: Source, request: DataRequest, index: int) -> Feature:
     name, type_name = source.frame.dtypes[index]
     source.trust(name, "Then it can be the --time.")
     if (kind := spark_kind(type_name)) is None or kind in ("text", "vector") or type_name == "boolean":
@@ -106,7 +113,14 @@ def time_of(source: Source, request: DataRequest, index: int) -> Feature:
     return Feature(name, kind, zone=_session_zone(source.frame) if kind == "timestamp" else "")
 
 
+def _per_column(name: str, type_name: str) -> Feature:
+    if (kind := spark_kind(type_name)) not in ("number", "text", "date"):
+        raise DataError(f"--per {name} is of type {type_name}. Give a column of text, numbers or dates.")
+    return Feature(name, kind, True)
+
+
 def _conventions(source: Source, used: Sequence[str]) -> CsvConventions | None:
+    """How the CSV was read, for the ``used`` columns alone. The model stores it."""
     if source.csv is None:
         return None
     by_column = {key: source.csv[key] for key in ("columns", "units")}
@@ -130,15 +144,16 @@ def _label_type(name: str, type_name: str) -> Literal["text", "boolean", "intege
 
 
 def _vector(feature: Feature, source: Source, index: int, request: DataRequest, note: Callable[[str], None]) -> Feature:
-    """With the names of its entries, and those that are categorical. An earlier model's names set their order."""
+    """Adds a vector's entry names, and which entries are categorical. An earlier model's names set the order."""
     metadata, earlier = source.frame.schema[index].metadata, request.earlier.get(feature.name)
     own = entry_names(metadata)
     entries = earlier.entries if earlier and earlier.entries else own
     asked = request.names("categorical")
     coded = {place for place, name in enumerate(entries) if is_named(name, asked)} if asked else set()
     coded |= {int(found[1]) for name in Names(()).expand(asked) if (found := _by_place(feature.name, name))}
-    indexed = [own[at] if own else f"{feature.name}[{at}]" for at in nominal_entries(metadata)]
-    if amounts := [name for name in indexed if not is_named(name, asked)] * (not earlier):
+    indexed = [own[at] if own else f"{feature.name}[{at}]" for at in _nominal_entries(metadata)]
+    amounts = [name for name in indexed if not is_named(name, asked)]
+    if amounts and not earlier:
         note(
             f"Spark marks {listing(amounts)} in {feature.name!r} as categories, which are read as amounts. "
             "Name them in --categorical to split on them as categories."
@@ -148,13 +163,14 @@ def _vector(feature: Feature, source: Source, index: int, request: DataRequest, 
 
 
 def _by_place(vector: str, name: str) -> re.Match[str] | None:
+    """Matches a name such as ``features[3]``."""
     return re.fullmatch(rf"{re.escape(vector)}\[([0-9]{{1,7}})\]", name, re.IGNORECASE)
 
 
 def _check_categorical(
     request: DataRequest, source: Source, used: Sequence[Feature], note: Callable[[str], None]
 ) -> None:
-    """What ``--categorical`` names need not be a feature any more, but it must not be misspelt."""
+    """Refuses a misspelt name in --categorical. One that merely is not a feature gets a note."""
     if not (asked := request.names("categorical")):
         return
     known = Names([name for feature in used for name in (feature.name, *feature.entries)])
@@ -165,3 +181,20 @@ def _check_categorical(
     ]
     if dropped := [name for name in dict.fromkeys(named) if known.is_dropped(name, "--categorical", columns)]:
         note(f"--categorical names {listing(dropped)}, which is not a feature, so that part is ignored.")
+
+
+def _nominal_entries(metadata: dict[str, Any]) -> list[int]:
+    """The positions of a vector's entries that a StringIndexer made, if it found more than two values."""
+    nominal = metadata.get("ml_attr", {}).get("attrs", {}).get("nominal", ())
+    return [
+        each["idx"]
+        for each in nominal
+        if not each.get("ord") and len(each.get("vals", "...")) > 2 and not _is_bucketed(each)
+    ]
+
+
+def _is_bucketed(attribute: dict[str, Any]) -> bool:
+    """Whether the values are a Bucketizer's pairs of bounds. VectorAssembler drops the mark that they are ordered."""
+    return bool(attribute.get("vals")) and all(
+        re.fullmatch(r"\S+, \S+", value) and re.search(r"\d", value) for value in attribute["vals"]
+    )

@@ -13,13 +13,12 @@ from ..core.text.names import Names
 from ..schema.column_types import check_kind, spark_kind
 from ..schema.columns import SETS, TEST, TRAIN, VALID, Feature, KnownColumns, Schema
 from ..worker.ingest.parquet import Scan
-from .conversions import as_time
 from .csv.reader import ColumnUse
-from .holdout import interpret
+from .holdout import HeldOutRows, interpret
 from .projection import Positions, project
 from .request import DataRequest
 from .scans import plain_scan
-from .schemas import feature_positions, schema_of, time_of
+from .schemas import feature_positions, schema_of
 from .sources import Source, open_source
 
 
@@ -33,62 +32,53 @@ class Selection:
 
 
 def select(spark: SparkSession, request: DataRequest) -> Selection:
-    use = ColumnUse(
-        request.earlier,
-        request.names("categorical"),
-        (*request.names("split_by"), *request.names("group"), *request.names("per")),
-    )
+    keys = (*request.names("split_by"), *request.names("group"), *request.names("per"))
+    use = ColumnUse(request.earlier, request.names("categorical"), keys)
     source = _open(spark, request.data, request, use, "the data")
+    positions, holdouts, notes = _find_columns(source, request)
+    schema = schema_of(source, request, positions, notes.append)
+    if schema.is_keyed and not (request.folds or any(held.fraction for held in holdouts.values())):
+        notes.append("--split-by only divides a --valid or --test fraction. Here it just groups the rows, for speed.")
+
+    marks = [held.marks for held in holdouts.values() if held.marks is not None]
+    other_data = {role: held.data for role, held in holdouts.items() if held.data is not None}
+    with explained("The data cannot be prepared"):
+        frame = project(source.frame, positions, schema, TRAIN, F.coalesce(*marks, F.lit(TRAIN)), notes.append)
+        for role, data in other_data.items():
+            rows, as_numbers = _held_rows(spark, data, role, request, schema, notes)
+            frame = frame.union(rows)
+            schema = replace(schema, held_as_numbers=(*schema.held_as_numbers, *as_numbers))
+    needs_spark = positions.per or positions.keys or positions.groups or schema.time or marks or other_data
+    return Selection(frame, schema, tuple(notes), None if needs_spark else _scan(source.frame, positions, schema))
+
+
+def _find_columns(source: Source, request: DataRequest) -> tuple[Positions, dict[int, HeldOutRows], list[str]]:
+    """The columns that the request names, the rows held out for each role, and notes on how the columns were read."""
     names = source.names("the data")
     labels = names.find_all(request.names("label"), "--label") or [names.find(request.title, "--label")]
     groups = names.find_all(request.names("group"), "--group")
     margins = names.find_all(request.names("base_margin"), "--base-margin")
-    inherited = [
-        name for name in [request.earlier.weight] if name and name in names and name not in request.names("features")
-    ]
+    # A continued model keeps its column of weights, unless --weight says otherwise.
+    earlier = request.earlier.weight
+    inherited = [earlier] if earlier and earlier in names and earlier not in request.names("features") else []
     weight = next((names.find(name, "--weight") for name in request.columns.get("weight", inherited)), None)
     keys = names.find_all(request.names("split_by"), "--split-by")
     # Test first: a row that both conditions match belongs to it.
     asked = {TEST: request.test, VALID: request.valid}
     holdouts = {role: interpret(value, role, source) for role, value in asked.items() if value is not None}
+    per = names.find_all(request.names("per"), "--per")
+    time = next((names.find(name, "--time") for name in request.names("time")), None)
 
     taken = dict.fromkeys(keys, "--split-by") | dict.fromkeys(groups, "--group")
     taken |= {held.flag: f"--{SETS[role]}" for role, held in holdouts.items() if held.flag is not None}
     taken |= dict.fromkeys(margins, "--base-margin") | ({} if weight is None else {weight: "--weight"})
-    taken |= dict.fromkeys(per := names.find_all(request.names("per"), "--per"), "--per")
-    taken |= dict.fromkeys(labels, "--label")
-    time = next((names.find(name, "--time") for name in request.names("time")), None)
+    taken |= dict.fromkeys(per, "--per") | dict.fromkeys(labels, "--label")
+    # The time is a feature too, if --features names it outright.
     if time is not None and names.columns[time] not in Names(names.expand(request.names("features"), but=[time])):
         taken.setdefault(time, "--time")
-    positions = Positions(feature_positions(source, request, taken), labels, weight, keys, groups, margins, per)
-    notes = source.assumptions((names.columns[index] for index in (*positions.features, *taken)), "the data")
-    sources, derivation = source.lineage()
-    schema = replace(schema_of(source, request, positions, notes.append), sources=sources, derivation=derivation)
-    schema = replace(schema, time=None if time is None else time_of(source, request, time), is_keyed=bool(keys))
-
-    schema = replace(schema, per=tuple(_key_column(*source.frame.dtypes[index]) for index in per))
-    marks = [held.marks for held in holdouts.values() if held.marks is not None]
-    by_fraction = request.folds or any(held.fraction for held in holdouts.values())
-    if keys and not by_fraction:
-        notes.append("--split-by only divides a --valid or --test fraction. Here it just groups the rows, for speed.")
-    with explained("The data cannot be prepared"):
-        roles = F.coalesce(*marks, F.lit(TRAIN))
-        times = [] if schema.time is None or time is None else [as_time(source.frame.dtypes[time][1], schema.time)]
-        marked, count = source.frame.select("*", roles, *times), len(names.columns)
-        frame = project(marked, positions, schema, f"c{count}", bool(keys), TRAIN, notes.append, f"c{count + 1}")
-        for role, held in holdouts.items():
-            if held.data is not None:
-                rows, as_numbers = _held_rows(spark, held.data, role, request, schema, "key" in frame.columns, notes)
-                frame = frame.union(rows)
-                schema = replace(schema, held_as_numbers=(*schema.held_as_numbers, *as_numbers))
-    needs_spark = per or keys or groups or marks or times or any(held.data is not None for held in holdouts.values())
-    return Selection(frame, schema, tuple(notes), None if needs_spark else _scan(source.frame, positions, schema))
-
-
-def _key_column(name: str, type_name: str) -> Feature:
-    if (kind := spark_kind(type_name)) not in ("number", "text", "date"):
-        raise DataError(f"--per {name} is of type {type_name}. Give a column of text, numbers or dates.")
-    return Feature(name, kind, True)
+    features = feature_positions(source, request, taken)
+    notes = source.assumptions((names.columns[index] for index in (*features, *taken)), "the data")
+    return Positions(features, labels, weight, keys, groups, margins, per, time), holdouts, notes
 
 
 def _scan(frame: DataFrame, positions: Positions, schema: Schema) -> Scan | None:
@@ -107,9 +97,9 @@ def _open(spark: SparkSession, data: object, request: DataRequest, use: ColumnUs
 
 
 def _held_rows(
-    spark: SparkSession, data: object, role: int, request: DataRequest, schema: Schema, keyed: bool, notes: list[str]
+    spark: SparkSession, data: object, role: int, request: DataRequest, schema: Schema, notes: list[str]
 ) -> tuple[DataFrame, list[int]]:
-    """The rows, and the places of the text features that are numbers in them."""
+    """Projects separate held-out data. Also returns the positions of the text features that are numbers in it."""
     where = f"the --{SETS[role]} data"
     labels = [Feature(name, "text" if schema.label_type == "text" else "number") for name in schema.labels]
     earlier = request.earlier.get
@@ -138,12 +128,10 @@ def _held_rows(
     features = [find(feature, "a feature") for feature in schema.features]
     margins = [find(Feature(name, "number"), "--base-margin") for name in schema.margins]
     groups, per = names.find_all(request.names("group"), "--group"), [find(own, "--per") for own in schema.per]
-    positions = Positions(features, [find(label, "--label") for label in labels], weight, [], groups, margins, per)
-    notes += source.assumptions((types[index][0] for index in (*features, *positions.labels)), where)
+    label_positions = [find(label, "--label") for label in labels]
+    time = find(schema.time, "--time, which --gap is kept before") if schema.time and request.gap is not None else None
+    positions = Positions(features, label_positions, weight, [], groups, margins, per, time)
+    notes += source.assumptions((types[index][0] for index in (*features, *label_positions)), where)
     kinds = [(feature.kind, types[index][1]) for feature, index in zip(schema.features, features, strict=True)]
     as_numbers = [at for at, (kind, own) in enumerate(kinds) if kind == "text" != spark_kind(own) and own != "void"]
-    frame, time = source.frame, "NULL"
-    if schema.time is not None and request.gap is not None:
-        index = find(schema.time, "--time, which --gap is kept before")
-        frame, time = frame.select("*", as_time(types[index][1], schema.time)), f"c{len(types)}"
-    return project(frame, positions, schema, str(role), keyed, role, notes.append, time), as_numbers
+    return project(source.frame, positions, schema, role, F.lit(role), notes.append), as_numbers

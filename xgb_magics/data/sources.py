@@ -8,19 +8,21 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import pandas as pd
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from ..cluster.errors import explained
 from ..cluster.interruptible import interruptibly
 from ..cluster.session import check_running
-from ..core.errors import DataError, listing, shorten
+from ..core.errors import DataError, listing, no_rows, shorten
 from ..core.text.names import Names
-from ..schema.columns import CsvConventions, DataSource
+from ..schema.column_types import kind_of
+from ..schema.columns import CsvConventions, DataSource, as_text, conversion_advice, from_pandas
 from ..schema.cudf_frames import is_cudf_frame, is_in_memory, to_pandas
 from ..storage import files
 from ..storage.shared_disks import files_on_driver
-from ..storage.uploads import check_uploadable, upload_columns
-from . import pandas_frames
+from ..storage.uploads import check_uploadable, frame_of, upload_columns
 from .csv import reader as csv_files
 from .csv.reader import ColumnUse
 from .lineage import derivation_of, sources_of
@@ -32,9 +34,11 @@ _QUERY = re.compile(r"(\s*--[^\n]*\n)*\s*(select\s.*\bfrom\s|with\s.*\bas\s*\()"
 
 @dataclass(frozen=True)
 class Source:
-    """``doubts`` says, by column, why its text is probably not meant as categories.
+    """Opened data, and what was learnt while opening it.
 
-    ``assumed`` and ``csv`` say how a CSV was read. ``origin`` is the address of files that the driver has sent.
+    ``categorical`` are pandas' columns of dtype ``category``. ``doubts`` says, by column, why its text is probably not
+    meant as categories. ``hint``, ``assumed`` and ``csv`` are those of ``CsvRows``. ``origin`` is the address of files
+    that the driver has uploaded, since the frame's plan does not show it.
     """
 
     frame: DataFrame
@@ -47,7 +51,7 @@ class Source:
     is_users_query: bool = False
 
     def assumptions(self, columns: Iterable[str], where: str) -> list[str]:
-        """Notes on what was assumed of the file, and of those columns."""
+        """Notes for the user on how the file, and those columns of it, were taken to be written."""
         by_way: dict[str, list[str]] = {}
         for name in filter(self.assumed.__contains__, columns):
             by_way.setdefault(self.assumed[name], []).append(name)
@@ -55,7 +59,7 @@ class Source:
         return notes + [f"Read {listing(names)} as written with {way}, in {where}." for way, names in by_way.items()]
 
     def lineage(self) -> tuple[tuple[DataSource, ...], str]:
-        """What it reads, and whether the user has filtered or derived the rows from that."""
+        """The tables and paths that it reads, and whether the user has filtered or derived the rows from them."""
         sources = sources_of(self.frame) if self.origin is None else (("path", self.origin, None),)
         return sources, derivation_of(self.frame) if sources and self.is_users_query else ""
 
@@ -63,6 +67,7 @@ class Source:
         return Names(self.frame.columns, where, self.hint)
 
     def trust(self, column: str, remedy: str) -> None:
+        """Refuses a column that has a doubt."""
         if column in self.doubts:
             raise DataError(f"Column {column!r} {self.doubts[column]}. {remedy}")
 
@@ -88,7 +93,7 @@ def check_is_data(data: object, what: str = "The data") -> None:
 
 
 def is_table(spark: SparkSession, name: str) -> bool:
-    """It may end in a version, such as ``@v3``."""
+    """Whether the catalog has such a table. The name may end in a version, such as ``@v3``."""
     name = split_version(name)[0]
     if not re.fullmatch(r"(\w+|`[^`$]+`)(\.(\w+|`[^`$]+`)){0,2}", name):
         return False
@@ -125,7 +130,7 @@ def open_source(
         check_running(data.sparkSession)
         return Source(data, is_users_query=True)
     if is_in_memory(data):
-        return Source(*pandas_frames.to_spark(spark, to_pandas(data) if is_cudf_frame(data) else data))
+        return _open_pandas(spark, to_pandas(data) if is_cudf_frame(data) else data)
     if is_query(data):
         return Source(run_query(spark, data), is_users_query=True)
     # Finding a CSV's types, or the schema of many files, takes jobs.
@@ -142,12 +147,10 @@ def _open_named(
         if isinstance(data, str) and is_table(spark, name):
             return Source(_analysed(read_table(spark, name, options)))
         base, version = split_version(name)
-        if (
-            version
-            and not files.exists(spark, name)
-            and (found := files.locate(spark, base, file_format))[1] == "delta"
-        ):
-            return Source(_analysed(spark.read.options(**version, **options).format("delta").load(found[0])))
+        if version and not files.exists(spark, name):
+            path, found_format = files.locate(spark, base, file_format)
+            if found_format == "delta":
+                return Source(_analysed(spark.read.options(**version, **options).format("delta").load(path)))
         path, found_format = files.locate(spark, name, file_format)
         origin = None
         if on_driver := files_on_driver(spark, name):
@@ -165,6 +168,45 @@ def _open_named(
 
 
 def _analysed(frame: DataFrame) -> DataFrame:
-    """Spark Connect finds a fault only when it is asked for the columns."""
+    """Makes Spark Connect analyse the frame now. It reports an error only when it is asked for the columns."""
     _ = frame.columns
     return frame
+
+
+def _open_pandas(spark: SparkSession, data: pd.DataFrame) -> Source:
+    """Goes by way of Arrow, so that NaN, None and NA all become null."""
+    if data.empty:
+        raise no_rows()
+    arrays, doubts = [], {}
+    for name, series in data.items():
+        array = _arrow_column(series)
+        if array is None:
+            # Not an error yet: the column may be one that the run leaves out.
+            array = as_text(series)
+            if not isinstance(series.dtype, pd.CategoricalDtype):
+                doubts[str(name)] = (
+                    f"holds mixed or unsupported values (dtype {series.dtype}). {conversion_advice(series.dtype)}"
+                )
+        arrays.append(array)
+    table = pa.Table.from_arrays(arrays, [f"c{index}" for index in range(len(arrays))])
+    with explained("The pandas DataFrame cannot be handed to Spark"):
+        frame = frame_of(spark, table).toDF(*map(str, data.columns))
+    categorical = tuple(str(name) for name, dtype in data.dtypes.items() if isinstance(dtype, pd.CategoricalDtype))
+    return Source(frame, categorical, doubts)
+
+
+def _arrow_column(series: pd.Series) -> pa.Array | None:
+    """The column in a type that every Spark takes, or None."""
+    if (array := from_pandas(series)) is None:
+        return None
+    if pa.types.is_dictionary(array.type):
+        array = array.cast(array.type.value_type)
+    if pa.types.is_timestamp(array.type):
+        return array.cast(pa.timestamp("us", array.type.tz), safe=False)
+    if kind_of(array.type) == "vector" and not pa.types.is_struct(array.type):
+        return array.cast(pa.list_(pa.float64()), safe=False)
+    if pa.types.is_null(array.type) or pa.types.is_uint64(array.type):
+        return array.cast(pa.float64(), safe=False)
+    if pa.types.is_unsigned_integer(array.type):
+        return array.cast(pa.int64())
+    return array.cast(pa.string()) if kind_of(array.type) == "text" else array

@@ -22,13 +22,13 @@ def split_version(name: str) -> tuple[str, dict[str, str]]:
 
 
 def in_sql(spark: SparkSession, name: str) -> str:
-    """A table's name as Spark has parsed it, for a statement. Delta's parser takes no parameters."""
+    """A table's full name, parsed by Spark and quoted, to put in a statement. Delta's parser takes no parameters."""
     table = spark.catalog.getTable(name)
     return ".".join(map(quoted, filter(None, [table.catalog, *(table.namespace or ()), table.name])))
 
 
 def describe(spark: SparkSession, name: str) -> dict[str, str]:
-    """Such as its ``Provider`` and ``Location``. A view has neither."""
+    """A table's details, such as its ``Provider`` and ``Location``. A view has neither."""
     rows = [tuple(row)[:2] for row in spark.sql(f"DESCRIBE EXTENDED {in_sql(spark, name)}").collect()]
     # The columns come first, and one may be called Provider.
     start = next((at for at, (key, _) in enumerate(rows) if key == "# Detailed Table Information"), len(rows))

@@ -1,4 +1,8 @@
-"""Infers a CSV column's type from its values. An ambiguous column gets a message in place of a type."""
+"""Infers a CSV column's type from its values. An ambiguous column gets a message in place of a type.
+
+A *shape* is a pattern that one value matches, such as ``1,234``. A *way* is a convention for a whole column, such as
+a decimal comma. Some shapes prove a way, and others fit several.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +26,7 @@ NUMBER = "[-+]?(([0-9]+([.][0-9]*)?|[.][0-9]+)(e[-+]?[0-9]+)?|inf|infinity)"
 _LEAD, _SPACE = "[-+]?[1-9][0-9]{0,2}", r"[\h’']"
 PERCENT = "%"
 _UNIT = r"(?<=^|^[-+])[$€£¥]\h?(?=[0-9])|(?<=[0-9])\h?[$€£¥%]$"
-# In any column but one whose categories they are, these stand for a missing value.
+# These words stand for a missing value, except in a column where they are categories.
 MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL")
 _MONTH = (
     "(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|nov(ember)?"
@@ -60,8 +64,9 @@ _SHAPES = {
         ]
     ),
 }
-# A number that would not be written so again: 007, +1, 1.10, 1e3, or one with more digits than a double holds.
+# A number whose text would change if it were parsed: 007, +1, 1.10, 1e3, or more digits than a double holds.
 _PADDED = r"^(\+|-?0[0-9])|[eE]|[.][0-9]+0$|^-?[.]|[.]$|^(?=.*[.]).{18}|[0-9]{19}"
+# Shapes that Spark can cast to one type. The first that a column has gives the type.
 _FAMILIES = (("double", "1.234", "bigint"), ("timestamp", "timestamp_ntz", "date"), ("boolean",))
 _EITHER_NUMBER = {"bigint", "1.234", "1,234", "1 234"}
 # For each way of writing: the shapes that prove it, and the others that it allows.
@@ -112,7 +117,10 @@ _DATES |= dict.fromkeys(("d/m/y", "d.m.y", "?/?/y"), DAY_FIRST) | dict.fromkeys(
 
 @dataclass(frozen=True)
 class Seen:
-    """``units`` are the signs beside numbers, with "" for none. ``has_escape`` marks a backslash before a quote."""
+    """A summary of a column's values of one shape.
+
+    ``units`` are the signs beside numbers, with "" for none. ``has_escape`` marks a backslash before a quote.
+    """
 
     rows: int
     example: str
@@ -127,7 +135,7 @@ Shapes = dict[str, Seen]
 
 @dataclass(frozen=True)
 class Reading:
-    """``way`` is how the values are written. Unless the column ``is_plain``, they are rewritten before the cast."""
+    """How to parse a column. Unless it ``is_plain``, its values are rewritten from their ``way`` before the cast."""
 
     type_name: str
     way: str = ""
@@ -136,7 +144,7 @@ class Reading:
     is_percent: bool = False
 
     def sql(self, text: str, formats: Mapping[str, str]) -> str:
-        """The value of ``text``, which is SQL too. ``formats`` are the user's patterns by type."""
+        """The SQL that parses the SQL expression ``text``. ``formats`` are the user's patterns by type."""
         if not self.is_plain:
             text = _AS_PLAIN[self.way](_on_24_hours(text) if self.type_name == "timestamp_ntz" else text)
         elif pattern := formats.get(self.type_name):
@@ -148,9 +156,9 @@ TEXT = Reading("string")
 
 
 def profile(rows: DataFrame, width: int, formats: Mapping[str, str]) -> list[Shapes]:
-    """The shapes at each place of the array ``cells``. Neither the query nor its jobs grow with their number.
+    """Counts the shapes at each position of the array ``cells``, in one query however many columns there are.
 
-    A value that is among the MISSING has the shape "missing".
+    A value that is in MISSING has the shape "missing".
     """
     written, value = F.col("written"), F.col("value")
     # Some patterns take time with the square of a value's length, or recurse with it.
@@ -160,9 +168,8 @@ def profile(rows: DataFrame, width: int, formats: Mapping[str, str]) -> list[Sha
     for name, pattern in _SHAPES.items():
         test = value.rlike(f"(?is)^({pattern})$")
         if name in _DATES:
-            test &= F.expr(
-                f"try_to_timestamp({_AS_PLAIN[_DATES[name]](_replaced('value', f'(?i){_AM_PM}$'))})"
-            ).isNotNull()
+            plain = _AS_PLAIN[_DATES[name]](_replaced("value", f"(?i){_AM_PM}$"))
+            test &= F.expr(f"try_to_timestamp({plain})").isNotNull()
         tests.append((name, test))
     shape = F.when(tests[0][1], tests[0][0])
     for name, test in tests[1:]:
@@ -179,20 +186,23 @@ def profile(rows: DataFrame, width: int, formats: Mapping[str, str]) -> list[Sha
 
 
 def proven_ways(columns: Iterable[Shapes]) -> set[str]:
-    """Those that some value of a file settles."""
+    """The ways that some column of the file proves."""
     found = [set(shapes) - {"gap"} for shapes in columns]
     return {way for way, (proof, others) in _WAYS.items() for own in found if own & proof and own <= proof | others}
 
 
 def read_as_code(shapes: Shapes, keeps_padding: bool) -> Reading:
-    """Text, unless all values are plainly of one type. With ``keeps_padding``, 01 and 001 stay text too."""
+    """For a category or a key: text, unless all values have one type. ``keeps_padding`` leaves 01 and 001 as text."""
     type_name = _plain_type(shapes)
     is_padded = type_name in ("bigint", "double") and any(seen.is_padded for n, seen in shapes.items() if n != "gap")
     return TEXT if keeps_padding and is_padded else Reading(type_name)
 
 
 def read_as_value(shapes: Shapes, in_file: Collection[str], in_training: str, separator: str) -> Reading:
-    """``in_file`` are the ways that the file's columns prove, and ``in_training`` is this column's earlier way."""
+    """For an amount or a date. Where several ways fit, the file's other columns decide, then training, then custom.
+
+    ``in_file`` are the ways that the file's columns prove, and ``in_training`` is this column's way in training.
+    """
     found, plain = set(shapes) - {"gap"}, _plain_type(shapes)
     ways = [way for way, (proof, others) in _WAYS.items() if found <= proof | others]
     if plain != "string" and found - {"bigint"} != {"1.234"}:
@@ -208,9 +218,12 @@ def read_as_value(shapes: Shapes, in_file: Collection[str], in_training: str, se
         by_file = [POINT] if plain == "double" and separator == "," else [way for way in ways if way in in_file]
         by_custom = [DAY_FIRST] if found == {"d.m.y"} else [POINT] if "1,234" not in found and POINT in ways else []
         is_contested = len(by_file) > 1 and found != {"bigint"}
-        ways = (
-            by_file if len(by_file) == 1 else [in_training] if in_training in ways else by_custom * (not is_contested)
-        )
+        if len(by_file) == 1:
+            ways = by_file
+        elif in_training in ways:
+            ways = [in_training]
+        else:
+            ways = [] if is_contested else by_custom
     if not ways:
         return Reading("string", doubt=_ambiguity(shapes))
     if ways[0] in (POINT, COMMA):
@@ -223,6 +236,7 @@ def _units(shapes: Shapes) -> list[str]:
 
 
 def _plain_type(shapes: Shapes) -> str:
+    """The type that Spark can cast all values to as they are."""
     if not (found := set(shapes) - {"gap"}):
         return "string" if shapes else "double"
     for family in () if _units(shapes) else _FAMILIES:
@@ -252,7 +266,7 @@ def _pattern_option(seen: Seen) -> str:
 
 
 def _doubt(shapes: Shapes) -> str:
-    """For text that is mostly numbers or dates."""
+    """A message for a text column that is mostly numbers or dates. Otherwise ""."""
     words = sum(shapes[name].rows for name in ("text", "boolean") if name in shapes)
     if sum(seen.rows for name, seen in shapes.items() if name != "gap") <= 2 * words:
         return ""

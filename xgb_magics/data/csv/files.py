@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField, StructType
 
@@ -18,19 +18,38 @@ from .header import Header
 _OF_LINES = ("encoding", "charset", "linesep", "comment", "multiline")
 _OF_FILES = ("pathglobfilter", "modifiedafter", "modifiedbefore")
 _BROKEN = "_xgb_magics_broken"
+# A quoted field in which a quote is doubled, and one in which it follows a backslash, as Spark writes it.
+_DOUBLED, _BACKSLASH = r'"(?:[^"]++|"")*+"', r'"(?:[^"\\]++|\\.)*+"'
 
 
 class CsvFiles:
-    """``lines`` has the column ``line``."""
+    """Files that the executors read. ``lines`` is a frame of their unparsed lines, in the column ``line``."""
 
     def __init__(self, spark: SparkSession, path: str, options: Mapping[str, str]) -> None:
         of_lines = {name: value for name, value in options.items() if name in _OF_LINES}
         self.path, self.lines = path, spark.read.options(sep="\x01", quote="", **of_lines).csv(path, "line string")
 
     def rows(self, header: Header, options: Mapping[str, Any]) -> DataFrame:
-        """The records that are not blank, as ``c0, c1, ...``. A last column has each that does not fit the header."""
+        """The records that are not blank, as ``c0, c1, ...``. A last column holds each record of the wrong width."""
         columns = [f"c{index}" for index in range(len(header.fields))]
         return self._records(header, columns, options).where(f"trim(concat_ws('', {', '.join(columns)})) != ''")
+
+    def escapes_by_backslash(self, separator: str) -> bool:
+        """How a quote inside quotes is written. Only a line that is well formed in just one of the two ways counts."""
+        between = "\\Q" + separator.replace("\\t", "\t") + "\\E"
+
+        def is_well_formed(field: str) -> Column:
+            return ~F.regexp_replace("line", f"(?:^|{between}) *+{field} *+(?={between}|$)", "").contains('"')
+
+        doubled, backslash = is_well_formed(_DOUBLED), is_well_formed(_BACKSLASH)
+        quoted = self.lines.where(F.col("line").contains('"'))
+        (found,) = quoted.agg(F.max(doubled & ~backslash), F.max(backslash & ~doubled)).collect()
+        if all(found):
+            raise DataError(
+                f'{self.path!r} writes a quote inside quotes both as "" and as \\". Say which is meant, with '
+                "--read-option escape='\"' or escape='\\'."
+            )
+        return bool(found[1])
 
     def _records(self, header: Header, columns: list[str], options: Mapping[str, Any]) -> DataFrame:
         names, has_many_files = header.names, len(self.lines.inputFiles()) > 1
@@ -47,7 +66,7 @@ class CsvFiles:
 
 
 class DriverFiles(CsvFiles):
-    """Spark's own parser reads each record that the driver has sent."""
+    """Files that only the driver has. It uploads their lines, and Spark's own parser reads each."""
 
     def __init__(self, spark: SparkSession, path: str, options: Mapping[str, str], files: Sequence[str]) -> None:
         if unfit := [name for name in options if name in ("linesep", *_OF_FILES)]:
@@ -69,7 +88,10 @@ class DriverFiles(CsvFiles):
 
 
 def _below(raw: DataFrame, header: Header, path: str, file: str | None) -> DataFrame:
-    """Without the header and the lines above it, which Spark has read as rows. ``file`` tells several apart."""
+    """Drops the header and the lines above it, which Spark has read as rows.
+
+    With several files, the column ``file`` names each row's, and every file must have the header.
+    """
     width = len(header.fields)
     cells = ", ".join(f"c{index}" for index in range(width))
     record = F.expr(f"array_join(transform(array({cells}), cell -> trim(cell)), chr(1), '')")

@@ -9,12 +9,12 @@ from pyspark.sql import DataFrame
 from ...core.text.names import sql_text
 from ...schema.column_types import spark_kind
 
-# A number with a sign is none, and nor is a lone dash. Python and Java read this alike.
+# A signed number is not a formula, and nor is a lone dash. Python and Java read this pattern alike.
 _FORMULA = r"^(?![-+]?[0-9.,]*([0-9][eE][-+]?[0-9]+)?$)\s*[-+=@]"
 
 
 def escaped(frame: DataFrame) -> DataFrame:
-    """With ``'`` before each such cell and column name."""
+    """Puts ``'`` before each cell and column name that looks like a formula."""
     plain = frame.toDF(*(f"c{index}" for index in range(len(frame.columns))))
     values = [
         f"IF({name} RLIKE {sql_text(_FORMULA)}, concat(chr(39), {name}), {name})"
@@ -22,6 +22,5 @@ def escaped(frame: DataFrame) -> DataFrame:
         else name
         for name, type_name in plain.dtypes
     ]
-    return plain.selectExpr(*values).toDF(
-        *(f"'{name}" if re.search(_FORMULA, name) else name for name in frame.columns)
-    )
+    names = (f"'{name}" if re.search(_FORMULA, name) else name for name in frame.columns)
+    return plain.selectExpr(*values).toDF(*names)

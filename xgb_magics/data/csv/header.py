@@ -1,4 +1,4 @@
-"""Finds a CSV's separator and its header in its first lines. Pure."""
+"""Finds a CSV's separator and its header in its first lines."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def find_header(lines: Sequence[str], path: str, options: Mapping[str, str]) -> 
         raise DataError(
             f"{path!r} is not text in UTF-8. Save it as CSV in UTF-8, or give its --format or --read-option encoding."
         )
-    # The lines of a folder's next file start with the same one.
+    # In a folder, a repeat of the first line is the start of the next file.
     lines = lines[: lines.index(lines[0], 1)] if lines[0] in lines[1:] else lines
     hint = _EXCELS_HINT.fullmatch(lines[0])
     separators = [options["sep"]] if options.get("sep") else [hint[1]] if hint else _SEPARATORS
@@ -74,11 +74,15 @@ def _records(lines: Sequence[str], separator: str, quote: str) -> list[Record]:
 
 
 def _is_filled(record: Record) -> bool:
+    """Whether the record has several fields, and most are not blank. A title has few."""
     return len(record) > 1 and 2 * sum(bool(field.strip()) for field in record) > len(record)
 
 
 def _names_in(records: Sequence[Record]) -> int | None:
-    """The place of the first full record that is as wide as most, if it is of words and the rows below it fit."""
+    """The header's position: the first filled record of the commonest width.
+
+    Below the first line, it must also have no numbers, and nine in ten of the later records must be as wide.
+    """
     width = Counter(map(len, reversed(records))).most_common(1)[0][0]
     for place, record in enumerate(records):
         if len(record) == width and _is_filled(record) and not record[0].startswith("# "):

@@ -1,8 +1,9 @@
-"""CSV files with a header, typed so that a column of numbers never becomes categories unnoticed."""
+"""Reads CSV files, and types their columns so that numbers never become categories unnoticed."""
 
 from __future__ import annotations
 
 import inspect
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,13 +17,13 @@ from ...core.text.names import is_named
 from ...schema.columns import CsvConventions, KnownColumns
 from . import column_types
 from .column_types import TEXT, Reading, Shapes
-from .escapes import escapes_by_backslash
 from .files import CsvFiles, DriverFiles
 from .header import Header, find_header
 
 SAMPLE_LINES = 50
-# Spark's options that we have our own way for, and those of dates.
+# Spark's options that our own typing replaces.
 _NOT_TAKEN = ("inferschema", "locale", "columnnameofcorruptrecord")
+# Spark's options that give a pattern, and the type that each is for.
 _FORMATS = {"dateformat": "date", "timestampformat": "timestamp"}
 # These say what values mean, so a model's later files are read with them too.
 _INHERITED = ("nullvalue", *_FORMATS)
@@ -33,9 +34,11 @@ _PERCENT_DOUBT = "has percent signs, which the training data had not, so 5% coul
 
 @dataclass(frozen=True)
 class ColumnUse:
-    """What the columns are wanted for. ``codes``, ``keys`` and ``segments`` are the words of flags that name columns.
+    """What the columns are wanted for, which guides their types.
 
-    With ``keeps_others``, a column that is not ``known`` stays as it is written.
+    ``known`` are the columns of a model or of the training data. ``codes`` are the names given to --categorical,
+    ``keys`` those of flags such as --split-by, and ``segments`` those that an evaluation is broken down by. With
+    ``keeps_others``, a column that is not ``known`` stays text, exactly as it is written.
     """
 
     known: KnownColumns = field(default_factory=KnownColumns)
@@ -47,9 +50,10 @@ class ColumnUse:
 
 @dataclass(frozen=True)
 class CsvRows:
-    """``doubts`` are by column. ``assumed`` is too, with the name "" for the whole file.
+    """A typed CSV.
 
-    ``hint`` is for when a column is not found.
+    ``doubts`` says why a column got no type, and ``assumed`` how one was taken to be written. Under the name "",
+    ``assumed`` has a note on the whole file. ``hint`` is added to the error for a column that is not found.
     """
 
     frame: DataFrame
@@ -62,7 +66,7 @@ class CsvRows:
 def read(
     spark: SparkSession, path: str, use: ColumnUse, given: Mapping[str, str], on_driver: Sequence[str] = ()
 ) -> CsvRows:
-    """The ``given`` options beat ours, and those of a model's training. ``on_driver`` are files that only it has."""
+    """The ``given`` options override ours and those stored in a model. ``on_driver`` lists files that only it has."""
     earlier = use.known.csv or {}
     options = {**earlier.get("options", {}), **_checked(spark, given)}
     files = DriverFiles(spark, path, options, on_driver) if on_driver else CsvFiles(spark, path, options)
@@ -108,7 +112,7 @@ def read(
 
 
 def _checked(spark: SparkSession, given: Mapping[str, str]) -> dict[str, str]:
-    """By their names in lower case. Spark itself passes over one that is misspelt."""
+    """The options with their names in lower case. It refuses a misspelt one, which Spark would ignore."""
     if is_connect(spark):
         known = [*list(inspect.signature(spark.read.csv).parameters)[2:], *_NO_ARGUMENTS]
     else:
@@ -125,7 +129,7 @@ def _checked(spark: SparkSession, given: Mapping[str, str]) -> dict[str, str]:
 
 
 def _formats(options: Mapping[str, str]) -> dict[str, str]:
-    """The user's patterns by type. One for dates that has hours is for timestamps, or it would drop them."""
+    """The user's patterns by type. A date pattern with hours counts for timestamps, or the hours would be lost."""
     formats = {kind: options[name] for name, kind in _FORMATS.items() if name in options}
     if re.search("[HhKk]", re.sub("'[^']*'", "", formats.get("date", ""))):
         formats.setdefault("timestamp", formats.pop("date"))
@@ -135,17 +139,17 @@ def _formats(options: Mapping[str, str]) -> dict[str, str]:
 def _text(
     files: CsvFiles, header: Header, options: Mapping[str, str], keeps_spaces: bool
 ) -> tuple[DataFrame, list[Shapes]]:
-    """Columns ``c0, c1, ...`` of text, and their shapes."""
+    """Parses the files into text columns ``c0, c1, ...``, and profiles those. It tries ways until every row fits."""
     width, escape = len(header.fields), options.get("escape")
     # Line by line first: only then can Spark read a large file in parallel.
-    ways = [(m, t) for m in (False, True) for t in (False, True) if t or (keeps_spaces and not header.is_spaced)]
-    for multiline, trims in ways:
+    trimming = (False, True) if keeps_spaces and not header.is_spaced else (True,)
+    for multiline, trims in itertools.product((False, True), trimming):
         ours = {"multiline": multiline, "escape": '"'}
         ours |= dict.fromkeys(("ignoreleadingwhitespace", "ignoretrailingwhitespace"), trims)
         rows = files.rows(header, {**ours, **options})
         *shapes, broken = column_types.profile(rows.selectExpr("array(*) AS cells"), width + 1, _formats(options))
         if escape is None and any(seen.has_escape for own in (*shapes, broken) for seen in own.values()):
-            escape = "\\" if escapes_by_backslash(files.lines, files.path, header.separator) else '"'
+            escape = "\\" if files.escapes_by_backslash(header.separator) else '"'
             if escape != '"':
                 return _text(files, header, {**options, "escape": escape}, keeps_spaces)
         if not broken:
@@ -157,6 +161,7 @@ def _text(
 
 
 def _reading(name: str, shapes: Shapes, use: ColumnUse, proven: set[str], separator: str) -> Reading:
+    """Chooses a column's type from its use, or else from its values."""
     known = use.known.get(name)
     if not (known or shapes) and is_named(name, use.segments):
         return TEXT
