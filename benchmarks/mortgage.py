@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import datetime
 import os
 import statistics
 import tempfile
@@ -27,8 +28,10 @@ from xgboost.spark import SparkXGBClassifier
 import xgb_magics
 from xgb_magics import mortgage
 from xgb_magics.mortgage.columns import CATEGORIES, FEATURES, LABEL, MONTHLY, ORIGINATION, STATUS
-from xgb_magics.mortgage.generator import LAST_MONTH
 from xgb_magics.mortgage.layouts import CURRENT
+from xgb_magics.mortgage.simulation import FIRST_YEAR, MONTHS
+
+LAST_MONTH = datetime.date(FIRST_YEAR + (MONTHS - 1) // 12, (MONTHS - 1) % 12 + 1, 1)
 
 PARAMS = {"max_depth": 8, "n_estimators": 100, "learning_rate": 0.1, "min_child_weight": 30}
 CORES = len(os.sched_getaffinity(0))

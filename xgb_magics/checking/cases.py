@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from ..cluster.answers import check_xgboost
+from ..cluster.answers import check_fit
 from ..cluster.errors import is_spark_error, spark_reason
 from ..cluster.facts import profile_obstacle
 from ..cluster.rapids.conf import runs_queries
@@ -41,7 +41,7 @@ _OTHER_PROGRAMS = "nvidia-smi lists the processes. Unless another program has st
 
 @dataclass(frozen=True)
 class Case:
-    """``remedy`` is for a failure that brings none of its own."""
+    """One line of the check. ``remedy`` is shown for a failure that brings none of its own."""
 
     name: str
     test: Callable[[Target], str]
@@ -71,6 +71,11 @@ def _trains(target: Target, job: Job) -> str:
     return reference.compare(job, trained.model, trained.state)
 
 
+def _needs_gpu(target: Target) -> None:
+    if not target.on_gpu:
+        raise CaseSkipped("It is for GPUs.")
+
+
 def _has_cupy(target: Target) -> bool:
     return all(worker.route == CUPY for worker in target.plain_run.state.workers)
 
@@ -87,10 +92,7 @@ def _needs_live_view(target: Target) -> None:
 
 
 def libraries(target: Target) -> str:
-    for answer in target.answers:
-        if answer.problem:
-            raise CaseFailed(answer.problem)
-        check_xgboost(answer.xgboost)
+    check_fit(target.answers)
     first = target.answers[0]
     return f"Python {first.python}, XGBoost {first.xgboost} and the other packages import."
 
@@ -104,9 +106,8 @@ def gpus(target: Target) -> str:
         reason = lacking[0].no_gpu_reason or ""
         cause = f"No GPU can be used on {lacking[0].host}: {reason}."
         if XGBOOST_FOR_CUDA_12 in reason:
-            raise CaseFailed(
-                cause, "Do so on every node, and where the notebook runs. %xgb_spark gives the lines to paste."
-            )
+            remedy = "Do so on every node, and where the notebook runs. %xgb_spark gives the lines to paste."
+            raise CaseFailed(cause, remedy)
         if lacking[0].is_unusable or len(lacking) < len(answers) or target.device == "cuda":
             raise CaseFailed(cause)
         has_addresses = target.cluster.schedules_gpus
@@ -134,8 +135,7 @@ def collective(target: Target) -> str:
 
 
 def cupy(target: Target) -> str:
-    if not target.on_gpu:
-        raise CaseSkipped("It is for GPUs.")
+    _needs_gpu(target)
     remedy = f'On the executors: pip install "{cupy_requirement()}"'
     workers = [worker for worker in target.plain_run.state.workers if worker.route_problem]
     if worker := next((worker for worker in workers if worker.route_problem != NO_CUPY), None):
@@ -157,9 +157,8 @@ def stage_level_scheduling(target: Target) -> str:
     known = {executor.id: executor for executor in target.cluster.executors}
     for name, count in Counter(worker.executor for worker in workers).items():
         if profile.gpus and name in known and count > len(known[name].gpus):
-            raise CaseFailed(
-                f"Spark put {count} workers on executor {name}, with {plural(len(known[name].gpus), 'GPU')}."
-            )
+            held = plural(len(known[name].gpus), "GPU")
+            raise CaseFailed(f"Spark put {count} workers on executor {name}, with {held}.")
     return f"Each training task held {plural(profile.cpus, 'core')}{' and a whole GPU' * bool(profile.gpus)}."
 
 
@@ -251,9 +250,8 @@ def shap(target: Target) -> str:
 
 
 def contexts(target: Target, allowed: int) -> str:
-    """Each GPU may have that many more processes than when the check began."""
-    if not target.on_gpu:
-        raise CaseSkipped("It is for GPUs.")
+    """Fails if a GPU keeps over ``allowed`` more processes than it had when the check began."""
+    _needs_gpu(target)
     before = {uuid: count for each in target.answers for uuid, count in each.contexts.items() if count is not None}
     if not before:
         raise CaseSkipped("The GPUs' processes cannot be listed.", "On the executors: pip install nvidia-ml-py")

@@ -13,7 +13,7 @@ from ..model.model import Model
 from ..schema.columns import Array
 
 CITIES = ["Accra", "Köln", "Lima", "Oslo", "Pune", "Quito"]
-# Fifty need more than one word of bits, and the bins of 20,000 do not fit in any GPU's shared memory.
+# A split on 50 categories needs more than one word of bits, and the bins of 20,000 fit in no GPU's shared memory.
 CATEGORIES = {
     "city": CITIES,
     "band": [f"b{code:02}" for code in range(50)],
@@ -28,7 +28,10 @@ PARAMS = {"max_depth": 4, "eta": 0.3, "max_cat_to_onehot": 1, "num_boost_round":
 
 @dataclass(frozen=True)
 class Job:
-    """A run on ``table``, which validates on the rows that its column ``VALID`` marks."""
+    """One training run of the check. It validates on the rows that the column ``VALID`` marks.
+
+    ``changes`` override the usual parameters.
+    """
 
     table: pd.DataFrame
     label: str = "bought"
@@ -50,7 +53,7 @@ class Job:
 
     @property
     def columns(self) -> pd.DataFrame:
-        """Only those that it reads."""
+        """The table's columns that the run reads."""
         return self.table[[*self.features, self.label, VALID, *filter(None, [self.group])]]
 
 
@@ -85,12 +88,12 @@ def make_table(workers: int, seed: int = 0) -> pd.DataFrame:
 
 
 def table_with_zip_codes() -> pd.DataFrame:
-    """The training rows have every code."""
+    """A table whose training rows have all 20,000 codes."""
     codes = np.array(CATEGORIES["zip"])
     table = make_table(2 * len(codes) // ROWS_A_WORKER)
     return table.assign(zip=pd.Series(codes[(~table[VALID]).cumsum() % len(codes)], dtype=object))
 
 
 def one_above_the_label(margins: Any, matrix: Any) -> tuple[Any, Any]:
-    """An objective whose scores are far from those of the built-in one, and of none. It uses no global name."""
+    """Squared error against the label plus one, so a run that ignored it would be noticed. It uses no global name."""
     return margins - (matrix.get_label() + 1), margins * 0 + 1

@@ -50,7 +50,7 @@ class ProcessTarget(Target):
         return controller, state
 
     def search(self, job: Job, candidates: Sequence[Mapping[str, Any]]) -> list[float]:
-        """The workers' side of one, side by side. Its driver's side needs Optuna."""
+        """Runs only the workers' side of a side-by-side search, since the driver's side needs Optuna."""
         settings = replace(self._settings(job), side_by_side="on")
         with contextlib.closing(WorkerGroup(self._backend(job), _HOLDOUTS, True, RunContext(Events()))) as group:
             dataset, metric = group.open(settings, lambda *_: True), job.params["eval_metric"]

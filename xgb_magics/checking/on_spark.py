@@ -47,10 +47,7 @@ class SparkTarget(Target):
         self._spark = spark
         self._has_run = False
         self._on_driver = detect.is_connect(spark) and bool(connect.sandbox(spark))
-        self._look = (
-            _look_at_driver if self._on_driver else _look_through_connect if detect.is_connect(spark) else _look
-        )
-        cluster, answers, plugin = self._look(spark)
+        cluster, answers, plugin = self._probe()
         # With no executor to plan for, the cases still run, and say what they meet.
         executors = cluster.executors or (Executor("", "", 1),)
         super().__init__(replace(cluster, executors=executors), answers, device, workers)
@@ -66,10 +63,23 @@ class SparkTarget(Target):
         return f"On Spark ({kind}) with {plural(len(cluster.executors), 'executor')}"
 
     def ask_again(self) -> Sequence[Answer]:
-        return self._look(self._spark)[1]
+        return self._probe()[1]
+
+    def _probe(self) -> tuple[Cluster, Sequence[Answer], str | None]:
+        """The cluster, its executors' answers, and the version of the RAPIDS plugin."""
+        if self._on_driver:
+            answers = ask_this_machine()
+            return this_machine(answers[0].gpus), answers, None
+        if detect.is_connect(self._spark):
+            answers = ask_executors(self._spark)
+            cluster = with_executors(connect.read_cluster(self._spark), [each for each in answers if not each.problem])
+            # Each core has answered, and one answer for each executor is enough.
+            return cluster, list({answer.executor: answer for answer in answers}.values()), None
+        found = survey.survey(self._spark, Request(), lambda: None)
+        return found.cluster, found.answers, found.plugin
 
     def start(self, job: Job) -> StartedRun:
-        # The first is a Spark DataFrame, so that its GPUs are also tried before an ETL. The others save that time.
+        # Only the first run gets a Spark DataFrame, which makes it try the GPUs before its ETL. Later runs skip that.
         data = job.columns if self._has_run else open_source(self._spark, job.columns).frame
         self._has_run = True
         return self._start(job, data)
@@ -126,9 +136,8 @@ class SparkTarget(Target):
         if found != expected:
             raise CaseFailed("A query gives other rows with the plugin than without it.")
         job = Job(pd.DataFrame(expected, columns=query.columns), features=("a", "b", "most"))
-        source = ClassicSource(
-            self._spark, DataRequest.of(query, label=job.label, features=job.features, valid=VALID), ""
-        )
+        request = DataRequest.of(query, label=job.label, features=job.features, valid=VALID)
+        source = ClassicSource(self._spark, request, "")
         source.select()
         if cause := next((cause for cause in source.fallbacks() if not cause.partial), None):
             raise CaseFailed(f"{', '.join(cause.operators)} left the GPU. {cause.text}.", cause.paste or cause.remedy)
@@ -141,9 +150,8 @@ class SparkTarget(Target):
     def _train_and_score(self, job: Job, query: DataFrame) -> None:
         trained = self.finish(self._start(job, query))
         reference.compare(job, trained.model, trained.state)
-        (mean,) = (
-            trained.model.transform(query, device=self.layout.device).agg(F.avg(F.col("probability")[1])).collect()[0]
-        )
+        scored = trained.model.transform(query, device=self.layout.device)
+        (mean,) = scored.agg(F.avg(F.col("probability")[1])).collect()[0]
         if not math.isclose(mean, expected := trained.model.predict_proba(job.table)[:, 1].mean(), abs_tol=1e-4):
             raise CaseFailed(f"Scoring under the plugin gives a mean of {mean:.5f}, and on the driver {expected:.5f}.")
 
@@ -169,30 +177,13 @@ class SparkTarget(Target):
         }
 
 
-def _look(spark: SparkSession) -> tuple[Cluster, Sequence[Answer], str | None]:
-    found = survey.survey(spark, Request(), lambda: None)
-    return found.cluster, found.answers, found.plugin
-
-
-def _look_at_driver(_: SparkSession) -> tuple[Cluster, Sequence[Answer], str | None]:
-    answers = ask_this_machine()
-    return this_machine(answers[0].gpus), answers, None
-
-
-def _look_through_connect(spark: SparkSession) -> tuple[Cluster, Sequence[Answer], str | None]:
-    answers = ask_executors(spark)
-    cluster = with_executors(connect.read_cluster(spark), [answer for answer in answers if answer.problem is None])
-    # Each core has answered, and one answer for each executor is enough.
-    return cluster, list({answer.executor: answer for answer in answers}.values()), None
-
-
 def _by_value(function: Any) -> Any:
-    """A copy that cannot be found under its name is pickled whole, for executors that lack this package."""
+    """A copy of the function that cannot be imported, so it is pickled whole for executors that lack this package."""
     return types.FunctionType(function.__code__, {"__name__": "__main__"}, function.__name__)
 
 
 def _query(spark: SparkSession, rows: int) -> DataFrame:
-    """In whole numbers, on which a GPU and a CPU agree exactly."""
+    """A join and a window, in whole numbers, on which a GPU and a CPU agree exactly."""
     months = spark.range(0, rows, 1, 2).selectExpr("id", "id % 100 AS loan", "pmod(xxhash64(id), 40) AS a")
     loans = spark.range(0, 100, 1, 1).selectExpr("id AS loan", "pmod(xxhash64(id, 1), 30) AS b")
     joined = months.join(loans, "loan").withColumn("most", F.max("a").over(Window.partitionBy("loan").orderBy("id")))

@@ -1,4 +1,4 @@
-"""Plain XGBoost on this machine's CPU, which the workers' results are held against. It shares no code with them."""
+"""Trains plain XGBoost on this machine's CPU, to compare with the workers' results. It shares no code with them."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from ..schema.columns import Array
 from .data import CATEGORIES, VALID, Job
 from .results import CaseFailed
 
-# The same trees give the same score on any device. Other bins, or sums in fixed point, give other trees.
+# Relative tolerances. One model scores alike on any device, but other bins or fixed-point sums give other trees.
 SAME_MODEL, SAME_QUALITY = 0.002, 0.05
-# Rows of a query that tie are ranked in their order, which differs.
+# Tied rows of a query are ranked in their order, which differs between the workers and here.
 SAME_RANKING = 0.02
 # A score over fewer rows than this says little about a model's quality.
 LEAST_ROWS = 100
@@ -80,7 +80,8 @@ def predict(model: Model, job: Job, rows: pd.DataFrame, **options: Any) -> Array
 
 
 def compare(job: Job, model: Model, state: RunState) -> str:
-    """Raises unless the run's scores are those of its model, and that is as good as the CPU's. Returns the figures."""
+    """Raises unless the run reported its model's true scores, and the model is as good as plain XGBoost's."""
+    # ``off_gpu`` may pickle its arguments, so it gets only the figures.
     return _compare(job, model, state.rows, state.metrics)
 
 

@@ -63,7 +63,7 @@ def _opened(spark: bool, device: str, workers: int | None, progress: bool) -> It
 
 @contextlib.contextmanager
 def _status_line(is_shown: bool) -> Iterator[Callable[[str], None]]:
-    """In a notebook it is one line, which is gone at the end."""
+    """Yields a function that shows progress. In a notebook that is one line, which is gone at the end."""
     if not (is_shown and notebook_shell()):
         yield say if is_shown else lambda _: None
         return
@@ -77,7 +77,7 @@ def _status_line(is_shown: bool) -> Iterator[Callable[[str], None]]:
 
 
 def _versions(target: Target) -> dict[str, str]:
-    """The driver's, then each that an executor has."""
+    """The driver's versions, and then those of the executors' packages."""
     versions = {"xgb_magics": __version__, platform.system(): platform.machine(), "Python": platform.python_version()}
     built_for = ".".join(map(str, xgboost.build_info().get("CUDA_VERSION", ()))) or "none"
     versions |= {"XGBoost": f"{xgboost.__version__} (CUDA {built_for})", **target.versions}

@@ -35,7 +35,7 @@ class FinishedRun:
 
 
 class Target(abc.ABC):
-    """``device`` is what the user asked for. ``answers`` are the executors', and ``versions`` the driver's."""
+    """Where the cases run. ``device`` is what the user asked for, and ``answers`` are from the first probe."""
 
     def __init__(self, cluster: Cluster, answers: Sequence[Answer], device: str, workers: int | None) -> None:
         self.cluster = with_gpus(cluster, answers)
@@ -53,7 +53,7 @@ class Target(abc.ABC):
 
     @abc.abstractmethod
     def start(self, job: Job) -> StartedRun:
-        """A run that is under way."""
+        """Starts a training run in the background."""
 
     @abc.abstractmethod
     def search(self, job: Job, candidates: Sequence[Mapping[str, Any]]) -> list[float]:
@@ -65,7 +65,7 @@ class Target(abc.ABC):
 
     @abc.abstractmethod
     def ask_again(self) -> Sequence[Answer]:
-        """What the executors say of themselves now."""
+        """Probes the executors again."""
 
     def run_plugin_query(self) -> str:
         raise CaseSkipped("It needs Spark.")
@@ -84,11 +84,11 @@ class Target(abc.ABC):
 
     @functools.cached_property
     def plain_run(self) -> FinishedRun:
-        """Several cases look at this one."""
+        """The simplest run, which several cases look at."""
         return self.train(Job(self.table))
 
     def go_on_alone(self) -> None:
-        """After the collective has failed. Each later run would wait for it again."""
+        """Uses one worker from now on. After the collective has failed, each later run would wait for it again."""
         self.layout = plan_layout(self.cluster, 1, self._device)
         vars(self).pop("plain_run", None)
 
@@ -116,6 +116,7 @@ class Target(abc.ABC):
         return FinishedRun(controller.model, state)
 
     def _lay_out(self, workers: int | None) -> Layout:
+        """Prefers two CPU workers to one, so that the collective is checked."""
         layout = plan_layout(self.cluster, workers, self._device)
         if workers is None and layout.workers == 1 and layout.device == "cpu":
             try:

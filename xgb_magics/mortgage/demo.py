@@ -32,7 +32,7 @@ PARAMS = {
 
 
 def run_demo(output: Path, data: str | None, rows: int, device: str) -> bool:
-    """Whether it ran to its end. It leaves ``report.html`` and ``model`` in ``output``."""
+    """Returns whether it ran to its end. It leaves ``report.html`` and ``model`` in ``output``."""
     check_target(output / "model")
     timings: dict[str, float] = {}
 
@@ -66,10 +66,9 @@ def run_demo(output: Path, data: str | None, rows: int, device: str) -> bool:
 
     test, width = run.metrics["test"], max(map(len, timings))
     good, bad = map(sum, run._state.diagnostics["confusion"]["counts"])
-    print(
-        f"\n{rows_scored:,} rows of {kind}:\n"
-        + "\n".join(f"{name:{width}}  {duration(seconds):>8}" for name, seconds in timings.items())
-    )
+    print(f"\n{rows_scored:,} rows of {kind}:")
+    for name, seconds in timings.items():
+        print(f"{name:{width}}  {duration(seconds):>8}")
     print(f"\nWill a loan be over 3 months behind within a year? On {kind} that the model has never seen:")
     print(f"  AUC {number(test['auc'])}, AUCPR {number(test['aucpr'])}")
     print(f"  The base rate, which is the AUCPR of guessing, is {number(bad / (good + bad))}.")

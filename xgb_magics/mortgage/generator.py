@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 import functools
 import math
 import numbers
@@ -17,7 +16,6 @@ from . import simulation
 
 MOST_ROWS = 10**10
 CHUNKS_A_FILE = 5
-LAST_MONTH = datetime.date(simulation.FIRST_YEAR + (simulation.MONTHS - 1) // 12, (simulation.MONTHS - 1) % 12 + 1, 1)
 
 cloudpickle.register_pickle_by_value(simulation)
 
@@ -35,11 +33,9 @@ def generate(spark: SparkSession, folder: str | os.PathLike[str], rows: int = 1_
     Example:
         >>> path = mortgage.generate(spark, "loans", rows=100_000)
     """
-    for name, value, most in (("rows", rows, MOST_ROWS), ("seed", seed, 2**63)):
-        if not isinstance(value, numbers.Real) or value % 1 or not (name == "rows") <= value <= most:
-            raise ParameterError(
-                f"{name} must be a whole number from {int(name == 'rows')} to {most:,}, but is {value!r}."
-            )
+    for name, value, least, most in (("rows", rows, 1, MOST_ROWS), ("seed", seed, 0, 2**63)):
+        if not isinstance(value, numbers.Real) or value % 1 or not least <= value <= most:
+            raise ParameterError(f"{name} must be a whole number from {least} to {most:,}, but is {value!r}.")
     if not os.fspath(folder):
         raise DataError("The folder's name is empty. Give one, such as data.")
     rows, seed = int(rows), int(seed)
@@ -47,9 +43,6 @@ def generate(spark: SparkSession, folder: str | os.PathLike[str], rows: int = 1_
     if not files.exists(spark, path):
         chunks = math.ceil(rows / simulation.CHUNK_ROWS)
         numbered = spark.range(0, chunks, 1, max(math.ceil(chunks / CHUNKS_A_FILE), min(chunks, 4)))
-        files.write(
-            numbered.mapInArrow(functools.partial(simulation.simulate, rows=rows, seed=seed), "line string"),
-            path,
-            "text",
-        )
+        lines = numbered.mapInArrow(functools.partial(simulation.simulate, rows=rows, seed=seed), "line string")
+        files.write(lines, path, "text")
     return path

@@ -1,4 +1,4 @@
-"""Where Fannie Mae's files have each field, and which layout a file's first lines are in. Pure."""
+"""Where Fannie Mae's files have each field, and which layout a file's first lines are in."""
 
 from __future__ import annotations
 
@@ -66,7 +66,8 @@ _EXPECTED = (
     "Fannie Mae's files have 108 or more fields between | signs or, in the older layout, 25 or 26 (Acquisition) and "
     "31 (Performance)."
 )
-_LOOKS = {
+# What a field's text must match, by the field's name or by the pattern of its month. Others are numbers.
+_PATTERNS = {
     "loan_id": r"\d{1,18}",
     STATUS: r"(-?\d+|X+)?",
     "MMyyyy": r"(0?[1-9]|1[0-2])\d{4}",
@@ -76,6 +77,8 @@ _LOOKS = {
 
 @dataclass(frozen=True)
 class Shape:
+    """How one file is written. Files of the same shape are read together."""
+
     layout: FileLayout
     width: int
     has_header: bool
@@ -83,7 +86,7 @@ class Shape:
 
 
 def recognise(name: str, start: bytes, is_whole: bool) -> Shape | None:
-    """From a file's first bytes. None for an empty one."""
+    """The shape of a file that begins with ``start``, or None if it is empty. ``is_whole`` says that is all of it."""
     if start.startswith(b"PK\x03\x04"):
         raise DataError(f"{name!r} is a zip archive. Unzip it, and give only the files that were in it.")
     if b"\0" in start or start.startswith(b"PAR1"):
@@ -97,9 +100,8 @@ def recognise(name: str, start: bytes, is_whole: bool) -> Shape | None:
     layout = next((each for each in (CURRENT, ACQUISITION, PERFORMANCE) if width in each.widths), None)
     if layout is None:
         separator = max("|,;\t", key=lines[0].count)
-        found = plural(lines[0].count(separator) + 1, "field") + (
-            f" between {separator!r}" if separator in lines[0] else ""
-        )
+        found = plural(lines[0].count(separator) + 1, "field")
+        found += f" between {separator!r}" if separator in lines[0] else ""
         raise DataError(f"{name!r} starts with {shorten(lines[0], 50)!r}: {found}. {_EXPECTED} Give only those files.")
     has_header = sum(bool(re.search(r"[A-Za-z]{3}", field)) for field in rows[0]) > width / 2
     for row in rows[has_header:]:
@@ -114,8 +116,8 @@ def _check_row(name: str, layout: FileLayout, width: int, row: list[str]) -> Non
             f"{name!r} has rows of {width} fields, and one of {len(row)}: {shorten('|'.join(row), 50)!r}. {remedy}"
         )
     for column, position in layout.positions.items():
-        looks = _LOOKS.get(layout.period if column == "period" else column, r"(-?(\d+\.?\d*|\.\d+))?")
-        if column not in CATEGORIES and not re.fullmatch(looks, row[position - 1]):
+        pattern = _PATTERNS.get(layout.period if column == "period" else column, r"(-?(\d+\.?\d*|\.\d+))?")
+        if column not in CATEGORIES and not re.fullmatch(pattern, row[position - 1]):
             raise DataError(
                 f"Field {position} of {name!r} should be {column}, but holds {row[position - 1]!r:.30}. {remedy}"
             )

@@ -45,7 +45,7 @@ def _typed(name: str, text: str) -> str:
 
 
 def _months(lines: DataFrame) -> DataFrame:
-    """Each line beside its loan, its month and its monthly fields. It is scanned once, and only as far as those."""
+    """Each line with its loan, its month and its monthly fields. A line is scanned once, up to the last of those."""
     frame, at = lines.selectExpr("value AS line", "value AS rest"), 1
     kept, fresh = ["line"], ["line"]
     for name in sorted(("loan_id", "period", *MONTHLY), key=CURRENT.positions.__getitem__):
@@ -57,7 +57,7 @@ def _months(lines: DataFrame) -> DataFrame:
     fields = [f"{_typed(name, name)} AS {name}" for name in ("loan_id", *MONTHLY)]
     period = "nullif(period, '') AS period", "try_cast(nullif(period, '') AS int) AS digits"
     dated = frame.selectExpr(*fresh).selectExpr("line", *fields, *period)
-    # Arithmetic is quicker than a date parser, which is left to judge what is no month.
+    # Arithmetic is quicker than the date parser, which gets only the values that are not plainly a month.
     is_month, month = "digits BETWEEN 10000 AND 129999", "make_date(digits % 10000, int(digits DIV 10000), 1)"
     return dated.withColumn("month", F.expr(f"IF({is_month}, {month}, {month_of('period', CURRENT)})"))
 
@@ -80,6 +80,7 @@ def _loans(months: DataFrame) -> DataFrame:
 
 
 def _unfolded(loans: DataFrame) -> DataFrame:
+    """A row for each loan and month again, with the origination fields and the label."""
     before = f"transform(bad, day -> transform(sequence(0, {MONTHS_AHEAD}), back -> add_months(day, -back)))"
     parsed = loans.withColumn("fields", F.split("earliest", r"\|")).selectExpr(
         "loan_id",

@@ -46,6 +46,7 @@ def read(spark: SparkSession, path: str | os.PathLike[str]) -> DataFrame:
 
 
 def checked_files(spark: SparkSession, name: str) -> dict[Shape, list[str]]:
+    """Checks the start of each file, and groups the files by their shape."""
     groups: dict[Shape, list[str]] = defaultdict(list)
     with explained(f"{name!r} cannot be read"):
         if files_on_driver(spark, name):
@@ -89,7 +90,7 @@ def is_synthetic(loans: DataFrame) -> bool:
 
 
 def trimmed(name: str, text: str) -> str:
-    """The SQL for a category, from that for its field."""
+    """The SQL that trims the category ``name``, whose field is the SQL expression ``text``."""
     # Some programs quote only a name that has a comma, and the first may be far into the file.
     return f"""trim(BOTH ' "' FROM {text})""" if name == "seller_name" else f"trim({text})"
 
@@ -100,7 +101,7 @@ def month_of(period: str, layout: FileLayout) -> str:
 
 
 def _check_together(name: str, groups: dict[Shape, list[str]]) -> None:
-    """Files that are each sound may still lose or double rows between them."""
+    """Refuses files that are each sound, but would lose or double rows when read together."""
     paths = [path for some in groups.values() for path in some]
     if len({found[0] if (found := _SYNTHETIC.search(path)) else "" for path in paths}) > 1:
         raise DataError(f"{name!r} holds synthetic files beside other loans. Give a folder with only the one kind.")
@@ -130,7 +131,11 @@ def _need_no_splitting(spark: SparkSession, name: str) -> bool:
 def _rows(
     spark: SparkSession, layout: FileLayout, groups: dict[Shape, list[str]], may_stream: bool = False
 ) -> DataFrame | None:
-    """A stream may leave a byte-order mark in the first field and a CR in the last. Today's layout uses neither."""
+    """The rows of all files in that layout, or None if there are none.
+
+    Only today's layout ``may_stream``. A stream can leave a byte-order mark in the first field and a CR in the last,
+    and that layout uses neither field.
+    """
 
     def field(name: str, width: int) -> str:
         if layout.positions[name] > width:
