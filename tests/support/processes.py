@@ -9,10 +9,14 @@ from dataclasses import dataclass, replace
 from multiprocessing import forkserver
 from types import SimpleNamespace
 
+import pyarrow as pa
+
+from xgb_magics.checking import on_processes
 from xgb_magics.cluster.facts import Cluster, Executor
-from xgb_magics.data import in_memory
 from xgb_magics.monitor.listener import events_into
 from xgb_magics.monitor.state import RunState
+from xgb_magics.schema.column_types import kind_of
+from xgb_magics.schema.columns import Feature
 from xgb_magics.schema.times import Gap
 from xgb_magics.training.control import Control
 from xgb_magics.training.dataset.splitting import Holdouts
@@ -46,8 +50,34 @@ class Result:
     dataset: object
 
 
-def arrow_input(table, label, features=FEATURES, **columns):
-    return in_memory.arrow_input(table, label, features, **columns)
+def arrow_input(
+    table, label, features=FEATURES, *, categorical=(), weight=None, role=None, key=None, group=None, margins=(),
+    time=None, positive=None,
+):  # fmt: skip
+    """The check's input for workers, with the columns that only tests need. ``key`` names one of 64-bit integers."""
+    first, *others = [label] if isinstance(label, str) else label
+    roles = [0] * len(table) if role is None else role
+    arrow, schema = on_processes.arrow_input(table, first, features, roles, group)
+    schema = replace(
+        schema,
+        features=tuple(replace(own, categorical=True) if own.name in categorical else own for own in schema.features),
+        types=schema.types + ("double",) * len(margins),
+        weight=weight,
+        more_labels=tuple(others),
+        margins=tuple(margins),
+        is_keyed=key is not None,
+        positive=positive,
+    )
+    names = [*schema.label_columns[1:], *schema.margin_columns, "weight", "key"]
+    for name, column in zip(names, [*others, *margins, weight, key], strict=True):
+        if column:
+            arrow = arrow.append_column(name, pa.array(table[column], from_pandas=True))
+    if time is not None:
+        values = pa.array(table[time], from_pandas=True)
+        kind = kind_of(values.type) or "number"
+        seconds = values if kind == "number" else values.cast(pa.timestamp("s")).cast(pa.int64())
+        arrow, schema = arrow.append_column("time", seconds), replace(schema, time=Feature(time, kind))
+    return arrow, schema
 
 
 def deal(arrow, schema, workers, missing=None, partitions=3):

@@ -6,17 +6,20 @@ import contextlib
 import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ..cluster.answers import Answer, ask_this_machine
 from ..core import protocol
 from ..core.functions import Function
-from ..data.in_memory import arrow_input
 from ..model.model import Model
 from ..monitor.listener import events_into
 from ..monitor.state import RunState
+from ..schema.column_types import kind_of
+from ..schema.columns import Array, Feature, Schema, from_pandas
 from ..training.controller import Controller
 from ..training.dataset.splitting import Holdouts
 from ..training.events import Events
@@ -29,6 +32,9 @@ from .data import VALID, Job
 from .target import StartedRun, Target
 
 _HOLDOUTS = Holdouts(("valid",))
+# By the kind of a NumPy dtype.
+_LABEL_TYPES: Mapping[str, Literal["boolean", "integer", "float"]] = {"b": "boolean", "i": "integer", "f": "float"}
+_SPARK_TYPES = {"i": "bigint", "b": "boolean", "O": "string"}
 
 
 class ProcessTarget(Target):
@@ -71,5 +77,24 @@ class ProcessTarget(Target):
         return with_safeguards(settings, job.external_memory, retries=0)
 
     def _backend(self, job: Job) -> Backend:
-        rows = arrow_input(job.table, job.label, job.features, role=job.table[VALID].to_numpy(), group=job.group)
+        rows = arrow_input(job.table, job.label, job.features, job.table[VALID].to_numpy(), job.group)
         return Backend(MemorySource(*rows), ProcessLauncher(self._slots))
+
+
+def arrow_input(
+    table: pd.DataFrame, label: str, features: Sequence[str], role: Array, group: str | None
+) -> tuple[pa.Table, Schema]:
+    """The table as the columns that Spark's query would deliver. It is our own data, so nothing is checked."""
+    columns, described = {}, []
+    for index, name in enumerate(features):
+        column = columns[f"f{index}"] = from_pandas(table[name])
+        kind = None if column is None else kind_of(column.type)
+        assert kind is not None
+        described.append(Feature(name, kind, kind == "text"))
+    columns["label"] = pa.array(table[label], from_pandas=True)
+    if group is not None:
+        columns["group"] = pa.array(table[group], from_pandas=True)
+    columns["role"] = pa.array(np.asarray(role, np.int8))
+    label_type = _LABEL_TYPES.get(table[label].dtype.kind) or "text"
+    types = tuple(_SPARK_TYPES.get(table[name].dtype.kind, "double") for name in features)
+    return pa.table(columns), Schema(tuple(described), label, label_type, group=group, types=types)

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from ..cluster.errors import explained
-from ..core.errors import DataError
-from ..core.text.names import Names
+from ..core.errors import DataError, suggestion
+from ..core.text.names import Names, quoted
 from ..schema.column_types import check_kind, spark_kind
-from ..schema.columns import SETS, TEST, TRAIN, VALID, Feature, KnownColumns, Schema
+from ..schema.columns import BAD_FLAG, SETS, TEST, TRAIN, VALID, Feature, KnownColumns, Schema
+from ..storage import files
 from ..worker.ingest.parquet import Scan
 from .csv.reader import ColumnUse
-from .holdout import HeldOutRows, interpret
 from .projection import Positions, project
-from .request import DataRequest
+from .request import DataRequest, fraction_of
 from .scans import plain_scan
 from .schemas import feature_positions, schema_of
-from .sources import Source, open_source
+from .sources import Source, check_is_data, looks_like_data, open_source
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,19 @@ class Selection:
     notes: tuple[str, ...]
     # The files that hold the rows, if pyarrow can read them in place of Spark.
     scan: Scan | None = None
+
+
+@dataclass(frozen=True)
+class HeldOutRows:
+    """One of --valid and --test. Exactly one of ``fraction``, ``data`` and ``marks`` is set.
+
+    ``marks`` is the role for a held-out row, and null for any other. ``flag`` is the position of a flag column.
+    """
+
+    fraction: float = 0.0
+    data: object = None
+    marks: Column | None = None
+    flag: int | None = None
 
 
 def select(spark: SparkSession, request: DataRequest) -> Selection:
@@ -65,7 +79,7 @@ def _find_columns(source: Source, request: DataRequest) -> tuple[Positions, dict
     keys = names.find_all(request.names("split_by"), "--split-by")
     # Test first: a row that both conditions match belongs to it.
     asked = {TEST: request.test, VALID: request.valid}
-    holdouts = {role: interpret(value, role, source) for role, value in asked.items() if value is not None}
+    holdouts = {role: _held_out(value, role, source) for role, value in asked.items() if value is not None}
     per = names.find_all(request.names("per"), "--per")
     time = next((names.find(name, "--time") for name in request.names("time")), None)
 
@@ -135,3 +149,46 @@ def _held_rows(
     kinds = [(feature.kind, types[index][1]) for feature, index in zip(schema.features, features, strict=True)]
     as_numbers = [at for at, (kind, own) in enumerate(kinds) if kind == "text" != spark_kind(own) and own != "void"]
     return project(source.frame, positions, schema, role, F.lit(role), notes.append), as_numbers
+
+
+def _held_out(value: object, role: int, source: Source) -> HeldOutRows:
+    """Tells the forms of --valid and --test apart: a fraction, other data, a flag column or a condition."""
+    flag = f"--{SETS[role]}"
+    if fraction := fraction_of(value, SETS[role]):
+        return HeldOutRows(fraction=fraction)
+    if isinstance(value, Column):
+        return _condition(value, flag, role, source)
+    check_is_data(value, f"{flag}, unless it is a fraction, a flag column or a condition,")
+    if not isinstance(value, str):
+        return HeldOutRows(data=value)
+    names = source.names("the data")
+    if value in names:
+        return _flag_column(names.find(value, flag), flag, role, source)
+    if looks_like_data(source.frame.sparkSession, value):
+        return HeldOutRows(data=value)
+    if re.fullmatch(r"[\w.-]+", value):
+        if files.exists(source.frame.sparkSession, value):
+            return HeldOutRows(data=value)
+        raise DataError(f"{flag} {value} names no column, DataFrame, table or path.{suggestion(value, names.columns)}")
+    with explained(f"{flag} {value!r} is not a condition that Spark can evaluate"):
+        return _condition(F.expr(value), f"{flag} {value!r}", role, source)
+
+
+def _condition(condition: Column, what: str, role: int, source: Source) -> HeldOutRows:
+    with explained(f"{what} is not a condition that Spark can evaluate"):
+        types = [type_name for _, type_name in source.frame.select(condition).dtypes]
+    if types != ["boolean"]:
+        raise DataError(f"{what} gives {types[0]}, not true or false. Compare it with something.")
+    return HeldOutRows(marks=F.when(condition, role))
+
+
+def _flag_column(index: int, flag: str, role: int, source: Source) -> HeldOutRows:
+    name, type_name = source.frame.dtypes[index]
+    if spark_kind(type_name) != "number":
+        raise DataError(
+            f"{flag} column {name!r} is of type {type_name}, but a flag is boolean or 0/1. "
+            f"Give a condition instead, such as {flag} \"{name} = '{SETS[role]}'\"."
+        )
+    value = F.col(quoted(name)).cast("double")
+    marks = F.when(value == 1, role).when((value != 0) & ~F.isnan(value), BAD_FLAG[role])
+    return HeldOutRows(marks=marks, flag=index)

@@ -20,9 +20,8 @@ from ..schema.cudf_frames import is_cudf_frame, to_pandas
 from ..storage import files
 from ..storage.listings import listing_of
 from . import tables
-from .holdout import looks_like_data
 from .request import DataRequest, fraction_of
-from .sources import is_query, is_spark_frame, is_table, read_table, run_query
+from .sources import is_query, is_spark_frame, is_table, looks_like_data, read_table, run_query
 
 # The rows of these relations are in the plan, which is compared as a whole.
 _SELF_CONTAINED_IN_CONNECT = re.compile(r"range|(\w+_)?local_relation|cached_remote_relation")

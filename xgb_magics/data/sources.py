@@ -112,6 +112,12 @@ def is_query(text: object) -> bool:
     return isinstance(text, str) and bool(_QUERY.match(text))
 
 
+def looks_like_data(spark: SparkSession, text: str) -> bool:
+    """Whether the text is a path, a table or a query, and so not a condition."""
+    looks_like_path = "/" in text and not re.search(r"[<>']|\s=|=\s", text)
+    return looks_like_path or files.format_by_name(text) is not None or is_query(text) or is_table(spark, text)
+
+
 def run_query(spark: SparkSession, text: str) -> DataFrame:
     # As a subquery, since Spark would carry out a statement such as WITH ... INSERT at once.
     with explained(f"The query {shorten(text, 80)!r} cannot be run"):
