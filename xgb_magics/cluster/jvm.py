@@ -1,7 +1,8 @@
 """Every call into the parts of Spark that PySpark does not make public.
 
 They are known to work on Spark 3.5, 4.0, 4.2 and 4.3, which CI runs. Where such a part is missing, a function that is
-marked ``_needed`` raises a ClusterError, and the others fall back as their docstrings say.
+marked ``_needed`` raises a ClusterError, and one that can do without it says how. The rest use only what PySpark
+itself depends on.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ import operator
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, cast
 
 from ..core.errors import ClusterError, Unverifiable, shorten
 from ..core.log import swallowed
@@ -237,7 +238,7 @@ def plan_text(frame: DataFrame, phase: str) -> str:
 
 @_needed("Reading a query's plan")
 def parquet_files(frame: DataFrame, columns: set[str]) -> Sequence[str]:
-    """The Parquet files that hold the columns, if the frame only chooses columns of such files. Otherwise none.
+    """The Parquet files that hold the columns. Raises LookupError unless the frame only chooses columns of such files.
 
     The result is a Java array, so check its length before reading it.
     """
@@ -246,9 +247,12 @@ def parquet_files(frame: DataFrame, columns: set[str]) -> Sequence[str]:
         name == "Project" and plan.projectList().equals(plan.output())
     ):
         plan = plan.child()
-    if _file_index(plan) is None or plan.relation().fileFormat().getClass().getName() != _PARQUET:
-        return ()
-    return () if columns & set(plan.relation().partitionSchema().fieldNames()) else plan.relation().inputFiles()
+    if name != "LogicalRelation":
+        raise LookupError(f"The query has a {name}.")
+    relation = plan.relation()
+    if relation.fileFormat().getClass().getName() != _PARQUET or columns & set(relation.partitionSchema().fieldNames()):
+        raise LookupError("The files are not plain Parquet, or a column is a partition's.")
+    return cast(Sequence[str], relation.inputFiles())
 
 
 @_needed("Reading a query's plan")

@@ -40,8 +40,6 @@ def _scan(frame: DataFrame, columns: Mapping[str, str]) -> Scan | None:
     if read_setting(spark, SETTING, "true") != "true" or read_setting(spark, _BY_IDS, "false") != "false":
         raise _Declined(f"{SETTING} is off, or columns are read by their ids.")
     files = jvm.parquet_files(frame, set(wanted))
-    if len(files) == 0:
-        raise _Declined("The query does more than choose columns of Parquet files, or a column is a partition's.")
     if len(files) > MOST_FILES or not all(file.startswith("file:") for file in files):
         raise _Declined(f"There are {len(files):,} files, or they need Spark's credentials.")
     splits: list[Split] = []
