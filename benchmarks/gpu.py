@@ -27,6 +27,7 @@ from workloads import FILE_ROWS, draw
 
 from xgb_magics.core import protocol
 from xgb_magics.devices.transfer import CUPY, Route
+from xgb_magics.monitor.monitor import Monitor
 from xgb_magics.monitor.state import RunState, WorkerState
 from xgb_magics.schema.columns import Feature, Schema
 from xgb_magics.training.control import Control
@@ -70,10 +71,10 @@ def work(folder: str, spec: WorkerSpec) -> None:
 
 
 @contextlib.contextmanager
-def loaded(folder: str, gpu: int | None, holdouts: Holdouts) -> Iterator[tuple[WorkerPool, Dataset, RunState]]:
-    """The state's ``seconds`` count from when the worker is there."""
-    state = RunState("y", 1, workers=[WorkerState(0)], device="cpu" if gpu is None else "cuda")
-    events = Events(lambda event, _: state.on_event(event, state.seconds))
+def loaded(folder: str, gpu: int | None, holdouts: Holdouts) -> Iterator[tuple[WorkerPool, Dataset, Monitor, float]]:
+    """The last value is the monitor's time at which the worker was ready."""
+    monitor = Monitor(RunState("y", 1, workers=[WorkerState(0)], device="cpu" if gpu is None else "cuda"))
+    events = monitor.events
     with contextlib.closing(WorkerPool("127.0.0.1", "127.0.0.1", events.from_worker, lambda: None)) as pool:
         pool.expect(1)
         spec = WorkerSpec(pool.endpoint, SCHEMA)
@@ -81,15 +82,15 @@ def loaded(folder: str, gpu: int | None, holdouts: Holdouts) -> Iterator[tuple[W
         process.start()
         placement = Placement(this_machine(1), tuple(pool.greet()), (protocol.Load(THREADS, gpu),))
         pool.ask(protocol.DryRun(gpu, CUPY, {}, ["q"]), protocol.DryRunDone)
-        state.began = time.monotonic()
-        yield pool, Loader(pool, placement, SCHEMA, holdouts, check_params({}), events).load(), state
+        began = events.seconds
+        yield pool, Loader(pool, placement, SCHEMA, holdouts, check_params({}), events).load(), monitor, began
         pool.dismiss()
         process.join()
 
 
 def ours(folder: str, gpu: int | None, rounds: int) -> tuple[float, float]:
     """The seconds, and the GPU's load while boosting."""
-    with loaded(folder, gpu, Holdouts()) as (pool, dataset, state):
+    with loaded(folder, gpu, Holdouts()) as (pool, dataset, monitor, began):
         fit(
             pool,
             dataset,
@@ -98,7 +99,8 @@ def ours(folder: str, gpu: int | None, rounds: int) -> tuple[float, float]:
             Events(),
             Control(),
         )
-        seconds, usage = state.seconds, state.usage.get("worker 0")
+        state = monitor.state
+        seconds, usage = state.seconds - began, state.usage.get("worker 0")
     busy = usage and usage.mean("gpu", start=state.rounds[0].at, end=state.rounds[-1].at)
     return seconds, float("nan") if busy is None else busy
 
@@ -130,13 +132,13 @@ def plain(x: Any, y: Any, route: Route, rounds: int) -> float:
 
 
 def search(folder: str, gpu: int | None, rounds: int, depths: list[int]) -> float:
-    with loaded(folder, gpu, Holdouts(("valid",), 0.2)) as (pool, dataset, state):
+    with loaded(folder, gpu, Holdouts(("valid",), 0.2)) as (pool, dataset, monitor, began):
         for depth in depths:
             pool.ask(
                 protocol.RunTrial(dataset.native({"max_depth": depth}), rounds, None, None, "logloss", 0),
                 protocol.TrialResult,
             )
-        return state.seconds
+        return monitor.state.seconds - began
 
 
 def main() -> None:

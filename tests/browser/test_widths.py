@@ -1,5 +1,7 @@
 """The panels and the figures, in output areas from 400 pixels up."""
 
+from dataclasses import replace
+
 import pytest
 
 from xgb_magics import Setup, evaluate
@@ -12,7 +14,7 @@ from xgb_magics.views.evaluation.charts import KINDS
 from xgb_magics.views.search import panel as search_panel
 
 from support.processes import train_on_processes
-from support.states import gpu_run
+from support.states import ended, gpu_run
 from support.tables import make_table
 
 pytest.importorskip("playwright.sync_api", reason="the dependency group `browser` is not installed")
@@ -89,16 +91,15 @@ def pages(finished):
     for trial in trials:
         trial.curve = [(1, 0.7), (5, trial.value + 0.05), (9, trial.value)]
     search = SearchState("y", 1, metric="logloss", trials=trials, best=trials[0], latest=trials[8], busy=False)
-    search.step = "The workers left because Spark job 7 was waiting. The next trial brings them back"
+    search = replace(search, step="The workers left because Spark job 7 was waiting. The next trial brings them back")
     search.notes.append("A note that takes several lines in a narrow window. " * 6)
     on_gpus, other = (
         gpu_run(name="a_run_with_a_very_long_name_that_goes_on_and_on"),
         gpu_run(number=2, params=dict.fromkeys(names, 0.5)),
     )
     live = panel.render("style.html") + panel.live_html(on_gpus) + search_panel.live_html(search)
-    for state in (on_gpus, other):
-        state.rounds_kept, state.metrics = 300, {"train": {"logloss": 0.27}, "valid": {"logloss": 0.3}}
-        state.end("finished")
+    metrics = {"train": {"logloss": 0.27}, "valid": {"logloss": 0.3}}
+    on_gpus, other = (ended(replace(state, rounds_kept=300, metrics=metrics)) for state in (on_gpus, other))
     finals = [panel.final_html(on_gpus), panel.final_html(finished), search_panel.final_html(search, "")]
     setting = Setting("org.apache.spark.serializer.KryoSerializer", "It is faster.")
     card = Setup("Plan", "Spark", [], {"spark.sql.execution.arrow.maxRecordsPerBatch": setting})._repr_html_()

@@ -13,13 +13,14 @@ import pyarrow as pa
 
 from xgb_magics.checking import on_processes
 from xgb_magics.cluster.facts import Cluster, Executor
-from xgb_magics.monitor.listener import events_into
+from xgb_magics.monitor.monitor import Monitor
 from xgb_magics.monitor.state import RunState
 from xgb_magics.schema.column_types import kind_of
 from xgb_magics.schema.columns import Feature
 from xgb_magics.schema.times import Gap
 from xgb_magics.training.control import Control
 from xgb_magics.training.dataset.splitting import Holdouts
+from xgb_magics.training.events import Ended, FromWorker
 from xgb_magics.training.fit import fit
 from xgb_magics.training.group import WorkerGroup
 from xgb_magics.training.launch import Backend, RunContext
@@ -166,25 +167,28 @@ def on_forks(table, label, workers, *, threads=1, gpus=0, prepare=None, host=HOS
     return Backend(Table(table, label, **source), Forks(workers, threads, gpus, prepare, host))
 
 
-def watched(state, on_event):
-    """``on_event(rank, event)`` sees each event after the state."""
-    apply = state.apply
-    state.apply = lambda rank, event, now: (apply(rank, event, now), on_event(rank, event))
-    return state
+def watched(monitor, on_event):
+    """``on_event(rank, event, state)`` sees each message of a worker, and the state after it."""
+
+    def listen(event, _):
+        if isinstance(event, FromWorker):
+            on_event(event.rank, event.message, monitor.state)
+
+    monitor.events._listeners.append(listen)
 
 
 @contextlib.contextmanager
-def loaded(backend, holdouts, settings, state, check=lambda: None):
+def loaded(backend, holdouts, settings, monitor, check=lambda: None):
     """The pool and its dataset. On the way out, checks that every process has ended by itself."""
-    with contextlib.closing(WorkerGroup(backend, holdouts, True, RunContext(events_into(state), check))) as group:
+    with contextlib.closing(WorkerGroup(backend, holdouts, True, RunContext(monitor.events, check))) as group:
         dataset = group.open(replace(settings, workers=backend.launcher._slots), None)
         yield group.pool, dataset
     assert set(backend.launcher.statuses) == {0}
 
 
-def fit_on(pool, dataset, settings, state, control=None):
+def fit_on(pool, dataset, settings, monitor, control=None):
     """The model, and whether it was stopped short."""
-    is_stopped = fit(pool, dataset, settings, snapshots := SnapshotStore(), events_into(state), control or Control())
+    is_stopped = fit(pool, dataset, settings, snapshots := SnapshotStore(), monitor.events, control or Control())
     return snapshots.model, is_stopped
 
 
@@ -201,11 +205,11 @@ def train_on_processes(
     settings = with_less_data(settings, downsample, select)
     settings, workers = with_safeguards(settings, external), settings.workers or options.get("gpus") or workers
     backend, control = on_forks(table, label, workers, **options), Control()
-    state = RunState(backend.source._schema.label, settings.rounds)
+    monitor = Monitor(RunState(backend.source._schema.label, settings.rounds))
     if on_event:
-        watched(state, lambda rank, event: on_event(rank, event, state, control))
+        watched(monitor, lambda rank, event, state: on_event(rank, event, state, control))
     holdouts = Holdouts(names, valid, test, folds, "time" in options, gap and Gap.of(gap))
-    with loaded(backend, holdouts, settings, state, control.check) as (pool, dataset):
-        model, stopped = fit_on(pool, dataset, settings, state, control)
-    state.end("stopped" if stopped else "finished")
-    return Result(model, state, stopped, dataset)
+    with loaded(backend, holdouts, settings, monitor, control.check) as (pool, dataset):
+        model, stopped = fit_on(pool, dataset, settings, monitor, control)
+    monitor.apply(Ended("stopped" if stopped else "finished", None))
+    return Result(model, monitor.state, stopped, dataset)

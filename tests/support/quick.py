@@ -1,6 +1,6 @@
 import xgb_magics
 from xgb_magics.core.protocol import Round
-from xgb_magics.monitor.state import RunState
+from xgb_magics.monitor.monitor import Monitor
 
 
 def quick(data, label, params=None, **options):
@@ -10,11 +10,11 @@ def quick(data, label, params=None, **options):
 
 def at_round(monkeypatch, number, action):
     """Calls ``action(state)`` when a run first gets that far."""
-    fold, pending = RunState.apply, [action]
+    usual, pending = Monitor._on_message, [action]
 
-    def watching(state, rank, event, now):
-        fold(state, rank, event, now)
+    def watching(monitor, rank, event, now):
+        usual(monitor, rank, event, now)
         if isinstance(event, Round) and event.number == number and pending:
-            pending.pop()(state)
+            pending.pop()(monitor.state)
 
-    monkeypatch.setattr(RunState, "apply", watching)
+    monkeypatch.setattr(Monitor, "_on_message", watching)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from xgb_magics.api.run import Run
 from xgb_magics.core import protocol
-from xgb_magics.monitor.listener import events_into
+from xgb_magics.monitor.monitor import Monitor
 from xgb_magics.monitor.state import RunState
 from xgb_magics.training.controller import Controller
 from xgb_magics.training.dataset.splitting import Holdouts
@@ -28,13 +28,14 @@ def start_run(
     prepare = prepare or functools.partial(slowly, pauses=getattr(on_event, "rounds", ()))
     backend, settings = on_forks(table, label, workers, prepare=prepare, **columns), replace(settings, workers=workers)
     backend.source.deadlines = deadlines or backend.source.deadlines
-    holdouts, state = Holdouts(folds=folds) if folds else Holdouts(("valid",), 0.25), RunState(label, settings.rounds)
+    holdouts = Holdouts(folds=folds) if folds else Holdouts(("valid",), 0.25)
+    monitor = Monitor(RunState(label, settings.rounds))
     if on_event:
-        watched(state, lambda _, event: on_event(event, state))
-    events = events_into(state)
+        watched(monitor, lambda _, event, state: on_event(event, state))
+    events = monitor.events
     checkpoint = folder and Checkpoint(folder, every, settings, flags or {}, events.note)
     controller = Controller(backend, holdouts, settings, events, checkpoint=checkpoint)
-    run = Run(controller, state)
+    run = Run(controller, monitor)
     run.worker_group = controller._group
     controller.start()
     return run

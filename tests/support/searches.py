@@ -4,10 +4,9 @@ import os
 import time
 from dataclasses import replace
 
-from xgb_magics.api.cells import Recipe, Variable
+from xgb_magics.api.cells import CellTemplate, Variable
 from xgb_magics.api.search import Search
-from xgb_magics.monitor.listener import events_into
-from xgb_magics.monitor.search import SearchState
+from xgb_magics.monitor.search import SearchMonitor, SearchState
 from xgb_magics.training.dataset.splitting import Holdouts
 from xgb_magics.tuning.requests import TrialRequest
 from xgb_magics.tuning.space import check_space
@@ -26,17 +25,17 @@ def start_search(
     names = (*([] if folds else ["valid"]), *(["test"] if test else []))
     backend, settings = on_forks(table, label, workers, **(backend or {})), replace(settings, workers=workers)
     holdouts = Holdouts(names, 0 if folds else 0.25, test, folds, backend.source._schema.time is not None, gap)
-    state = SearchState(label, 1, fold_count=folds)
+    monitor = SearchMonitor(SearchState(label, 1, fold_count=folds))
     if on_event:
-        watched(state, lambda _, event: on_event(event, state))
+        watched(monitor, lambda _, event, state: on_event(event, state))
     open_ended = trials is None and timeout is None
     options = Options(storage=open_storage(storage), open_ended=open_ended, **{"yields": open_ended, **options})
-    tuner = Tuner(backend, holdouts, settings, options, events_into(state), True)
+    tuner = Tuner(backend, holdouts, settings, options, monitor.events, True)
     group = tuner._worker_group
     if not open_ended:
         tuner.request(TrialRequest(checked, trials, timeout, candidates))
     tuner.start()
-    return Search(tuner, state, checked, Recipe(Variable("shop"), {"label": label}, False), open_ended), group
+    return Search(tuner, monitor, checked, CellTemplate(Variable("shop"), {"label": label}, False), open_ended), group
 
 
 def run_search(*arguments, **options):

@@ -3,18 +3,27 @@
 import math
 import random
 import time
+from dataclasses import replace
 
 from xgb_magics.core import protocol
+from xgb_magics.monitor.monitor import Monitor
 from xgb_magics.monitor.state import RoundState, RunState, Span, StageState, WorkerState
 from xgb_magics.monitor.usage import Usage
+from xgb_magics.training.events import Ended
 
 
 def sampled(state, source, start, end, step=0.5, **values):
-    usage = state.usage.setdefault(source, Usage())
+    usage = state.usage.get(source, Usage())
     values = {"cpu": 0.9, "memory": 2**30, "pressure": 0.3, **values}
     for index in range(1, int((end - start) / step) + 1):
         now = start + index * step
-        usage.add(protocol.Sample(source, step, **{k: v(now) if callable(v) else v for k, v in values.items()}), now)
+        sample = protocol.Sample(source, step, **{k: v(now) if callable(v) else v for k, v in values.items()})
+        usage = state.usage[source] = usage.with_sample(sample, now)
+
+
+def ended(state, status="finished", error=None):
+    (monitor := Monitor(state)).apply(Ended(status, error))
+    return monitor.state
 
 
 def levelling(number):
@@ -37,11 +46,8 @@ def gpu_run(**fields):
 
 def make_state(rounds=100, workers=2, seconds=100.0, valid=levelling, device="cpu", **fields):
     """A healthy run in its last round: a tenth of the time went to the ETL, and a tenth to loading."""
-    state = RunState("label", rounds, number=1, step="Boosting", device=device, began=time.monotonic() - seconds)
-    state.task, state.layout = "Binary classification of 'label'.", f"{workers} workers × 8 threads"
-    state.params, state.rows, state.features = {"num_boost_round": rounds}, {"train": 10**6, "valid": 10**5}, 27
     tenth = seconds / 10
-    state.stages = [
+    stages = [
         StageState(1, "ETL", 200, 200, 0, tenth, 1, 0.125, 4 * 10**6, 0, 4 * 10**8, 0),
         StageState(2, "training", workers, 0, tenth, None, 8, 1),
     ]
@@ -50,13 +56,20 @@ def make_state(rounds=100, workers=2, seconds=100.0, valid=levelling, device="cp
         Span("building", 1.5 * tenth, 2 * tenth),
         Span("boosting", 2 * tenth),
     ]
-    state.workers = [
+    ranks = [
         WorkerState(rank, f"host{rank}", str(rank), 1, 8, 0 if device == "cuda" else None, "CuPy", 10**6, list(phases))
         for rank in range(workers)
     ]
-    for number in range(1, rounds + 1):
-        scores = {"train": {"logloss": 0.9 * levelling(number)}, "valid": {"logloss": valid(number)}}
-        state.rounds.append(RoundState(number, tenth * (2 + 8 * number / rounds), scores))
-    state.best_round = min(range(rounds, 0, -1), key=valid, default=None)
-    vars(state).update(fields)
-    return state
+    history = [
+        RoundState(
+            n, tenth * (2 + 8 * n / rounds), {"train": {"logloss": 0.9 * levelling(n)}, "valid": {"logloss": valid(n)}}
+        )
+        for n in range(1, rounds + 1)
+    ]
+    state = RunState(
+        "label", rounds, number=1, step="Boosting", device=device, began=time.monotonic() - seconds,
+        task="Binary classification of 'label'.", layout=f"{workers} workers × 8 threads",
+        params={"num_boost_round": rounds}, rows={"train": 10**6, "valid": 10**5}, features=27, stages=stages,
+        workers=ranks, rounds=history, best_round=min(range(rounds, 0, -1), key=valid, default=None),
+    )  # fmt: skip
+    return replace(state, **fields)

@@ -43,7 +43,7 @@ def test_curves():
 def test_an_idle_gpu(gpus_a_task, plugin, route, etl_end, setting):
     state = make_state(rounds=0, device="cuda", conf={"spark.plugins": plugin})
     state.stages[0] = replace(state.stages[0], gpus=gpus_a_task, end=etl_end)
-    state.workers[0].route = route
+    state.workers[0] = replace(state.workers[0], route=route)
     assert settings(state) == [], "nothing was measured yet"
     sampled(state, "worker 0", 95, 100, gpu=0.0)
     assert settings(state) == [], "too little was measured"

@@ -1,5 +1,6 @@
 """The tuning panel's controls, on described trials."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -7,7 +8,7 @@ from IPython.display import DisplayHandle
 
 from xgb_magics import loguniform, randint
 from xgb_magics.core.notes import PassingNote
-from xgb_magics.monitor.search import SearchState
+from xgb_magics.monitor.search import SearchMonitor, SearchState
 from xgb_magics.tuning.events import RequestMade
 from xgb_magics.tuning.records import TrialState
 from xgb_magics.tuning.space import check_space
@@ -100,9 +101,8 @@ def test_the_list_and_a_shown_cell_go_when_the_sliders_move_or_a_search_starts(c
 
 def test_the_cell_of_the_best_trial_goes_when_another_is_better(console):
     assert "the best trial, 0" in used(console)
-    console._state.trials.append(better := trial(8, 0.1))
-    console._state.best = better
-    console.update(console._state)
+    better = trial(8, 0.1)
+    console.update(replace(console._state, trials=[*console._state.trials, better], best=better))
     assert console._message.value == ""
 
 
@@ -115,10 +115,12 @@ def test_a_typed_fraction_is_rounded_where_a_whole_number_is_needed(console):
 
 
 def test_the_answers_to_earlier_requests_leave_the_live_panel(console):
-    state = console._state
-    state.trials.append(TrialState(8, {}, state="failed", error="It broke."))
-    state.notes += ["A lasting note.", PassingNote("Trial 1 has those parameters.")]
+    trials = [*console._state.trials, TrialState(8, {}, state="failed", error="It broke.")]
+    state = replace(
+        console._state, trials=trials, notes=["A lasting note.", PassingNote("Trial 1 has those parameters.")]
+    )
     assert "(1 of 3).</b> Trial 8 failed" in panel.live_html(state)
-    state.on_event(RequestMade(), 0)
+    (monitor := SearchMonitor(state)).apply(RequestMade())
+    state = monitor.state
     assert "<b>Note.</b> A lasting note." in panel.live_html(state)
     assert "Trial 8 failed" in panel.final_html(state, "")

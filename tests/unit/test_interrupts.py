@@ -11,6 +11,7 @@ import pytest
 from xgb_magics.api.waiting import interrupts
 from xgb_magics.api.waiting.handle import Handle
 from xgb_magics.api.waiting.painter import Painter
+from xgb_magics.monitor.monitor import Monitor
 from xgb_magics.monitor.state import RunState
 
 
@@ -27,7 +28,7 @@ class Work:
 
     def __init__(self, starting=nothing, drawing=nothing, closing=nothing):
         self.starting, self.drawing, self.closing = starting, drawing, closing
-        self.state, self.error = RunState("y", 1), None
+        self.monitor, self.error = Monitor(RunState("y", 1)), None
         self.checked, self.done = threading.Event(), threading.Event()
         self.stops, self.drawings, self.closed = [], 0, False
 
@@ -61,7 +62,7 @@ def escapes(work, background=False):
     """Follows the work, and says whether the caller got a KeyboardInterrupt."""
     before = signal.getsignal(signal.SIGINT)
     try:
-        Followed(work, work.state)._start(Painter(work, work.state, work), background)
+        Followed(work, work.monitor)._start(Painter(work, work.monitor, work), background)
     except KeyboardInterrupt:
         return True
     finally:

@@ -13,11 +13,12 @@ from hypothesis import strategies as st
 
 from xgb_magics.monitor.advice import advise
 from xgb_magics.monitor.usage import MOST_SAMPLES, line
-from xgb_magics.views import comparison, figures, panel, text
+from xgb_magics.training.records import GroupRecord
+from xgb_magics.views import comparison, figures, groups, panel, text
 from xgb_magics.views.sketch import Curve, curves_plot, thinned
 from xgb_magics.views.timeline import timeline
 
-from support.states import gpu_run, make_state, sampled
+from support.states import ended, gpu_run, make_state, sampled
 
 HOSTILE = '"><img src=x onerror=alert(1)><script>alert(1)</script>$x$'
 
@@ -41,24 +42,23 @@ def test_size_is_bounded_at_ten_thousand_rounds_and_64_workers():
     for rank in range(64):
         sampled(state, f"executor {rank}", 0, 3600, 120, gpu_total=1, **values)
         sampled(state, f"worker {rank}", 3600, 36_000, 200, gpu_total=1, **values)
-    state.stages = [replace(state.stages[0], id=index, start=index * 7) for index in range(500)]
-    state.notes = ["&" * 5000] * 2000
-    state.importances = [("<" * 999, 0.001)] * 2000
-    state.flags = {"--features": "x, " * 50_000}
+    stages = [replace(state.stages[0], id=index, start=index * 7) for index in range(500)]
+    state = replace(state, stages=stages, notes=["&" * 5000] * 2000, importances=[("<" * 999, 0.001)] * 2000)
+    state = replace(state, flags={"--features": "x, " * 50_000})
     assert len(panel.live_html(state).encode()) < 100_000
-    state.end("failed", "<" * 100_000)
+    state = ended(state, "failed", "<" * 100_000)
     assert len(panel.final_html(state).encode()) < 200_000
 
 
 def test_the_users_text_stays_text_everywhere():
     state = make_state(label=HOSTILE, name=HOSTILE, task=HOSTILE, notes=[HOSTILE], reasons=[HOSTILE], device="cuda")
-    state.flags, state.params, state.importances = {"--valid": HOSTILE}, {"eval_metric": HOSTILE}, [(HOSTILE, 1.0)]
-    state.gpu_problem = state.workers[0].host = HOSTILE
-    state.classes = (HOSTILE, "b")
-    state.diagnostics = {"set": "valid", "confusion": {"classes": [0, 1], "counts": [[1, 2], [3, 4]]}}
+    state = replace(state, flags={"--valid": HOSTILE}, params={"eval_metric": HOSTILE}, importances=[(HOSTILE, 1.0)])
+    diagnostics = {"set": "valid", "confusion": {"classes": [0, 1], "counts": [[1, 2], [3, 4]]}}
+    state = replace(state, gpu_problem=HOSTILE, classes=(HOSTILE, "b"), diagnostics=diagnostics)
+    state.workers[0] = replace(state.workers[0], host=HOSTILE)
     sampled(state, "worker 0", 10, 20, pressure=0.99)
     pages = [panel.live_html(state)]
-    state.end("failed", HOSTILE)
+    state = ended(state, "failed", HOSTILE)
     pages += [panel.final_html(state), comparison.html([state, make_state()], None)]
     for page in pages:
         assert "&lt;img src=x" in page
@@ -101,9 +101,10 @@ def test_a_gap_is_a_gap_also_after_hours():
 
 def test_before_the_first_round_it_says_who_is_late():
     state = make_state(rounds=0, workers=3, rounds_wanted=10, step="Loading")
-    state.workers[1].phases = state.workers[1].phases[:1]
+    state.workers[1] = replace(state.workers[1], phases=state.workers[1].phases[:1])
     assert "Loading: 3,000,000 rows, waiting for worker 1" in panel.live_html(state)
-    state.step, state.workers[2].phases = "Computing the data", []
+    state.workers[2] = replace(state.workers[2], phases=[])
+    state = replace(state, step="Computing the data")
     assert text.headline(state).startswith("Waiting for worker 2 to start")
 
 
@@ -143,7 +144,7 @@ def test_a_comparison_lists_only_what_differed():
 
 def test_the_gpu_lane_gives_the_busy_share_the_time_before_round_1_and_the_slow_gpu():
     state = gpu_run()
-    state.end("finished")
+    state = ended(state)
     gpu, memory = lanes(state)["GPU"], lanes(state)["Memory"]
     assert (gpu.figures, gpu.detail) == ("63% busy while boosting", "40 s before round 1, 5% busy")
     assert gpu.words == "Worker 5: 96%, the others 58%"
@@ -155,7 +156,7 @@ def test_the_gpu_lane_gives_the_busy_share_the_time_before_round_1_and_the_slow_
 def test_groups_have_no_workers_lane_and_their_gpus_are_judged_in_the_training_stage():
     state = make_state(0, 0, 100, device="cuda", flags={"--per": "store"}, per=["store"])
     sampled(state, "executor 0", 0, 100, gpu=lambda now: 0.1 * (now > 10), gpu_memory=1, gpu_total=8)
-    state.end("finished")
+    state = ended(state)
     assert timeline(state, 4).workers == []
     assert lanes(state)["GPU"].figures == "10% busy while boosting"
     assert not [each for each in advise(state) if "GPUs were" in each.finding]
@@ -164,7 +165,7 @@ def test_groups_have_no_workers_lane_and_their_gpus_are_judged_in_the_training_s
 def test_the_legend_is_of_the_round_that_was_kept():
     state = make_state(valid=lambda number: abs(number - 40) / 100 + 0.25, rounds_kept=40, status="finished")
     assert "valid 0.2500<" in panel.final_html(state)
-    state.rounds_kept = 100
+    state = replace(state, rounds_kept=100)
     assert "valid 0.8500 at round 100" in panel.final_html(state)
 
 
@@ -177,3 +178,12 @@ def test_stop_promises_no_model_while_the_folds_run():
     state = make_state(0, folds=[object()])
     assert text.stop_label(state) == "Stop, with no model yet"
     assert text.stop_label(make_state(5)) == "Stop and keep the model"
+
+
+@pytest.mark.parametrize(("count", "percentiles"), [(1, [0]), (3, [0, 50, 100]), (1001, list(range(101)))])
+def test_each_group_is_drawn_at_its_own_percentile(monkeypatch, count, percentiles):
+    monkeypatch.setattr(groups, "xy_plot", lambda _, curves: curves[0].points)
+    trained = [GroupRecord((place,), metrics={"valid": {"auc": place / count}}) for place in range(count)]
+    points = groups.percentile_plot(make_state(groups=trained))
+    assert [x for x, _ in points] == percentiles
+    assert [y for _, y in points] == pytest.approx([x / 100 * (count - 1) / count for x in percentiles])

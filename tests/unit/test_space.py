@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xgb_magics import ParameterError, choice, loguniform, randint, tune, uniform
-from xgb_magics.api.cells import recipe_of
+from xgb_magics.api.cells import template_of
 from xgb_magics.data.selection import DataRequest
 from xgb_magics.magics.body import read_body
 from xgb_magics.magics.line import parse
@@ -68,7 +68,7 @@ def test_a_mistake_is_refused_before_spark_starts(options, message):
 def test_a_generated_cell_holds_the_users_text_as_it_was(name, condition, value):
     frame, params = object(), {"lambda": value, "grow_policy": name}
     request = DataRequest.of(frame, label=name, exclude=(name, "id"), valid=f"a = '{condition}'")
-    cell = recipe_of(request, {"device": "auto"}, {"loans": frame}).cell(params | {"seed": 4}, 2)
+    cell = template_of(request, {"device": "auto"}, {"loans": frame}).cell(params | {"seed": 4}, 2)
     if cell.startswith("%%"):
         line, _, body = cell.partition("\n")
         found = vars(parse(PARSERS["xgb_train"], line.partition(" ")[2], {}))

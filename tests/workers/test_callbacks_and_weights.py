@@ -7,6 +7,7 @@ from xgboost.callback import EarlyStopping, LearningRateScheduler, TrainingCallb
 
 from xgb_magics import ParameterError, TrainingError
 from xgb_magics.magics.body import read_body
+from xgb_magics.monitor.monitor import Monitor
 from xgb_magics.monitor.state import RunState
 from xgb_magics.training.dataset.splitting import Holdouts
 from xgb_magics.training.params.validation import check_params
@@ -18,8 +19,11 @@ from support.tables import plain_matrix, trees
 def test_feature_weights_by_name_leave_no_trace_on_warm_workers(table):
     sampled = {"colsample_bytree": 0.5, "num_boost_round": 10}
     weighted = sampled | read_body("feature_weights = {'b': 6, 'code': 0.1}", {})
-    with loaded(on_forks(table, "amount", 1), Holdouts(), check_params({}), state := RunState("amount", 10)) as held:
-        before, ours, after = (fit_on(*held, check_params(params), state)[0] for params in (sampled, weighted, sampled))
+    monitor = Monitor(RunState("amount", 10))
+    with loaded(on_forks(table, "amount", 1), Holdouts(), check_params({}), monitor) as held:
+        before, ours, after = (
+            fit_on(*held, check_params(params), monitor)[0] for params in (sampled, weighted, sampled)
+        )
     plain = xgboost.train(
         {"colsample_bytree": 0.5}, matrix := plain_matrix(table, table["amount"], feature_weights=[1, 6, 0.1, 1])
     )

@@ -13,7 +13,7 @@ import pytest
 
 from xgb_magics import ParameterError, TrainingError
 from xgb_magics.core import protocol
-from xgb_magics.monitor.listener import events_into
+from xgb_magics.monitor.monitor import Monitor
 from xgb_magics.monitor.state import RunState
 from xgb_magics.schema.columns import Feature, Schema
 from xgb_magics.training.dataset import memory
@@ -43,10 +43,10 @@ def placed(workers=1, device="cpu", python_memory=None, conf=()):
 def decided(
     rows=10_000_000, wish=None, route="host arrays", workers=1, state=None, shape=SHAPE, ran_out=False, **rooms
 ):
-    placement, state = placed(workers, **(state or {})), RunState("y", 1)
+    placement, monitor = placed(workers, **(state or {})), Monitor(RunState("y", 1))
     replies = [protocol.Loaded(rows, None, {}, 0, resident=GB // 4, **rooms)] * workers
-    external = memory.Estimate(replies, shape, route, placement).choose_external(wish, events_into(state), ran_out)
-    return external, " ".join(state.notes)
+    external = memory.Estimate(replies, shape, route, placement).choose_external(wish, monitor.events, ran_out)
+    return external, " ".join(monitor.state.notes)
 
 
 def test_what_fits_stays_in_memory_without_a_word():
@@ -245,13 +245,13 @@ def limited(folder, _rank):
 @pytest.mark.slow
 @pytest.mark.full
 def test_a_worker_trains_on_three_times_the_memory_it_is_allowed(tmp_path):
-    state = RunState("y", 3)
+    monitor = Monitor(RunState("y", 3))
     settings = check_params({"num_boost_round": 3, "eta": 1, "max_depth": 4})
     backend = on_forks(None, "y", 1, prepare=functools.partial(limited, tmp_path), blocks=(SCHEMA, [Generated()]))
-    with loaded(backend, Holdouts(), settings, state) as (pool, dataset):
-        fit_on(pool, dataset, settings, state)
-        assert psutil.Process(state.workers[0].pid).rlimit(psutil.RLIMIT_DATA)[0] == ALLOWED
-    assert state.rows["train"] * COLUMNS * 4 >= 3 * ALLOWED
-    assert "external memory" in " ".join(state.notes)
-    assert state.metrics["train"]["r2"] > 0.95
+    with loaded(backend, Holdouts(), settings, monitor) as (pool, dataset):
+        fit_on(pool, dataset, settings, monitor)
+        assert psutil.Process(monitor.state.workers[0].pid).rlimit(psutil.RLIMIT_DATA)[0] == ALLOWED
+    assert monitor.state.rows["train"] * COLUMNS * 4 >= 3 * ALLOWED
+    assert "external memory" in " ".join(monitor.state.notes)
+    assert monitor.state.metrics["train"]["r2"] > 0.95
     assert not list(tmp_path.iterdir())

@@ -2,6 +2,7 @@ import contextlib
 import itertools
 import multiprocessing
 import sqlite3
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from xgb_magics import DataError, ParameterError, TrainingError, choice, logunif
 from xgb_magics.training.workers.deadlines import Deadlines
 from xgb_magics.training.workers.pool import WorkerPool
 from xgb_magics.tuning import sharing
+from xgb_magics.tuning.events import TrialChanged
 from xgb_magics.worker.failures import failure_of
 
 from support.clusters import eventually
@@ -260,8 +262,9 @@ def test_figures_and_summary(table):
     assert titles == ["<b>History</b>", "<b>Importance of parameters</b>", "<b>Parallel coordinates</b>"]
     assert "&lt;b&gt;y" in search._repr_html_()
     assert "<b>y" not in search._repr_html_()
-    state = search._state
-    state.trials = list(itertools.islice(itertools.cycle(state.trials), 10_000))
+    for number, trial in zip(range(12, 10_000), itertools.cycle(search._state.trials)):
+        search._monitor.apply(TrialChanged(replace(trial, number=number), False))
+    assert len(search.trials) == 10_000
     assert len(search._repr_html_()) < 100_000
 
 

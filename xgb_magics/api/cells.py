@@ -24,7 +24,7 @@ class Variable:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class CellTemplate:
     """``as_python`` is set where a magic's line would read some text as a flag, a list or a variable."""
 
     data: object
@@ -46,7 +46,7 @@ class Recipe:
         return "\n".join([f"%%xgb_train {shlex.join(words)} -o run", *lines])
 
 
-def recipe_of(request: DataRequest, choices: Mapping[str, Any], variables: Mapping[str, Any]) -> Recipe:
+def template_of(request: DataRequest, choices: Mapping[str, Any], variables: Mapping[str, Any]) -> CellTemplate:
     """``choices`` are the options that are ``auto`` by default."""
 
     def named(value: Any, fallback: str) -> Any:
@@ -78,7 +78,7 @@ def recipe_of(request: DataRequest, choices: Mapping[str, Any], variables: Mappi
         or any(word in variables for word in looked_up)
         or any(isinstance(variables.get(word), list | tuple) for word in listed)
     )
-    return Recipe(data, options, awkward)
+    return CellTemplate(data, options, awkward)
 
 
 def _literal(value: Any) -> str:

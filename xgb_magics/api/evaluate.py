@@ -71,26 +71,26 @@ def evaluate(
         >>> result.metrics["auc"], result.best_threshold
     """
     began, pipeline, costs = time.monotonic(), as_pipeline(model), check_cost(cost)
-    model, rival = pipeline.model, None if baseline is None else as_pipeline(baseline)
+    model, compared = pipeline.model, None if baseline is None else as_pipeline(baseline)
     if against is not None and model.predictor.groups is not None:
         raise ParameterError("--against measures the drift for one model. Give a group's, with model[key].")
     has_profile = against is not None or model.predictor.metadata.profile is not None
-    gate = Gate.of(model, fail_on, ignore_drift, has_profile, rival is not None)
-    _check_comparable(model, rival.model if rival else None, label, cluster_by)
+    gate = Gate.of(model, fail_on, ignore_drift, has_profile, compared is not None)
+    _check_comparable(model, compared.model if compared else None, label, cluster_by)
     if costs is not None:
         model.predictor.require_two_classes("--cost")
     sample_rows, measure, notes = _sample_rows(model, shap), _measure(model), list[str]()
     if sample_rows and model.predictor.lack_of_shap:
         sample_rows, notes = 0, [model.predictor.lack_of_shap]
-    reading = (pipeline, rival, label, by, format, read_option, [data, against], notes)
+    reading = (pipeline, compared, label, by, format, read_option, [data, against], notes)
     (frame, described), reference = _open(data, *reading), None if against is None else _open(against, *reading)
-    grouped = (own.model.predictor.metadata.key_columns for own in (pipeline, rival or pipeline))
+    grouped = (own.model.predictor.metadata.key_columns for own in (pipeline, compared or pipeline))
     by = (
         [own.name for own in max(grouped, key=len) if len(own.categories) <= MOST_SEGMENTS]
-        if by is None and rival is not None
+        if by is None and compared is not None
         else by
     )
-    other, frame = rival.beside(frame) if rival else (None, frame)
+    other, frame = compared.beside(frame) if compared else (None, frame)
     names = summaries.names_in(frame := pipeline.prepared(frame))
     spec = summaries.judging_spec(model, names, measure, label, weight, device)
     groups, segments = _groups(model, names, group, spec), summaries.find_columns(names, by, "--by")
@@ -107,8 +107,8 @@ def evaluate(
     findings.check_summary(summary, title, own.classes, allows_null=not is_labelled and other is None)
     report = Report(title, summary.rows, measure, own.features, own.classes, own.outputs, is_labelled, cost=costs)
     report.threshold = own.threshold
-    compared_with = "the training rows" if against is None else "the --against data"
-    report.notes = summaries.input_notes(model, summary, profile, "the data", compared_with, gate.ignored)
+    reference_name = "the training rows" if against is None else "the --against data"
+    report.notes = summaries.input_notes(model, summary, profile, "the data", reference_name, gate.ignored)
     report.orders = summaries.segment_orders(frame, segments)
     report.add_scores(summary)
     if profile is not None:
@@ -117,9 +117,9 @@ def evaluate(
         report.add_attribution(summary.attribution)
     report.notes += [*_limits(model, spec, is_labelled), *notes]
     report.facts = _facts(model, spec, f"{plural(summary.rows, 'row')} of {described}", reference and reference[1])
-    if rival is not None:
+    if compared is not None:
         report.add_comparison(summary)
-        report.facts |= {"Baseline": repr(rival.model).strip("<>"), "Resampled by": ", ".join(spec.cluster) or "row"}
+        report.facts |= {"Baseline": repr(compared.model).strip("<>"), "Resampled by": ", ".join(spec.cluster) or "row"}
     report.seconds = time.monotonic() - began
     result = Evaluation(report, log_evaluation(mlflow, report, model))
     is_refused = (row := report.deciding) is not None and (sign_of(row) < 0 or math.isnan(row["low"]))
@@ -177,7 +177,7 @@ def _measure(model: Model) -> Measure:
 def _open(
     data: Any,
     pipeline: Pipeline,
-    rival: Pipeline | None,
+    compared: Pipeline | None,
     label: Columns,
     by: Columns,
     file_format: str | None,
@@ -187,7 +187,7 @@ def _open(
 ) -> tuple[Any, str]:
     """Returns the frame, and a description of where it is from."""
     model = pipeline.model
-    if is_in_memory(data) and not (options or pipeline.stages or (rival and rival.stages)):
+    if is_in_memory(data) and not (options or pipeline.stages or (compared and compared.stages)):
         return data, "a DataFrame in memory"
     with needing_spark(ClusterError):
         from ..data.csv.reader import ColumnUse
@@ -197,10 +197,12 @@ def _open(
 
     check_is_data(data)
     reading, known = read_options(options, given), model.predictor.metadata.known_columns()
-    of_rival = [feature for feature, _ in rival.model.predictor.inputs if not known.get(feature.name)] if rival else []
+    of_baseline = (
+        [feature for feature, _ in compared.model.predictor.inputs if not known.get(feature.name)] if compared else []
+    )
     renamed = map(model.predictor.metadata.label_column, Names(()).expand(summaries.words_of(label, "--label")))
     use = ColumnUse(
-        replace(known, columns=(*known.columns, *of_rival, *renamed)), segments=summaries.words_of(by, "--by")
+        replace(known, columns=(*known.columns, *of_baseline, *renamed)), segments=summaries.words_of(by, "--by")
     )
     source, known = open_source(session_for(given), data, file_format, use, reading), use.known
     for column in filter(known.get, source.doubts):

@@ -32,7 +32,7 @@ _LACKS = {
     "test": "--test rows",
 }
 # A flag that is given also takes the place of those that cannot stand beside it.
-_RIVALS = {
+_CLASHES = {
     "valid": ("folds",),
     "folds": ("valid",),
     "time": ("split_by",),
@@ -80,7 +80,7 @@ def following_recipe(train: Function) -> Function:
 def keywords_like(model: Model, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """Returns the keywords of ``train`` that come from the model, and notes on what its recipe cannot carry."""
     stored, recipe = model.predictor.metadata.recipe, model.recipe
-    replaced = {name for own, value in given.items() if value is not None for name in (own, *_RIVALS.get(own, ()))}
+    replaced = {name for own, value in given.items() if value is not None for name in (own, *_CLASHES.get(own, ()))}
     params = overlay(recipe["params"], given["params"] or {})
     keywords = {name: value for name, value in recipe.items() if name not in replaced} | {"params": params}
     if "label" in replaced:

@@ -12,6 +12,7 @@ from ..inference.scorer import Scorer
 from ..model.model import Model
 from ..monitor import frames
 from ..monitor.advice import advise
+from ..monitor.monitor import Monitor
 from ..monitor.state import RunState
 from ..schema.samples import Sample
 from ..storage.pages import write_page
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     import plotly.graph_objects as go
 
 
-class Run(Handle):
+class Run(Handle[RunState]):
     """What ``train`` returns.
 
     Example:
@@ -34,8 +35,8 @@ class Run(Handle):
         >>> run.metrics["valid"], run.model
     """
 
-    def __init__(self, controller: Controller | GroupsController, state: RunState) -> None:
-        super().__init__(controller, state)
+    def __init__(self, controller: Controller | GroupsController, monitor: Monitor[RunState]) -> None:
+        super().__init__(controller, monitor)
         self._controller = controller
 
     @property
@@ -51,7 +52,7 @@ class Run(Handle):
     @property
     def params(self) -> dict[str, Any]:
         """The parameters as used, under XGBoost's native names."""
-        return self._state.params | self._controller.settings.functions.as_params()
+        return {**self._state.params, **self._controller.settings.functions.as_params()}
 
     @property
     def best_round(self) -> int | None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, overload
 import pandas as pd
 
 from ..core.errors import ParameterError
+from ..monitor.monitor import Numbered
 from ..monitor.state import RunState
 from ..options import documented
 from ..views import comparison
@@ -25,7 +26,7 @@ MOST_RUNS = 100
 
 _runs: list[Run] = []
 _numbers = itertools.count(1)
-_numbered: weakref.WeakValueDictionary[int, Handle] = weakref.WeakValueDictionary()
+_numbered: weakref.WeakValueDictionary[int, Handle[RunState]] = weakref.WeakValueDictionary()
 _is_listing = ContextVar("is_listing", default=True)
 _listener: ContextVar[Callable[[Run], None] | None] = ContextVar("listener", default=None)
 
@@ -60,12 +61,12 @@ def remember(run: Run) -> None:
     _runs[:] = [*_worth_listing()[-(MOST_RUNS - 1) :], run]
 
 
-def give_number(handle: Handle) -> None:
-    handle._state.number = next(_numbers)
-    _numbered[handle._state.number] = handle
+def give_number(handle: Handle[RunState]) -> None:
+    handle._monitor.apply(Numbered(number := next(_numbers)))
+    _numbered[number] = handle
 
 
-def numbered(number: int) -> Handle:
+def numbered(number: int) -> Handle[RunState]:
     """The run or the search whose panel has that number."""
     if (found := _numbered.get(number)) is None:
         raise ParameterError(f"This process has no run {number}. It keeps its latest {MOST_RUNS}, until it restarts.")
@@ -111,9 +112,12 @@ class Runs(Sequence[Run]):
 
     def __init__(self, chosen: Iterable[Run], metric: str | None = None) -> None:
         self._runs = list(chosen)
-        self._states = [run._state for run in self._runs]
         self._metric = metric
         comparison.check_metric(self._states, metric)
+
+    @property
+    def _states(self) -> list[RunState]:
+        return [run._state for run in self._runs]
 
     @property
     def table(self) -> pd.DataFrame:

@@ -11,7 +11,8 @@ import pandas as pd
 from ..core.errors import ParameterError
 from ..model.model import Model
 from ..monitor import frames
-from ..monitor.search import SearchState
+from ..monitor.monitor import Stopping
+from ..monitor.search import SearchMonitor, SearchState
 from ..tuning.records import TrialState
 from ..tuning.requests import TrialRequest
 from ..tuning.space import Space, check_space, check_values
@@ -19,7 +20,7 @@ from ..tuning.tuner import Tuner
 from ..tuning.winner import final_params
 from ..views.live import View, open_view
 from ..views.search import panel, text
-from .cells import Recipe
+from .cells import CellTemplate
 from .waiting.handle import Handle
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     import plotly.graph_objects as go
 
 
-class Search(Handle):
+class Search(Handle[SearchState]):
     """What ``tune`` returns.
 
     Example:
@@ -36,13 +37,14 @@ class Search(Handle):
     """
 
     _METRICS_COME = "The best model is scored once, when the search ends: call release() and wait(), or press Release."
-    _state: SearchState
 
-    def __init__(self, tuner: Tuner, state: SearchState, space: Space, recipe: Recipe, open_ended: bool) -> None:
-        super().__init__(tuner, state)
+    def __init__(
+        self, tuner: Tuner, monitor: SearchMonitor, space: Space, template: CellTemplate, open_ended: bool
+    ) -> None:
+        super().__init__(tuner, monitor)
         self._tuner = tuner
         self._space = space
-        self._recipe = recipe
+        self._template = template
         self._open_ended = open_ended
 
     @property
@@ -107,7 +109,7 @@ class Search(Handle):
             raise ParameterError(
                 f"This search has no {'complete trial' if trial is None else f'trial {trial}'}. See its .trials."
             )
-        return self._recipe.cell(self._params_of(found), found.workers)
+        return self._template.cell(self._params_of(found), found.workers)
 
     def plot(self, *kinds: str) -> go.Figure:
         """A plotly figure of the search.
@@ -159,7 +161,7 @@ class Search(Handle):
         Example:
             >>> search.release()
         """
-        self._state.stopping = self._state.busy
+        self._monitor.apply(Stopping(self._state.busy))
         self._tuner.release()
 
     def wait(self, timeout: float | None = None) -> Search:
@@ -182,7 +184,7 @@ class Search(Handle):
         params = {**self._space.fixed, **values, "eval_metric": self.metric or self._space.fixed.get("eval_metric")}
         trial = TrialState(-1, {name: value for name, value in params.items() if value is not None})
         workers = self._state.trials[-1].workers if self._state.trials else len(self._state.workers) or 1
-        return self._recipe.cell(self._params_of(trial), workers)
+        return self._template.cell(self._params_of(trial), workers)
 
     def _live_view(self) -> View:
         if not self._open_ended:

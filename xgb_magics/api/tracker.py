@@ -18,8 +18,10 @@ from ..model.export.to_mlflow import Evaluated, check_names, legal_key, log_figu
 from ..model.model import Model
 from ..model.registry import import_mlflow
 from ..monitor import frames
+from ..monitor.monitor import Monitor
 from ..monitor.search import SearchState
 from ..monitor.state import RunState
+from ..training.events import Note, Reason
 from ..training.work import Work
 from ..views.search import panel
 from ..views.text import warning_lines
@@ -94,19 +96,20 @@ class Tracker:
         self._experiment = active.info.experiment_id
         self._client.set_tag(self.run_id, TAG, __version__)
 
-    def finish(self, work: Work, state: RunState, params: Mapping[str, Any], model: Model | None) -> None:
+    def finish(self, work: Work, monitor: Monitor[RunState], params: Mapping[str, Any], model: Model | None) -> None:
+        monitor.apply(Reason(f"MLflow run {self.run_id}."))
+        state = monitor.state
         steps: dict[str, Callable[[], object]] = {
             "the parameters and metrics": lambda: self._log(
                 self.run_id, state, {**state.flags, **params}, _points(state)
             ),
             "the warnings": lambda: self._log_warnings(state),
             "the trials": lambda: self._log_trials(state),
-            "the model": lambda: self._log_model(state, model) if model else None,
+            "the model": lambda: self._log_model(monitor, model) if model else None,
             "the dataset": lambda: self._log_sources(state, model) if model else None,
-            "the report": lambda: self._log_report(state),
+            "the report": lambda: self._log_report(monitor.state),
             "the status": lambda: self._end(self.run_id, state.status) if self._is_ours else None,
         }
-        state.reasons.append(f"MLflow run {self.run_id}.")
         for what, step in steps.items():
             try:
                 step()
@@ -116,7 +119,7 @@ class Tracker:
                     if isinstance(error, ModelError)
                     else f"MLflow did not take {what}: {shorten(str(error), 300)}"
                 )
-                state.notes.insert(0, said)
+                monitor.apply(Note(said, is_first=True))
                 if what == "the model" and self._register and work.error is None:
                     work.error = ModelError(f"{said.rstrip('.')}. The model is {KEPT_IN}.")
 
@@ -130,7 +133,7 @@ class Tracker:
                 for name, value, step, at in points
                 if math.isfinite(value)
             ],
-            # Those that the user has logged stand.
+            # MLflow cannot change a parameter, so those that the user has logged are left as they are.
             [entities.Param(name, value) for name, value in named.items() if name not in taken],
             synchronous=True,
         )
@@ -156,14 +159,16 @@ class Tracker:
             self._log(child.info.run_id, state, trial.params, points)
             self._end(child.info.run_id, trial.state, began + trial.seconds)
 
-    def _log_model(self, state: RunState, model: Model) -> None:
-        address = log_model(self._mlflow, model, self.run_id)
-        if self._register and state.status != "finished":
+    def _log_model(self, monitor: Monitor[RunState], model: Model) -> None:
+        address, state = log_model(self._mlflow, model, self.run_id), monitor.state
+        if not self._register:
+            return
+        if state.status == "finished":
+            said = f"Registered as {register(self._mlflow, address, self._register, warned=_warnings(state))}."
+        else:
             why = "was stopped" if state.status == "stopped" else "failed"
-            state.notes.insert(0, f"The model is logged and not registered, as the run {why} before its end.")
-        elif self._register:
-            registered = register(self._mlflow, address, self._register, warned=_warnings(state))
-            state.notes.insert(0, f"Registered as {registered}.")
+            said = f"The model is logged and not registered, as the run {why} before its end."
+        monitor.apply(Note(said, is_first=True))
 
     def _log_sources(self, state: RunState, model: Model) -> None:
         """Logs the training data's tables and paths, in the forms that ``mlflow.data.get_source`` opens."""

@@ -14,7 +14,7 @@ from pyspark.sql import Column
 from ..core.errors import ParameterError
 from ..data.request import DataRequest, ReadOptions
 from ..data.source_fingerprint import fingerprint_of
-from ..monitor.listener import events_into
+from ..monitor.monitor import Monitor
 from ..monitor.state import RunState
 from ..options import documented
 from ..schema.columns import Value
@@ -27,7 +27,6 @@ from ..training.params.validation import Settings, check_params, with_less_data,
 from ..training.per_group.controller import GroupsController
 from ..training.recovery.checkpoint import Checkpoint
 from ..views.live import open_view
-from ..views.panel import EarlierRun
 from ..views.text import way_back
 from .inputs import Columns, Data, check_data, identity_of, is_shown, session_for
 from .models import as_model
@@ -117,7 +116,8 @@ def train(
     shown = is_shown(progress)
     spark = session_for([data, valid, test], shown)
     state = RunState(request.title, settings.rounds, name=name, flags=identity, notes=[*(like or ()), *settings.notes])
-    events = events_into(state)
+    watcher = Monitor(state)
+    events = watcher.events
     stored = None if checkpoint is None else Checkpoint(checkpoint, checkpoint_every, settings, identity, events.note)
     with contextlib.ExitStack() as unless_started:
         if stored is not None:
@@ -132,16 +132,18 @@ def train(
             controller = GroupsController(backend, holdouts, settings, events, monitor)
         else:
             controller = Controller(backend, holdouts, settings, events, monitor, cache_key, stored)
-        run = Run(controller, state)
+        run = Run(controller, watcher)
         if tracker := start_tracking(mlflow, register, name):
-            controller.epilogues.append(lambda: tracker.finish(controller, state, state.params, controller.model))
+            controller.epilogues.append(
+                lambda: tracker.finish(controller, watcher, watcher.state.params, controller.model)
+            )
             run.mlflow_run_id = tracker.run_id
-        rivals = [EarlierRun(earlier._state, earlier.stop) for earlier in still_training(state)] if shown else []
-        for rival in rivals:
-            events.note(f"{rival.state.title} was still training when this began. `{way_back(rival.state)}` gives it.")
+        earlier = still_training(state) if shown else []
+        for other in (each._state for each in earlier):
+            events.note(f"{other.title} was still training when this began. `{way_back(other)}` gives it.")
         remember(run)
-        view = open_view(progress == "text", run.stop, background, rivals=rivals) if shown else None
-        painter = Painter(controller, state, view) if view else None
+        view = open_view(progress == "text", run.stop, background, earlier_runs=earlier) if shown else None
+        painter = Painter(controller, watcher, view) if view else None
         unless_started.pop_all()
     run._start(painter, background)
     return run
@@ -154,13 +156,13 @@ def _check_combination(
     given = {"--checkpoint": checkpoint, "--init-model": settings.init_model, "callbacks": settings.functions.callbacks}
     if settings.select and request.valid is None and not request.folds:
         raise ParameterError("--select needs rows to validate on. Add --valid 0.2, or --folds 3.")
-    if settings.select and (rival := next(filter(given.get, given), None)):
-        raise ParameterError(f"--select trains a model at each step, and so cannot be used with {rival}. Keep one.")
+    if settings.select and (clash := next(filter(given.get, given), None)):
+        raise ParameterError(f"--select trains a model at each step, and so cannot be used with {clash}. Keep one.")
     given |= {"--folds": request.folds, "--select": settings.select, "--keep": keep, "--train-on driver": on_driver}
     given |= {"--workers": (settings.workers or 1) > 1, "--external-memory": settings.external_memory}
-    if request.names("per") and (rival := next(filter(given.get, given), None)):
+    if request.names("per") and (clash := next(filter(given.get, given), None)):
         raise ParameterError(
-            f"--per trains each group in one Spark task, and so cannot be used with {rival}. Keep one."
+            f"--per trains each group in one Spark task, and so cannot be used with {clash}. Keep one."
         )
 
 

@@ -14,8 +14,7 @@ from pyspark.sql import Column
 from ..core.databricks import mounted_path
 from ..core.errors import ParameterError
 from ..data.request import DataRequest, ReadOptions
-from ..monitor.listener import events_into
-from ..monitor.search import SearchState
+from ..monitor.search import SearchMonitor, SearchState
 from ..options import documented
 from ..schema.columns import Value
 from ..storage.folders import folder_at, is_remote, lasting_folder_at
@@ -31,7 +30,7 @@ from ..tuning.tuner import Options, Tuner
 from ..views.live import View, open_view
 from ..views.output import notebook_shell
 from ..views.search import panel
-from .cells import recipe_of
+from .cells import template_of
 from .inputs import Columns, Data, check_data, identity_of, is_shown, session_for
 from .recipes import with_recipe
 from .runs import give_number
@@ -132,26 +131,21 @@ def tune(
     yields = background or open_ended
     options = Options(metric, prune, str(sharing), open_storage(storage), study, open_ended, yields, copy)
     backend = backend_for(session_for([data, valid, test], shown), request, "tune", train_on)
-    state = SearchState(
-        request.title,
-        1,
-        name=name,
-        flags=identity_of(request, settings),
-        notes=list(settings.notes),
-        fold_count=folds or 0,
-    )
+    notes = list(settings.notes)
     if trials == 1 and checked.ranges and not picks:
-        state.notes.append(f"One trial has parameters drawn at random. {FIXED_PARAMETERS}")
+        notes.append(f"One trial has parameters drawn at random. {FIXED_PARAMETERS}")
+    flags = identity_of(request, settings)
+    watcher = SearchMonitor(SearchState(request.title, 1, name=name, flags=flags, notes=notes, fold_count=folds or 0))
     settings = with_recipe(replace(settings, side_by_side=options.side_by_side), request)
-    tuner = Tuner(backend, holdouts, settings, options, events_into(state), monitor)
-    recipe = recipe_of(
+    tuner = Tuner(backend, holdouts, settings, options, watcher.events, monitor)
+    template = template_of(
         request,
         {"device": settings.device, "train_on": train_on, "downsample": settings.downsample or "auto"},
         shell.user_ns if shell else {},
     )
-    give_number(search := Search(tuner, state, checked, recipe, open_ended))
+    give_number(search := Search(tuner, watcher, checked, template, open_ended))
     if tracker := start_tracking(mlflow, register, name):
-        tuner.epilogues.append(lambda: tracker.finish(tuner, state, search.best_params, tuner.model))
+        tuner.epilogues.append(lambda: tracker.finish(tuner, watcher, search.best_params, tuner.model))
         search.mlflow_run_id = tracker.run_id
     view: View | None = None
     if shown and open_ended:
@@ -163,7 +157,7 @@ def tune(
     # Running a cell again takes its panel away, and with it the only way to stop that search.
     _end_searches(lambda earlier: (open_ended and earlier._open_ended) or bool(name and earlier._state.name == name))
     _searches.append(search)
-    search._start(Painter(tuner, state, view) if view else None, background or open_ended)
+    search._start(Painter(tuner, watcher, view) if view else None, background or open_ended)
     return search
 
 

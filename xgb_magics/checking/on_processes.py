@@ -16,7 +16,7 @@ from ..cluster.answers import Answer, ask_this_machine
 from ..core import protocol
 from ..core.functions import Function
 from ..model.model import Model
-from ..monitor.listener import events_into
+from ..monitor.monitor import Monitor
 from ..monitor.state import RunState
 from ..schema.column_types import kind_of
 from ..schema.columns import Array, Feature, Schema, from_pandas
@@ -50,10 +50,10 @@ class ProcessTarget(Target):
 
     def start(self, job: Job) -> StartedRun:
         settings = self._settings(job)
-        state = RunState(job.label, settings.rounds)
-        controller = Controller(self._backend(job), _HOLDOUTS, settings, events_into(state))
+        monitor = Monitor(RunState(job.label, settings.rounds))
+        controller = Controller(self._backend(job), _HOLDOUTS, settings, monitor.events)
         controller.start()
-        return controller, state
+        return controller, monitor
 
     def search(self, job: Job, candidates: Sequence[Mapping[str, Any]]) -> list[float]:
         """Runs only the workers' side of a side-by-side search, since the driver's side needs Optuna."""

@@ -160,7 +160,7 @@ class SparkTarget(Target):
         with unlisted():
             run = train(data, job.label, params, init_model=job.init_model, retries=0, **self._options(job))
         assert isinstance(run._controller, Controller)
-        return run._controller, run._state
+        return run._controller, run._monitor
 
     def _options(self, job: Job) -> dict[str, Any]:
         return {

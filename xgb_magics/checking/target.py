@@ -17,13 +17,14 @@ from ..core.errors import ClusterError
 from ..core.log import log
 from ..core.text.units import duration
 from ..model.model import Model
+from ..monitor.monitor import Monitor
 from ..monitor.state import RunState
 from ..training.controller import Controller
 from ..training.plan import Layout, plan_layout
 from .data import Job, make_table
 from .results import CaseFailed, CaseSkipped
 
-StartedRun = tuple[Controller, RunState]
+StartedRun = tuple[Controller, Monitor[RunState]]
 RUN_SECONDS = 300.0
 STOP_SECONDS = 45.0
 
@@ -97,23 +98,23 @@ class Target(abc.ABC):
         return self.finish(self.start(job), until)
 
     def finish(self, started: StartedRun, until: Callable[[RunState], bool] | None = None) -> FinishedRun:
-        controller, state = started
+        controller, monitor = started
         deadline, is_stopped = time.monotonic() + RUN_SECONDS, False
         try:
             while not controller.done.wait(0.05):
-                if until and not is_stopped and (is_stopped := until(state)):
+                if until and not is_stopped and (is_stopped := until(monitor.state)):
                     controller.stop()
                 if time.monotonic() > deadline:
-                    raise CaseFailed(f"The run was still at {state.step!r} after {duration(RUN_SECONDS)}.")
+                    raise CaseFailed(f"The run was still at {monitor.state.step!r} after {duration(RUN_SECONDS)}.")
         finally:
             controller.stop(force=True)
             controller.done.wait(STOP_SECONDS)
         if controller.error is not None:
             raise controller.error
-        if controller.model is None or (state.status == "stopped" and not is_stopped):
+        if controller.model is None or (monitor.state.status == "stopped" and not is_stopped):
             # A run that is starting takes an interrupt as a request to stop.
             raise KeyboardInterrupt
-        return FinishedRun(controller.model, state)
+        return FinishedRun(controller.model, monitor.state)
 
     def _lay_out(self, workers: int | None) -> Layout:
         """Prefers two CPU workers to one, so that the collective is checked."""

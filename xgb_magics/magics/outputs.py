@@ -30,7 +30,7 @@ def store(variables: dict[str, Any], name: str, result: Any) -> None:
         elif id(variables.get(name)) == id(result) and (kept := _last_good(result)) is not None:
             variables[name] = kept
             note = f"This has no model, so {name} still holds the earlier one."
-            result._state.notes.append(note)
+            result._work.events.note(note)
             if result._work.done.is_set():
                 from ..views.output import say
 

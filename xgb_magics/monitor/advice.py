@@ -29,7 +29,7 @@ def advise(state: RunState) -> list[Advice]:
 
 
 def _gpu_memory(state: RunState) -> Advice | None:
-    for source, usage in list(state.usage.items()):
+    for source, usage in state.usage.items():
         used, total = usage.peak("gpu_memory"), usage.peak("gpu_total")
         if used and total and used > NEARLY_FULL * total:
             finding = f"The GPU of {source} reached {size(used)} of its {size(total)}."
@@ -67,9 +67,7 @@ def _idle_gpu(state: RunState) -> Advice | None:
     until = state.rounds[0].at if state.rounds else gpu_loads(state).until_boosting if state.per else state.seconds
     if until < max(NOTABLE_SECONDS, state.seconds / 3):
         return None
-    measured = [
-        (usage.mean("gpu", end=until) or 0, usage.covered("gpu", until)) for usage in list(state.usage.values())
-    ]
+    measured = [(usage.mean("gpu", end=until) or 0, usage.covered("gpu", until)) for usage in state.usage.values()]
     # Nothing is said unless at least half of the executors' time was measured.
     seconds = sum(covered for _, covered in measured)
     if seconds < until * len({worker.executor or worker.rank for worker in state.workers}) / 2 or not seconds:

@@ -21,7 +21,7 @@ def history(state: RunState) -> pd.DataFrame:
     rows = [
         {"round": entry.number, "seconds": entry.at}
         | {f"{name}-{metric}": value for name, scores in entry.scores.items() for metric, value in scores.items()}
-        for entry in list(state.rounds)
+        for entry in state.rounds
     ]
     return pd.DataFrame(rows, columns=None if rows else ["round", "seconds"])
 
@@ -77,7 +77,7 @@ def utilisation(state: RunState) -> pd.DataFrame:
 
 
 def trials(state: SearchState, searched: Iterable[str]) -> pd.DataFrame:
-    known = list(state.trials)
+    known = state.trials
     facts = ["number", "outcome", "value", "rounds", "rounds_kept", "seconds", "by_hand", "workers", "error"]
     names = list(dict.fromkeys([*searched, *state.varied(known)]))
     rows = [[*(getattr(trial, fact) for fact in facts), *map(trial.params.get, names)] for trial in known]

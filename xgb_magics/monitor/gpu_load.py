@@ -23,7 +23,7 @@ class GpuLoads:
 
 def gpu_loads(state: RunState) -> GpuLoads:
     """Workers wait for each other each round. So a slow GPU is the busiest, and one that is fed slowly the least."""
-    usage = dict(state.usage)
+    usage = state.usage
     if state.per:
         # Groups have no workers, so what counts is the executors' load in the training stage.
         kind, spans = "executor", [Span("boosting", s.start, s.end) for s in state.stages if s.purpose == "training"]

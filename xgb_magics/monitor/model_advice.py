@@ -115,7 +115,7 @@ def _time(state: RunState, is_alternative: bool) -> Advice | None:
 
 
 def _rising_loss(state: RunState) -> Advice | None:
-    params, rounds = state.params, list(state.rounds)
+    params, rounds = state.params, state.rounds
     is_plain = float(params.get("scale_pos_weight", 1)) == 1 and not ({"obj", "rate_drop"} & set(params))
     if len(rounds) < 2 or not is_plain or params.get("booster") == "dart":
         return None

@@ -6,13 +6,14 @@ import functools
 import json
 import threading
 import urllib.request
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from ..cluster import jvm
 from ..core.log import log, swallowed
+from ..training.events import Facts
 from .state import RunState, StageState
 
 if TYPE_CHECKING:
@@ -33,17 +34,28 @@ MOST_FAILURES = 3
 _awaited: set[str] = set()
 
 
-class StageWatcher:
-    """``groups`` gives the job group of each purpose."""
+@dataclass(frozen=True)
+class StagesSeen(Facts):
+    stages: Sequence[StageState]
 
-    def __init__(self, context: SparkContext, groups: Mapping[str, str], state: RunState) -> None:
+
+class StageWatcher:
+    """``groups`` gives the job group of each purpose. It reads the run's ``state``, and ``emit``s what it sees."""
+
+    def __init__(
+        self,
+        context: SparkContext,
+        groups: Mapping[str, str],
+        state: Callable[[], RunState],
+        emit: Callable[[StagesSeen], None],
+    ) -> None:
         self._context = context
         self._tracker = jvm.status_tracker(context)
         self._url = context.uiWebUrl and f"{context.uiWebUrl}/api/v1/applications/{context.applicationId}"
         self._groups = groups
-        self._state = state
-        self._stages: dict[int, StageState] = {stage.id: stage for stage in state.stages}
-        self._settled_stages = {stage.id for stage in state.stages if stage.end is not None}
+        self._state, self._emit = state, emit
+        self._stages: dict[int, StageState] = {stage.id: stage for stage in state().stages}
+        self._settled_stages = {stage.id for stage in state().stages if stage.end is not None}
         self._settled_jobs: set[int] = set()
         self._profiles: dict[int, dict[str, float]] = {}
         self._cached: set[int] = set()
@@ -77,7 +89,7 @@ class StageWatcher:
     def _watch(self) -> None:
         last = False
         while not last:
-            last = self._done.wait(QUIET_POLL_SECONDS if self._state.rows else POLL_SECONDS)
+            last = self._done.wait(QUIET_POLL_SECONDS if self._state().rows else POLL_SECONDS)
             if last:
                 jvm.wait_for_events(self._context, BUS_MILLISECONDS)
             with swallowed("Following Spark's stages"):
@@ -97,7 +109,7 @@ class StageWatcher:
                     self._follow(stage_id, "ETL" if purpose == "training" and stage_id != ids[-1] else purpose)
                 if ended and self._stages.keys() & ids <= self._settled_stages:
                     self._settled_jobs.add(job_id)
-        self._state.stages = sorted(self._stages.values(), key=lambda stage: (stage.start, stage.id))
+        self._emit(StagesSeen(sorted(self._stages.values(), key=lambda stage: (stage.start, stage.id))))
 
     def _follow(self, stage_id: int, purpose: str) -> None:
         info = self._tracker.getStageInfo(stage_id)
@@ -111,7 +123,7 @@ class StageWatcher:
             self._since_start(info.submissionTime() / 1000),
         )
         if stage_id not in self._tracker.getActiveStageIds():
-            stage = replace(stage, end=self._state.seconds)
+            stage = replace(stage, end=self._state().seconds)
         if known := self._stages.get(stage_id):
             stage = replace(known, done=stage.done, end=known.end or stage.end)
         is_complete = not self._url
@@ -164,7 +176,7 @@ class StageWatcher:
             return json.load(reply)
 
     def _since_start(self, epoch: float) -> float:
-        return max(epoch - self._state.began_at, 0.0)
+        return max(epoch - self._state().began_at, 0.0)
 
 
 @functools.cache

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
+
 import numpy as np
 
 from ..core.protocol import Sample
@@ -14,16 +16,16 @@ GAP_SECONDS = 1.0
 _AVERAGED = [COLUMNS.index("cpu"), COLUMNS.index("gpu")]
 
 
+@dataclass(frozen=True, eq=False)
 class Usage:
-    """``table`` has a row for each sample, with NaN for what was not measured. It is replaced, never changed."""
+    """``table`` has a row for each sample, with NaN for what was not measured."""
 
-    def __init__(self) -> None:
-        self.table: Array = np.empty((0, len(COLUMNS)))
+    table: Array = field(default_factory=lambda: np.empty((0, len(COLUMNS))))
 
-    def add(self, sample: Sample, now: float) -> None:
+    def with_sample(self, sample: Sample, now: float) -> Usage:
         measured = [getattr(sample, name) for name in COLUMNS[2:]]
         table = np.vstack([self.table, np.array([max(now - sample.seconds, 0), now, *measured], dtype=float)])
-        self.table = coarsen(table, 2 * now / MOST_SAMPLES) if len(table) > MOST_SAMPLES else table
+        return Usage(coarsen(table, 2 * now / MOST_SAMPLES) if len(table) > MOST_SAMPLES else table)
 
     def mean(self, name: str, start: float = 0.0, end: float = np.inf) -> float | None:
         rows = self._between(name, start, end)

@@ -22,12 +22,13 @@ class Event:
 
 
 class Facts(Event):
-    """Its fields are copied to the attributes of ``RunState`` that have the same names, so rename both together."""
+    """Its fields replace the fields of ``RunState`` that have the same names."""
 
 
 @dataclass(frozen=True)
 class Note(Event):
     text: str
+    is_first: bool = False
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -40,8 +40,11 @@ class Chart:
 class Judged(Protocol):
     """What a RunState and an evaluation's Report have in common."""
 
-    classes: tuple[Value, ...]
-    diagnostics: dict[str, Any]
+    @property
+    def classes(self) -> tuple[Value, ...]: ...
+
+    @property
+    def diagnostics(self) -> Mapping[str, Any]: ...
 
 
 def _of_set(title: str, judged: Judged) -> str:
@@ -123,7 +126,7 @@ def timeline(state: RunState) -> list[Chart]:
 
 
 def utilisation(state: RunState) -> list[Chart]:
-    usage = dict(state.usage)
+    usage = state.usage
     sources = evenly_spaced(sorted(usage, key=lambda name: (not name.startswith("worker"), len(name), name)), 128)
     measures = {"gpu": "GPU load", "gpu_memory": "GPU memory", "cpu": "CPU load", "memory": "Process memory"}
     charts = []

@@ -32,12 +32,12 @@ class Dashboard:
     """It has a Stop button if the kernel can take a click: in the ``background``, or through ``busy_kernel``."""
 
     def __init__(
-        self, stop: Callable[[], None], background: bool, look: panel.Look, rivals: Sequence[EarlierRun] = ()
+        self, stop: Callable[[], None], background: bool, look: panel.Look, earlier_runs: Sequence[EarlierRun] = ()
     ) -> None:
         self._stop = stop
         self._background = background
         self._look = look
-        self._rivals = rivals
+        self._earlier_runs = earlier_runs
         self._marker = f"xgbm-saved-{uuid.uuid4().hex[:12]}"
         # For each cell that shows it, the handles of the widget's output and of the one that is saved.
         self._outputs: list[tuple[Any, Any]] = []
@@ -56,7 +56,7 @@ class Dashboard:
             self._open(body)
             self.show(state)
         self._body.value = body
-        self._update_rivals()
+        self._update_earlier_runs()
         self._update_footer(state)
 
     def show(self, state: RunState) -> bool:
@@ -107,8 +107,8 @@ class Dashboard:
         self._body = ipywidgets.HTML(body, layout={"margin": "0", "width": "100%"})
         style = f"{panel.render('style.html')}<style>.{self._marker}{{display:none}}</style>"
         sheet = ipywidgets.HTML(style, layout={"display": "none"})
-        self._rival_rows = [self._rival_row(rival) for rival in self._rivals]
-        self._root = ipywidgets.VBox([sheet, self._body, *self._rival_rows, self._make_footer()])
+        self._earlier_rows = [self._earlier_row(earlier) for earlier in self._earlier_runs]
+        self._root = ipywidgets.VBox([sheet, self._body, *self._earlier_rows, self._make_footer()])
         busy_kernel.urgent.update(widget.model_id for widget in (self._root, *self._urgent))
 
     def _finish(self, page: str) -> None:
@@ -130,15 +130,19 @@ class Dashboard:
         self._urgent.append(button)
         return button
 
-    def _rival_row(self, rival: EarlierRun) -> Any:
-        words = ipywidgets.HTML(panel.render("rival.html", title=rival.state.title), layout={"flex": "1 1 240px"})
+    def _earlier_row(self, earlier: EarlierRun) -> Any:
+        words = ipywidgets.HTML(
+            panel.render("earlier_run.html", title=earlier._state.title), layout={"flex": "1 1 240px"}
+        )
         layout = {"flex_flow": "row wrap", "align_items": "center", "max_width": "960px"}
-        return ipywidgets.HBox([words, self._stop_button(f"Stop Run {rival.state.number}", rival.stop)], layout=layout)
+        return ipywidgets.HBox(
+            [words, self._stop_button(f"Stop Run {earlier._state.number}", earlier.stop)], layout=layout
+        )
 
-    def _update_rivals(self) -> None:
-        for rival, row in zip(self._rivals, self._rival_rows, strict=True):
-            row.layout.display = None if rival.state.status == "running" else "none"
-            row.children[1].disabled = rival.state.stopping
+    def _update_earlier_runs(self) -> None:
+        for earlier, row in zip(self._earlier_runs, self._earlier_rows, strict=True):
+            row.layout.display = None if earlier._state.status == "running" else "none"
+            row.children[1].disabled = earlier._state.stopping
 
     def _make_footer(self) -> Any:
         self._controls = ipywidgets.HTML()

@@ -31,8 +31,9 @@ def percentile_plot(state: RunState) -> Plot:
     name, scored = _scored(state)
     if not scored:
         return Plot("")
-    shown = [*scored[:: max(len(scored) // PLOT_POINTS, 1)], scored[-1]]
-    points = [(100 * place / (len(shown) - 1), value) for place, (value, _) in enumerate(shown)]
+    last = len(scored) - 1
+    places = sorted({round(last * step / PLOT_POINTS) for step in range(PLOT_POINTS + 1)})
+    points = [(100 * place / max(last, 1), scored[place][0]) for place in places]
     curve = Curve("", palette.BLUE, points, "line" if len(points) > 12 else "dots")
     return xy_plot(f"The groups' {name}, by percentile from the worst", [curve])
 

@@ -21,14 +21,18 @@ class View(Protocol):
 
 
 def open_view(
-    plain: bool, stop: Callable[[], None], background: bool, look: Look = RUN_LOOK, rivals: Sequence[EarlierRun] = ()
+    plain: bool,
+    stop: Callable[[], None],
+    background: bool,
+    look: Look = RUN_LOOK,
+    earlier_runs: Sequence[EarlierRun] = (),
 ) -> View:
     if notebook_shell():
         from .dashboard import Dashboard
 
         # An interrupt reaches only the main thread, which may by now be running another cell.
         needs_own_button = background or threading.current_thread() is not threading.main_thread()
-        return CellLine(look) if plain else Dashboard(stop, needs_own_button, look, rivals)
+        return CellLine(look) if plain else Dashboard(stop, needs_own_button, look, earlier_runs)
     return TerminalBar(look) if sys.stderr.isatty() else LogLines(look)
 
 

@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import jinja2
 from markupsafe import Markup
@@ -45,12 +45,13 @@ class Look:
     stop_label: Callable[[Any], str]
 
 
-@dataclass(frozen=True)
-class EarlierRun:
+class EarlierRun(Protocol):
     """An earlier run of the same cell, which is still training."""
 
-    state: RunState
-    stop: Callable[[], None]
+    @property
+    def _state(self) -> RunState: ...
+
+    def stop(self) -> None: ...
 
 
 @functools.cache

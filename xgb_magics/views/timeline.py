@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -61,7 +61,7 @@ def timeline(state: RunState, most_stages: int) -> Timeline:
     workers = [] if "--per" in state.flags else [_worker_lane(state, now)]
     phases = palette.PHASES if workers else {}
     keys = [Key(colour, palette.PHASE_NAMES.get(phase, phase), "fill") for phase, colour in phases.items()]
-    if any(source.startswith("executor") for source in list(state.usage)):
+    if any(source.startswith("executor") for source in state.usage):
         keys.append(Key(palette.GREEN, "whole executor", "dotted"))
     return Timeline(_stage_lanes(state, now, most_stages), workers, usage_lanes(state, now), ticks, keys)
 
@@ -127,7 +127,7 @@ def _worker_lane(state: RunState, now: float) -> Lane:
 
 
 def usage_lanes(state: RunState, now: float) -> list[Lane]:
-    usage = dict(state.usage)
+    usage = state.usage
     sources: list[str] = []
     for kind in ("executor", "worker"):
         sources += evenly_spaced(sorted(source for source in usage if source.startswith(kind)))
@@ -185,7 +185,7 @@ def _gpu_lane(plain: Lane, state: RunState, now: float, tables: dict[str, Array]
 
 
 def _usage_figures(
-    state: RunState, usage: dict[str, Usage], column: str, show: Callable[[float], str]
+    state: RunState, usage: Mapping[str, Usage], column: str, show: Callable[[float], str]
 ) -> tuple[str, str]:
     """Two lines for a lane: the mean over its sources, and the source that is least busy or uses most memory."""
     is_load = column in ("cpu", "gpu")
@@ -208,7 +208,7 @@ def _usage_figures(
     return f"{show(sum(values.values()) / len(values))} {when}", detail
 
 
-def _peak_memory(usage: dict[str, Usage]) -> tuple[str, str]:
+def _peak_memory(usage: Mapping[str, Usage]) -> tuple[str, str]:
     """Two lines for the memory lane: its highest value, and the worker or executor that reached it."""
     peaks = {source: peak for source, own in usage.items() if (peak := own.peak("memory")) is not None}
     top = max(peaks, key=peaks.__getitem__)

@@ -11,6 +11,7 @@ from xgb_magics.checking.cases import CASES
 from xgb_magics.checking.on_processes import ProcessTarget
 from xgb_magics.core import protocol
 from xgb_magics.devices.gpus import usable_gpus
+from xgb_magics.monitor.monitor import Monitor
 from xgb_magics.monitor.state import RunState
 from xgb_magics.training.dataset.splitting import Holdouts
 from xgb_magics.training.params.validation import check_params
@@ -99,7 +100,7 @@ def test_the_real_gpu_is_sampled_while_it_boosts(hidden):
 def test_a_search_with_folds_and_a_changing_max_bin():
     def values(gpus):
         backend = on_forks(make_table(), "bought", 1, gpus=gpus)
-        with loaded(backend, Holdouts(folds=3), check_params({}), RunState("bought", 1)) as (pool, dataset):
+        with loaded(backend, Holdouts(folds=3), check_params({}), Monitor(RunState("bought", 1))) as (pool, dataset):
             trials = [
                 protocol.RunTrial(dataset.task.apply({"max_bin": bins}), 10, None, None, "auc", 3) for bins in (16, 64)
             ]

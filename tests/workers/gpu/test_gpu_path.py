@@ -13,7 +13,7 @@ import pytest
 from xgb_magics import ClusterError, ParameterError, TrainingError
 from xgb_magics.core.requirements import xgboost_release
 from xgb_magics.devices.transfer import NO_CUPY, Route
-from xgb_magics.monitor.listener import events_into
+from xgb_magics.monitor.monitor import Monitor
 from xgb_magics.monitor.state import RunState
 from xgb_magics.training.controller import Controller
 from xgb_magics.training.dataset.splitting import Holdouts
@@ -36,13 +36,13 @@ def train(fake_gpu, table):
     def train(params=None, external=None, deadlines=None, label="bought", start=None, rows=table, **columns):
         settings = check_params({"num_boost_round": 5, **(params or {})}, device="cuda", has_valid=True, start=start)
         start_worker = forking(functools.partial(in_worker, fake_gpu.folder))
-        source, state = MemorySource(*arrow_input(rows, label, **columns)), RunState(label, settings.rounds)
+        source, monitor = MemorySource(*arrow_input(rows, label, **columns)), Monitor(RunState(label, settings.rounds))
         source.deadlines = deadlines or source.deadlines
         backend, settings = Backend(source, ProcessLauncher(2, start_worker)), with_safeguards(settings, external)
-        controller = Controller(backend, Holdouts(("valid",), 0.2), settings, events_into(state), monitor=False)
-        controller.state = state
+        controller = Controller(backend, Holdouts(("valid",), 0.2), settings, monitor.events, monitor=False)
         controller.start()
         controller.done.wait()
+        controller.state = monitor.state
         controller.said = " ".join([*controller.state.reasons, *controller.state.notes])
         return controller
 

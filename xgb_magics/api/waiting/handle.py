@@ -6,15 +6,16 @@ import abc
 import math
 import threading
 import time
+from typing import Generic
 
 import pandas as pd
 
 from ...core.errors import XGBMagicsError, listing
 from ...core.log import log
-from ...core.notes import mark_as_shown, shown_notes
+from ...core.notes import mark_as_shown
 from ...model.model import Model
 from ...monitor import frames
-from ...monitor.state import RunState
+from ...monitor.monitor import Monitor, State, Stopping
 from ...training.work import Work
 from ...views.live import View
 from ...views.output import notebook_shell
@@ -33,17 +34,20 @@ class _Metrics(dict[str, dict[str, float]]):
         raise KeyError(f"No metrics of a {name!r} set. {self.pending or f'{others} --valid and --test make sets.'}")
 
 
-class Handle(abc.ABC):
+class Handle(abc.ABC, Generic[State]):
     _METRICS_COME = "They come when the run ends: call wait() first."
 
-    def __init__(self, work: Work, state: RunState) -> None:
+    def __init__(self, work: Work, monitor: Monitor[State]) -> None:
         self._work = work
-        self._state = state
-        state.shown_before = frozenset(shown_notes)
+        self._monitor = monitor
         self._shown_in: int | None = None
         self._painter: Painter | None = None
         self._interrupts = Interrupts()
         self.mlflow_run_id: str | None = None
+
+    @property
+    def _state(self) -> State:
+        return self._monitor.state
 
     @property
     @abc.abstractmethod
@@ -61,8 +65,9 @@ class Handle(abc.ABC):
     @property
     def metrics(self) -> dict[str, dict[str, float]]:
         """The model's final values over all workers' rows, by set: ``metrics["valid"]["auc"]``."""
-        metrics = _Metrics({name: dict(scores) for name, scores in self._state.metrics.items()})
-        metrics.pending = self._METRICS_COME if self._state.status == "running" else ""
+        state = self._state
+        metrics = _Metrics({name: dict(scores) for name, scores in state.metrics.items()})
+        metrics.pending = self._METRICS_COME if state.status == "running" else ""
         return metrics
 
     @property
@@ -89,14 +94,14 @@ class Handle(abc.ABC):
         Example:
             >>> run.stop()
         """
-        self._state.stopping = True
+        self._monitor.apply(Stopping(True))
         self._interrupts.stopped(force)
         self._work.stop(force)
 
     def _new_reasons(self) -> list[str]:
         """Returns the run's reasons, except routine ones that an earlier run of this process has shown."""
-        mark_as_shown(self._state.reasons)
-        return [reason for reason in self._state.reasons if reason not in self._state.shown_before]
+        mark_as_shown((state := self._state).reasons)
+        return [reason for reason in state.reasons if reason not in state.shown_before]
 
     def _stop_unless_done(self, force: bool) -> None:
         if not self._work.done.is_set():
@@ -162,5 +167,5 @@ class Handle(abc.ABC):
         if shell is None or self._state.status != "running":
             display({"text/plain": repr(self), "text/html": self._repr_html_()}, raw=True)
         elif not (self._painter and self._painter.show_again()):
-            self._painter = Painter(self._work, self._state, self._live_view())
+            self._painter = Painter(self._work, self._monitor, self._live_view())
             self._painter.continue_in_background()

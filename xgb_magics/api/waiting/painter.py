@@ -9,6 +9,7 @@ import time
 from ...core.errors import TrainingError
 from ...core.log import swallowed
 from ...core.notes import mark_as_shown
+from ...monitor.monitor import Monitor
 from ...monitor.state import RunState
 from ...training.work import Work
 from ...views.live import View
@@ -22,9 +23,9 @@ DRAW_SHARE = 0.005
 class Painter:
     """A view that fails never fails a run."""
 
-    def __init__(self, work: Work, state: RunState, view: View) -> None:
+    def __init__(self, work: Work, monitor: Monitor[RunState], view: View) -> None:
         self._work = work
-        self._state = state
+        self._monitor = monitor
         self._view = view
         self._closed = False
         self.pause = DRAW_SECONDS
@@ -32,19 +33,19 @@ class Painter:
     def draw(self) -> None:
         began = time.thread_time()
         with swallowed("Drawing the panel"):
-            self._view.update(self._state)
+            self._view.update(self._monitor.state)
         self.pause = min(max((time.thread_time() - began) / DRAW_SHARE, DRAW_SECONDS), SLOWEST_DRAW_SECONDS)
 
     def show_again(self) -> bool:
         """Shows the view under the running cell too, if it is a live panel."""
-        return bool((show := getattr(self._view, "show", None)) and show(self._state))
+        return bool((show := getattr(self._view, "show", None)) and show(self._monitor.state))
 
     def close(self, error_is_raised: bool) -> None:
         """Shows the result. A user's mistake that is about to be raised is one line, and gets no panel above it."""
         if self._closed:
             return
         self._closed = True
-        error, state = self._work.error, self._state
+        error, state = self._work.error, self._monitor.state
         mistake = error is not None and not isinstance(error, TrainingError) and not state.has_boosted
         with swallowed("Closing the panel"):
             self._view.close(state, keep=not (mistake and error_is_raised))

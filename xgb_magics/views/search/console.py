@@ -62,7 +62,7 @@ class Console(Dashboard):
     def update(self, state: Any) -> None:
         self._state = state
         # An idle panel has nothing new to draw, and may stay open for hours.
-        seen = None if state.busy else (state.step, len(state.trials), [*state.notes], state.latest)
+        seen = None if state.busy else (state.step, len(state.trials), state.notes, state.latest)
         if seen is not None and seen == self._drawn:
             return
         self._drawn = seen

@@ -113,7 +113,7 @@ def _curves(state: SearchState, ranked: list[TrialState]) -> Plot:
     earlier = {trial.number: trial for trial in (*ranked[:half], *latest) if trial is not best}
     curves = [Curve("earlier", palette.GREY, trial.curve, "faint") for trial in earlier.values()]
     curves += [Curve("best", palette.BLUE, best.curve)] if best else []
-    curves += [Curve("running", palette.ORANGE, thin(trial.curve[:])) for trial in running]
+    curves += [Curve("running", palette.ORANGE, thin(trial.curve)) for trial in running]
     last = max((curve.points[-1][0] for curve in curves if curve.points), default=0)
     # The first rounds are far from where trials differ, and would flatten the rest.
     late = []
@@ -129,7 +129,7 @@ def _curves(state: SearchState, ranked: list[TrialState]) -> Plot:
 
 def best_so_far(state: SearchState) -> list[tuple[float, TrialState, float]]:
     """For each complete trial in the order that they ended: when, the trial, and the best value by then."""
-    ended = [(0 if t.start is None else t.start + t.seconds, t) for t in list(state.trials) if t.state == "complete"]
+    ended = [(0 if t.start is None else t.start + t.seconds, t) for t in state.trials if t.state == "complete"]
     ended.sort(key=lambda pair: pair[0])
     bests = itertools.accumulate((trial.value or 0.0 for _, trial in ended), max if state.maximize else min)
     return [(at, trial, best) for (at, trial), best in zip(ended, bests, strict=True)]
