@@ -64,7 +64,7 @@ def test_explain_and_train_through_the_plugin(real_jar, tmp_path):
 OUR_QUERIES = """
 import xgb_magics
 from xgb_magics.cluster import jvm
-from xgb_magics.cluster.rapids.explain import report_on
+from xgb_magics.cluster.jvm import rapids_report
 from xgb_magics.cluster.rapids.report import read_report
 
 Frame, packed, shuffled = type(loans), [], []
@@ -73,7 +73,7 @@ Frame.mapInArrow = lambda frame, *arguments: packed.append(map_in_arrow(frame, *
 jvm.raw_bytes = lambda frame: shuffled.append(frame) or raw_bytes(frame)
 
 def off_gpu(frame):
-    return [each.name for each in read_report(report_on(frame)) if not each.on_gpu or each.bridged]
+    return [each.name for each in read_report(rapids_report(frame)) if not each.on_gpu or each.bridged]
 
 def is_kept_from_plugin(frame):
     return frame._jdf.sparkSession().conf().get("spark.rapids.sql.enabled", "true") == "false"
@@ -94,18 +94,18 @@ def test_our_own_queries_stay_on_the_gpu(real_jar, tmp_path):
     with running_kernel(tmp_path) as kernel:
         kernel.run(f"%xgb_spark --rapids on --device cpu\n{ETL}{OUR_QUERIES}model, first = trees(rich, **held_out)")
         assert kernel.value("off_gpu(packed[-1])") == []
-        assert "*Exec <MapInArrowExec>" in kernel.value("report_on(packed[-1])")
+        assert "*Exec <MapInArrowExec>" in kernel.value("rapids_report(packed[-1])")
         assert kernel.value("list(map(is_kept_from_plugin, [shuffled[-1], packed[-1]]))") == [True, False]
         assert kernel.value("off_gpu(model.transform(rich, shap=True))") == []
-        assert "xgb_predict_pandas" in kernel.value("report_on(model.transform(rich))")
+        assert "xgb_predict_pandas" in kernel.value("rapids_report(model.transform(rich))")
         kernel.run("auc = xgb_magics.evaluate(model, rich, by='word').metrics['auc']")
         assert kernel.value("off_gpu(packed[-1])") == []
-        assert kernel.value("report_on(packed[-1])").count("*Exec <MapInArrowExec>") == 2
+        assert kernel.value("rapids_report(packed[-1])").count("*Exec <MapInArrowExec>") == 2
         assert kernel.value("auc") > 0.99
 
         # With no array among the columns, the plugin turns them into rows on the GPU.
         kernel.run("_, plain = trees(loans)")
-        assert "numbers#" not in kernel.value("report_on(packed[-1])")
+        assert "numbers#" not in kernel.value("rapids_report(packed[-1])")
 
         kernel.run("_, direct = trees('loans')")
         assert "Range (0," in kernel.value("packed[-1]._jdf.queryExecution().toString()")

@@ -51,9 +51,9 @@ def test_labels_that_cannot_be_learnt(table):
 
 
 def few_categories(_):
-    from xgb_magics.worker.matrix import arrival_codes
+    from xgb_magics.worker.matrix import categories
 
-    arrival_codes.MAX_CATEGORIES = 5
+    categories.MAX_CATEGORIES = 5
 
 
 def test_too_many_categories_are_refused(table):

@@ -6,7 +6,7 @@ import xgboost
 from sklearn import metrics
 
 from xgb_magics import DataError, ParameterError, TrainingError, randint
-from xgb_magics.worker.matrix.rebinning import MARGINS_ARE_SLOW
+from xgb_magics.worker.matrix.continuation import MARGINS_ARE_SLOW
 
 from support.processes import train_on_processes
 from support.searches import run_search

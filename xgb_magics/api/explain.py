@@ -9,11 +9,10 @@ from pathlib import Path
 import pandas as pd
 from pyspark.sql import SparkSession
 
-from ..cluster import detect
+from ..cluster import detect, jvm
 from ..cluster.errors import explained
 from ..cluster.facts import version_of
 from ..cluster.host import installed_spark, spark_home
-from ..cluster.rapids import explain as plugin
 from ..cluster.rapids import jar, support
 from ..cluster.rapids.conf import runs_queries, sees_queries
 from ..cluster.rapids.report import causes_of, read_report
@@ -59,10 +58,10 @@ def explain(
     if frame.isStreaming:
         raise DataError("A streaming DataFrame has no plan until it runs. Explain the same query on spark.read.")
     with explained("The RAPIDS plugin cannot explain this query"):
-        if not plugin.is_loaded(spark):
-            plugin.load(spark, _find_jar(spark, rapids_version, rapids_jar, repository))
+        if not jvm.has_rapids_jar(spark):
+            jvm.add_driver_jar(spark, _find_jar(spark, rapids_version, rapids_jar, repository))
         conf = dict(context.getConf().getAll())
-        return Explanation(plugin.report_on(frame), runs_queries(conf) and sees_queries(spark))
+        return Explanation(jvm.rapids_report(frame), runs_queries(conf) and sees_queries(spark))
 
 
 def _find_jar(

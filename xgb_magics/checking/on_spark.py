@@ -22,7 +22,6 @@ from ..cluster.answers import Answer, ask_this_machine
 from ..cluster.facts import Cluster, Executor, platform_of
 from ..cluster.probing import ask_executors, with_executors
 from ..cluster.rapids.conf import ENABLED, in_use, only_explains, sees_queries
-from ..cluster.rapids.off_gpu import wholly_on_cpu
 from ..cluster.setup import survey
 from ..cluster.setup.request import Request
 from ..core.databricks import databricks_runtime
@@ -132,7 +131,7 @@ class SparkTarget(Target):
         if not sees_queries(self._spark):
             raise CaseSkipped("The plugin is switched off.", f'spark.conf.set("{ENABLED}", "true")')
         query = _query(self._spark, len(self.table))
-        found, expected = (sorted(map(tuple, each.collect())) for each in (query, wholly_on_cpu(query)))
+        found, expected = (sorted(map(tuple, each.collect())) for each in (query, jvm.without_rapids(query)))
         if found != expected:
             raise CaseFailed("A query gives other rows with the plugin than without it.")
         job = Job(pd.DataFrame(expected, columns=query.columns), features=("a", "b", "most"))

@@ -69,7 +69,7 @@ class Round(Message):
     scores: dict[str, dict[str, float]]  # By set, then by metric.
     best: int | None
     averaged: list[str] = field(default_factory=list)  # The metrics that are means over the workers.
-    merit: float = -math.inf  # The best round's score, signed so that higher is better.
+    best_score: float = -math.inf  # The best round's score, signed so that higher is better.
 
 
 @dataclass(frozen=True)
@@ -364,7 +364,7 @@ class Train(Message):
     scores_each_round: bool = True
     done: int = 0
     best: int | None = None
-    merit: float = -math.inf  # As in Round.
+    best_score: float = -math.inf  # As in Round.
 
 
 @dataclass(frozen=True)

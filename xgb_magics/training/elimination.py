@@ -35,7 +35,7 @@ class TrainedStep:
 
     record: SelectionStep
     kept: list[int]
-    merit: float
+    signed_score: float  # Higher is better.
     replicates: Sequence[float]
     metrics: Scores
     model: Model
@@ -106,7 +106,7 @@ def _next(steps: Sequence[TrainedStep], features: int, wanted: int | str | None)
 
 def _choice(steps: Sequence[TrainedStep], wanted: int | str | None) -> TrainedStep:
     """Returns the step that --select asks for or, if ``wanted`` is None, the step with the best score."""
-    best = max(steps, key=lambda step: step.merit)
+    best = max(steps, key=lambda step: step.signed_score)
     if wanted == "auto":
         return next(step for step in reversed(steps) if _is_within(AS_GOOD, step, best))
     return best if wanted is None else steps[-1]
@@ -115,7 +115,7 @@ def _choice(steps: Sequence[TrainedStep], wanted: int | str | None) -> TrainedSt
 def _is_within(standard_errors: int, step: TrainedStep, best: TrainedStep) -> bool:
     differences = np.subtract(step.replicates, best.replicates)
     noise = np.std(differences[np.isfinite(differences)]) if np.isfinite(differences).any() else 0
-    return bool(best.merit - step.merit <= standard_errors * noise)
+    return bool(best.signed_score - step.signed_score <= standard_errors * noise)
 
 
 def _train(
@@ -145,9 +145,11 @@ def _train(
     gains = sum((_gains(model) for model in models), np.zeros(len(kept)))
     ranked = [sorted(kept)[place] for place in np.argsort(-gains, kind="stable")]
     dropped = [whole.features[at].name for at in (earlier[-1].kept[len(kept) :] if earlier else ())]
-    merit = value if (higher_is_better(metric) if settings.maximize is None else settings.maximize) else -value
+    signed_score = value if (higher_is_better(metric) if settings.maximize is None else settings.maximize) else -value
     replicates = [mean_of(own) for own in zip(*(reply.replicates for reply in replies), strict=True)]
-    step = TrainedStep(SelectionStep(len(kept), metric, value, dropped), ranked, merit, replicates, metrics, models[-1])
+    step = TrainedStep(
+        SelectionStep(len(kept), metric, value, dropped), ranked, signed_score, replicates, metrics, models[-1]
+    )
     return step, replies[-1].stopped
 
 

@@ -101,19 +101,19 @@ def _boost(
         command = replace(command, samples_curve=True)
         events.reason(f"The training curve is of about {SAMPLE_ROWS:,} rows a worker, and final metrics of all.")
     if (earlier := snapshots.latest) is not None:
-        command = replace(command, done=earlier.done, best=earlier.best, merit=earlier.merit)
-    metadata, best, merit = dataset.metadata(settings), command.best, command.merit
+        command = replace(command, done=earlier.done, best=earlier.best, best_score=earlier.best_score)
+    metadata, best, best_score = dataset.metadata(settings), command.best, command.best_score
     history: list[Scores] = list(earlier.history) if earlier else []
 
     def watch(event: protocol.Message) -> None:
-        nonlocal best, merit
+        nonlocal best, best_score
         if isinstance(event, protocol.Round):
             history.append(event.scores)
-            best, merit = event.best, event.merit
+            best, best_score = event.best, event.best_score
         elif isinstance(event, protocol.Snapshot):
             snapshots.take(
                 TrainingSnapshot(
-                    event.blob, metadata, tuple(history), best, merit, dataset.fingerprint, tuple(snapshots.folds)
+                    event.blob, metadata, tuple(history), best, best_score, dataset.fingerprint, tuple(snapshots.folds)
                 )
             )
 

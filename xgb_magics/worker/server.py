@@ -46,8 +46,8 @@ from .heartbeat import beating
 from .ingest.chunks import blocks_of, result_row
 from .links import Ports, chooses_worker_port, reach
 from .matrix.builder import MatrixCache
+from .matrix.continuation import MARGINS_ARE_SLOW
 from .matrix.downsampling import Downsampler
-from .matrix.rebinning import MARGINS_ARE_SLOW
 from .matrix.shard import BATCH_BYTES, Shard, features_of
 from .matrix.training_sample import SampleTaker
 from .peers import Peers

@@ -21,7 +21,7 @@ from ...schema.columns import (
     dictionary_names,
     with_dictionaries,
 )
-from ...worker.matrix.arrival_codes import too_many_categories
+from ...worker.matrix.categories import too_many_categories
 
 
 def with_categories(

@@ -17,7 +17,7 @@ from ...inference.metadata import Metadata
 from ...schema.columns import MAX_CLASSES, SETS, TRAIN, Feature, Schema, Value, dictionaries_of, max_bin_of
 from ...schema.samples import profile_rows
 from ...schema.vectors import stays_sparse
-from ...worker.matrix.rebinning import MOST_REBINNED
+from ...worker.matrix.continuation import MOST_REBINNED
 from ..events import DataLoaded, Events, FoldsChanged, TaskChosen
 from ..params import init_model
 from ..params.constraints import by_position, check_names

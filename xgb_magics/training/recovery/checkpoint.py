@@ -142,7 +142,7 @@ class Checkpoint:
             "columns": self._columns,
             "fingerprint": snapshot.fingerprint,
             "best": snapshot.best,
-            "merit": snapshot.merit,
+            "merit": snapshot.best_score,
             "history": snapshot.history,
             "metadata": asdict(snapshot.metadata),
             "folds": list(map(asdict, snapshot.folds)),

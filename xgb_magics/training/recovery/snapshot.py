@@ -27,7 +27,7 @@ class TrainingSnapshot:
     metadata: Metadata
     history: tuple[Scores, ...] = field(repr=False)
     best: int | None
-    merit: float
+    best_score: float  # It is signed so that higher is better.
     fingerprint: int
     folds: tuple[Fold, ...] = ()
 

@@ -11,8 +11,6 @@ from ...cluster import detect, jvm
 from ...cluster.bootstrap import Shipped
 from ...cluster.jobs import ContextJobs
 from ...cluster.rapids.conf import runs_queries, sees_queries
-from ...cluster.rapids.explain import report_on
-from ...cluster.rapids.off_gpu import on_cpu_after, wholly_on_cpu
 from ...cluster.rapids.report import Cause, causes_of, read_report
 from ...cluster.shipping import ship
 from ...core.channel import Endpoint
@@ -66,7 +64,7 @@ class ClassicSource(SparkSource):
     def fallbacks(self) -> list[Cause]:
         """Why operators of the ETL would leave the GPU."""
         spec = self._spec(1, None)
-        return causes_of(read_report(report_on(_packed(self._selection.frame, ship(pack, spec), spec))))
+        return causes_of(read_report(jvm.rapids_report(_packed(self._selection.frame, ship(pack, spec), spec))))
 
     def pack(self, plan: Plan, parts: int, missing: float | None, events: Events) -> None:
         spec, scan = self._spec(parts, missing), self._selection.scan
@@ -84,7 +82,7 @@ class ClassicSource(SparkSource):
         blocks = _packed(source, packer, spec)
         if sees_queries(self._spark):
             # Or the plugin would take each block to the GPU and back, in the training task, to drop its slot.
-            blocks = on_cpu_after(blocks) if scan is None else wholly_on_cpu(blocks)
+            blocks = jvm.without_rapids(blocks, only_later_steps=scan is None)
         # The shuffle also cuts the user's lineage off from the barrier stage, which Spark refuses on many.
         rdd = jvm.raw_bytes(blocks.repartition(parts, "slot").selectExpr("CAST(block AS binary)"))
         if rdd.getNumPartitions() != parts:

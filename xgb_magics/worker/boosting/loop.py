@@ -114,7 +114,7 @@ def boost(
     callbacks = Callbacks(functions.callbacks)
     boosters[0] = callbacks.before_training(boosters[0])
     earlier = boosters[0].num_boosted_rounds() - command.done if start else 0
-    number, best, latest, stop = command.done, _Best(command.best, command.merit), _Best(), False
+    number, best, latest, stop = command.done, _Best(command.best, command.best_score), _Best(), False
     is_backtest = isinstance(command, RunTrial) and command.by_time and len(folds) > 1
     averaged: dict[str, float] = {}
 

@@ -19,7 +19,7 @@ from ...devices.scratch import Scratch
 from ...devices.transfer import Route
 from ...schema.columns import Array, Feature, booster_types
 from ..threads import in_threads
-from . import rebinning
+from . import continuation
 from .curve_sample import sample
 from .shard import BATCH_BYTES, Batch
 from .split import firsts
@@ -66,7 +66,7 @@ class MatrixCache:
     def configure(self, command: Build, features: Sequence[Feature], start: bytes, route: Route) -> None:
         """Call before ``add``. With external memory, the rows are kept on the local disk, as are a CPU's matrices."""
         self.features, self.route = features, route
-        self.start = rebinning.with_new_categories(start, features, command.known)
+        self.start = continuation.with_new_categories(start, features, command.known)
         self._usual_rows, self._fold_shares = command.usual_rows, command.fold_shares
         self.keeps_uploads = command.keeps_uploads
         if command.external:
@@ -133,12 +133,12 @@ class MatrixCache:
             summary = summarise((data for data, _ in parts["train"].contents()), stride, max_bin, self.readers)
         train = binned_like(summary)
         if self.start:
-            thresholds = rebinning.thresholds_of(self.start, self.features, train, max_bin)
-            is_misaligned = rebinning.lacks_edges(thresholds, train)
-            if is_misaligned and (rows := rebinning.rows_for_bins(thresholds, train, types, max_bin)) is not None:
+            thresholds = continuation.thresholds_of(self.start, self.features, train, max_bin)
+            is_misaligned = continuation.lacks_edges(thresholds, train)
+            if is_misaligned and (rows := continuation.rows_for_bins(thresholds, train, types, max_bin)) is not None:
                 del train
                 train = binned_like(rows)
-                is_misaligned = rebinning.lacks_edges(thresholds, train)
+                is_misaligned = continuation.lacks_edges(thresholds, train)
             self.is_corrected |= is_misaligned
 
         built = {name: train if name == "train" else binned(part, train) for name, part in parts.items()}
@@ -163,7 +163,7 @@ class MatrixCache:
 
     def _correct_margins(self, booster: bytes) -> None:
         for matrix, replay in self._replays:
-            rebinning.correct_margins(matrix, replay.contents(), booster, self.route.device, self.threads)
+            continuation.correct_margins(matrix, replay.contents(), booster, self.route.device, self.threads)
 
     def cache_prefix(self) -> str | None:
         return None if self._scratch is None else self._scratch.prefix()

@@ -40,7 +40,7 @@ from ...schema.vectors import stays_sparse, widen
 from ..ingest.block import LABEL, EncodedBlock
 from ..threads import in_threads
 from . import split, time_split
-from .arrival_codes import ArrivalCodes, CategoryCensus, Gathered, Recoder
+from .categories import ArrivalCodes, CategoryCensus, Gathered, Recoder
 from .gpu_sizes import GpuSizes
 from .sorting import PLACE, RUN, Blocks, Rows, SortedRuns, Window
 from .store import Store

@@ -19,7 +19,7 @@ from ...schema.vectors import MAX_WIDTH
 from ..ingest.block import LABEL, EncodedBlock
 from ..system.buffers import empty_matrix
 from ..threads import in_threads
-from .arrival_codes import Recoder, Tables
+from .categories import Recoder, Tables
 from .store import Store
 
 # The rows in a range of hashes, on average.
