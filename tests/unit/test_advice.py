@@ -70,7 +70,7 @@ def test_skew():
     state = make_state(workers=3)
     state.workers[2].phases[0] = Span("loading", 10, 70)
     assert "Check host2" in str(advise(state)[0])
-    state.workers[1].rows *= 3
+    state.workers[1] = replace(state.workers[1], rows=3 * state.workers[1].rows)
     assert settings(state) == ["--weight count"]
 
 

@@ -129,15 +129,14 @@ def test_any_scores_are_drawn_inside_the_box(values):
 
 
 def test_a_comparison_lists_only_what_differed():
-    first, second = make_state(), make_state(number=2, name="deep")
-    first.params |= {"eta": 0.1, "max_depth": 4}
-    second.params |= {"eta": 0.1, "max_depth": 9, "gamma": 1}
-    first.metrics = second.metrics = {"train": {"logloss": 0.1}, "valid": {"logloss": 0.2}}
+    metrics = {"train": {"logloss": 0.1}, "valid": {"logloss": 0.2}}
+    first = make_state(params={"eta": 0.1, "max_depth": 4}, metrics=metrics)
+    second = make_state(number=2, name="deep", params={"eta": 0.1, "max_depth": 9, "gamma": 1}, metrics=metrics)
     rows = comparison.table([first, second], None)
     assert list(rows[0]) == ["run", "name", "status", "rounds", "seconds", "valid-logloss", "max_depth", "gamma"]
     assert [(row["max_depth"], row["gamma"]) for row in rows] == [(4, None), (9, 1)]
     assert comparison.notes([first, second]) == []
-    second.fingerprint = 1
+    second = replace(second, fingerprint=1)
     assert [row["rows"] for row in comparison.table([first, second], None)] == ["A", "B"]
     assert "Compare their scores with care" in comparison.html([first, second], None)
 

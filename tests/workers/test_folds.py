@@ -115,6 +115,20 @@ def test_random_folds_are_a_searchs_and_show_live(table):
     assert seen == {"Fold 1 of 3", "Fold 2 of 3", "Fold 3 of 3"}
 
 
+def test_a_state_that_was_read_stays_as_it_was_while_the_run_goes_on(table):
+    seen = []
+    result = train_on_processes(
+        table, "bought", folds=2, on_event=lambda *said: seen.append((said[2], repr(said[2]), curves(said[2])))
+    )
+    assert all((repr(state), curves(state)) == (text, lengths) for state, text, lengths in seen)
+    assert {len(state.rounds) for state, *_ in seen} == set(range(11))
+    assert curves(result.state) == [10, 10]
+
+
+def curves(state):
+    return [len(fold.curve) for fold in state.folds]
+
+
 def test_a_search_builds_its_folds_in_turn_where_they_do_not_fit(dated, monkeypatch):
     def search():
         return run_search(

@@ -119,7 +119,7 @@ class Tracker:
                     if isinstance(error, ModelError)
                     else f"MLflow did not take {what}: {shorten(str(error), 300)}"
                 )
-                monitor.apply(Note(said, is_first=True))
+                monitor.apply(Note(said, goes_on_top=True))
                 if what == "the model" and self._register and work.error is None:
                     work.error = ModelError(f"{said.rstrip('.')}. The model is {KEPT_IN}.")
 
@@ -168,7 +168,7 @@ class Tracker:
         else:
             why = "was stopped" if state.status == "stopped" else "failed"
             said = f"The model is logged and not registered, as the run {why} before its end."
-        monitor.apply(Note(said, is_first=True))
+        monitor.apply(Note(said, goes_on_top=True))
 
     def _log_sources(self, state: RunState, model: Model) -> None:
         """Logs the training data's tables and paths, in the forms that ``mlflow.data.get_source`` opens."""

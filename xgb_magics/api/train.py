@@ -116,8 +116,8 @@ def train(
     shown = is_shown(progress)
     spark = session_for([data, valid, test], shown)
     state = RunState(request.title, settings.rounds, name=name, flags=identity, notes=[*(like or ()), *settings.notes])
-    watcher = Monitor(state)
-    events = watcher.events
+    run_monitor = Monitor(state)
+    events = run_monitor.events
     stored = None if checkpoint is None else Checkpoint(checkpoint, checkpoint_every, settings, identity, events.note)
     with contextlib.ExitStack() as unless_started:
         if stored is not None:
@@ -132,10 +132,10 @@ def train(
             controller = GroupsController(backend, holdouts, settings, events, monitor)
         else:
             controller = Controller(backend, holdouts, settings, events, monitor, cache_key, stored)
-        run = Run(controller, watcher)
+        run = Run(controller, run_monitor)
         if tracker := start_tracking(mlflow, register, name):
             controller.epilogues.append(
-                lambda: tracker.finish(controller, watcher, watcher.state.params, controller.model)
+                lambda: tracker.finish(controller, run_monitor, run_monitor.state.params, controller.model)
             )
             run.mlflow_run_id = tracker.run_id
         earlier = still_training(state) if shown else []
@@ -143,7 +143,7 @@ def train(
             events.note(f"{other.title} was still training when this began. `{way_back(other)}` gives it.")
         remember(run)
         view = open_view(progress == "text", run.stop, background, earlier_runs=earlier) if shown else None
-        painter = Painter(controller, watcher, view) if view else None
+        painter = Painter(controller, run_monitor, view) if view else None
         unless_started.pop_all()
     run._start(painter, background)
     return run

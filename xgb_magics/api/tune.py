@@ -135,17 +135,19 @@ def tune(
     if trials == 1 and checked.ranges and not picks:
         notes.append(f"One trial has parameters drawn at random. {FIXED_PARAMETERS}")
     flags = identity_of(request, settings)
-    watcher = SearchMonitor(SearchState(request.title, 1, name=name, flags=flags, notes=notes, fold_count=folds or 0))
+    search_monitor = SearchMonitor(
+        SearchState(request.title, 1, name=name, flags=flags, notes=notes, fold_count=folds or 0)
+    )
     settings = with_recipe(replace(settings, side_by_side=options.side_by_side), request)
-    tuner = Tuner(backend, holdouts, settings, options, watcher.events, monitor)
+    tuner = Tuner(backend, holdouts, settings, options, search_monitor.events, monitor)
     template = template_of(
         request,
         {"device": settings.device, "train_on": train_on, "downsample": settings.downsample or "auto"},
         shell.user_ns if shell else {},
     )
-    give_number(search := Search(tuner, watcher, checked, template, open_ended))
+    give_number(search := Search(tuner, search_monitor, checked, template, open_ended))
     if tracker := start_tracking(mlflow, register, name):
-        tuner.epilogues.append(lambda: tracker.finish(tuner, watcher, search.best_params, tuner.model))
+        tuner.epilogues.append(lambda: tracker.finish(tuner, search_monitor, search.best_params, tuner.model))
         search.mlflow_run_id = tracker.run_id
     view: View | None = None
     if shown and open_ended:
@@ -157,7 +159,7 @@ def tune(
     # Running a cell again takes its panel away, and with it the only way to stop that search.
     _end_searches(lambda earlier: (open_ended and earlier._open_ended) or bool(name and earlier._state.name == name))
     _searches.append(search)
-    search._start(Painter(tuner, watcher, view) if view else None, background or open_ended)
+    search._start(Painter(tuner, search_monitor, view) if view else None, background or open_ended)
     return search
 
 

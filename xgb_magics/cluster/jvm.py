@@ -410,7 +410,6 @@ def rapids_version(spark: SparkSession) -> str | None:
     return None
 
 
-@_needed("Explaining a query")
 def rapids_report(frame: DataFrame) -> str:
     """The plugin's own report on the query. It runs no job."""
     # The report is made from a CPU plan, so the query is planned before the plugin is switched on.

@@ -81,8 +81,8 @@ class Monitor(Generic[State]):
                 self._set(**vars(event))
             case events.FromWorker(rank, message):
                 self._on_message(rank, message, now)
-            case events.Note(text, is_first) if text not in state.notes:
-                self._set(notes=[text, *state.notes] if is_first else [*state.notes, text])
+            case events.Note(text, goes_on_top) if text not in state.notes:
+                self._set(notes=[text, *state.notes] if goes_on_top else [*state.notes, text])
             case events.Reason(text):
                 self._set(reasons=[*state.reasons, text])
             case events.Planned():
@@ -151,7 +151,7 @@ class Monitor(Generic[State]):
         return min(round(mean_of(bests)), len(self._rounds)) if bests and self._rounds else best
 
     def _rewind(self, history: Sequence[Scores], best: int | None) -> None:
-        """Goes back to the rounds of a snapshot. Rounds from an earlier run's checkpoint have no time."""
+        """Goes back to the rounds of a saved booster. Rounds from an earlier run's checkpoint have no time."""
         earlier = [self._round(number, 0.0, scores) for number, scores in enumerate(history, 1)]
         self._rounds, self._is_behind = self._rounds[: len(history)] + earlier[len(self._rounds) :], True
         self._set(best_round=self._best(best), resumed_at=len(history))

@@ -58,6 +58,7 @@ class SearchMonitor(Monitor[SearchState]):
         self._best_number = self._latest_number = -1
 
     def _catch_up(self) -> None:
+        super()._catch_up()
         trials = self._trials
         for number, points in self._points.items():
             trials[number] = replace(trials[number], curve=trials[number].curve + points, value=points[-1][1])

@@ -1,4 +1,4 @@
-"""``RunState``: a frozen snapshot of a run, which the views draw. The last one is the run's result."""
+"""``RunState``: a frozen record of a run at one moment, which the views draw. The last one has its final figures."""
 
 from __future__ import annotations
 

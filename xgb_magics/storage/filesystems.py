@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import fnmatch
 import glob
 import re
 from collections.abc import Iterator
@@ -48,22 +47,14 @@ class FileSystem:
         return sorted((entry for entry in found if entry.type != fs.FileType.NotFound), key=lambda entry: entry.path)
 
     def matches(self, pattern: str) -> list[fs.FileInfo]:
-        """The pattern is absolute, and in Hadoop's syntax, which also has choices such as ``{2023,2024}``."""
+        """For Hadoop's or local files. The pattern is in Hadoop's syntax, which has choices such as ``{2023,2024}``."""
+        if self.is_hadoop:
+            return list(self._system.handler.glob(pattern))
         if choices := re.search(r"(?<!\\)\{([^{}]*)\}", pattern):
             before, after = pattern[: choices.start()], pattern[choices.end() :]
             return [entry for choice in choices[1].split(",") for entry in self.matches(before + choice + after)]
-        # The folder before the first name that has a wildcard, that name, and the rest.
-        if not (parts := re.fullmatch(r"((?:\\.|[^\\*?\[])*/)((?:\\.|[^\\/*?\[])*[*?\[][^/]*)(.*)", pattern)):
-            return list(filter(None, [self.entry(_unescaped(pattern))]))
-        folder, name, rest = _unescaped(parts[1]), parts[2], parts[3]
-        if not ((entry := self.entry(folder)) and is_folder(entry)):
-            return []
-        in_python = re.sub(r"\\(.)|\[\^", lambda found: glob.escape(found[1]) if found[1] else "[!", name)
-        named = [entry for entry in self.entries(folder) if fnmatch.fnmatchcase(entry.base_name, in_python)]
-        named = [entry for entry in named if name.startswith(".") or not entry.base_name.startswith(".")]
-        if not rest:
-            return named
-        return [found for entry in filter(is_folder, named) for found in self.matches(as_pattern(entry.path) + rest)]
+        in_python = re.sub(r"\\(.)|\[\^", lambda found: glob.escape(found[1]) if found[1] else "[!", pattern)
+        return list(filter(None, map(self.entry, sorted(glob.glob(in_python)))))
 
     def read(self, path: str) -> bytes:
         with _as_os_error(), self._system.open_input_file(path) as file:
@@ -101,10 +92,6 @@ class FileSystem:
 
 
 LOCAL = FileSystem(fs.LocalFileSystem())
-
-
-def _unescaped(pattern: str) -> str:
-    return re.sub(r"\\(.)", r"\1", pattern)
 
 
 @contextlib.contextmanager

@@ -72,14 +72,12 @@ class HadoopHandler:
             ]
 
     def get_file_info_selector(self, selector: fs.FileSelector) -> list[fs.FileInfo]:
-        """Reads the listing as one text, since asking for each of many thousand files would take seconds."""
         with _as_os_error():
-            statuses = self._system.listStatus(self._path(selector.base_dir))
-            rows = _STATUS.findall(jvm.array_text(self._spark, statuses))
-            # ViewFs wraps the status of a local file in one that prints no path.
-            if any(path == "null" for path, *_ in rows):
-                return list(map(_info_of, statuses))
-        return [_info(path, is_folder == "true", int(size or 0), int(at)) for path, is_folder, size, at in rows]
+            return self._infos(self._system.listStatus(self._path(selector.base_dir)))
+
+    def glob(self, pattern: str) -> list[fs.FileInfo]:
+        with _as_os_error():
+            return self._infos(self._system.globStatus(self._path(pattern)))
 
     def open_input_file(self, path: str) -> pa.NativeFile:
         """The whole file, through a local copy, as py4j is slow with bytes."""
@@ -114,6 +112,14 @@ class HadoopHandler:
             self._system.delete(self._path(path), True)
 
     delete_dir = delete_file
+
+    def _infos(self, statuses: Any) -> list[fs.FileInfo]:
+        """Reads a Java array as one text, since asking for each of many thousand files would take seconds."""
+        rows = [] if statuses is None else _STATUS.findall(jvm.array_text(self._spark, statuses))
+        # ViewFs wraps the status of a local file in one that prints no path.
+        if any(path == "null" for path, *_ in rows):
+            return list(map(_info_of, statuses))
+        return [_info(path, is_folder == "true", int(size or 0), int(at)) for path, is_folder, size, at in rows]
 
 
 class _Download:

@@ -95,7 +95,7 @@ class FileListing(Listing):
         return is_folder(first) and self._system.entry(f"{first.path}/{DELTA_LOG}") is not None
 
     def walk(self) -> Iterator[tuple[str, int]]:
-        return ((self._address(file.path), file.size) for file in self.files())
+        return ((self._address(file.path), file.size or 0) for file in self.files())
 
     def beginnings(self, size: int) -> Iterator[tuple[str, bytes]]:
         files = (file.path for file in self.files() if file.size)

@@ -28,7 +28,7 @@ class Facts(Event):
 @dataclass(frozen=True)
 class Note(Event):
     text: str
-    is_first: bool = False
+    goes_on_top: bool = False
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,7 @@ class WorkerSpec:
     functions: Functions = field(default_factory=Functions)
     start: bytes = field(repr=False, default=b"")
     linger: float = 0.0
+    # Under --per, a value near the labels, from which all groups measure their variance.
     centre: float | None = None
 
 
@@ -148,7 +149,7 @@ class Worker:
         self._peers = Peers(self._send, task.partition)
         self._ports = held.enter_context(contextlib.closing(Ports()))
         self._fitter = Fitter(self._cache, self._peers, self._send, self._stop.is_set, spec.functions, spec.centre)
-        self.judge_sets = self._fitter.judge_sets
+        self.final_metrics = self._fitter.final_metrics
         self._route = Route()
         # For the profile: a sample of the training rows, and one of the first held-out set.
         self._samples: list[Sample] = []

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class StageLauncher(Launcher):
-    """``groups`` gives the run's own job groups."""
+    """Runs a worker in each task of one stage. ``groups`` gives the run's own job groups."""
 
     def __init__(self, spark: SparkSession, groups: Callable[[], Iterable[str]]) -> None:
         self._spark, self._context = spark, detect.context_of(spark)

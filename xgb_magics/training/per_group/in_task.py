@@ -144,7 +144,7 @@ def _train(pool: OwnWorker, placement: Placement, job: Job, result: TaskResult) 
         raise DataError(f"Its training rows are all of class {job.task.classes[np.argmax(dataset.class_rows)]!r}.")
     length = (settings.rounds, settings.patience, settings.maximize)
     (trained,) = pool.ask(protocol.Train(dataset.native(settings.booster), *length, scores_each_round=False))
-    judged = pool.worker.judge_sets(list(dataset.rows))
+    judged = pool.worker.final_metrics(list(dataset.rows))
     if settings.patience and math.isnan((valid := judged["valid"]).metrics[valid.watched]):
         raise undefined_metric({valid.watched: math.nan}, "its validation rows")
     for name, own in judged.items():

@@ -84,6 +84,7 @@ class ClassicSource(SparkSource):
             # Or the plugin would take each block to the GPU and back, in the training task, to drop its slot.
             blocks = jvm.without_rapids(blocks, only_later_steps=scan is None)
         # The shuffle also cuts the user's lineage off from the barrier stage, which Spark refuses on many.
+        # With adaptive execution, making the RDD runs the ETL. Without it, the training job does.
         rdd = jvm.raw_bytes(blocks.repartition(parts, "slot").selectExpr("CAST(block AS binary)"))
         if rdd.getNumPartitions() != parts:
             # Spark drops a shuffle that it has found to be empty.

@@ -216,7 +216,3 @@ def _promise(trial: TrialState | None, best: TrialState | None) -> str:
     which = f"the best trial, {number}" if trial is best else f"trial {number}"
     stopped = f", as far as round {rounds}, where it was stopped" if trial.planned_rounds else ""
     return f"This trains {which}{stopped}."
-    which = f"the best trial, {trial.number}" if trial is best else f"trial {trial.number}"
-    return (
-        f"This trains {which}{f', as far as round {trial.rounds}, where it was stopped' * bool(trial.planned_rounds)}."
-    )

@@ -34,7 +34,7 @@ class Fitter:
     send: Callable[[protocol.Message], None]
     stop_requested: Callable[[], bool]
     functions: Functions
-    centre: float | None
+    centre: float | None  # As in WorkerSpec.
     classes: int = 0
     class_rows: list[int] = field(default_factory=list)
 
@@ -93,14 +93,14 @@ class Fitter:
         last = list(matrices)[-1]
         # A booster from elsewhere has no cached predictions, and the training set is most of the rows.
         names = [name for name in matrices if not (command.blob and name == "train")]
-        results = self.judge_sets(names, last)
+        results = self.final_metrics(names, last)
         return protocol.Evaluated(
             {name: result.metrics for name, result in results.items()},
             {"set": last, **results[last].diagnostics} if _is_first_worker() and results else {},
             sorted({note for result in results.values() for note in result.notes}),
         )
 
-    def judge_sets(self, names: Sequence[str], diagnosed: str = "") -> dict[str, FinalMetrics]:
+    def final_metrics(self, names: Sequence[str], diagnosed: str = "") -> dict[str, FinalMetrics]:
         """The last booster's metrics on the named sets, and the data for figures on the set ``diagnosed``."""
         (matrices,) = self._matrices()
         assert self._booster is not None

@@ -114,7 +114,8 @@ def boost(
     callbacks = Callbacks(functions.callbacks)
     boosters[0] = callbacks.before_training(boosters[0])
     earlier = boosters[0].num_boosted_rounds() - command.done if start else 0
-    number, best, latest, stop = command.done, _Best(command.best, command.best_score), _Best(), False
+    best, last_fold_best = _Best(command.best, command.best_score), _Best()
+    number, stop = command.done, False
     is_backtest = isinstance(command, RunTrial) and command.by_time and len(folds) > 1
     averaged: dict[str, float] = {}
 
@@ -124,7 +125,7 @@ def boost(
 
     def has_ended() -> bool:
         # A built-in metric that is NaN stays so, since the labels cause that. A custom metric may still get a value.
-        last_gain = max(best.number or (number if functions.metrics else 0), latest.number or 0)
+        last_gain = max(best.number or (number if functions.metrics else 0), last_fold_best.number or 0)
         return number >= command.rounds or bool(command.patience and number - last_gain >= command.patience)
 
     is_over = has_ended()
@@ -141,7 +142,7 @@ def boost(
         best.offer(number, score)
         if is_backtest and command.patience:
             latest_first = (_signed_score(own, command.maximize) for own in reversed(by_fold))
-            latest.offer(number, _agree(False, next(filter(math.isfinite, latest_first), math.nan))[1])
+            last_fold_best.offer(number, _agree(False, next(filter(math.isfinite, latest_first), math.nan))[1])
         is_over = has_ended()
         if functions.callbacks:
             is_over |= _agree(callbacks.after_round(boosters[0], number, scores), 0)[0]
@@ -152,7 +153,7 @@ def boost(
         boosters = [_cut_at_best_iteration(callbacks.after_training(boosters[0]))]
     if command.patience and best.number:
         boosters = [cut(booster, earlier + best.number) for booster in boosters]
-    return Boosted(boosters, not is_over, latest.number or boosters[0].num_boosted_rounds())
+    return Boosted(boosters, not is_over, last_fold_best.number or boosters[0].num_boosted_rounds())
 
 
 def _scored(
