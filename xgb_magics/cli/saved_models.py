@@ -16,11 +16,16 @@ _EVALUATION_JSON = (
 )  # fmt: skip
 
 
-def predict_parser() -> flags.Parser:
-    parser = flags.Parser("xgb-magics predict", "Score data with a saved model, keeping every column.")
+def _model_and_data_parser(command: str, description: str) -> flags.Parser:
+    parser = flags.Parser(f"xgb-magics {command}", description)
     parser.add_argument("model", metavar="MODEL", help=MODEL)
     parser.add_argument("data", metavar="DATA", help=DATA)
-    parser.add_options("predict")
+    parser.add_options(command)
+    return parser
+
+
+def predict_parser() -> flags.Parser:
+    parser = _model_and_data_parser("predict", "Score data with a saved model, keeping every column.")
     parser.add_argument(
         "-o",
         "--output",
@@ -64,10 +69,7 @@ def run_predict(words: list[str]) -> int:
 
 
 def evaluate_parser() -> flags.Parser:
-    parser = flags.Parser("xgb-magics evaluate", "Judge a saved model on data: metrics, calibration, drift and SHAP.")
-    parser.add_argument("model", metavar="MODEL", help=MODEL)
-    parser.add_argument("data", metavar="DATA", help=DATA)
-    parser.add_options("evaluate")
+    parser = _model_and_data_parser("evaluate", "Judge a saved model on data: metrics, calibration, drift and SHAP.")
     parser.add_argument(
         "-o", "--output", "--report", metavar="FILE", help="where to write the report, as one HTML page"
     )

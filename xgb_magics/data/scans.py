@@ -28,27 +28,24 @@ def plain_scan(frame: DataFrame, columns: Mapping[str, str]) -> Scan | None:
     return None
 
 
-class _Declined(Exception):
-    """Says why Spark does the reading, for the log."""
-
-
 def _scan(frame: DataFrame, columns: Mapping[str, str]) -> Scan | None:
+    """A LookupError says why Spark does the reading, for the log."""
     types, spark = dict(frame.dtypes), frame.sparkSession
     wanted = {name: parquet_type(types[name]) for name in columns.values()}
     if None in wanted.values() or len(wanted) < len(columns) or any("." in name for name in wanted):
-        raise _Declined(f"A column is used twice, has a dot in its name, or needs Spark's conversion: {wanted}.")
+        raise LookupError(f"A column is used twice, has a dot in its name, or needs Spark's conversion: {wanted}.")
     if read_setting(spark, SETTING, "true") != "true" or read_setting(spark, _BY_IDS, "false") != "false":
-        raise _Declined(f"{SETTING} is off, or columns are read by their ids.")
+        raise LookupError(f"{SETTING} is off, or columns are read by their ids.")
     files = jvm.parquet_files(frame, set(wanted))
     if len(files) > MOST_FILES or not all(file.startswith("file:") for file in files):
-        raise _Declined(f"There are {len(files):,} files, or they need Spark's credentials.")
+        raise LookupError(f"There are {len(files):,} files, or they need Spark's credentials.")
     splits: list[Split] = []
     size = 0
     for path in sorted(unquote(urlparse(file).path) for file in files):
         footer = pq.read_metadata(path)
         found = {field.name: _plain(field.type) for field in footer.schema.to_arrow_schema()}
         if footer.num_rows and not wanted.items() <= found.items():
-            raise _Declined(f"{path} has other columns or types than the table.")
+            raise LookupError(f"{path} has other columns or types than the table.")
         groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
         splits += [(path, index) for index, group in enumerate(groups) if group.num_rows]
         size += sum(group.total_byte_size for group in groups)

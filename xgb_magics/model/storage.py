@@ -34,7 +34,8 @@ def check_target(path: str | os.PathLike[str]) -> Folder:
     return folder
 
 
-def _check_target(folder: Folder) -> None:
+def _check_target(folder: Folder) -> str | None:
+    """Returns the file with the trees of the model that is there, if there is one."""
     try:
         folder.check_writable()
         # Finish an interrupted save. Otherwise this save's drafts would replace the only whole copy of that one.
@@ -43,14 +44,15 @@ def _check_target(folder: Folder) -> None:
         taken = any(map(folder.has, (METADATA_FILE, BOOSTER_FILE, GROUPS_FILE)))
     except OSError as error:
         raise _unsaved(folder, error) from error
-    if taken:
-        try:
-            _document(folder)
-        except ModelError:
-            raise ModelError(
-                f"{folder.name!r} holds a {METADATA_FILE} or {BOOSTER_FILE} that is not part of a model saved "
-                "by xgb_magics. Choose another folder."
-            ) from None
+    if not taken:
+        return None
+    try:
+        return trees_file(_document(folder))
+    except ModelError:
+        raise ModelError(
+            f"{folder.name!r} holds a {METADATA_FILE} or {BOOSTER_FILE} that is not part of a model saved "
+            "by xgb_magics. Choose another folder."
+        ) from None
 
 
 def write(path: str | os.PathLike[str], booster: bytes, metadata: Metadata) -> None:
@@ -58,11 +60,10 @@ def write(path: str | os.PathLike[str], booster: bytes, metadata: Metadata) -> N
     document = document_of(booster, metadata)
     try:
         with folder.locked(create=True):
-            _check_target(folder)
-            earlier = trees_file(_document(folder) if folder.has(METADATA_FILE) else document)
+            earlier = _check_target(folder)
             folder.write({trees_file(document): booster, METADATA_FILE: json.dumps(document, indent=1).encode()})
             # Other tools would take the trees that an earlier model of the other kind has left for this one's.
-            if earlier != trees_file(document):
+            if earlier is not None and earlier != trees_file(document):
                 folder.remove(earlier)
     except OSError as error:
         raise _unsaved(folder, error) from error

@@ -77,8 +77,7 @@ def utilisation(state: RunState) -> pd.DataFrame:
 
 
 def trials(state: SearchState, searched: Iterable[str]) -> pd.DataFrame:
-    known = state.trials
     facts = ["number", "outcome", "value", "rounds", "rounds_kept", "seconds", "by_hand", "workers", "error"]
-    names = list(dict.fromkeys([*searched, *state.varied(known)]))
-    rows = [[*(getattr(trial, fact) for fact in facts), *map(trial.params.get, names)] for trial in known]
+    names = list(dict.fromkeys([*searched, *state.varied(state.trials)]))
+    rows = [[*(getattr(trial, fact) for fact in facts), *map(trial.params.get, names)] for trial in state.trials]
     return pd.DataFrame(rows, columns=[*facts, *names]).astype({"value": float}).rename(columns={"outcome": "state"})

@@ -112,8 +112,8 @@ class Monitor(Generic[State]):
         match message:
             case protocol.Sample():
                 usage = state.usage.get(message.source, Usage()).with_sample(message, now)
-                self._set(usage={**state.usage, message.source: usage})
-                self._set(gpu_problem=message.gpu_problem or state.gpu_problem)
+                problem = message.gpu_problem or state.gpu_problem
+                self._set(usage={**state.usage, message.source: usage}, gpu_problem=problem)
             case protocol.Hello(host=host, executor=executor, pid=pid):
                 self._set_worker(rank, host=host, executor=executor, pid=pid, phases=[Span("waiting", now)])
             case protocol.Phase():

@@ -74,7 +74,7 @@ class FileSystem:
 
     def move(self, path: str, to: str) -> None:
         """It replaces a file that is there."""
-        if self.is_hadoop or self._system.type_name == "hdfs":
+        if self._system.type_name == "hdfs":
             self.remove(to)
         with _as_os_error():
             try:

@@ -103,6 +103,7 @@ class HadoopHandler:
         return pa.PythonFile(_Upload(upload), "w")
 
     def move(self, path: str, to: str) -> None:
+        self.delete_file(to)
         with _as_os_error():
             if not self._system.rename(self._path(path), self._path(to)):
                 raise OSError(errno.EIO, f"the file system refused the name {to.rpartition('/')[2]}")
