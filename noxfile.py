@@ -13,7 +13,7 @@ import nox
 nox.options.default_venv_backend = "uv"
 # The newest XGBoost needs this Python.
 NEWEST = "3.12"
-QUICK = "not (slow or install or rapids or delta)"
+QUICK = "not (slow or install or rapids or delta or driver)"
 
 
 def test(session: nox.Session, markers: str, *paths: str) -> None:
@@ -31,7 +31,7 @@ def install_newest(session: nox.Session) -> None:
 
 
 def install_pinned(session: nox.Session, constraints: str) -> None:
-    session.install("--constraint", f"constraints/{constraints}.txt", "--group=test", "--editable", ".")
+    session.install("--constraint", f"constraints/{constraints}.txt", "--group=test", "--editable", ".[java]")
 
 
 @nox.session(python=NEWEST)
@@ -90,9 +90,9 @@ def installs(session: nox.Session) -> None:
 
 @nox.session(python=NEWEST)
 def databricks_17(session: nox.Session) -> None:
-    """The libraries of Databricks Runtime 17.3, and the real RAPIDS plugin."""
+    """The libraries of Databricks Runtime 17.3, with the real RAPIDS plugin and NVIDIA's real driver library."""
     install_pinned(session, "databricks-17.3")
-    test(session, "rapids")
+    test(session, "rapids or driver")
     test(session, QUICK if "--all" in session.posargs else f"old_xgboost and {QUICK}")
 
 
@@ -101,6 +101,13 @@ def databricks_19(session: nox.Session) -> None:
     """The libraries of Databricks Runtime 19, and Delta Lake."""
     install_pinned(session, "databricks-19")
     test(session, "delta", "tests/databricks")
+
+
+@nox.session(python=NEWEST)
+def gpu_extra(session: nox.Session) -> None:
+    """The XGBoost of the extra `gpu`, beside NVIDIA's real driver library."""
+    install_pinned(session, "gpu-extra")
+    test(session, "driver")
 
 
 @nox.session(python="3.10")

@@ -18,6 +18,12 @@ else:
     settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    """Only ``-m gpu`` uses a machine's GPUs. The other tests expect a CPU's very digits, and share the machine."""
+    if config.option.markexpr != "gpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """Side by side, tests that share a cluster or a module's fixtures stay in one process."""

@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        session: [lint, quick, other_pythons, alone, slow, slow_workers, installs, databricks_17, databricks_19, spark_35]
+        session: [lint, quick, other_pythons, alone, slow, slow_workers, installs, databricks_17, databricks_19, gpu_extra, spark_35]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-java@v4

@@ -47,7 +47,8 @@ class Device:
     @property
     def environment(self):
         """Under which each new Python has it."""
-        return {"FAKE_GPU": str(self.folder), "PYTHONPATH": f"{self.folder}{os.pathsep}{TESTS}"}
+        path = f"{self.folder}{os.pathsep}{TESTS}"
+        return {"FAKE_GPU": str(self.folder), "PYTHONPATH": path, "CUDA_VISIBLE_DEVICES": "0,1"}
 
     @property
     def spark_conf(self):

@@ -32,24 +32,26 @@ def test_curves():
 
 
 @pytest.mark.parametrize(
-    ("gpus_a_task", "plugin", "route", "etl_end", "setting"),
+    ("gpus_a_task", "plugin", "route", "slow", "setting"),
     [
-        (1, "", "CuPy", 90, "spark.task.resource.gpu.amount=0.125"),
-        (0.125, "", "CuPy", 90, "%xgb_spark --rapids on"),
-        (0.125, "com.nvidia.spark.SQLPlugin", "CuPy", 90, "%xgb_explain"),
-        (0.125, "", "host arrays", 10, f'pip install "{cupy_requirement()}"'),
+        (1, "", "CuPy", "the ETL", "spark.task.resource.gpu.amount=0.125"),
+        (0.125, "", "CuPy", "the ETL", "%xgb_spark --rapids on"),
+        (0.125, "com.nvidia.spark.SQLPlugin", "CuPy", "the ETL", "%xgb_explain"),
+        (0.125, "", "host arrays", "building", f'pip install "{cupy_requirement()}"'),
+        (0.125, "com.nvidia.spark.SQLPlugin", "CuPy", "loading", "--keep"),
     ],
 )
-def test_an_idle_gpu(gpus_a_task, plugin, route, etl_end, setting):
+def test_an_idle_gpu(gpus_a_task, plugin, route, slow, setting):
     state = make_state(rounds=0, device="cuda", conf={"spark.plugins": plugin})
-    state.stages[0] = replace(state.stages[0], gpus=gpus_a_task, end=etl_end)
-    state.workers[0] = replace(state.workers[0], route=route)
+    state.stages[0] = replace(state.stages[0], gpus=gpus_a_task, end=90 if slow == "the ETL" else 10)
+    state.workers[:] = [replace(worker, route=route, phases=[Span(slow, 10)]) for worker in state.workers]
     assert settings(state) == [], "nothing was measured yet"
     sampled(state, "worker 0", 95, 100, gpu=0.0)
     assert settings(state) == [], "too little was measured"
     for source in ("executor 0", "executor 1"):
         sampled(state, source, 0, 90, gpu=0.02)
     assert settings(state) == [setting]
+    assert f"where measured, and {slow} " in str(advise(state)[0])
 
 
 def test_a_short_idle_stretch_does_not_outweigh_a_long_busy_one():

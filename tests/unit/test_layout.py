@@ -13,7 +13,9 @@ from xgb_magics.cluster import detect
 from xgb_magics.cluster.facts import Cluster, Executor, Patience
 from xgb_magics.core.errors import ExecutorsUnfit
 from xgb_magics.core.protocol import Hello, Load
-from xgb_magics.training.plan import Profile, check_capacity, first_notes, plan_layout
+from xgb_magics.schema.columns import Feature, Schema
+from xgb_magics.training.per_group.device import faster_device
+from xgb_magics.training.plan import Plan, Profile, check_capacity, first_notes, plan_layout
 from xgb_magics.training.workers.placement import crowding, place
 
 pytestmark = pytest.mark.old_spark
@@ -182,3 +184,12 @@ def test_a_fresh_application_is_given_time_for_its_executors(monkeypatch):
 )
 def test_the_memory_that_a_container_leaves_python(facts, mebibytes):
     assert facts.python_memory == (mebibytes and mebibytes * 2**20)
+
+
+@pytest.mark.parametrize(("cores", "rows", "device"), [(4, 5000, "cpu"), (4, 50_000, "cuda"), (16, 50_000, "cpu")])
+def test_small_groups_train_on_the_cores_that_would_share_a_gpu(cores, rows, device):
+    machine = Cluster(f"local[{cores}]", None, {}, (Executor("driver", "here", cores),), visible_gpus=1)
+    schema = Schema(tuple(Feature(str(place), "number") for place in range(27)), "y", "float")
+    layout = faster_device(Plan(schema, machine, plan_layout(machine, None, "auto"), 0), 40, 40 * rows).layout
+    assert layout.device == device
+    assert f"the groups have {rows:,} rows on average" in layout.reasons[0]

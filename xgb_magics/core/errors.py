@@ -164,6 +164,12 @@ def shorten(text: str, width: int = 400) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether Python, XGBoost, CUDA or CuPy has run out of memory, on the host or on a GPU."""
+    pattern = r"bad_(malloc|alloc)|out of memory|allocat(e|ion) (error|fail|memory)|cudaErrorMemory"
+    return isinstance(error, MemoryError) or bool(re.search(pattern, xgboost_reason(error), re.I))
+
+
 def xgboost_reason(error: BaseException) -> str:
     """An XGBoost error without its time stamp, source position and native stack."""
     text = str(error).split("Stack trace:")[0]

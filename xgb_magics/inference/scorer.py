@@ -14,10 +14,10 @@ import pyarrow as pa
 import xgboost
 from scipy.sparse import issparse
 
-from ..core.errors import ClusterError, DataError, ModelError, xgboost_reason
+from ..core.errors import ClusterError, DataError, ModelError, is_out_of_memory, xgboost_reason
 from ..core.log import log
 from ..core.requirements import xgboost_release
-from ..devices.gpus import claim_gpu, ordinal_of, usable_gpus
+from ..devices.gpus import MOST_SCORERS, claim_gpu, ordinal_of, usable_gpus
 from ..devices.reuse import end_process_after_task
 from ..devices.transfer import Route
 from ..schema.columns import Array, Feature, Value, booster_types, dictionaries_of, feature_numbers, margin_message
@@ -279,7 +279,13 @@ class Scorer:
         """Under --device auto, a failure on the GPU, which may be full, is logged and the CPU takes over."""
         try:
             yield
-        except Exception:
+        except Exception as error:
+            if gpu is not None and self.spec.device != "auto" and is_out_of_memory(error):
+                raise ClusterError(
+                    f"GPU {gpu} ran out of memory in scoring. Under --device cuda, every task that runs at once opens "
+                    f"it, and takes 0.5 GiB or more. Use --device auto, under which {MOST_SCORERS} tasks do and the "
+                    "others score on the CPU, or free the GPU."
+                ) from error
             if gpu is None or self.spec.device != "auto":
                 raise
             log.debug("Scoring on the GPU failed, so it goes on with the CPU.", exc_info=True)

@@ -20,6 +20,7 @@ NOTABLE_SECONDS = 20.0
 NOTABLE_SPILL = 100 * 2**20
 # --downsample is offered for a class of at most this share, and with enough rows to keep the quality.
 RARE_SHARE, LEAST_RARE_ROWS = 0.05, 5000
+_PHASES = {"ETL": "the ETL", "loading": "loading the rows", "building": "building the matrix"}
 
 
 def advise(state: RunState) -> list[Advice]:
@@ -74,11 +75,30 @@ def _idle_gpu(state: RunState) -> Advice | None:
         return None
     if (busy := sum(load * covered for load, covered in measured) / seconds) > 0.2:
         return None
-    finding = f"The GPUs were {busy:.0%} busy where measured, and the data took {duration(until)}."
+    took = _seconds_by_phase(state, until)
+    phase = max(took, key=took.__getitem__)
+    finding = f"The GPUs were {busy:.0%} busy where measured, and {_PHASES[phase]} took {duration(took[phase])}."
+    return _slow_etl(state, finding) if phase == "ETL" else _slow_workers(state, phase, finding)
+
+
+def _seconds_by_phase(state: RunState, until: float) -> dict[str, float]:
+    """The time before boosting that went to the ETL, and to each phase of the slowest worker."""
     etl = [stage for stage in state.stages if stage.purpose == "ETL"]
-    in_workers = until - max((stage.end or until for stage in etl), default=0)
-    if in_workers > until / 2 and any(worker.route == "host arrays" for worker in state.workers):
-        return Advice(f"{finding} Build the matrix on them: on the executors,", f'pip install "{cupy_requirement()}"')
+    took = {"ETL": max((stage.end or until for stage in etl), default=0) - min((s.start for s in etl), default=0)}
+    for phase in ("loading", "building"):
+        spans = ([span for span in worker.phases if span.name == phase] for worker in state.workers)
+        took[phase] = max((sum(max(min(s.end or until, until) - s.start, 0) for s in own) for own in spans), default=0)
+    return took
+
+
+def _slow_workers(state: RunState, phase: str, finding: str) -> Advice:
+    if phase == "building" and any(worker.route == "host arrays" for worker in state.workers):
+        return Advice(f"{finding} Build it on them: on the executors,", f'pip install "{cupy_requirement()}"')
+    return Advice(f"{finding} That is the workers' own work, and not your query's. Later runs skip it with", "--keep")
+
+
+def _slow_etl(state: RunState, finding: str) -> Advice | None:
+    etl = [stage for stage in state.stages if stage.purpose == "ETL"]
     threads = max((worker.threads for worker in state.workers), default=0)
     if threads > 1 and any((stage.gpus or 0) >= 1 for stage in etl):
         share = math.floor(1000 / threads) / 1000

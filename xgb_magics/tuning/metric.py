@@ -12,8 +12,9 @@ from ..core.functions import Functions
 from ..core.metrics import METRIC_PARAMS, higher_is_better
 from ..training.dataset.loading import Dataset
 from ..training.dataset.task import TaskSpec
-from ..training.params.dry_run import default_metric, dry_run, function_metric, metric_name
+from ..training.params.dry_run import default_metric, dry_run, function_metric
 from ..training.params.validation import MULTICLASS
+from ..worker.boosting.built_in_metrics import named_metrics
 
 _METRICS = (
     "accuracy", "auc", "aucpr", "error", "gamma-deviance", "gamma-nloglik", "logloss", "mae", "mape", "merror",
@@ -48,8 +49,7 @@ def choose_metric(
     metric: str | None, booster: Mapping[str, Any], maximize: bool | None, task: TaskSpec, functions: Functions
 ) -> TuningMetric:
     """Takes the first that exists of: the last metric function, --metric, the last ``eval_metric``, the objective's."""
-    given = booster.get("eval_metric", [])
-    listed = [given] if isinstance(given, str) else list(given)
+    listed = named_metrics(booster)
     if functions.metrics:
         name = function_metric(task.apply(booster), functions)
         if metric not in (None, name):
@@ -62,7 +62,7 @@ def choose_metric(
     live = ("merror" if task.objective in MULTICLASS else "error") if metric == "accuracy" else metric
     eval_metric = (*(name for name in listed if name != live), live)
     # XGBoost's reports may spell it otherwise: error@0.5 is error.
-    reported = metric_name(dry_run({**task.apply(booster), "eval_metric": [live]}))
+    reported = dry_run({**task.apply(booster), "eval_metric": [live]})
     dry_run({**task.apply(booster), "eval_metric": list(eval_metric)})
     if metric == "accuracy":
         return TuningMetric(metric, higher_is_better(metric), eval_metric)

@@ -8,11 +8,10 @@ from typing import Literal
 
 from xgboost.core import XGBoostError
 
-from ..core.errors import DataError, XGBMagicsError, xgboost_reason
+from ..core.errors import DataError, XGBMagicsError, is_out_of_memory, xgboost_reason
 from ..core.protocol import Failed
 from ..devices.scratch import unwritable
 
-_MEMORY = re.compile(r"bad_(malloc|alloc)|out of memory|allocat(e|ion) (error|fail|memory)|cudaErrorMemory", re.I)
 _MACHINE = re.compile(r"socket|connection|timed? ?out|\bpoll|rabit|\bcomm\b|collective|allreduce|nccl|cuda", re.I)
 
 
@@ -29,7 +28,7 @@ def failure_of(error: Exception) -> Failed:
 def _kind(error: Exception, reason: str) -> Literal["data", "user", "memory", "other"]:
     if isinstance(error, XGBMagicsError):
         return "data" if isinstance(error, DataError) else "user"
-    if isinstance(error, MemoryError) or _MEMORY.search(reason):
+    if is_out_of_memory(error):
         return "memory"
     # Any other XGBoost error is about a label or a parameter.
     return "user" if isinstance(error, XGBoostError) and not _MACHINE.search(reason) else "other"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -13,7 +13,7 @@ Result = TypeVar("Result")
 
 def in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """As ``map``. Every thread has an item to work on while the caller uses a result, and no more are taken."""
-    if threads == 1:
+    if threads <= 1 or (isinstance(items, Sized) and len(items) <= 1):
         yield from map(function, items)
         return
     with ThreadPoolExecutor(threads, "xgb-magics-batch") as pool:

@@ -20,7 +20,7 @@ from support.processes import loaded, on_forks, train_on_processes
 from support.tables import make_table, trees
 
 GPUS = usable_gpus()
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not GPUS.uuids, reason=f"no GPU: {GPUS.reason}")]
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not GPUS.uuids, reason=f"no GPU, or no -m gpu: {GPUS.reason}")]
 PARAMS = {"max_depth": 4, "num_boost_round": 20}
 # Each route, the library that it needs, and those that must be hidden for it to be taken.
 ROUTES = {"CuPy": ("cupy", ()), "host arrays": ("numpy", ("cupy",))}

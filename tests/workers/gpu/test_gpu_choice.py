@@ -105,7 +105,7 @@ def test_scoring_falls_back_to_the_cpu_unless_the_gpu_was_demanded(table, fake_g
     monkeypatch.setattr(scorer, "claim_gpu", lambda _: 0)
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=SimpleNamespace(Device=full)))
     np.testing.assert_array_equal(model.predict(table, device="auto"), model.predict(table))
-    with pytest.raises(MemoryError):
+    with pytest.raises(ClusterError, match="GPU 0 ran out of memory in scoring"):
         model.predict(table, device="cuda")
 
 

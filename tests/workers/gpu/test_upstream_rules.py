@@ -123,3 +123,13 @@ def test_a_child_process_passes_on_results_warnings_and_errors_and_is_replaced_i
     with pytest.raises(XGBMagicsError, match="has ended"):
         child.call(os._exit, [1], {})
     assert child.call(int, ["11"], {"base": 2}) == 3
+
+
+def test_a_full_gpu_in_scoring_is_named_with_its_remedy(fake_gpu, table, monkeypatch):
+    def full(*_, **__):
+        raise xgboost.core.XGBoostError("cudaErrorMemoryAllocation: out of memory\nStack trace:\n  [bt] (0)")
+
+    model = train_on_processes(table, "amount", workers=1).model
+    monkeypatch.setattr(xgboost.Booster, "inplace_predict", full)
+    with pytest.raises(ClusterError, match=r"GPU 0 ran out of memory in scoring.* Use --device auto"):
+        model.transform(table, device="cuda")

@@ -8,15 +8,17 @@ from typing import Any
 
 import xgboost
 
-from ...core.errors import ParameterError, suggestion, xgboost_reason
+from ...core.errors import ClusterError, ParameterError, suggestion, xgboost_reason
 from ...core.functions import Functions
 from ...devices.contexts import off_gpu
 from ...schema.columns import Feature, booster_types
+from ...worker.boosting.built_in_metrics import CLASS_METRICS, named_metrics, score_sets
 from ...worker.boosting.dry_run import for_made_up_rows, made_up_rows
-from ...worker.boosting.loop import function_inputs
+from ...worker.boosting.loop import function_inputs, native_params
 from .constraints import CONSTRAINTS, WEIGHTS, by_position
 
 _METRICS = ("logloss", "auc", "aucpr", "error", "mlogloss", "merror", "rmse", "rmsle", "mae", "mape", "ndcg", "map")
+_MACHINE_FAULT = re.compile(r"cudaError|CUDA_ERROR|bad_m?alloc|libgomp|Resource temporarily unavailable")
 _WATCHED_AS = {
     "accuracy": "'error' for two classes or 'merror' for more",
     "r2": "'rmse'",
@@ -28,12 +30,7 @@ _WATCHED_AS = {
 
 def default_metric(booster: Mapping[str, Any]) -> str:
     """Returns the metric that XGBoost reports by default for the objective."""
-    return metric_name(dry_run({**booster, "disable_default_eval_metric": False}))
-
-
-def metric_name(scores: str) -> str:
-    """Takes the metric's name from a line such as ``[0] eval-logloss:0.69``."""
-    return scores.rpartition(":")[0].partition("-")[2]
+    return dry_run({**booster, "disable_default_eval_metric": False})
 
 
 @off_gpu
@@ -47,7 +44,7 @@ def function_metric(booster: Mapping[str, Any], functions: Functions) -> str:
 
 @off_gpu
 def dry_run(booster: Mapping[str, Any], features: Sequence[Feature] | None = None, on_cpu: bool = False) -> str:
-    """Boosts one round and, once the objective is known, scores it and returns XGBoost's line of scores.
+    """Boosts one round and, once the objective is known, scores it and returns the name of its last metric.
 
     ``features`` are given once they and their widths are known, and ``on_cpu`` says that the run will be.
     """
@@ -77,10 +74,11 @@ def _one_round(
     matrix = xgboost.DMatrix(rows, **info)
     try:
         with xgboost.config_context(verbosity=0):
-            trial = xgboost.Booster(for_made_up_rows(params), [matrix])
+            trial = xgboost.Booster(native_params(for_made_up_rows(params)), [matrix])
             trial.update(matrix, 0)
             return trial, matrix
     except (ValueError, TypeError) as error:
+        _refuse_machine_fault(error)
         reason = re.sub(r"^Check failed: .*?: ", "", xgboost_reason(error))
         if unknown := re.match(r"Unknown metric function:? `?([^\s`]+)", reason):
             raise _unknown_metric(unknown[1]) from error
@@ -98,10 +96,23 @@ def _unknown_metric(name: str) -> ParameterError:
 
 
 def _score(trial: xgboost.Booster, matrix: xgboost.DMatrix, booster: Mapping[str, Any]) -> str:
+    misfit = ParameterError(
+        f"eval_metric {booster.get('eval_metric')!r} does not fit the objective {booster['objective']!r}. "
+        "Use logloss or auc for two classes, mlogloss for more, rmse or mae for regression, and ndcg for ranking."
+    )
+    if set(named_metrics(booster)) & set(CLASS_METRICS) and not str(booster["objective"]).startswith("multi:"):
+        raise misfit
     try:
-        return str(trial.eval(matrix))
+        return next(reversed(score_sets(trial, {"rows": matrix}, booster)["rows"]), "")
     except xgboost.core.XGBoostError as error:
-        raise ParameterError(
-            f"eval_metric {booster.get('eval_metric')!r} does not fit the objective {booster['objective']!r}. "
-            "Use logloss or auc for two classes, mlogloss for more, rmse or mae for regression, and ndcg for ranking."
+        _refuse_machine_fault(error)
+        raise misfit from error
+
+
+def _refuse_machine_fault(error: Exception) -> None:
+    """Raises if XGBoost's error is about this machine, which no change of a parameter would mend."""
+    if _MACHINE_FAULT.search(reason := xgboost_reason(error)):
+        raise ClusterError(
+            f"XGBoost {xgboost.__version__} cannot boost a few rows on this machine's CPU: {reason.rstrip('.')}. "
+            "Check its memory and its NVIDIA driver, or install another release of XGBoost."
         ) from error

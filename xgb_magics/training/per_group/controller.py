@@ -43,6 +43,7 @@ from ..records import GroupRecord, Scores, Status
 from ..sources.slots import slot_keys
 from ..sources.spark import SparkSource
 from ..work import Work
+from .device import faster_device
 from .in_task import GROUP, Job, TaskResult, TrainedGroup, train_groups
 
 MOST_GROUPS = 100_000
@@ -101,7 +102,11 @@ class GroupsController(Work):
         events.note(*["The data is computed up to three times, as this Spark caches nothing."] * (not is_cached))
         events.step("Computing the data")
         counted, task = launch.run_job("ETL", lambda: _count(rows, schema, settings))
-        dry_run(task.apply(settings.booster), None if schema.vectors else schema.features)
+        if plan.layout.device == "cuda" and settings.device == "auto" and not settings.wants_gpu:
+            plan = faster_device(plan, len(counted), sum(own.rows for own in counted))
+            events.emit(Planned(0, plan.layout.device, cluster.conf, cluster.python_memory, plan.layout.reasons))
+        features = None if schema.vectors else schema.features
+        dry_run(task.apply(settings.booster), features, on_cpu=plan.layout.device == "cpu")
         events.emit(TaskChosen(task.description, task.classes, task.is_guessed))
         events.emit(ParametersChosen(settings.as_params(task.apply(settings.booster)), settings.rounds, False))
         slots = sum(task_slots(cluster, executor) for executor in cluster.executors)

@@ -131,7 +131,8 @@ def _slider(reach: Range, layout: dict[str, str]) -> Any:
 
 def _stops(reach: Range, span: Range) -> list[float]:
     """The positions of the range slider: about STOPS round values over ``reach``, and the exact ends of ``span``."""
-    grid = (np.geomspace if reach.log else np.linspace)(reach.low, reach.high, STOPS + 1)
+    bounds = (reach.low, reach.high, STOPS + 1)
+    grid = np.geomspace(*bounds) if reach.log else np.linspace(*bounds)
     stops = {round(stop) if reach.whole else float(f"{stop:.2g}") for stop in grid}
     stops |= {reach.low, reach.high}
     inside = {value_text(stop): stop for stop in stops if reach.low <= stop <= reach.high}

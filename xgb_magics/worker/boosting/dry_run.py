@@ -11,6 +11,7 @@ import xgboost
 from ...core.protocol import DryRun
 from ...devices.transfer import Route
 from ...schema.columns import Array, max_bin_of
+from .built_in_metrics import score_sets
 from .loop import check_device_is_used, native_params
 
 _ROWS = 16
@@ -36,15 +37,16 @@ def for_made_up_rows(booster: Mapping[str, Any]) -> dict[str, Any]:
     params = {name: value for name, value in booster.items() if name != "num_class"} | {"nthread": 1}
     if str(params.get("objective", "")).startswith("multi:"):
         params.update(num_class=_CLASSES, objective="multi:softprob")
-    return native_params(params)
+    return params
 
 
 def boost_on_device(command: DryRun, route: Route) -> None:
     """Boosts the round. In a collective, every worker must call it, and the first call starts NCCL."""
     features, info = made_up_rows(command.params, command.types)
     matrix = xgboost.QuantileDMatrix(route.send(features), max_bin=max_bin_of(command.params), **info)
-    booster = xgboost.Booster(for_made_up_rows(command.params) | {"device": route.device}, [matrix])
+    params = for_made_up_rows(command.params) | {"device": route.device}
+    booster = xgboost.Booster(native_params(params), [matrix])
     check_device_is_used(booster, route.device)
     booster.update(matrix, 0)
     if command.scores:
-        booster.eval(matrix)
+        score_sets(booster, {"rows": matrix}, params)

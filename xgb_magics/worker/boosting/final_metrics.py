@@ -23,7 +23,8 @@ from ...inference.scorer import probabilities_of_margins
 from ...schema.columns import Array
 from ..peers import Peers
 from ..threads import in_threads
-from .loop import function_inputs, function_scores, score_sets
+from .built_in_metrics import score_sets
+from .loop import function_inputs, function_scores
 
 # A custom metric needs all predictions in one place. Past this many, it is the workers' mean.
 MOST_GATHERED = 50_000_000
@@ -65,7 +66,7 @@ class Judge:
 
         ``label_error`` is what the matrix's labels have lost in float32. The usual metrics are of the exact labels.
         """
-        result = FinalMetrics(dict(own := score_sets(booster, {"set": matrix})["set"]))
+        result = FinalMetrics(dict(own := score_sets(booster, {"set": matrix}, self.params)["set"]))
         queries = len(matrix.get_uint_info("group_ptr")) - 1
         result.weight = float(matrix.get_weight().sum(dtype=np.float64)) or (
             queries if queries > 0 else matrix.num_row()
@@ -134,7 +135,7 @@ class Judge:
             return part
 
         own, whole, starts = Summary(), Summary(), range(0, len(score), size)
-        for part in in_threads(summarise, starts, max(min(self.threads, len(starts)), 1)):
+        for part in in_threads(summarise, starts, self.threads):
             own.merge(part, 0)
         if self.peers.size == 1:
             return own

@@ -18,11 +18,13 @@ from ...schema.columns import max_bin_of
 from ..matrix.builder import Matrices, MatrixCache
 from ..peers import Peers
 from ..system.memory import give_back
+from .built_in_metrics import for_xgboost
 from .final_metrics import FinalMetrics, Judge
 from .loop import Boosted, Report, boost
 from .reporters import MeanReporter, Reporter
 
 _NO_FOLDS = range(0)
+_SCORING_PARAMS = ("eval_metric", "disable_default_eval_metric", *METRIC_PARAMS)
 
 
 @dataclass
@@ -86,7 +88,8 @@ class Fitter:
     def evaluate(self, command: protocol.Evaluate) -> protocol.Evaluated:
         if command.blob:
             self._params = command.params
-            scoring = {name: self._params[name] for name in ("eval_metric", *METRIC_PARAMS) if name in self._params}
+            native = for_xgboost(self._judge.params)
+            scoring = {name: native[name] for name in _SCORING_PARAMS if name in native}
             self._booster = xgboost.Booster(scoring | self._placement, model_file=bytearray(command.blob))
         (matrices,) = self._matrices()
         self.send(protocol.Phase("evaluating"))
@@ -160,7 +163,8 @@ class Fitter:
 
     @property
     def _judge(self) -> Judge:
-        return Judge(self._params, self.classes, self.functions, self.peers, self.cache.readers, self.centre)
+        params = self._params | self._placement
+        return Judge(params, self.classes, self.functions, self.peers, self.cache.readers, self.centre)
 
     @property
     def _placement(self) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from ...core.metrics import higher_is_better, mean_of
 from ...core.protocol import TRIAL_STRIDE, Round, RunTrial, Train
 from ...schema.columns import Array
 from ..peers import Peers
+from .built_in_metrics import for_xgboost, score_sets
 from .callbacks import Callbacks
 
 Report = Callable[[Round, xgboost.Booster, bool], None]
@@ -46,22 +47,14 @@ class _Best:
 
 
 def native_params(params: Mapping[str, Any]) -> dict[str, Any]:
-    """Converts constraints from JSON lists to XGBoost's forms, and drops feature weights, which the matrix takes."""
-    monotone = params.get("monotone_constraints")
-    native = {**params, "monotone_constraints": tuple(monotone)} if isinstance(monotone, list) else dict(params)
+    """The parameters as a Booster takes them, with constraints in XGBoost's forms. The matrix takes feature weights."""
+    native = for_xgboost(params)
+    if isinstance(monotone := params.get("monotone_constraints"), list):
+        native["monotone_constraints"] = tuple(monotone)
     if isinstance(interactions := params.get("interaction_constraints"), list):
         native["interaction_constraints"] = json.dumps(interactions)
     native.pop("feature_weights", None)
     return native
-
-
-def score_sets(booster: xgboost.Booster, sets: Mapping[str, xgboost.DMatrix]) -> dict[str, dict[str, float]]:
-    scores: dict[str, dict[str, float]] = {name: {} for name in sets}
-    for entry in () if not sets else booster.eval_set([(matrix, name) for name, matrix in sets.items()]).split()[1:]:
-        key, value = entry.rsplit(":", 1)
-        name, metric = key.split("-", 1)
-        scores[name][metric] = float(value)
-    return scores
 
 
 def function_inputs(booster: xgboost.Booster, matrix: xgboost.DMatrix, functions: Functions) -> Array:
@@ -104,12 +97,13 @@ def boost(
     watched = [{name: matrices[name] for name in watch if name in matrices} for matrices in folds]
     if "curve" in folds[0]:
         watched[0]["train"] = folds[0]["curve"]
-    params = {**native_params(command.params), **placement}
+    params = {**command.params, **placement}
     model = bytearray(start) or None
     for matrices in folds:
         # An empty array clears the feature weights of an earlier run on these workers.
         matrices["train"].set_info(feature_weights=np.array(command.params.get("feature_weights", ()), np.float32))
-    boosters = [xgboost.Booster(params, [m for name, m in sets.items() if name != "test"], model) for sets in folds]
+    cached = ([matrix for name, matrix in sets.items() if name != "test"] for sets in folds)
+    boosters = [xgboost.Booster(native_params(params), matrices, model) for matrices in cached]
     check_device_is_used(boosters[0], placement["device"])
     callbacks = Callbacks(functions.callbacks)
     boosters[0] = callbacks.before_training(boosters[0])
@@ -119,7 +113,7 @@ def boost(
     is_backtest = isinstance(command, RunTrial) and command.by_time and len(folds) > 1
     averaged: dict[str, float] = {}
 
-    scored = functools.partial(_scored, functions=functions, peers=peers, averaged=averaged)
+    scored = functools.partial(_scored, params=params, functions=functions, peers=peers, averaged=averaged)
     # Scoring unpacks every validation row, which costs the same for one new tree as for several.
     every = TRIAL_STRIDE if isinstance(command, RunTrial) and not command.patience else 1
 
@@ -159,12 +153,13 @@ def boost(
 def _scored(
     booster: xgboost.Booster,
     sets: Mapping[str, xgboost.DMatrix],
+    params: Mapping[str, Any],
     functions: Functions,
     peers: Peers,
     averaged: dict[str, float],
 ) -> dict[str, dict[str, float]]:
     """The built-in and custom metrics of each set. It also puts the custom ones into ``averaged``."""
-    scores = score_sets(booster, sets)
+    scores = score_sets(booster, sets, params)
     for name, matrix in sets.items() if functions.metrics else ():
         averaged.update(function_scores(function_inputs(booster, matrix, functions), matrix, functions, peers))
         scores[name] = {metric: v for metric, v in scores[name].items() if metric not in averaged} | averaged
