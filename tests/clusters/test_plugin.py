@@ -66,6 +66,7 @@ import xgb_magics
 from xgb_magics.cluster import jvm
 from xgb_magics.cluster.jvm import rapids_report
 from xgb_magics.cluster.rapids.report import read_report
+from xgb_magics.training.sources import classic, hand_off
 
 Frame, packed, shuffled = type(loans), [], []
 map_in_arrow, raw_bytes = Frame.mapInArrow, jvm.raw_bytes
@@ -95,6 +96,9 @@ def test_our_own_queries_stay_on_the_gpu(real_jar, tmp_path):
         kernel.run(f"%xgb_spark --rapids on --device cpu\n{ETL}{OUR_QUERIES}model, first = trees(rich, **held_out)")
         assert kernel.value("off_gpu(packed[-1])") == []
         assert "*Exec <MapInArrowExec>" in kernel.value("rapids_report(packed[-1])")
+        assert kernel.value("(shuffled, is_kept_from_plugin(packed[-1]))") == ([], False)
+        kernel.run("classic.why_shuffle = lambda *_: 'a test asks for it'")
+        assert kernel.value("(trees(rich, **held_out)[1] == first, off_gpu(packed[-1]))") == (True, [])
         assert kernel.value("list(map(is_kept_from_plugin, [shuffled[-1], packed[-1]]))") == [True, False]
         assert kernel.value("off_gpu(model.transform(rich, shap=True))") == []
         assert "xgb_predict_pandas" in kernel.value("rapids_report(model.transform(rich))")
@@ -111,6 +115,8 @@ def test_our_own_queries_stay_on_the_gpu(real_jar, tmp_path):
         assert "Range (0," in kernel.value("packed[-1]._jdf.queryExecution().toString()")
         assert kernel.value("is_kept_from_plugin(shuffled[-1])")
 
+        kernel.run("classic.why_shuffle = hand_off.why_shuffle")
+        assert kernel.value("trees('loans')[1] == direct")
         kernel.run("spark.conf.set('spark.rapids.sql.enabled', 'false')")
         again = "trees(rich, **held_out)[1], trees(loans)[1], trees('loans')[1]"
         assert kernel.value(f"({again}) == (first, plain, direct)")

@@ -12,10 +12,8 @@ pytestmark = pytest.mark.slow
 def test_it_passes_on_cpus_and_says_that_the_gpu_was_not_checked(spark):
     result = xgb_magics.check(progress=False)
     skipped = set(result.table.query("status != 'passed'")["check"])
-    assert (result.ok, skipped) == (
-        True,
-        {"GPUs", "GPUs after training", "GPUs after scoring", "CuPy", "cuDF frames", "RAPIDS plugin"},
-    ), result
+    of_gpus = {"GPUs", "GPUs after training", "GPUs after scoring", "Rows put in order on the GPU"}
+    assert (result.ok, skipped) == (True, of_gpus | {"CuPy", "cuDF frames", "RAPIDS plugin"}), result
     assert "The GPU was not checked" in str(result)
     assert "Each training task held 2 cores and a whole GPU." in str(result)
     assert f"Spark {spark.version}" in str(result)

@@ -13,7 +13,7 @@ from xgb_magics import ClusterError, DataError, TrainingError
 from xgb_magics.cluster import jvm
 from xgb_magics.cluster.shipping import ship
 from xgb_magics.training.sources.slots import slot_keys, spark_hash
-from xgb_magics.worker.ingest.encode import deal_again
+from xgb_magics.worker.ingest.etl import deal_again
 
 from support.clusters import eventually, is_gone, rest
 from support.processes import train_on_processes

@@ -4,10 +4,12 @@ XGBoost really boosts, on the CPU, and the fake adds the rules that XGBoost's so
 that have it. The fault ``XGBoost 3.0.0`` makes the installed release pass for that one.
 """
 
+import contextlib
 import json
 import os
 import runpy
 import sys
+import threading
 import time
 import types
 from collections import Counter
@@ -32,7 +34,7 @@ fake_cuda.install() if "cuInit" in sys.orig_argv[-1] else __import__("support.fa
 """
 # The calls of XGBoost's C API that do not end in cudaSetDevice (c_api/c_api_error.h).
 _UNGUARDED = ("XGBuildInfo", "XGBoostVersion", "XGBRegisterLogCallback", "XGBGetLastError")
-_driver, _counts = None, Counter()
+_driver, _counts, _counting = None, Counter(), threading.Lock()
 
 
 class Device:
@@ -70,8 +72,9 @@ class Device:
 
 
 def _count(event, more=1):
-    _counts[event] += more
-    record(event, _counts[event])
+    with _counting:
+        _counts[event] += more
+        record(event, _counts[event])
 
 
 def _release():
@@ -84,7 +87,32 @@ def _use(ordinal):
 
 
 class OnDevice(np.ndarray):
-    pass
+    def set(self, values, stream):
+        assert (values.shape, values.dtype, values.flags.c_contiguous) == (self.shape, self.dtype, True)
+        stream.pending.append(lambda: np.copyto(self, _to_device(values)))
+
+    def __setitem__(self, places, values):
+        assert isinstance(values, OnDevice), "CuPy would upload them"
+        super().__setitem__(np.sort(places) if has("wrong scatter") else places, values)
+
+
+class Stream(contextlib.AbstractContextManager):
+    """A copy is made only when the stream is waited for, so code that forgets that gets other rows."""
+
+    def __init__(self, non_blocking):
+        self.pending = []
+
+    def synchronize(self):
+        while self.pending:
+            self.pending.pop(0)()
+
+    def __exit__(self, *_):
+        return False
+
+
+def _empty(shape, dtype):
+    _driver.set_device()
+    return np.full(shape, 7, dtype).view(OnDevice)
 
 
 def _to_device(values):
@@ -105,8 +133,10 @@ def _cupy():
         memPoolSetAttribute=lambda *arguments: record("pool", arguments),
     )
     cuda = SimpleNamespace(Device=lambda gpu: SimpleNamespace(use=lambda: _use(gpu)), runtime=runtime)
+    cuda.Stream, cuda.alloc_pinned_memory = Stream, bytearray
     pool = SimpleNamespace(free_all_blocks=lambda: None)
-    return _module("cupy", cuda=cuda, asarray=_to_device, asnumpy=np.array, get_default_memory_pool=lambda: pool)
+    functions = {"asarray": _to_device, "asnumpy": np.array, "empty": _empty}
+    return _module("cupy", cuda=cuda, get_default_memory_pool=lambda: pool, **functions)
 
 
 class CudfFrame:

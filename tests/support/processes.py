@@ -126,6 +126,9 @@ class Table(memory.MemorySource):
         self._open = lambda: (None, blocks[0]) if blocks else arrow_input(self.table, label, **columns)
         super().__init__(*self._open())
 
+    def pack(self, plan, parts, missing, events):
+        self._missing, self.is_packed = missing, True
+
     def partitions(self, workers):
         self.loads += 1
         return self._given[1] if self._given else deal(*self._open(), workers, self._missing, self._partitions)

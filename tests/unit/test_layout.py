@@ -16,7 +16,9 @@ from xgb_magics.core.protocol import Hello, Load
 from xgb_magics.schema.columns import Feature, Schema
 from xgb_magics.training.per_group.device import faster_device
 from xgb_magics.training.plan import Plan, Profile, check_capacity, first_notes, plan_layout
+from xgb_magics.training.sources.hand_off import why_shuffle
 from xgb_magics.training.workers.placement import crowding, place
+from xgb_magics.training.workers.restrictions import Restrictions
 
 pytestmark = pytest.mark.old_spark
 
@@ -193,3 +195,20 @@ def test_small_groups_train_on_the_cores_that_would_share_a_gpu(cores, rows, dev
     layout = faster_device(Plan(schema, machine, plan_layout(machine, None, "auto"), 0), 40, 40 * rows).layout
     assert layout.device == device
     assert f"the groups have {rows:,} rows on average" in layout.reasons[0]
+
+
+@pytest.mark.parametrize(
+    ("hosts", "changes", "encrypts", "reason"),
+    [
+        (["a"], {"master": "local[4]"}, False, ""),
+        (["a", "a"], {}, False, ""),
+        (["a", "b"], {}, False, "the executors share no disk"),
+        (["a", "a"], {"has_several_disks": True}, False, "the executors share no disk"),
+        (["a"], {"conf": {"spark.dynamicAllocation.enabled": "true"}}, False, "executors may come and go"),
+        (["a"], {}, True, "Spark encrypts its disks"),
+    ],
+)
+def test_rows_go_through_files_only_where_every_worker_may_read_them(hosts, changes, encrypts, reason):
+    executors = tuple(Executor(str(number), host, 4) for number, host in enumerate(hosts))
+    cluster = replace(Cluster("spark://a:7077", None, {}, executors), **changes)
+    assert why_shuffle(cluster, Restrictions(encrypts_disks=encrypts), False) == reason

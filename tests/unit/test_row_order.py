@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from xgb_magics.worker.matrix.sorting import canonical_order
+from xgb_magics.worker.ingest.order import canonical_order
 
 # Small ones differ only in their last bits.
 WORDS = st.integers(0, 5) | st.integers(0, 2**64 - 1) | st.sampled_from([2**63, 2**64 - 1])

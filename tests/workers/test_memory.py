@@ -23,6 +23,7 @@ from xgb_magics.training.params.validation import check_params
 from xgb_magics.training.workers.placement import Placement
 from xgb_magics.worker.ingest.encode import PackSpec, pack
 
+from support.clusters import eventually
 from support.fake_gpu import in_worker
 from support.processes import fit_on, loaded, on_forks, train_on_processes
 from support.tables import FEATURES, trees
@@ -208,17 +209,16 @@ def test_external_memory_gives_the_same_model_and_cleans_up(table, tmp_path, lab
     assert not list(tmp_path.iterdir())
 
 
-def test_what_a_killed_worker_left_on_disk_goes_with_the_next(table, tmp_path):
+def test_what_a_killed_worker_left_on_disk_goes_too(table, tmp_path):
     def kill(_rank, event, state, _):
         if isinstance(event, protocol.Round) and event.number == 2:
+            assert len(list(tmp_path.iterdir())) == 2
             os.kill(state.workers[1].pid, signal.SIGKILL)
 
     options = {"external": True, "prepare": functools.partial(on_disk, tmp_path)}
     with pytest.raises(TrainingError):
         train_on_processes(table, "bought", {"num_boost_round": 100_000}, on_event=kill, **options)
-    assert len(list(tmp_path.iterdir())) == 1
-    train_on_processes(table, "bought", **options)
-    assert not list(tmp_path.iterdir())
+    eventually(lambda: not list(tmp_path.iterdir()))
 
 
 ALLOWED, COLUMNS, CHUNK = 600 * 2**20, 400, 10_000
@@ -233,8 +233,8 @@ class Generated:
         for seed in range(CHUNKS):
             values = np.random.default_rng(seed).integers(0, 16, (COLUMNS, CHUNK)).astype(np.float32)
             columns = {f"f{index}": column for index, column in enumerate(values)} | {"label": values[0] + values[1]}
-            for batch in pack([pa.RecordBatch.from_pydict(columns)], PackSpec(SCHEMA, None, (0,)), None):
-                yield from batch["block"].to_pylist()
+            for _, block in pack([pa.RecordBatch.from_pydict(columns)], PackSpec(SCHEMA, None, 1)):
+                yield block.to_bytes()
 
 
 def limited(folder, _rank):

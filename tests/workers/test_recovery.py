@@ -18,7 +18,7 @@ from xgb_magics.training.workers.pool import WorkerPool
 from xgb_magics.views import text
 from xgb_magics.worker.failures import failure_of
 from xgb_magics.worker.ingest.block import EncodedBlock
-from xgb_magics.worker.ingest.encode import deal_again
+from xgb_magics.worker.ingest.etl import deal_again
 
 from support.clusters import eventually
 from support.processes import arrow_input, deal

@@ -26,7 +26,7 @@ from ..devices.transfer import CUPY, NO_CUPY
 from ..monitor.state import RunState
 from ..schema.columns import Array
 from . import reference
-from .data import CATEGORIES, NUMBERS, VALID, Job, make_table, one_above_the_label, table_with_zip_codes
+from .data import CATEGORIES, NUMBERS, VALID, Job, make_table, one_above_the_label, table_with_zip_codes, wide_table
 from .results import CaseFailed, CaseSkipped, Outcome
 from .target import Target
 
@@ -168,6 +168,15 @@ def categories(target: Target) -> str:
 
 def many_categories(target: Target) -> str:
     return _trains(target, Job(table_with_zip_codes(), features=(*NUMBERS, "zip"), changes={"num_boost_round": 3}))
+
+
+def rows_placed_on_the_gpu(target: Target) -> str:
+    _needs_gpu(target)
+    _needs_cupy(target)
+    table = wide_table(target.layout.workers)
+    return _trains(
+        target, Job(table, features=(*_WITH_CITY, *table.filter(like="extra")), changes={"num_boost_round": 3})
+    )
 
 
 def _validating_one_row(target: Target) -> pd.DataFrame:
@@ -314,6 +323,7 @@ CASES = (
     Case("Stage-level scheduling", stage_level_scheduling, "Set spark.task.cpus to an executor's cores instead."),
     Case("Categories, missing values", categories, _REPORT),
     Case("20,000 categories", many_categories, "Features with fewer categories are not affected."),
+    Case("Rows put in order on the GPU", rows_placed_on_the_gpu, f"--external-memory does without that. {_REPORT}"),
     Case("Worker without validation rows", no_validation_rows, f"Validate on many more rows than workers. {_REPORT}"),
     Case("Ranking", ranking, _REPORT),
     Case("Sparse vectors", sparse_vectors, f"Without missing = 0, vectors train as dense rows. {_REPORT}"),

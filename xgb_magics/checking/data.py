@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,7 @@ import pandas as pd
 
 from ..model.model import Model
 from ..schema.columns import Array
+from ..worker.matrix import upload
 
 CITIES = ["Accra", "Köln", "Lima", "Oslo", "Pune", "Quito"]
 # A split on 50 categories needs more than one word of bits, and the bins of 20,000 fit in no GPU's shared memory.
@@ -92,6 +94,14 @@ def table_with_zip_codes() -> pd.DataFrame:
     codes = np.array(CATEGORIES["zip"])
     table = make_table(2 * len(codes) // ROWS_A_WORKER)
     return table.assign(zip=pd.Series(codes[(~table[VALID]).cumsum() % len(codes)], dtype=object))
+
+
+def wide_table(workers: int) -> pd.DataFrame:
+    """A table with so many ``extra`` features that each worker's rows are scattered on its GPU."""
+    table = make_table(4 * workers)
+    count = math.ceil(1.1 * upload.LEAST_BYTES * workers / (4 * len(table)))
+    extra = np.random.default_rng(0).integers(0, 2, (len(table), count)).astype(np.float32)
+    return table.join(pd.DataFrame(extra).add_prefix("extra"))
 
 
 def one_above_the_label(margins: Any, matrix: Any) -> tuple[Any, Any]:

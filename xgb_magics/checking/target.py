@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..cluster.answers import Answer, with_gpus
+from ..cluster.answers import Answer, with_answers
 from ..cluster.facts import Cluster
 from ..core.errors import ClusterError
 from ..core.log import log
@@ -39,7 +39,7 @@ class Target(abc.ABC):
     """Where the cases run. ``device`` is what the user asked for, and ``answers`` are from the first probe."""
 
     def __init__(self, cluster: Cluster, answers: Sequence[Answer], device: str, workers: int | None) -> None:
-        self.cluster = with_gpus(cluster, answers)
+        self.cluster = with_answers(cluster, answers)
         self.answers = answers
         self.device = device
         self.versions: dict[str, str] = {}

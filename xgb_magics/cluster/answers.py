@@ -29,6 +29,8 @@ class Answer:
     is_unusable: bool = False
     # The memory of its machine or container, in bytes.
     memory: int = 0
+    # Executors that give the same text are one user's, and see one file system.
+    disk: str = ""
     gpu_names: Sequence[str] = ()
     is_mig: bool = False
     shared_memory: int = 0
@@ -50,14 +52,15 @@ def check_fit(answers: Sequence[Answer]) -> None:
         check_xgboost(answer.xgboost)
 
 
-def with_gpus(cluster: Cluster, answers: Sequence[Answer]) -> Cluster:
-    """Adds the GPUs of the executor that has the fewest."""
+def with_answers(cluster: Cluster, answers: Sequence[Answer]) -> Cluster:
+    """Adds the GPUs of the executor that has the fewest, and whether all share a disk."""
     fewest = min(answers, key=lambda answer: answer.gpus)
     return replace(
         cluster,
         visible_gpus=fewest.gpus,
         no_gpu_reason=fewest.no_gpu_reason,
         has_mig=any(answer.is_mig for answer in answers),
+        has_several_disks=len({answer.disk for answer in answers}) > 1,
         shared_memory=min(answer.shared_memory for answer in answers),
     )
 

@@ -51,6 +51,17 @@ def raised_in_task(error: BaseException) -> XGBMagicsError | None:
     return getattr(errors, match[1])(match[2]) if match else None
 
 
+@contextlib.contextmanager
+def as_raised_in_task() -> Iterator[None]:
+    """Replaces a job's error by the one of ours that its task raised, or by the loss of a worker."""
+    try:
+        yield
+    except Exception as error:
+        if (known := raised_in_task(error) or loss_in(error)) is None:
+            raise
+        raise known from error
+
+
 def as_ours(error: BaseException) -> BaseException:
     """Wraps an error of Spark's in a TrainingError. Any other is returned as it is."""
     if not is_spark_error(error):

@@ -96,6 +96,8 @@ class Cluster:
     has_mig: bool = False
     # The bytes of CUDA shared memory for a thread block, on the smallest GPU. 0 where that is not known.
     shared_memory: int = 0
+    # Whether executors cannot read each other's files, as on several machines or in containers on one.
+    has_several_disks: bool = False
 
     @property
     def is_local(self) -> bool:

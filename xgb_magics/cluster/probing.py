@@ -12,7 +12,7 @@ import xgboost
 from ..core.channel import Endpoint
 from ..worker.probe import probe, probe_slot
 from . import detect, jvm
-from .answers import Answer, check_fit, with_gpus
+from .answers import Answer, check_fit, with_answers
 from .errors import probing
 from .facts import Cluster, Executor
 from .shipping import ship
@@ -53,7 +53,7 @@ def probe_cluster(spark: Any, cluster: Cluster, endpoint: Endpoint | None) -> Cl
     # If no executor is known, only a job starts or reveals them. And a firewall may now block the route to the driver.
     asks_again = not cluster.executors or (not cluster.is_local and bool(endpoint and endpoint.certificate))
     check_fit(answers := known_answers(spark, endpoint, asks_again))
-    cluster = with_gpus(cluster, answers)
+    cluster = with_answers(cluster, answers)
     if cluster.is_connect:
         return with_executors(cluster, answers)
     return replace(cluster, executors=tuple(jvm.executors(spark.sparkContext)))

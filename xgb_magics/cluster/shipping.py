@@ -43,6 +43,6 @@ class _Returning(pickle.Unpickler):
         return super().find_class(re.sub(f"^{COPY_PATTERN}", "xgb_magics", module), name)
 
 
-def returned(result: bytes) -> Any:
+def returned(result: bytes | bytearray) -> Any:
     """Unpickles a shipped function's result, with this process's classes in place of the shipped copy's."""
     return _Returning(io.BytesIO(result)).load()

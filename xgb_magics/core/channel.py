@@ -145,6 +145,10 @@ class Channel:
         _check_sizes(text, blob)
         return decode(self._read(text), self._read(blob))
 
+    def detach(self) -> socket.socket:
+        """Gives the socket up, for a process that only waits for the other side to close it."""
+        return self._socket
+
     def close(self) -> None:
         # Shutting down wakes a thread that is blocked in receive(); closing alone does not.
         with contextlib.suppress(OSError):

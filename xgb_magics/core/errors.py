@@ -98,6 +98,10 @@ class WorkerLost(TrainingError):
         self.out_of_memory = out_of_memory
 
 
+class RowsGone(WorkerLost):
+    """A worker cannot read the files that the ETL has left for it, so the ETL must run again."""
+
+
 class ModelError(XGBMagicsError):
     """A model cannot be saved or loaded.
 

@@ -100,7 +100,7 @@ class Failed(Message):
 
     reason: str
     trace: str
-    kind: Literal["data", "user", "memory", "other"]
+    kind: Literal["data", "user", "memory", "rows gone", "other"]
 
 
 # The worker's greeting, then each command followed by its reply.

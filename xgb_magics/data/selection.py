@@ -62,6 +62,8 @@ def select(spark: SparkSession, request: DataRequest) -> Selection:
             rows, as_numbers = _held_rows(spark, data, role, request, schema, notes)
             frame = frame.union(rows)
             schema = replace(schema, held_as_numbers=(*schema.held_as_numbers, *as_numbers))
+        # Each column beside the array of numbers costs Spark about a tenth more time to hand over.
+        frame = frame if marks or other_data else frame.drop("role")
     needs_spark = positions.per or positions.keys or positions.groups or schema.time or marks or other_data
     return Selection(frame, schema, tuple(notes), None if needs_spark else _scan(source.frame, positions, schema))
 

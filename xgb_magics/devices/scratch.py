@@ -1,30 +1,42 @@
-"""The executor's local disk, and the folders on it for CuPy's kernels and XGBoost's external-memory cache."""
+"""The executor's local disk, and the folders on it for rows, CuPy's kernels and XGBoost's external-memory cache."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import re
 import shutil
 import socket
 import stat
+import subprocess
 import tempfile
+import threading
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
-
-import psutil
 
 from ..core.databricks import databricks_runtime
 from ..core.errors import ClusterError
 
 # On Databricks, this disk is far larger than the one that holds a node's /tmp.
 _DATABRICKS_DISK = "/local_disk0/tmp"
-_NAME = re.compile(r"xgb-magics-cache-(\d+)-\w+")
+# It makes the folder $1, closes its output to say so, and removes the folder when its input ends. The second try is
+# for a file that a cancelled task has made meanwhile.
+_REMOVER = """
+trap '' HUP INT TERM
+mkdir -m 700 "$1" || exit
+exec >/dev/null 2>&1
+while read -r _; do :; done
+rm -rf "$1" || rm -rf "$1"
+"""
+
+
+def local_disks() -> list[str]:
+    usual = _DATABRICKS_DISK if os.access(_DATABRICKS_DISK, os.W_OK) else tempfile.gettempdir()
+    return [os.path.abspath(own) for own in os.environ.get("SPARK_LOCAL_DIRS", "").split(",") if own] or [usual]
 
 
 def local_disk() -> str:
-    usual = _DATABRICKS_DISK if os.access(_DATABRICKS_DISK, os.W_OK) else tempfile.gettempdir()
-    return os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or usual
+    return local_disks()[0]
 
 
 def private_folder(name: str) -> str:
@@ -37,7 +49,7 @@ def private_folder(name: str) -> str:
     return str(folder) if is_ours else tempfile.mkdtemp(prefix=f"{folder.name}-", dir=local_disk())
 
 
-def unwritable(reason: str | None) -> ClusterError:
+def unwritable(reason: str | None, place: str = "") -> ClusterError:
     """The error for a full or unwritable local disk. Its remedy is the cluster manager's, which overrides Spark's."""
     remedy = "Set SPARK_LOCAL_DIRS to a disk with room: in spark-env.sh for a Spark worker, which must then restart"
     if databricks_runtime():
@@ -47,27 +59,59 @@ def unwritable(reason: str | None) -> ClusterError:
     elif "KUBERNETES_SERVICE_HOST" in os.environ:
         remedy = "Mount a larger volume whose name starts with spark-local-dir-"
     return ClusterError(
-        f"Cannot write training rows to {local_disk()} on {socket.gethostname()}: {reason}. {remedy}. Or add workers."
+        f"Cannot write training rows to {place or local_disk()} on {socket.gethostname()}: {reason}. {remedy}. Or use "
+        "more machines."
     )
 
 
+@contextlib.contextmanager
+def writing_rows(place: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise unwritable(error.strerror, place) from error
+
+
+def make_folder_until_closed(folder: str, descriptor: int) -> None:
+    """Makes a private folder that is removed once the other end of a pipe or a socket has closed.
+
+    A small shell process waits for that, so the folder goes however its owner ends, and may outlive this process.
+    """
+    with writing_rows(folder):
+        remover = subprocess.Popen(
+            ["/bin/sh", "-c", _REMOVER, "xgb-magics-remover", folder],
+            stdin=descriptor,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            cwd="/",
+            env={"PATH": os.pathsep.join([os.defpath, *filter(None, os.get_exec_path())])},
+            start_new_session=True,
+        )
+    assert remover.stdout is not None
+    with remover.stdout:
+        complaint = remover.stdout.read().decode(errors="replace")
+    threading.Thread(target=remover.wait, name="xgb-magics-remover", daemon=True).start()
+    # Another task may have made it first.
+    if not os.path.isdir(folder):
+        raise unwritable(complaint.rpartition(": ")[2].strip(), os.path.dirname(folder))
+
+
 class Scratch:
-    """A temporary folder named after its process, so that a later one can remove what a killed worker has left."""
+    """A private temporary folder, which goes with this process even if that is killed."""
 
     def __init__(self) -> None:
-        try:
-            for folder in Path(local_disk()).iterdir():
-                if (match := _NAME.fullmatch(folder.name)) and not _is_alive(int(match[1])):
-                    shutil.rmtree(folder, ignore_errors=True)
-            self._folder = tempfile.mkdtemp(prefix=f"xgb-magics-cache-{os.getpid()}-", dir=local_disk())
-        except OSError as error:
-            raise unwritable(error.strerror) from error
+        self._folder = os.path.join(local_disk(), f"xgb-magics-cache-{uuid.uuid4().hex}")
+        read_end, write_end = os.pipe()
+        self._pipe = open(write_end, "wb")  # noqa: SIM115
+        with open(read_end, "rb"):
+            make_folder_until_closed(self._folder, read_end)
 
     def prefix(self) -> str:
         return os.path.join(self._folder, uuid.uuid4().hex[:8])
 
     def close(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
+        self._pipe.close()
 
 
 class MemoryScratch:
@@ -85,9 +129,3 @@ class MemoryScratch:
     def close(self) -> None:
         while self._descriptors:
             os.close(self._descriptors.pop())
-
-
-def _is_alive(pid: int) -> bool:
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    return False

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 import sys
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
@@ -86,6 +88,33 @@ class Route:
     def fetch(self, result: Any) -> Array:
         values: Array = result if self.cupy is None else self.cupy.asnumpy(result)
         return values
+
+    def empty(self, rows: int, width: int) -> Any:
+        """A float32 matrix on the device. This route must have CuPy."""
+        assert self.cupy is not None
+        return self.cupy.empty((rows, width), np.float32)
+
+    @contextlib.contextmanager
+    def staging(self, rows: int, width: int) -> Iterator[tuple[Array, Callable[[int], Any]]]:
+        """A pinned matrix, and a function that copies its first rows to the device and returns them there.
+
+        The calling thread works on a stream of its own meanwhile, and what it has done there is complete afterwards.
+        """
+        assert self.cupy is not None
+        cuda = self.cupy.cuda
+        cuda.Device(self.gpu).use()
+        count = rows * width
+        pinned = np.frombuffer(cuda.alloc_pinned_memory(4 * count), np.float32, count).reshape(rows, width)
+        with cuda.Stream(non_blocking=True) as stream:
+            staged = self.empty(rows, width)
+
+            def send(count: int) -> Any:
+                staged[:count].set(pinned[:count], stream)
+                stream.synchronize()
+                return staged[:count]
+
+            yield pinned, send
+            stream.synchronize()
 
     def use_async_pool(self) -> None:
         """Turns on CUDA's memory pool for this thread, since external memory allocates a GPU page at every step."""

@@ -11,6 +11,8 @@ from ..schema.columns import Array
 
 # A key is a segment's number, above this many leading bits of a value. With fewer, there is room for more segments.
 VALUE_BITS, FEWER_BITS = 48, 40
+# Doubles from 512 to 1,024 are evenly spaced, so log-odds plus this get bins of equal widths.
+LOG_ODDS_OFFSET = 768
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,7 @@ class Histogram:
         """Makes a bin for each row, in no order. ``merged`` then sorts and joins them."""
         spaced = values
         if are_chances:
-            # Doubles from 512 to 1,024 are evenly spaced, so these bins have equal widths in log-odds.
-            spaced = 768 + np.log((values + 1e-100) / (1 - values + 1e-100))
+            spaced = LOG_ODDS_OFFSET + np.log((values + 1e-100) / (1 - values + 1e-100))
         # Turn each double's bits into an integer that sorts as the double does. Adding 0.0 makes -0.0 into 0.0.
         signed = np.ascontiguousarray(spaced + 0.0, np.float64).view(np.int64)
         ordered = np.where(signed < 0, ~signed, signed | np.int64(-(2**63))) >> (64 - bits) & (1 << bits) - 1
@@ -61,13 +62,18 @@ class Histogram:
 
 def merged(parts: Sequence[Histogram], most_bins: int) -> Histogram:
     """Joins histograms, and drops as many bits of the keys as it takes to keep at most ``most_bins`` bins."""
-    shift, keys = int(max(part.shift for part in parts)), np.concatenate([part.keys for part in parts])
+    keys = np.concatenate([part.keys for part in parts])
     order = keys.argsort()
     keys = keys[order]
-    changes = keys[1:] ^ keys[:-1]
-    if len(changes) >= most_bins:
-        shift = max(shift, int(np.partition(changes, -most_bins)[-most_bins]).bit_length())
-    starts = np.append(0, np.flatnonzero(changes >> shift) + 1)
+    starts, shift = bin_starts(keys, most_bins, int(max(part.shift for part in parts)))
     lowest = np.minimum.reduceat(np.concatenate([part.lowest for part in parts])[order], starts)
     sums = np.add.reduceat(np.hstack([part.sums for part in parts]).take(order, axis=1), starts, axis=1)
     return Histogram(keys[starts] >> shift << shift, lowest, sums, shift, int(parts[0].bits))
+
+
+def bin_starts(keys: Array, most_bins: int, shift: int) -> tuple[Array, int]:
+    """Where each bin starts among sorted keys, and how many of their last bits are dropped: ``shift`` or more."""
+    changes = keys[1:] ^ keys[:-1]
+    if np.count_nonzero(changes) >= most_bins:
+        shift = max(shift, int(np.partition(changes, -most_bins)[-most_bins]).bit_length())
+    return np.append(0, np.flatnonzero(changes > changes.dtype.type(2**shift - 1)) + 1), shift

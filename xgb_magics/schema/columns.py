@@ -60,9 +60,9 @@ DataSource = tuple[str, str, int | None]
 class Schema:
     """Describes the columns that a run's query gives to the workers.
 
-    They are named ``f0, f1, ...``, ``label[, label1, ...]`` and ``role``, and where the run has them ``weight``,
-    ``margin0, ...``, ``group``, ``key`` and ``time``. Under --per, ``per0, ...`` and their hash ``per`` come last. Some
-    features may come first, packed into one array.
+    They are named ``f0, f1, ...`` and ``label[, label1, ...]``, and where the run has them ``margin0, ...``,
+    ``weight``, ``role``, ``group``, ``key`` and ``time``. Under --per, ``per0, ...`` and their hash ``per`` come last.
+    Some features may come first, packed into one array.
     """
 
     features: tuple[Feature, ...]

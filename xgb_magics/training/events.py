@@ -81,7 +81,7 @@ class Planned(Event):
 
 @dataclass(frozen=True)
 class EtlPlanned(Facts):
-    """Where pyarrow ``reads_files``, there is no ETL. ``fallbacks`` say why the ETL's operators leave the GPU."""
+    """Where pyarrow ``reads_files``, Spark runs no query. ``fallbacks`` say why the ETL's operators leave the GPU."""
 
     reads_files: bool
     fallbacks: list[Cause] | None = None

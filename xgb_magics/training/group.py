@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ..core.errors import ClusterError, ExecutorsUnfit, WorkerLost
+from ..core.errors import ClusterError, ExecutorsUnfit, RowsGone, WorkerLost
 from ..schema.columns import Schema
 from ..worker.server import WorkerSpec
 from .dataset.loading import Dataset, Loader, Sharing
@@ -96,12 +96,12 @@ class WorkerGroup:
         """Runs the ETL, unless its output is still there. If executors have come or gone, it plans again."""
         source, events, cluster, parts = self.backend.source, self._context.events, plan.cluster, plan.layout.workers
         if not source.is_packed:
-            if cluster.reaches_us and source.has_etl(parts):
+            if cluster.reaches_us and source.has_etl():
                 self._try_workers(plan, settings)
             if may_grow := cluster.is_dynamic and settings.workers is None:
                 parts = max(parts, min(cluster.most_executors, DYNAMIC_PARTS))
             if self._monitor:
-                source.watch_etl(plan, parts, self.launch.pool.endpoint, events)
+                source.watch_etl(plan, self.launch.pool.endpoint, events)
             events.step("Computing the data")
             self.launch.run_job("ETL", lambda: source.pack(plan, parts, settings.missing, events))
             if self.backend.launcher.executors() not in (None, len(cluster.executors)):
@@ -115,9 +115,14 @@ class WorkerGroup:
         events, pool = self._context.events, self.launch.pool
         events.step("Bringing the workers back" if self._has_loaded else "Computing the data")
         spec = WorkerSpec(pool.endpoint, plan.schema, settings.functions, init_model.bare_booster(settings.init_model))
-        placement = self._start(plan, plan.layout, settings, spec, has_rows=True)
-        self._has_loaded = True
-        return Loader(pool, placement, plan.schema, self.holdouts, settings, events).load(sharing)
+        try:
+            placement = self._start(plan, plan.layout, settings, spec, has_rows=True)
+            self._has_loaded = True
+            return Loader(pool, placement, plan.schema, self.holdouts, settings, events).load(sharing)
+        except RowsGone:
+            self.backend.source.has_lost_files = True
+            self.backend.source.release()
+            raise
 
     def open(
         self, settings: Settings, sharing: Sharing | None, on_planned: Callable[[], None] = lambda: None

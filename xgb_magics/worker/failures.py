@@ -8,7 +8,7 @@ from typing import Literal
 
 from xgboost.core import XGBoostError
 
-from ..core.errors import DataError, XGBMagicsError, is_out_of_memory, xgboost_reason
+from ..core.errors import DataError, RowsGone, XGBMagicsError, is_out_of_memory, xgboost_reason
 from ..core.protocol import Failed
 from ..devices.scratch import unwritable
 
@@ -25,7 +25,9 @@ def failure_of(error: Exception) -> Failed:
     return Failed(reason, traceback.format_exc(), _kind(error, reason))
 
 
-def _kind(error: Exception, reason: str) -> Literal["data", "user", "memory", "other"]:
+def _kind(error: Exception, reason: str) -> Literal["data", "user", "memory", "rows gone", "other"]:
+    if isinstance(error, RowsGone):
+        return "rows gone"
     if isinstance(error, XGBMagicsError):
         return "data" if isinstance(error, DataError) else "user"
     if is_out_of_memory(error):

@@ -48,6 +48,7 @@ def probe(rows: Iterable[Any], endpoint: Endpoint | None, _: Task) -> list[dict[
             "exclusive": gpus.exclusive,
             "is_unusable": gpus.is_unusable,
             "memory": memory_bytes(),
+            "disk": f"{socket.gethostname()} {os.getuid()} {os.stat('/').st_dev} {os.stat('/').st_ino}",
             "gpu_names": list(gpus.names),
             "is_mig": gpus.is_mig,
             "shared_memory": gpus.shared_memory,

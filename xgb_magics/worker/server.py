@@ -37,19 +37,19 @@ from ..devices.transfer import Route
 from ..evaluation.profile import Profile
 from ..evaluation.repeats import repeats_of
 from ..inference.scorer import Scorer, ScoringSpec
-from ..schema.columns import SETS, TRAIN, Schema, booster_types
+from ..schema.columns import TRAIN, Schema
 from ..schema.samples import Sample
 from .boosting.dry_run import boost_on_device
 from .boosting.fitter import Fitter
 from .failures import failure_of
 from .heartbeat import beating
 from .ingest.chunks import blocks_of, result_row
+from .ingest.files import Block
 from .links import Ports, chooses_worker_port, reach
 from .matrix.builder import MatrixCache
 from .matrix.continuation import MARGINS_ARE_SLOW
-from .matrix.downsampling import Downsampler
+from .matrix.sets import add_sets
 from .matrix.shard import BATCH_BYTES, Shard, features_of
-from .matrix.training_sample import SampleTaker
 from .peers import Peers
 from .summarising import profile_of
 from .system import nccl
@@ -75,7 +75,7 @@ class WorkerSpec:
     centre: float | None = None
 
 
-def serve(blocks: Iterable[bytes], spec: WorkerSpec, task: Task) -> list[int]:
+def serve(blocks: Iterable[Block], spec: WorkerSpec, task: Task) -> list[int]:
     """The body of a training task. It returns the worker's rank, once the driver has sent Exit."""
     with contextlib.ExitStack() as held:
         channel = held.enter_context(contextlib.closing(Channel.connect(spec.endpoint)))
@@ -132,7 +132,7 @@ class Worker:
     """
 
     def __init__(
-        self, channel: Channel | None, blocks: Iterable[bytes], spec: WorkerSpec, task: Task, held: contextlib.ExitStack
+        self, channel: Channel | None, blocks: Iterable[Block], spec: WorkerSpec, task: Task, held: contextlib.ExitStack
     ) -> None:
         self._link = channel
         self._send: Callable[[protocol.Message], None] = channel.send if channel else lambda _: None
@@ -206,7 +206,6 @@ class Worker:
             except ChannelError:
                 # The driver is gone or has given up. Nothing else ends a call blocked in the collective.
                 time.sleep(self._spec.linger)
-                self._cache.clear_disk()
                 os._exit(1)
             match command:
                 case protocol.Stop():
@@ -254,6 +253,7 @@ class Worker:
             self._cache.avoid_disk()
         self._shard = Shard(self._spec.schema, self._cache.readers, memory_bytes)
         loaded = self._shard.load(self._arriving(room if command.avoids_disk else math.inf))
+        self._send(protocol.Rows(loaded.rows))
         give_back()
         loaded = replace(
             loaded,
@@ -267,10 +267,10 @@ class Worker:
         self._send(protocol.Phase("waiting"))
         return loaded if uuid is None else self._shard.with_gpu_sizes(loaded)
 
-    def _arriving(self, most_bytes: float) -> Iterator[bytes]:
+    def _arriving(self, most_bytes: float) -> Iterator[Block]:
         reported, held = 0.0, 0
         for block in self._blocks:
-            if (held := held + len(block)) > most_bytes:
+            if isinstance(block, bytes) and (held := held + len(block)) > most_bytes:
                 raise DataError(
                     "Spark encrypts its disks, so a worker must keep its rows in memory, and they do not fit. Add "
                     "workers, or raise spark.executor.memoryOverhead."
@@ -279,7 +279,6 @@ class Worker:
             if time.monotonic() - reported > REPORT_SECONDS:
                 self._send(protocol.Rows(len(self._shard)))
                 reported = time.monotonic()
-        self._send(protocol.Rows(len(self._shard)))
 
     def _split(self, command: protocol.Split | protocol.SplitByTime) -> protocol.Divided:
         divided = (
@@ -330,30 +329,10 @@ class Worker:
         self._cache.configure(command, features, self._spec.start, self._route)
         if command.spills:
             self._shard.store.spill()
-        # Held-out rows lie thinly among the others, and vectors are slow to widen, so those are put together only once.
-        stores_train = bool(self._spec.schema.vectors or (command.downsample and not command.folds))
-        takers = dict(zip(command.sets[:2], map(SampleTaker, command.sample_strides), strict=False))
-        for name in command.sets:
-            batches = self._shard.batches(SETS.index(name), command)
-            batches = takers[name].watching(batches) if name in takers else batches
-            if command.downsample and name == "train":
-                sampler = Downsampler(
-                    command.downsample,
-                    command.rare_class,
-                    self._fitter.class_rows,
-                    command.seed,
-                    booster_types(features),
-                    self._cache.readers,
-                )
-                batches = sampler.thinned(list(batches), bool(command.folds))
-            self._cache.add(name, batches, stores=stores_train or name != "train")
-        if stores_train:
-            self._shard.close()
-        else:
-            self._shard.forget_rows()
+        takers = add_sets(self._shard, self._cache, command, self._fitter.class_rows)
         give_back()
         self._cache.matrices(command.max_bin, range(command.folds))
-        self._samples = [sample for taker in takers.values() for sample in taker.gather(self._peers)]
+        self._samples = [sample for taker in takers for sample in taker.gather(self._peers)]
         give_back()
         has_margins = self._cache.is_corrected or bool(self._spec.schema.margins)
         kept = (

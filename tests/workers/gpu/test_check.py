@@ -35,7 +35,7 @@ def test_it_runs_from_a_checkout_with_only_the_executors_packages_and_pandas(tmp
     options = {"cwd": root, "env": {"PYTHONPATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "-1"}, "text": True}
     done = subprocess.run([*command, "--no-spark"], capture_output=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "14 passed, 8 skipped" in done.stdout
+    assert "14 passed, 9 skipped" in done.stdout
     assert "The GPU was not checked" in done.stdout
     assert f"xgb_magics {xgb_magics.__version__}" in done.stdout
     assert all(line.startswith("Checking") for line in done.stderr.splitlines()), done.stderr
@@ -65,6 +65,7 @@ def test_on_made_up_gpus_only_the_fault_of_an_early_release_fails(fake_gpu, rele
         ("NCCL fails", "Collective", "NCCL cannot connect the workers' GPUs"),
         ("broken CuPy", "CuPy", "libnvrtc.so.12"),
         ("missing as zero", "Categories, missing values", "and their model has"),
+        ("wrong scatter", "Rows put in order on the GPU", "and their model has"),
         ("no empty arrays", "Worker without validation rows", "an array with no rows"),
         ("groups merged", "Ranking", "ndcg@5"),
         ("sparse doubled", "Sparse vectors", "and their model has"),

@@ -20,9 +20,10 @@ from xgb_magics.worker import scoring
 from xgb_magics.worker.ingest.ascii import from_ascii, to_ascii
 from xgb_magics.worker.task import Task
 
+from support.fake_cuda import record
 from support.fake_gpu import in_worker
 from support.processes import train_on_processes
-from support.tables import FEATURES, make_table
+from support.tables import FEATURES, make_table, trees
 
 A_DRIVERS_WORK = """
 import pickle, sys, xgb_magics
@@ -95,6 +96,34 @@ def test_each_row_is_uploaded_once_where_the_gpu_has_room(on_gpus, fake_gpu, tab
     (uploaded,) = fake_gpu.seen("uploaded rows").values()
     assert (uploaded - 33 == len(table)) == is_once
     assert result.state.metrics["test"]["auc"] > 0.9
+
+
+def scattering(folder, rank):
+    from xgb_magics.worker.matrix import shard, sorting, upload
+
+    in_worker(folder, rank)
+    upload.LEAST_BYTES, upload.PIECE_BYTES, shard.BATCH_BYTES = 0, 3000, 8000
+    gather = sorting.SortedRuns.gather
+    sorting.SortedRuns.gather = lambda *arguments: (record("gathered"), gather(*arguments))[1]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"valid": 0.2, "test": 0.1, "weight": "weight", "gpus": 2},
+        {"folds": 3, "key": "id"},
+        {"time": "id", "valid": 0.2, "gap": 100},
+        {"select": 2, "valid": 0.2},
+    ],
+)
+def test_rows_that_are_scattered_on_the_gpu_give_the_same_run(on_gpus, fake_gpu, table, options):
+    run = functools.partial(on_gpus, table, "size", {"subsample": 0.7}, threads=2, **options)
+    gathered, scattered = run(), run(prepare=functools.partial(scattering, fake_gpu.folder))
+    assert trees(scattered.model) == trees(gathered.model)
+    assert scattered.state.metrics == {name: pytest.approx(own) for name, own in gathered.state.metrics.items()}
+    assert scattered.model.predictor.metadata.profile == gathered.model.predictor.metadata.profile
+    # Only --select copies some columns on the host.
+    assert bool(fake_gpu.seen("gathered")) == ("select" in options)
 
 
 def test_a_gpu_scores_half_a_million_rows_at_a_time(fake_gpu, table, monkeypatch):

@@ -8,7 +8,7 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 
 from ...cluster import connect
-from ...cluster.errors import loss_in, probing, raised_in_task
+from ...cluster.errors import as_raised_in_task, probing
 from ...cluster.facts import Cluster, Patience
 from ...cluster.jobs import Jobs
 from ...cluster.probing import probe_cluster
@@ -49,12 +49,8 @@ class ConnectLauncher(Launcher):
 
 def call_in_stage(chunks: DataFrame, layout: Layout, function: Callable[..., Any], spec: Any) -> Any:
     """Runs the function in place of the workers, and returns the one result that a task has pickled."""
-    try:
+    with as_raised_in_task():
         return returned(max(_collect(chunks, layout, ship(function, spec)), key=len))
-    except Exception as error:
-        if (known := raised_in_task(error) or loss_in(error)) is None:
-            raise
-        raise known from error
 
 
 def _collect(chunks: DataFrame, layout: Layout, worker: Any) -> list[bytes]:

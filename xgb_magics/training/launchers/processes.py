@@ -13,12 +13,13 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from typing import Protocol
 
-from ...cluster.answers import ask_this_machine, check_fit, with_gpus
+from ...cluster.answers import ask_this_machine, check_fit, with_answers
 from ...cluster.facts import Cluster, Executor, Patience
 from ...cluster.jobs import Jobs
 from ...core.channel import Endpoint
 from ...core.errors import WorkerLost
 from ...core.package import PACKAGE
+from ...worker.ingest.files import Block
 from ...worker.server import WorkerSpec
 from ...worker.system.memory import cores
 from ...worker.task import Task
@@ -39,7 +40,7 @@ class Process(Protocol):
     def kill(self) -> None: ...
 
 
-def start_interpreter(blocks: Iterable[bytes], spec: WorkerSpec, task: Task) -> Process:
+def start_interpreter(blocks: Iterable[Block], spec: WorkerSpec, task: Task) -> Process:
     """Starts a new Python, as CUDA does not survive a fork, and multiprocessing would run the user's script again."""
     path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *sys.path, str(PACKAGE.parent)]))
     with tempfile.TemporaryFile() as arguments:
@@ -54,7 +55,7 @@ def start_interpreter(blocks: Iterable[bytes], spec: WorkerSpec, task: Task) -> 
         )
 
 
-Start = Callable[[Iterable[bytes], WorkerSpec, Task], Process]
+Start = Callable[[Iterable[Block], WorkerSpec, Task], Process]
 
 
 class ProcessLauncher(Launcher):
@@ -74,13 +75,13 @@ class ProcessLauncher(Launcher):
 
     def probe(self, cluster: Cluster, endpoint: Endpoint | None) -> Cluster:
         check_fit(answers := ask_this_machine())
-        return with_gpus(cluster, answers)
+        return with_answers(cluster, answers)
 
     def start(self, jobs: Jobs, purpose: str, run: Callable[[], None]) -> Future[None]:
         """Starts outside ``jobs``, since Spark cannot cancel processes. ``end`` waits for them."""
         return Jobs().start(purpose, run)
 
-    def run(self, partitions: Sequence[Iterable[bytes]] | None, layout: Layout, spec: WorkerSpec) -> None:
+    def run(self, partitions: Sequence[Iterable[Block]] | None, layout: Layout, spec: WorkerSpec) -> None:
         processes = self._processes
         for rank, own in enumerate(partitions or [[]] * layout.workers):
             processes.append(self._start_process(own, spec, Task(rank)))

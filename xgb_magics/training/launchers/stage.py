@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pyspark.resource import ResourceProfileBuilder, TaskResourceRequests
 from pyspark.sql import SparkSession
@@ -42,7 +42,7 @@ class StageLauncher(Launcher):
     def executors(self) -> int:
         return jvm.count_executors(self._context)
 
-    def run(self, partitions: RDD[bytes] | None, layout: Layout, spec: WorkerSpec) -> None:
+    def run(self, partitions: RDD[Any] | None, layout: Layout, spec: WorkerSpec) -> None:
         rdd = self._context.parallelize([], layout.workers) if partitions is None else partitions
         stage = (rdd.barrier() if layout.barrier else rdd).mapPartitions(ship(serve, spec))
         if layout.profile is not None:

@@ -94,7 +94,7 @@ class GroupsController(Work):
         events.emit(Planned(0, plan.layout.device, cluster.conf, cluster.python_memory, ()))
         self.checked.set()
         if self._monitor:
-            source.watch_etl(plan, 0, launch.pool.endpoint, events)
+            source.watch_etl(plan, launch.pool.endpoint, events)
         is_cached = False
         with swallowed("Caching the rows"):
             held.callback(rows.persist().unpersist)

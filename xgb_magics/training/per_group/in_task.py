@@ -26,7 +26,7 @@ from ...inference.scorer import choose_gpu
 from ...schema.columns import Feature
 from ...worker.failures import failure_of
 from ...worker.ingest.ascii import pickled_row
-from ...worker.ingest.encode import PackSpec, pack_alone
+from ...worker.ingest.encode import PackSpec, pack
 from ...worker.server import Worker, WorkerSpec, greeting, quietly
 from ...worker.system.memory import room_of_worker
 from ...worker.task import Task
@@ -104,8 +104,8 @@ def train_groups(batches: Iterable[pa.RecordBatch], job: Job, task: Task) -> Ite
         try:
             _check_fits(rows, job)
             with quietly(), contextlib.ExitStack() as held:
-                spec = PackSpec(job.plan.schema, job.settings.missing, (0,))
-                pool = OwnWorker(pack_alone((part for _, part in parts), spec, 1), job, task, held)
+                blocks = pack((part for _, part in parts), PackSpec(job.plan.schema, job.settings.missing, 1))
+                pool = OwnWorker((block.to_bytes() for _, block in blocks), job, task, held)
                 trained = _train(pool, placement, job, result)
         except Exception as error:
             failure = failure_of(error)

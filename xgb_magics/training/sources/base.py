@@ -35,7 +35,8 @@ class Source(abc.ABC):
     # Where its jobs can be followed. Spark Connect has none.
     spark_context: SparkContext | None = None
     is_packed = False
-    _missing: float | None = None
+    # Whether a worker has missed the files of an earlier ``pack``.
+    has_lost_files = False
 
     @abc.abstractmethod
     def begin(self) -> None:
@@ -45,19 +46,19 @@ class Source(abc.ABC):
     def select(self) -> Selected:
         """Opens the data without computing it."""
 
+    @abc.abstractmethod
     def pack(self, plan: Plan, parts: int, missing: float | None, events: Events) -> None:
-        """Prepares the blocks. By default, the ETL runs only when the ``partitions`` are read."""
-        self._missing, self.is_packed = missing, True
+        """Computes the rows, deals them to ``parts`` workers as blocks, and keeps those until ``release``."""
 
     @abc.abstractmethod
     def partitions(self, workers: int) -> Any:
         """Each worker's blocks: an RDD or a DataFrame for a stage, or a sequence for processes on this machine."""
 
-    def has_etl(self, workers: int) -> bool:
-        """Whether rows are computed before that many workers start."""
+    def has_etl(self) -> bool:
+        """Whether ``pack`` runs a query that may take long."""
         return False
 
-    def watch_etl(self, plan: Plan, parts: int, endpoint: Endpoint, events: Events) -> None:
+    def watch_etl(self, plan: Plan, endpoint: Endpoint, events: Events) -> None:
         return
 
     def check_running(self) -> None:

@@ -9,7 +9,8 @@ import pyarrow as pa
 from ...cluster.jobs import Jobs
 from ...schema.columns import Schema
 from ...worker.ingest.encode import PackSpec, pack
-from ...worker.task import Task
+from ..events import Events
+from ..plan import Plan
 from ..workers.deadlines import Deadlines
 from .base import Selected, Source
 
@@ -19,6 +20,7 @@ class MemorySource(Source):
 
     def __init__(self, rows: pa.Table, schema: Schema) -> None:
         self._rows, self._schema = rows, schema
+        self._blocks: list[list[bytes]] = []
         self.deadlines = Deadlines()
         self.begin()
 
@@ -28,14 +30,16 @@ class MemorySource(Source):
     def select(self) -> Selected:
         return Selected(self._schema)
 
+    def pack(self, plan: Plan, parts: int, missing: float | None, events: Events) -> None:
+        self._blocks, self.is_packed = deal(self._rows, self._schema, parts, missing), True
+
     def partitions(self, workers: int) -> Sequence[Iterable[bytes]]:
-        return deal(self._rows, self._schema, workers, self._missing)
+        return self._blocks
 
 
 def deal(rows: pa.Table, schema: Schema, workers: int, missing: float | None) -> list[list[bytes]]:
     """Each worker's blocks."""
     blocks: list[list[bytes]] = [[] for _ in range(workers)]
-    for batch in pack(rows.to_batches(), PackSpec(schema, missing, tuple(range(workers))), Task(0)):
-        for slot, block in zip(batch["slot"].to_pylist(), batch["block"].to_pylist(), strict=True):
-            blocks[slot].append(block)
+    for rank, block in pack(rows.to_batches(), PackSpec(schema, missing, workers)):
+        blocks[rank].append(block.to_bytes())
     return blocks

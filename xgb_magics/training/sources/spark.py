@@ -47,5 +47,9 @@ class SparkSource(Source):
     def check_running(self) -> None:
         check_running(self._spark)
 
-    def has_etl(self, workers: int) -> bool:
-        return not is_in_memory(self._request.data)
+    @property
+    def is_in_memory(self) -> bool:
+        return is_in_memory(self._request.data)
+
+    def has_etl(self) -> bool:
+        return not self.is_in_memory

@@ -14,15 +14,16 @@ from ...core.errors import ClusterError, XGBMagicsError, plural
 from ...core.text.units import size
 from ...devices.scratch import MemoryScratch, Scratch, local_disk
 from ...schema.columns import Schema
-from ...worker.ingest.encode import PackSpec, pack_by_rank
-from ...worker.ingest.spool import Spool
+from ...worker.ingest.block import EncodedBlock
+from ...worker.ingest.encode import PackSpec, pack
+from ...worker.ingest.files import Block, append_blocks, by_rank
 from ...worker.system.memory import cores, machine_room
 from ..events import Events
 from ..plan import Plan
 from .base import Selected, Source
 from .spark import SparkSource
 
-# The rows are on the disk twice: as they came, for workers that start again, and as the workers have sorted them.
+# Workers may store their rows once more: held-out rows, vectors, and the rows of small blocks.
 COPIES = 2
 # Beside its features, a row has a hash, a label and perhaps a weight and keys.
 ROW_BYTES = 24
@@ -34,7 +35,7 @@ class StreamSource(Source):
     def __init__(self, source: SparkSource) -> None:
         self._source = source
         self._scratch: Scratch | MemoryScratch | None = None
-        self._spools: list[Spool] = []
+        self._ranges: Sequence[Iterable[Block]] = []
         self.jobs, self.deadlines, self.spark_context = source.jobs, source.deadlines, source.spark_context
         # The workers are on this machine, so no firewall is in their way.
         self.restrictions = replace(source.restrictions, ports=range(0))
@@ -50,20 +51,19 @@ class StreamSource(Source):
         if not self.is_packed:
             self._source.check_running()
 
-    def has_etl(self, workers: int) -> bool:
-        # With 0, the short cut of a single worker that reads Parquet itself does not apply.
-        return self._source.has_etl(0)
+    def has_etl(self) -> bool:
+        return not self._source.is_in_memory
 
     def pack(self, plan: Plan, parts: int, missing: float | None, events: Events) -> None:
-        spec = PackSpec(self._source.schema, missing, tuple(range(parts)))
+        spec = PackSpec(self._source.schema, missing, parts)
         self.release()
         scratch = self._scratch = MemoryScratch() if self.restrictions.encrypts_disks else Scratch()
-        self._spools = [Spool(scratch.prefix()) for _ in range(parts)]
+        path = scratch.prefix()
         with Fetch(self._source.frame, bool(spec.schema.vectors)) as fetch:
             try:
-                self._spool(fetch, spec, events, is_measured=fetch.is_cached)
+                self._write(path, self._blocks(fetch, spec, events, is_measured=fetch.is_cached), parts)
             except TooLargeAtOnce:
-                self._spool(fetch, spec, events, is_measured=True)
+                self._write(path, self._blocks(fetch, spec, events, is_measured=True), parts)
                 if not fetch.is_cached:
                     events.note(
                         f"The data was computed {len(fetch.measure().slices) + 2} times, as Spark neither caches it "
@@ -76,29 +76,32 @@ class StreamSource(Source):
         if scratch is not None:
             scratch.close()
 
-    def partitions(self, workers: int) -> Sequence[Iterable[bytes]]:
-        if workers != len(self._spools):
+    def partitions(self, workers: int) -> Sequence[Iterable[Block]]:
+        if workers != len(self._ranges):
             raise ClusterError(
-                f"The rows were dealt to {plural(len(self._spools), 'worker')}, not {workers}. Run again."
+                f"The rows were dealt to {plural(len(self._ranges), 'worker')}, not {workers}. Run again."
             )
-        return self._spools
+        return self._ranges
 
-    def _spool(self, fetch: Fetch, spec: PackSpec, events: Events, is_measured: bool) -> None:
-        for spool in self._spools:
-            spool.clear()
+    def _write(self, path: str, blocks: Iterable[tuple[int, EncodedBlock]], workers: int) -> None:
+        jobs = self.jobs
+        try:
+            self._ranges = by_rank(append_blocks(path, blocks), workers)
+        except (CancelledError, XGBMagicsError, OSError):
+            jobs.abandon("ETL")
+            raise
+
+    def _blocks(
+        self, fetch: Fetch, spec: PackSpec, events: Events, is_measured: bool
+    ) -> Iterator[tuple[int, EncodedBlock]]:
         in_memory = self.restrictions.encrypts_disks
         room, written = (machine_room() if in_memory else shutil.disk_usage(local_disk()).free) // COPIES, 0
         if is_measured and _disk_bytes(fetch.measure(), spec.schema) > room:
             raise _no_room(fetch.measure(), spec.schema, room, in_memory)
-        jobs = self.jobs
-        try:
-            for rank, block in pack_by_rank(self._counted(fetch, events), spec, cores()):
-                if (written := written + len(block)) > room:
-                    raise _no_room(fetch.measure(), spec.schema, room, in_memory)
-                self._spools[rank].append(block)
-        except (CancelledError, XGBMagicsError, OSError):
-            jobs.abandon("ETL")
-            raise
+        for rank, block in pack(self._counted(fetch, events), spec, cores()):
+            if (written := written + block.nbytes) > room:
+                raise _no_room(fetch.measure(), spec.schema, room, in_memory)
+            yield rank, block
 
     def _counted(self, fetch: Fetch, events: Events) -> Iterator[pa.RecordBatch]:
         jobs, rows, total = self.jobs, 0, f" of {fetch.extent.rows:,}" if fetch.extent else ""

@@ -23,7 +23,7 @@ class Listener:
         self,
         host: str,
         bind: str,
-        serve: Callable[[Channel], None],
+        serve: Callable[[Channel], object],
         ports: Sequence[int] = (),
         secret: bytes | None = None,
         certificate: Certificate | None = None,

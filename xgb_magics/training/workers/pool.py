@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from ...core import protocol
 from ...core.channel import Channel, ChannelError, Silence
-from ...core.errors import ClusterError, DataError, TrainingError, WorkerLost, XGBMagicsError, plural
+from ...core.errors import ClusterError, DataError, RowsGone, TrainingError, WorkerLost, XGBMagicsError, plural
 from ...core.text.units import duration
 from ...core.tls import Certificate
 from ..control import Abandoned
@@ -319,8 +319,8 @@ class WorkerPool:
                 "on executors raise spark.executor.memoryOverhead or add workers. Its log has more."
             )
         said = f"{worker} failed: {failure.reason}"
-        final = {"data": DataError(failure.reason), "user": TrainingError(said)}
-        error = final.get(failure.kind) or WorkerLost(said, failure.reason, failure.kind == "memory")
+        known = {"data": DataError(failure.reason), "user": TrainingError(said), "rows gone": RowsGone(said)}
+        error = known.get(failure.kind) or WorkerLost(said, failure.reason, failure.kind == "memory")
         error.__cause__ = WorkerTraceback(failure.trace)
         return error
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +23,7 @@ from ...inference.scorer import probabilities_of_margins
 from ...schema.columns import Array
 from ..peers import Peers
 from ..threads import in_threads
+from .binned_margins import binned
 from .built_in_metrics import score_sets
 from .loop import function_inputs, function_scores
 
@@ -30,6 +31,8 @@ from .loop import function_inputs, function_scores
 MOST_GATHERED = 50_000_000
 # Scores are summarised in blocks of this many, so that no wider copy of them all is made.
 BLOCK_VALUES = 2**19
+# A thread merges each of this many shares of the blocks. It is fixed, so that the sums do not depend on the threads.
+SHARES = 16
 RESIDUAL_BINS = 40
 BUCKETS, REPLICATES = 64, 200
 _ROW_INFO = ("label", "weight", "label_lower_bound", "label_upper_bound")
@@ -99,16 +102,21 @@ class Judge:
         # Margins tell rows apart whose probabilities are all 1 in float32, and a hinge model has no other score.
         rows, score = matrix.num_row(), booster.predict(matrix, output_margin=bool(self.classes))
         score = score.reshape(rows, -1 if rows else 1)
-        if broken := _over_workers([rows - np.count_nonzero(np.isfinite(score).all(axis=1))], collective.Op.SUM)[0]:
+        is_finite = np.isfinite(score)
+        own = 0 if is_finite.all() else rows - np.count_nonzero(is_finite.all(axis=1))
+        if broken := _over_workers([own], collective.Op.SUM)[0]:
             raise NotFinite(not_finite_message(int(broken)))
         label = matrix.get_label().reshape(rows, self.params.get("num_target", 1))
         return score, label if error is None else np.add(label, error, dtype=np.float64)
 
     def _add_usual(self, result: FinalMetrics, score: Array, label: Array, weight: Array, diagnose: bool) -> None:
         measure = self._measure(label, tuple(name for name in RANKED if name in result.metrics))
+        if self.classes and score.shape[1] == 1:
+            margin, classes, weight = binned(score[:, 0], label[:, 0], weight, self.threads)
+            score, label = margin[:, None], classes[:, None]
         summary = self._summary(measure, score, label, weight, diagnose and bool(self.classes))
         if diagnose and measure.kind == "regression":
-            result.diagnostics = {"residuals": _residuals(label[:, 0], score[:, 0], weight)}
+            result.diagnostics = {"residuals": _residuals(label[:, 0], score[:, 0], weight, self.threads)}
         if summary.rows:
             result.measure, result.summary = measure, summary
             result.metrics |= usual_metrics(summary, measure)
@@ -131,17 +139,14 @@ class Judge:
             by, segments = "" if has_curves else "set", np.arange(start, start + count) * buckets // len(score)
             with np.errstate(all="ignore"):
                 breakdown = Breakdown.of(by, [None], segments, rows, terms_of(rows, measure), measure, buckets)
-            (part := Summary()).merge(Summary(count, [breakdown], confusion=confusion_of(rows), weight_exponent=0), 0)
-            return part
+            return Summary(count, [breakdown], confusion=confusion_of(rows), weight_exponent=0)
 
-        own, whole, starts = Summary(), Summary(), range(0, len(score), size)
-        for part in in_threads(summarise, starts, self.threads):
-            own.merge(part, 0)
+        starts = range(0, len(score), size)
+        shares = [starts[first::SHARES] for first in range(min(SHARES, len(starts)))]
+        own = _merged(in_threads(lambda share: _merged(map(summarise, share)), shares, self.threads))
         if self.peers.size == 1:
             return own
-        for content in self.peers.gather(own.to_bytes()):
-            whole.merge(Summary.from_bytes(content), 0)
-        return whole
+        return _merged(map(Summary.from_bytes, self.peers.gather(own.to_bytes())))
 
     def _function_scores(self, booster: xgboost.Booster, matrix: xgboost.DMatrix, notes: list[str]) -> dict[str, float]:
         predictions = function_inputs(booster, matrix, self.functions)
@@ -171,14 +176,33 @@ def _over_workers(values: Any, operation: collective.Op) -> Array:
     return np.reshape(collective.allreduce(values, operation), values.shape)
 
 
-def _residuals(label: Array, predicted: Array, weight: Array) -> dict[str, Any]:
+def _merged(parts: Iterable[Summary]) -> Summary:
+    whole = Summary()
+    for part in parts:
+        whole.merge(part, 0)
+    return whole
+
+
+def _residuals(label: Array, predicted: Array, weight: Array, threads: int) -> dict[str, Any]:
     """A weighted 2D histogram of residuals (label minus prediction) by prediction, with the bins' centres."""
-    axes = {"residual": label.astype(np.float64) - predicted, "predicted": predicted}
-    ends = [[-values.min(initial=np.inf), values.max(initial=-np.inf)] for values in axes.values()]
-    cells, centres = np.zeros(len(label), np.intp), {}
-    for (name, values), (low, high) in zip(axes.items(), _over_workers(ends, collective.Op.MAX) * [-1, 1], strict=True):
-        width = ((high - low) or 1) / RESIDUAL_BINS
-        cells = cells * RESIDUAL_BINS + ((values - low) / width).astype(np.intp).clip(0, RESIDUAL_BINS - 1)
-        centres[name] = (low + (np.arange(RESIDUAL_BINS) + 0.5) * width).tolist()
-    counts = _over_workers(np.bincount(cells, weight if len(weight) else None, RESIDUAL_BINS**2), collective.Op.SUM)
-    return centres | {"counts": counts.reshape(RESIDUAL_BINS, -1).tolist()}
+    blocks = [slice(start, start + BLOCK_VALUES) for start in range(0, len(label), BLOCK_VALUES)]
+
+    def axes(rows: slice) -> tuple[Array, Array]:
+        return np.subtract(label[rows], predicted[rows], dtype=np.float64), predicted[rows]
+
+    found = in_threads(lambda rows: [[-values.min(), values.max()] for values in axes(rows)], blocks, threads)
+    ends = np.reshape(list(found), (-1, 2, 2)).max(axis=0, initial=-np.inf)
+    lows, highs = (_over_workers(ends, collective.Op.MAX) * [-1, 1]).T
+    widths = np.where(highs > lows, highs - lows, 1) / RESIDUAL_BINS
+
+    def count(rows: slice) -> Array:
+        residual, prediction = (
+            ((values - low) / width).astype(np.intp).clip(0, RESIDUAL_BINS - 1)
+            for values, low, width in zip(axes(rows), lows, widths, strict=True)
+        )
+        cells = residual * RESIDUAL_BINS + prediction
+        return np.bincount(cells, weight[rows] if len(weight) else None, RESIDUAL_BINS**2)
+
+    counts = _over_workers(sum(in_threads(count, blocks, threads), np.zeros(RESIDUAL_BINS**2)), collective.Op.SUM)
+    centres = (lows[:, None] + (np.arange(RESIDUAL_BINS) + 0.5) * widths[:, None]).tolist()
+    return {"residual": centres[0], "predicted": centres[1], "counts": counts.reshape(RESIDUAL_BINS, -1).tolist()}

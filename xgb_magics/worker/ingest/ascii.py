@@ -25,7 +25,7 @@ def to_ascii(content: bytes) -> bytes:
     return b"".join([_MARK, (words & ~_TOP_BITS).data, top.data])
 
 
-def from_ascii(text: bytes) -> bytes:
+def from_ascii(text: bytes | bytearray) -> bytes | bytearray:
     """Decodes the result of ``to_ascii``, and returns any other bytes unchanged."""
     if not text.startswith(_MARK):
         return text

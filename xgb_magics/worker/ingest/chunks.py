@@ -8,22 +8,9 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from ..task import Task
-from .ascii import byte_column
-from .encode import PackSpec, pack
-
 CHUNK_BYTES = 4096
 # A chunk begins with the block's name, its own place in the block and the number of chunks, in hexadecimal digits.
 _NAME, _PLACE, _COUNT = slice(0, 32), slice(32, 40), slice(40, 48)
-
-
-def pack_chunks(batches: Iterable[pa.RecordBatch], spec: PackSpec, task: Task) -> Iterator[pa.RecordBatch]:
-    for batch in pack(batches, spec, task):
-        for slot, block in zip(batch["slot"].to_pylist(), batch["block"].cast(pa.binary()).to_pylist(), strict=True):
-            chunks = chunks_of(block)
-            yield pa.RecordBatch.from_arrays(
-                [pa.array([slot] * len(chunks), pa.int32()), byte_column(chunks, spec.as_text)], ["slot", "chunk"]
-            )
 
 
 def chunks_of(block: bytes) -> list[bytes]:

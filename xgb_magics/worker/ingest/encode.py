@@ -1,4 +1,4 @@
-"""The last step of the ETL stage: Arrow batches become blocks, each addressed to one worker.
+"""Packing: Arrow batches become sorted blocks, each addressed to one worker.
 
 All work that needs no global knowledge happens here, in the many small ETL tasks. A row's worker and
 its place there follow from its content, so neither depends on how Spark partitioned or ordered the data.
@@ -34,11 +34,10 @@ from ...schema.packed_columns import PACKED, unpack_columns
 from ...schema.rounding import evidence_of, sampled_rows
 from ...schema.vectors import MAX_WIDTH, read_vectors
 from ..batches import regrouped
-from ..task import Task
 from ..threads import in_threads
-from .ascii import byte_column, to_ascii
 from .block import LABEL, EncodedBlock
 from .hashing import absorb, absorb_vectors, scramble, value_hashes
+from .order import canonical_order
 
 CHUNK_BYTES = 16 * 2**20
 # One thread reads the batches, and cannot keep more encoding threads than this busy.
@@ -53,58 +52,33 @@ _PAIRED_ROWS = 2**15
 
 @dataclass(frozen=True)
 class PackSpec:
-    """``slots`` holds the shuffle key that leads to each worker. With ``as_text``, blocks are encoded as ASCII."""
-
     schema: Schema
     missing: float | None
-    slots: tuple[int, ...]
-    as_text: bool = False
-
-    @property
-    def block_type(self) -> str:
-        """The Spark SQL type of the column of blocks."""
-        return "string" if self.as_text else "binary"
+    workers: int
 
 
-def pack(batches: Iterable[pa.RecordBatch], spec: PackSpec, _: Task) -> Iterator[pa.RecordBatch]:
-    """The body of ``mapInArrow``: rows of a ``slot`` and a ``block``."""
-    for table in _chunks(batches, spec.schema):
-        dealt = dict(_deal(_encode(table, spec), len(spec.slots)))
-        slots = pa.array([spec.slots[rank] for rank in dealt], pa.int32())
-        blocks = byte_column(list(map(to_ascii, dealt.values()) if spec.as_text else dealt.values()), spec.as_text)
-        yield pa.RecordBatch.from_arrays([slots, blocks], ["slot", "block"])
+def pack(batches: Iterable[pa.RecordBatch], spec: PackSpec, threads: int = 1) -> Iterator[tuple[int, EncodedBlock]]:
+    """The rows as blocks, each with its worker's rank."""
 
-
-def pack_by_rank(batches: Iterable[pa.RecordBatch], spec: PackSpec, threads: int) -> Iterator[tuple[int, bytes]]:
-    """Blocks for workers on this machine, each with its worker's rank."""
-
-    def blocks(table: pa.Table) -> list[tuple[int, bytes]]:
-        return list(_deal(_encode(table, spec), len(spec.slots)))
+    def blocks(table: pa.Table) -> list[tuple[int, EncodedBlock]]:
+        return list(deal(_encode(table, spec), spec.workers))
 
     for dealt in in_threads(blocks, _chunks(batches, spec.schema), min(threads, _MOST_THREADS)):
         yield from dealt
 
 
-def pack_alone(batches: Iterable[pa.RecordBatch], spec: PackSpec, threads: int) -> Iterator[bytes]:
-    """As ``pack_by_rank``, for a run with a single worker."""
-    return (block for _, block in pack_by_rank(batches, spec, threads))
-
-
-def deal_again(blocks: Iterable[bytes], workers: int, _: Task) -> Iterator[tuple[int, bytes]]:
-    """Redistributes blocks among another number of workers, each block with its worker's rank."""
-    for block in blocks:
-        yield from _deal(EncodedBlock.from_bytes(block), workers)
-
-
-def _deal(whole: EncodedBlock, workers: int) -> Iterator[tuple[int, bytes]]:
+def deal(whole: EncodedBlock, workers: int) -> Iterator[tuple[int, EncodedBlock]]:
+    """Each worker's rows in canonical order, with its rank. Those of ``whole`` may be in any order."""
+    order = canonical_order(whole.rows)
     if workers == 1:
-        yield 0, whole.to_bytes()
+        yield 0, _take(whole, order)
         return
-    ranks = (whole.rows.get("group", whole.rows["hash"]) % np.uint64(workers)).astype(np.min_scalar_type(workers))
+    keys = whole.rows.get("group", whole.rows["hash"]).take(order)
+    ranks = (keys % np.uint64(workers)).astype(np.min_scalar_type(workers))
     bounds = np.bincount(ranks, minlength=workers).cumsum()[:-1]
-    for rank, chosen in enumerate(np.split(ranks.argsort(kind="stable"), bounds)):
+    for rank, chosen in enumerate(np.split(order.take(ranks.argsort(kind="stable")), bounds)):
         if len(chosen):
-            yield rank, _take(whole, chosen).to_bytes()
+            yield rank, _take(whole, chosen)
             # The column statistics are of the whole, so only the first block carries them.
             whole = replace(whole, stats={}, rounding={})
 
@@ -217,7 +191,7 @@ def _add_roles(table: pa.Table, schema: Schema, rows: dict[str, Array], hashes: 
 
 def _take(whole: EncodedBlock, chosen: Array) -> EncodedBlock:
     """The chosen rows. A long dictionary keeps only the values that they use."""
-    rows = {name: vector[chosen] for name, vector in whole.rows.items()}
+    rows = {name: vector.take(chosen) for name, vector in whole.rows.items()}
     vectors = {index: entries[chosen] for index, entries in whole.vectors.items()}
     features = whole.features.take(chosen, axis=0)
     part = replace(whole, features=features, rows=rows, dictionaries=dict(whole.dictionaries), vectors=vectors)

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import errno
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...core.errors import DataError, shorten
-from ..task import Task
-from .encode import CHUNK_BYTES, PackSpec, pack, pack_alone
+from .encode import CHUNK_BYTES
 
 # A file, and one of its row groups.
 Split = tuple[str, int]
@@ -25,29 +24,15 @@ class Scan:
     splits: tuple[Split, ...]
     columns: Mapping[str, str]
     size: int
+    tasks: int = 1
 
 
-def pack_files(
-    batches: Iterable[pa.RecordBatch], job: tuple[Scan, PackSpec, int], task: Task
-) -> Iterator[pa.RecordBatch]:
-    """The body of ``mapInArrow``, which reads this task's share of the files. ``job`` ends with the number of tasks."""
-    list(batches)  # Spark reuses a Python worker only if it has read its input.
-    scan, spec, tasks = job
-    return pack(_read(scan.splits[task.partition :: tasks], scan.columns), spec, task)
-
-
-def read_blocks(rows: Iterable[object], job: tuple[Scan, PackSpec, int], _: Task) -> Iterator[bytes]:
-    """Reads all of the files for a run's only worker. ``job`` ends with the number of threads."""
-    list(rows)
-    scan, spec, threads = job
-    yield from pack_alone(_read(scan.splits, scan.columns), spec, threads)
-    pa.default_memory_pool().release_unused()
-
-
-def _read(splits: Sequence[Split], columns: Mapping[str, str]) -> Iterator[pa.RecordBatch]:
+def read_share(scan: Scan, task: int) -> Iterator[pa.RecordBatch]:
+    """The rows of one of the scan's tasks."""
+    columns = scan.columns
     names, rows = list(columns.values()), max(CHUNK_BYTES // (4 * len(columns) + 24), 1)
     options = {"buffer_size": 2**16, "pre_buffer": False, "page_checksum_verification": True}
-    for path, group in splits:
+    for path, group in scan.splits[task :: scan.tasks]:
         with _reading(path), pq.ParquetFile(path, **options) as file:
             for batch in file.iter_batches(rows, [group], names, use_threads=False):
                 yield pa.RecordBatch.from_arrays([_as_in_spark(batch[name]) for name in names], list(columns))

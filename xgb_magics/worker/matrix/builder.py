@@ -168,11 +168,6 @@ class MatrixCache:
     def cache_prefix(self) -> str | None:
         return None if self._scratch is None else self._scratch.prefix()
 
-    def clear_disk(self) -> None:
-        """Removes the external-memory files. Any thread may call it."""
-        if self._scratch is not None:
-            self._scratch.close()
-
     def close(self) -> None:
         self._built, self._replays = [], []
         self.sets.clear()
@@ -180,7 +175,8 @@ class MatrixCache:
         self._whole = None
         self._store.close()
         self._narrow_store.close()
-        self.clear_disk()
+        if self._scratch is not None:
+            self._scratch.close()
 
 
 def _stored(store: Store, inputs: list[int] | None, batch: Batch) -> Batch:

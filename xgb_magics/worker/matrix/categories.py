@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.sparse import csr_matrix
 
 from ...core.errors import DataError
-from ...schema.categories import MOST_UNSEEN_VALUES, Codes
+from ...schema.categories import Codes
 from ...schema.columns import MAX_CATEGORIES, Array, Schema, Value, indices
 from ..ingest.block import LABEL
 
 # As many values are recoded at once as fit in a core's cache.
 _VALUES_AT_ONCE = 2**18
+_NULL = np.float32(np.nan)
 
 # By a key of a block's ``dictionaries``, a table from one code to another. Its last entry is NaN, for null.
 Tables = dict[str, Array]
 # Some rows' feature matrix, and the entries of each vector feature by its index.
-Gathered = tuple[Array, Mapping[int, csr_matrix]]
+Gathered = tuple[Array, dict[int, csr_matrix]]
 
 
 def too_many_categories(name: str) -> DataError:
@@ -61,84 +60,46 @@ class ArrivalCodes:
         return Codes(self._names[str(column)], values).table(self.values(column), column in self._held_as_numbers)
 
 
+def followed_by(tables: Tables, later: Tables) -> Tables:
+    """The tables that do what ``tables`` and then ``later`` do, for the columns of ``later``."""
+    return {column: table[indices(tables[column])] for column, table in later.items()}
+
+
+def joined_tables(parts: Sequence[Tables]) -> tuple[Tables, list[Tables]]:
+    """Codes that several blocks can share: the tables from them to the worker's, and each block's tables to them."""
+    shared: Tables = {}
+    to_shared: list[Tables] = [{} for _ in parts]
+    for column in parts[0]:
+        used = np.unique(np.concatenate([tables[column][:-1] for tables in parts]))
+        shared[column] = np.append(used, _NULL)
+        for own, tables in zip(to_shared, parts, strict=True):
+            own[column] = np.append(used.searchsorted(tables[column][:-1]).astype(np.float32), _NULL)
+    return shared, to_shared
+
+
 class Recoder:
-    """Applies code tables to all categorical columns at once, since each pass over a matrix reads all of it."""
+    """Applies each run's tables to all categorical columns at once, since each pass over a matrix reads all of it."""
 
-    def __init__(self, tables: Tables) -> None:
-        own = {int(column): table for column, table in tables.items() if column != LABEL}
-        self._columns = list(own)
+    def __init__(self, runs: Sequence[Tables]) -> None:
+        names = [name for name in (runs[0] if runs else ()) if name != LABEL]
+        names = [name for name in names if not all(_changes_nothing(tables[name]) for tables in runs)]
+        self._columns = list(map(int, names))
+        own = [tables[name] for tables in runs for name in names]
         # The code -1 leads to the NaN before each table: the previous table's last entry, or this first one.
-        self._joined = np.concatenate([np.full(1, np.nan, np.float32), *own.values()])
-        self._starts = np.cumsum([1, *map(len, own.values())])[:-1]
+        self._joined = np.concatenate([[_NULL], *own])
+        self._starts = np.cumsum([1, *map(len, own)])[:-1].reshape(len(runs), len(names))
 
-    def apply(self, features: Array) -> None:
+    def apply(self, features: Array, runs: int | Array) -> None:
+        """Recodes rows in place. ``runs`` is the index of their run, or of each row's."""
         if not self._columns:
             return
         step = max(_VALUES_AT_ONCE // features.shape[1], 1)
         for start in range(0, len(features), step):
             part = features[start : start + step]
             places = np.fmax(part.take(self._columns, axis=1), -1).astype(np.intp)
-            part[:, self._columns] = self._joined.take(places + self._starts)
+            places += self._starts.take(runs if isinstance(runs, int) else runs[start : start + step], axis=0)
+            part[:, self._columns] = self._joined.take(places)
 
 
-class CategoryCensus:
-    """Finds which categories the training rows have, and which values only the held-out rows have.
-
-    A value met only in held-out rows is no category, so that it counts as missing, as in scoring. ``visit`` calls a
-    function on each batch of the training rows (True) or of the held-out rows (False), on any thread.
-    """
-
-    def __init__(
-        self, schema: Schema, codes: ArrivalCodes, visit: Callable[[Callable[[Gathered], Any], bool], Iterator[Any]]
-    ) -> None:
-        self._visit = visit
-        self._width = len(schema.features)
-        self._values = {index: codes.values(index) for index in codes.categorical}
-        # Whether training rows use each code. The extra last entry is for null.
-        self._used = {index: np.zeros(len(own) + 1, bool) for index, own in self._values.items()}
-        self._entries = [(index, place) for index, f in enumerate(schema.features) for place, _ in f.coded]
-
-    def in_training(self) -> list[list[Value]]:
-        """The training rows' categories: for each feature, and then for each categorical entry of a vector."""
-        of_entries: list[set[float]] = [set() for _ in self._entries]
-        for found in self._visit(self._mark, True) if self._used or self._entries else ():
-            for known, more in zip(of_entries, found, strict=True):
-                known.update(more)
-            if not (self._entries or self._incomplete()):
-                break
-        own = (itertools.compress(self._values.get(i, ()), self._used.get(i, ())) for i in range(self._width))
-        entries: list[list[Value]] = [[int(v) if v.is_integer() else v for v in known] for known in of_entries]
-        return [list(values) for values in own] + entries
-
-    def only_held_out(self) -> list[list[Any]]:
-        """The commonest held-out values, as [feature index, value, rows]. Call it after ``in_training``."""
-        if not (places := self._incomplete()):
-            return []
-
-        def count(rows: Gathered) -> list[Array]:
-            return [np.bincount(indices(rows[0][:, i]) + 1, minlength=len(self._used[i]))[1:] for i in places]
-
-        totals = [np.zeros(len(self._values[place]), np.int64) for place in places]
-        for counts in self._visit(count, False):
-            totals = list(map(np.add, totals, counts))
-        found = []
-        for place, rows in zip(places, totals, strict=True):
-            rows[self._used[place][:-1]] = 0
-            commonest = np.argsort(-rows)[: min(np.count_nonzero(rows), MOST_UNSEEN_VALUES)]
-            found += [[place, self._values[place][code], int(rows[code])] for code in commonest]
-        return found
-
-    def _incomplete(self) -> list[int]:
-        return [index for index, marks in self._used.items() if not marks[:-1].all()]
-
-    def _mark(self, rows: Gathered) -> list[list[float]]:
-        """Marks the codes that the rows use, and returns their values of each categorical entry."""
-        features, vectors = rows
-        for index, marks in self._used.items():
-            marks[indices(features[:, index])] = True
-        found = []
-        for index, place in self._entries:
-            values = vectors[index].data[vectors[index].indices == place]
-            has_zero = len(values) < np.count_nonzero(features[:, index] > 0)
-            found.append(np.unique(values[~np.isnan(values)]).tolist() + [0.0] * bool(has_zero))
-        return found
+def _changes_nothing(table: Array) -> bool:
+    return np.array_equal(table[:-1], np.arange(len(table) - 1))

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...schema.columns import Array
 from ..ingest.block import EncodedBlock
+from ..ingest.on_disk import in_memory
 
 SAMPLE_ROWS = 1024
 
@@ -25,9 +26,9 @@ class GpuSizes:
             others = block.features.shape[1] - len(block.vectors)
             self.longest_row = max(self.longest_row, int(lengths.max()) + others)
         if self._room:
-            # Evenly spaced, since the rows may well be sorted by a column.
+            # Evenly spaced, since the rows of a key lie together.
             chosen = np.arange(0, len(block.features), -(-len(block.features) // self._room))
-            self._rows.append(block.features[chosen])
+            self._rows.append(in_memory(block.features)[chosen])
             if not block.vectors:
                 self.longest_row = max(self.longest_row, int((~np.isnan(self._rows[-1])).sum(axis=1).max()))
             for index, entries in block.vectors.items():

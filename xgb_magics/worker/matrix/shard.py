@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,33 +23,26 @@ from ...core.protocol import (
     SplitByTime,
     TimeCounts,
 )
+from ...devices.transfer import Route
 from ...schema import rounding
-from ...schema.columns import (
-    IN_GAP,
-    MAX_CLASSES,
-    SETS,
-    TRAIN,
-    Array,
-    Feature,
-    Schema,
-    Value,
-    indices,
-    with_dictionaries,
-)
+from ...schema.columns import MAX_CLASSES, SETS, TRAIN, Array, Feature, Schema, Value, indices, with_dictionaries
 from ...schema.encoder import with_coded_entries
 from ...schema.vectors import stays_sparse, widen
 from ..ingest.block import LABEL, EncodedBlock
+from ..ingest.files import Block, BlockFiles
 from ..threads import in_threads
 from . import split, time_split
-from .categories import ArrivalCodes, CategoryCensus, Gathered, Recoder
+from .categories import ArrivalCodes, Recoder, Tables, followed_by
+from .census import CategoryCensus
 from .gpu_sizes import GpuSizes
-from .sorting import PLACE, RUN, Blocks, Rows, SortedRuns, Window
+from .sorting import PLACE, RUN, Rows, SortedRuns, Window
 from .store import Store
 from .time_split import SINCE
+from .upload import upload
 
 Result = TypeVar("Result")
 
-# The size of a sorted run, and of a batch.
+# The size of a batch, and of a sorted run of small blocks.
 BATCH_BYTES = 32 * 2**20
 # A batch is read in windows that a cache holds, unless there are so many runs that their stretches would be smaller.
 WINDOW_BYTES, STRETCH_BYTES = 4 * 2**20, 64 * 2**10
@@ -66,6 +60,7 @@ class Batch:
     label_error: Array | None = None  # The labels' rounding error in float32, if they have any.
     since: Array | None = None  # In a backtest, the first fold that may train on each row.
     factor: Array | None = None  # Under --downsample, multiplies each training weight. 0 leaves the row out.
+    places: Array = field(default_factory=lambda: np.empty(0, np.int32))  # The rows' PLACE in the shard.
 
     def weighted(self, chosen: Any) -> dict[str, Array]:
         """The ``info`` of the chosen rows, with their weights multiplied by ``factor``."""
@@ -94,6 +89,7 @@ class Shard:
         self._threads = threads
         self._width = len(schema.features)
         self.store = Store(memory_bytes)
+        self._files = BlockFiles()
         self._runs = SortedRuns(self._width, schema.vectors, self.store, threads)
         self._codes = ArrivalCodes(schema)
         self._gpu_sizes = GpuSizes()
@@ -105,13 +101,14 @@ class Shard:
         self._rows: Rows = dict.fromkeys(numbers, np.empty(0))
         self._rows |= {"time": np.empty(0)} if schema.time else {}
         self._rows |= dict.fromkeys(("hash", "group"), np.empty(0, np.uint64))
+        self._rows |= dict.fromkeys((RUN, PLACE), np.empty(0, np.int32))
         self._ranges = [slice(0, 0)]
 
     def __len__(self) -> int:
         return self._count
 
-    def load(self, blocks: Iterable[bytes]) -> Loaded:
-        self._runs.add(self._grouped(blocks))
+    def load(self, blocks: Iterable[Block]) -> Loaded:
+        self._runs.add(map(self._admit, in_threads(self._files.open, blocks, self._threads)), BATCH_BYTES)
         if self._count:
             self._rows, self._ranges = self._runs.merge()
         self._rows.setdefault("role", np.zeros(len(self), np.int8))
@@ -188,7 +185,7 @@ class Shard:
         self._rows[LABEL] = self._rows[_CLASS] if command.classes else self._rows[LABEL]
         self._has_rounded_labels &= not command.classes
         del self._rows["hash"]
-        census = CategoryCensus(self._schema, self._codes, self._visit)
+        census = CategoryCensus(self._schema, self._codes, self._runs, self._roles_by_place, self._threads)
         categories = census.in_training()
         keys = [key for own in self._by_range(_largest_keys) for key in own] if "key" in self._rows else []
         divided = Divided(counts.tolist(), weights.tolist(), categories, fold_rows.tolist(), fingerprint % 2**64)
@@ -199,17 +196,16 @@ class Shard:
 
         A batch puts its features together each time that it is read, until ``close``.
         """
-        tables = {str(i): self._codes.table_to(i, command.categories[i]) for i in self._codes.categorical}
-        recoder, runs, rows = Recoder(tables), self._runs, self._rows
+        recoder, runs, rows = self._recoder(command), self._runs, self._rows
         described = features_of(self._schema, command)
 
         def batch(span: slice) -> Batch:
             chosen = span.start + np.flatnonzero(rows["role"][span] == role)
-            windows = self._windows(chosen)
+            places = rows[PLACE].take(chosen)
+            windows = functools.cache(functools.partial(self._windows, rows[RUN].take(chosen), places, span))
 
             def read() -> Any:
-                features, vectors = runs.gather(windows)
-                recoder.apply(features)
+                features, vectors = runs.gather(windows(), recoder)
                 return with_coded_entries(widen(features, vectors, command.widths, command.missing), described)
 
             info, error = self._info(chosen, command.bounds), None
@@ -217,19 +213,23 @@ class Shard:
                 exact = np.column_stack([rows[name][chosen] for name in self._schema.label_columns])
                 error = (exact - info["label"].reshape(exact.shape)).astype(np.float32)
             fold, since = (rows[name][chosen] if name in rows else None for name in ("fold", SINCE))
-            return Batch(read, info, fold, error, since)
+            return Batch(read, info, fold, error, since, places=places)
 
         size = self._batch_rows(0 if stays_sparse(command.missing) else sum(command.widths) - self._width)
         return in_threads(batch, self._spans(role, min(size, command.batch_rows or size)), self._threads)
 
+    def upload(self, batches: Sequence[Batch], command: Build, route: Route) -> list[Any]:
+        """Each batch's features on the device. The shard must have no vectors."""
+        return upload(self._runs, [batch.places for batch in batches], self._recoder(command), route, self._threads)
+
     def blocks(self) -> Iterator[bytes]:
         """All rows, as blocks for another shard's ``load``. Call it between ``load`` and ``split``."""
-        dictionaries, size = self._codes.dictionaries(), self._batch_rows(0)
+        dictionaries, size, recoder = self._codes.dictionaries(), self._batch_rows(0), Recoder(self._runs.tables)
 
         def block(start: int) -> bytes:
-            chosen = np.arange(start, min(start + size, len(self)))
-            features, vectors = self._runs.gather(self._windows(chosen))
-            rows = {name: column[chosen] for name, column in self._rows.items() if name not in (RUN, PLACE)}
+            span = slice(start, min(start + size, len(self)))
+            rows = {name: column[span] for name, column in self._rows.items()}
+            features, vectors = self._runs.gather(self._windows(rows.pop(RUN), rows.pop(PLACE), span), recoder)
             return EncodedBlock(features, rows, dictionaries, {}, vectors).to_bytes()
 
         return in_threads(block, range(0, len(self), size), self._threads)
@@ -240,24 +240,27 @@ class Shard:
 
     def close(self) -> None:
         self.store.close()
+        self._files.close()
         self.forget_rows()
 
-    def _grouped(self, blocks: Iterable[bytes]) -> Iterator[Blocks]:
-        group: Blocks = []
-        size = 0
-        for data in blocks:
-            block = EncodedBlock.from_bytes(data)
-            group.append((block, self._codes.admit(block.dictionaries)))
-            self._stats.update(block.stats)
-            rounding.merge(self._rounding, block.rounding)
-            self._gpu_sizes.add(block)
-            self._count += len(block.features)
-            self._entries += sum(entries.nnz for entries in block.vectors.values())
-            if (size := size + len(data)) >= BATCH_BYTES:
-                yield group
-                group, size = [], 0
-        if group:
-            yield group
+    def _admit(self, block: EncodedBlock) -> tuple[EncodedBlock, Tables]:
+        tables = self._codes.admit(block.dictionaries)
+        self._stats.update(block.stats)
+        rounding.merge(self._rounding, block.rounding)
+        self._gpu_sizes.add(block)
+        self._count += len(block.features)
+        self._entries += sum(entries.nnz for entries in block.vectors.values())
+        return block, tables
+
+    def _recoder(self, command: Build) -> Recoder:
+        """From each run's codes to the final ones."""
+        final = {str(i): self._codes.table_to(i, command.categories[i]) for i in self._codes.categorical}
+        return Recoder([followed_by(tables, final) for tables in self._runs.tables])
+
+    def _roles_by_place(self) -> Array:
+        roles = np.empty(len(self), np.int8)
+        list(self._by_range(lambda rows: roles.put(rows[PLACE], rows["role"])))
+        return roles
 
     def _by_range(self, function: Callable[[Rows], Result]) -> Iterator[Result]:
         views = ({name: column[own] for name, column in self._rows.items()} for own in self._ranges)
@@ -281,13 +284,12 @@ class Shard:
             starts = np.unique(self._rows["group"].searchsorted(self._rows["group"][starts]))
         return list(itertools.starmap(slice, itertools.pairwise([0, *starts[1:].tolist(), len(self)])))
 
-    def _windows(self, chosen: Array) -> list[Window]:
-        if not len(chosen):
-            return []
+    def _windows(self, runs: Array, places: Array, span: slice) -> list[Window]:
+        """The windows for some of the rows in ``span``, given by their RUN and PLACE."""
         share = min(max(WINDOW_BYTES, STRETCH_BYTES * len(self._runs)) / BATCH_BYTES, 1)
-        count = int((chosen[-1] - chosen[0]) / (share * self._batch_rows(0))) + 1
-        parts = np.split(chosen, chosen.searchsorted(np.linspace(chosen[0], chosen[-1], count + 1, dtype=int)[1:-1]))
-        return [self._runs.window(self._rows[RUN][part], self._rows[PLACE][part]) for part in parts if len(part)]
+        count = int((span.stop - span.start - 1) / (share * self._batch_rows(0))) + 1
+        parts = zip(*(np.array_split(own, max(count, 1)) for own in (runs, places)), strict=True)
+        return [self._runs.window(*part) for part in parts if len(part[0])]
 
     def _info(self, chosen: Array, bounds: bool) -> dict[str, Array]:
         def side_by_side(names: Sequence[str]) -> Array:
@@ -334,16 +336,6 @@ class Shard:
             )
 
         list(self._by_range(classify))
-
-    def _visit(self, function: Callable[[Gathered], Result], in_training: bool) -> Iterator[Result]:
-        size = self._batch_rows(0)
-
-        def visit(start: int) -> Result:
-            roles = self._rows["role"][start : start + size]
-            chosen = start + np.flatnonzero(((roles == TRAIN) == in_training) & (roles != IN_GAP))
-            return function(self._runs.gather(self._windows(chosen)))
-
-        return in_threads(visit, range(0, len(self), size), self._threads)
 
     def _label_ranges(self) -> list[list[float]]:
         """Each numeric label's minimum, maximum, and largest rounding error in float32."""

@@ -1,15 +1,16 @@
-"""An external merge sort of a worker's rows into their canonical order, which follows from their content alone.
+"""An external merge sort of a worker's rows into their canonical order.
 
-Blocks are merged into sorted runs as they arrive, and each run's features are stored once. Only the narrow columns are
-then merged, one range of hashes at a time. Any stretch of the whole order lies in one short stretch of each run. All
-steps use several threads.
+The ETL has sorted each block, so a large one is a sorted run as it is, wherever it lies. Small ones are merged into
+runs as they arrive. Only the narrow columns are then merged, one range of hashes at a time. Any stretch of the whole
+order lies in one short stretch of each run. All steps use several threads.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_matrix, vstack
@@ -17,26 +18,36 @@ from scipy.sparse import csr_matrix, vstack
 from ...schema.columns import Array, indices
 from ...schema.vectors import MAX_WIDTH
 from ..ingest.block import LABEL, EncodedBlock
+from ..ingest.on_disk import copy_rows
+from ..ingest.order import canonical_order, leading_column
 from ..system.buffers import empty_matrix
 from ..threads import in_threads
-from .categories import Recoder, Tables
+from .categories import Gathered, Recoder, Tables, joined_tables
 from .store import Store
 
 # The rows in a range of hashes, on average.
 RANGE_ROWS = 2**18
-# The columns that say where a row's features are.
+# The bytes from which a block is a run by itself. Each pass reads a stretch of every run for every batch, so the
+# bound rises by a step with each run.
+LEAST_RUN, LEAST_RUN_STEP, LEAST_RUN_AT_MOST = 2**18, 2**12, 2**23
+# The columns that say where a row's features are: its run, and its index among the rows of all runs.
 RUN, PLACE = "run", "place"
 
 Rows = dict[str, Array]
+# Each with the tables from its codes to the worker's.
 Blocks = list[tuple[EncodedBlock, Tables]]
 
 
 @dataclass(frozen=True)
 class Window:
-    """Rows that are read together. ``order`` picks them from the joined ``stretches``, each a run, start and stop."""
+    """Rows that are read together, with their ``runs``. ``order`` picks them from the joined ``stretches``.
+
+    A stretch is a run, and a start and a stop within it.
+    """
 
     stretches: Array
     order: Array
+    runs: Array
 
 
 @dataclass(frozen=True)
@@ -45,123 +56,145 @@ class _Run:
 
     features: int
     vectors: dict[int, int]
-    rows: Rows
+    rows: dict[str, Any]
+    tables: Tables
 
 
 class SortedRuns:
-    """Call ``add``, then ``merge``, and then the others from any thread."""
+    """Call ``add``, then ``merge``, and then the others from any thread. Each run has codes of its own."""
 
     def __init__(self, width: int, vectors: Sequence[int], store: Store, threads: int) -> None:
-        self._width = width
+        self.width = width
         self._vectors = vectors
         self._store = store
         self._threads = threads
         self._runs: list[_Run] = []
+        # The PLACE of each run's first row, and then the number of rows.
+        self.starts: Array = np.zeros(1, np.int32)
 
     def __len__(self) -> int:
         return len(self._runs)
 
-    def add(self, groups: Iterable[Blocks]) -> None:
-        """Makes a run of each group, and empties the group."""
-        self._runs += in_threads(self._sort, groups, self._threads)
+    @property
+    def tables(self) -> list[Tables]:
+        return [run.tables for run in self._runs]
+
+    def add(self, blocks: Iterable[tuple[EncodedBlock, Tables]], run_bytes: int) -> None:
+        """Small blocks are merged into runs of about ``run_bytes``."""
+        self._runs += in_threads(self._run_of, _grouped(blocks, run_bytes), self._threads)
+        starts = list(itertools.accumulate((len(run.rows["hash"]) for run in self._runs), initial=0))
+        self.starts = np.array(starts, np.int32 if starts[-1] < 2**31 else np.int64)
 
     def merge(self) -> tuple[Rows, list[slice]]:
         """Returns the columns other than features, sorted, with RUN and PLACE; and ranges of rows that cut no key."""
-        columns = [run.rows for run in self._runs]
-        leading = [rows[_leading_column(rows)] for rows in columns]
-        total = sum(map(len, leading))
+        total = int(self.starts[-1])
         count = -(-total // RANGE_ROWS)
-        edges = np.array([2**64 * index // count for index in range(count)], np.uint64)
-        bounds = np.array([np.append(keys.searchsorted(edges), len(keys)) for keys in leading]).T
-        ranges = list(itertools.starmap(slice, itertools.pairwise(bounds.sum(axis=1).tolist())))
-        runs = np.arange(len(columns), dtype=np.min_scalar_type(len(columns)))
-        merged = {name: np.empty(total, column.dtype) for name, column in columns[0].items()}
-        merged |= {RUN: np.empty(total, runs.dtype), PLACE: np.empty(total, np.int32)}
+        unmerged = {name: np.empty(total, column.dtype) for name, column in self._runs[0].rows.items()}
+        leading, edges = leading_column(unmerged), np.array([2**64 * at // count for at in range(count)], np.uint64)
+
+        def collect(index: int) -> Array:
+            run, span = self._runs[index], slice(*self.starts[index : index + 2].tolist())
+            for name, column in unmerged.items():
+                copy_rows(column[span], run.rows.pop(name))
+            if LABEL in run.tables:
+                unmerged[LABEL][span] = run.tables[LABEL][indices(unmerged[LABEL][span])]
+            return np.append(span.start + unmerged[leading][span].searchsorted(edges), span.stop)
+
+        bounds = np.column_stack(list(in_threads(collect, range(len(self)), self._threads)))
+        ranges = list(itertools.starmap(slice, itertools.pairwise((bounds - bounds[0]).sum(axis=1).tolist())))
+        runs = np.arange(len(self), dtype=np.min_scalar_type(len(self)))
+        merged = {name: np.empty(total, column.dtype) for name, column in unmerged.items()}
+        merged |= {RUN: np.empty(total, runs.dtype), PLACE: np.empty(total, self.starts.dtype)}
 
         def fill(index: int) -> slice:
-            starts, stops, own = bounds[index], bounds[index + 1], ranges[index]
-            spans = list(zip(columns, map(slice, starts.tolist(), stops.tolist()), strict=True))
-            part = {name: np.concatenate([rows[name][span] for rows, span in spans]) for name in columns[0]}
-            lengths, order = stops - starts, canonical_order(part)
-            part[RUN] = runs.repeat(lengths)
-            for name, column in part.items():
-                column.take(order, out=merged[name][own], mode="clip")
-            merged[PLACE][own] = order + (stops - lengths.cumsum()).take(merged[RUN][own])
+            lengths, own = bounds[index + 1] - bounds[index], ranges[index]
+            places = (bounds[index + 1] - lengths.cumsum()).repeat(lengths)
+            places += np.arange(len(places))
+            order = canonical_order({name: unmerged[name].take(places, mode="clip") for name in {"hash", leading}})
+            merged[PLACE][own] = places = places.take(order, mode="clip")
+            for name, column in unmerged.items():
+                column.take(places, out=merged[name][own], mode="clip")
+            runs.repeat(lengths).take(order, out=merged[RUN][own], mode="clip")
             return own
 
-        filled = list(in_threads(fill, range(count), self._threads))
-        for rows in columns:
-            rows.clear()
-        return merged, [own for own in filled if own.stop > own.start]
+        return merged, [own for own in in_threads(fill, range(count), self._threads) if own.stop > own.start]
 
     def window(self, runs: Array, places: Array) -> Window:
         """The window for some rows in canonical order, given by their RUN and PLACE."""
-        runs = runs.astype(np.intp)
-        first, last = np.zeros(len(self), np.int32), np.full(len(self), -1, np.int32)
+        wide, kind = runs.astype(np.intp), self.starts.dtype
+        first, last = np.zeros(len(self), kind), np.full(len(self), -1, kind)
         # Where an index repeats, NumPy assigns the last value.
-        first[runs[::-1]], last[runs] = places[::-1], places
+        first[wide[::-1]], last[wide] = places[::-1], places
         lengths = last + 1 - first
-        shifts = lengths.cumsum(dtype=np.int32) - last - 1
-        stretches = np.column_stack([np.arange(len(self), dtype=np.int32), first, last + 1])
-        return Window(stretches[lengths > 0], places + shifts.take(runs))
+        shifts, begins = lengths.cumsum(dtype=kind) - last - 1, self.starts[:-1]
+        stretches = np.column_stack([np.arange(len(self), dtype=kind), first - begins, last + 1 - begins])
+        return Window(stretches[lengths > 0], (places + shifts.take(wide)).astype(np.int32, copy=False), runs)
 
-    def gather(self, windows: Sequence[Window]) -> tuple[Array, dict[int, csr_matrix]]:
+    def gather(self, windows: Sequence[Window], recoder: Recoder) -> Gathered:
         """The features of those rows, in new arrays."""
-        features = empty_matrix(sum(len(window.order) for window in windows), self._width)
+        features = empty_matrix(sum(len(window.order) for window in windows), self.width)
         vectors = {index: [csr_matrix((0, MAX_WIDTH), dtype=np.float32)] for index in self._vectors}
         left = features
         for window in windows:
             own, left = left[: len(window.order)], left[len(window.order) :]
             stretches = [(self._runs[run], start, stop) for run, start, stop in window.stretches.tolist()]
             dense = self._store.read_joined([(run.features, start, stop) for run, start, stop in stretches])
-            dense.take(window.order, axis=0, out=own, mode="clip")
+            recoder.apply(dense.take(window.order, axis=0, out=own, mode="clip"), window.runs)
             for index, parts in vectors.items():
                 entries = self._store.read_joined([(run.vectors[index], start, stop) for run, start, stop in stretches])
                 parts.append(entries[window.order])
         return features, {index: vstack(parts, format="csr") for index, parts in vectors.items()}
 
-    def _sort(self, blocks: Blocks) -> _Run:
-        features, rows, vectors = _joined(blocks, self._vectors)
+    def read(self, index: int) -> Gathered:
+        """One run's features as they are stored."""
+        run = self._runs[index]
+        return self._store.read(run.features), {at: self._store.read(item) for at, item in run.vectors.items()}
+
+    def copy_rows(self, target: Array, index: int, start: int) -> Array:
+        """Fills ``target`` with one run's features from its row ``start`` on."""
+        return self._store.copy_rows(target, self._runs[index].features, start)
+
+    def _run_of(self, blocks: Blocks) -> _Run:
+        """Stores the blocks as one run, and empties their list."""
+        block, tables = blocks[0] if len(blocks) == 1 else _merged(blocks)
         blocks.clear()
-        order = canonical_order(rows)
-        features = features.take(order, axis=0, out=empty_matrix(*features.shape), mode="clip")
-        stored = {index: self._store.append(entries[order]) for index, entries in vectors.items()}
-        return _Run(self._store.append(features), stored, {name: column.take(order) for name, column in rows.items()})
+        # A view would hold all of the block's bytes in memory.
+        rows = {name: own.copy() if isinstance(own, np.ndarray) else own for name, own in block.rows.items()}
+        vectors = {index: self._store.append(entries) for index, entries in block.vectors.items()}
+        return _Run(self._store.append(block.features), vectors, rows, tables)
 
 
-def _joined(blocks: Blocks, vectors: Sequence[int]) -> tuple[Array, Rows, dict[int, csr_matrix]]:
-    """Concatenates the blocks, and translates their codes with their tables."""
-    parts = [block.features for block, _ in blocks]
-    features = np.concatenate(parts, out=empty_matrix(sum(map(len, parts)), parts[0].shape[1]))
-    rows = {name: np.concatenate([block.rows[name] for block, _ in blocks]) for name in blocks[0][0].rows}
-    start = 0
-    for block, tables in blocks if blocks[0][1] else ():
-        own = slice(start, start := start + len(block.features))
-        Recoder(tables).apply(features[own])
-        if LABEL in tables:
-            rows[LABEL][own] = tables[LABEL][indices(rows[LABEL][own])]
-    entries = {index: vstack([block.vectors[index] for block, _ in blocks], format="csr") for index in vectors}
-    return features, rows, entries
+def _grouped(blocks: Iterable[tuple[EncodedBlock, Tables]], run_bytes: int) -> Iterator[Blocks]:
+    group: Blocks = []
+    size, least = 0, LEAST_RUN
+    for block, tables in blocks:
+        if block.nbytes >= min(least, LEAST_RUN_AT_MOST):
+            least += LEAST_RUN_STEP
+            yield [(block, tables)]
+            continue
+        group.append((block, tables))
+        if (size := size + block.nbytes) >= run_bytes:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
 
 
-def _leading_column(rows: Rows) -> str:
-    """The column that rows are ordered by first. Its values are spread evenly over 64 bits."""
-    return "group" if "group" in rows else "key" if "key" in rows else "hash"
-
-
-def canonical_order(rows: Rows) -> Array:
-    """Sorts by hash, within groups or keys. A key's rows are alike, and XGBoost is far faster if they are adjacent."""
-    order, leading = stable_order(rows["hash"]), _leading_column(rows)
-    return order if leading == "hash" else order.take(stable_order(rows[leading].take(order)))
-
-
-def stable_order(hashes: Array) -> Array:
-    """A stable argsort. Two radix sorts, which NumPy uses for 16-bit numbers, leave the full sort almost no work."""
-    if not len(hashes):
-        return np.empty(0, np.intp)
-    low = hashes.min()
-    leading = (hashes - low) >> np.uint64(max(int(hashes.max() - low).bit_length() - 32, 0))
-    order = leading.astype(np.uint16).argsort(kind="stable")
-    order = order.take((leading >> np.uint64(16)).astype(np.uint16).take(order).argsort(kind="stable"))
-    exact: Array = order.take(hashes.take(order).argsort(kind="stable"))
-    return exact
+def _merged(blocks: Blocks) -> tuple[EncodedBlock, Tables]:
+    """One sorted block of all their rows, under codes that they share, and its tables."""
+    starts = list(itertools.accumulate((len(block.features) for block, _ in blocks), initial=0))
+    first = blocks[0][0]
+    features = empty_matrix(starts[-1], first.features.shape[1])
+    rows = {name: np.empty(starts[-1], column.dtype) for name, column in first.rows.items()}
+    shared, to_shared = joined_tables([tables for _, tables in blocks])
+    recoder = Recoder(to_shared)
+    for index, ((block, _), own) in enumerate(zip(blocks, map(slice, starts, starts[1:]), strict=True)):
+        recoder.apply(copy_rows(features[own], block.features), index)
+        for name, column in rows.items():
+            copy_rows(column[own], block.rows[name])
+        if LABEL in shared:
+            rows[LABEL][own] = to_shared[index][LABEL][indices(rows[LABEL][own])]
+    order = canonical_order(rows)
+    features = features.take(order, axis=0, out=empty_matrix(*features.shape), mode="clip")
+    vectors = {at: vstack([block.vectors[at] for block, _ in blocks], format="csr")[order] for at in first.vectors}
+    return EncodedBlock(features, {name: column.take(order) for name, column in rows.items()}, {}, {}, vectors), shared

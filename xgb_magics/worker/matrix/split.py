@@ -7,7 +7,7 @@ import numpy as np
 from ...core.protocol import DRAW_RANGE, Split
 from ...schema.columns import TEST, VALID, Array
 from ..ingest.hashing import scramble
-from .sorting import stable_order
+from ..ingest.order import stable_order
 
 # Few draws are pinned, so a table of this many of their last bits rules nearly all others out.
 _FILTER_SIZE = 2**20

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
-import os
 import tempfile
 import threading
 from collections.abc import Sequence
@@ -14,8 +12,9 @@ from typing import IO, Any
 import numpy as np
 from scipy.sparse import csr_matrix, issparse, vstack
 
-from ...devices.scratch import local_disk, unwritable
+from ...devices.scratch import local_disk, writing_rows
 from ...schema.columns import Array
+from ..ingest.on_disk import OnDisk, copy_rows
 from ..system.buffers import empty_matrix
 from ..system.memory import own_room
 
@@ -28,17 +27,9 @@ Stretch = Sequence[int]
 
 
 @dataclass(frozen=True)
-class _Spilled:
-    file: IO[bytes]
-    offset: int
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-
-
-@dataclass(frozen=True)
 class _Sparse:
-    values: Array | _Spilled
-    places: Array | _Spilled
+    values: Array | OnDisk
+    places: Array | OnDisk
     starts: Array
     width: int
 
@@ -50,15 +41,15 @@ class Store:
         limit = own_room()
         usual = MEMORY_BYTES if limit is None else min(MEMORY_BYTES, limit // 8)
         self._room = usual if memory_bytes is None else memory_bytes
-        self._items: list[Array | _Spilled | _Sparse] = []
+        self._items: list[Array | OnDisk | _Sparse] = []
         # Each thread has its own file, since a file system serialises the writes to one file.
         self._files: dict[int, IO[bytes]] = {}
         self._lock = threading.Lock()
         self.held_bytes = 0
 
     def append(self, matrix: Any) -> int:
-        """Keeps a C-ordered or CSR matrix and returns its index."""
-        item: Array | _Spilled | _Sparse
+        """Keeps a C-ordered or CSR matrix and returns its index. One that is ``OnDisk`` stays where it is."""
+        item: Array | OnDisk | _Sparse
         if issparse(matrix):
             item = _Sparse(self._keep(matrix.data), self._keep(matrix.indices), matrix.indptr, matrix.shape[1])
         else:
@@ -83,11 +74,14 @@ class Store:
         ends = list(itertools.accumulate(stop - start for _, start, stop in stretches))
         joined = empty_matrix(ends[-1], *items[0].shape[1:])
         for item, (_, start, stop), end in zip(items, stretches, ends, strict=True):
-            if isinstance(item, _Spilled):
-                _read_into(joined[end - stop + start : end], item, start)
-            else:
-                joined[end - stop + start : end] = item[start:stop]
+            copy_rows(joined[end - stop + start : end], item, start)
         return joined
+
+    def copy_rows(self, target: Array, index: int, start: int) -> Array:
+        """Fills ``target`` with a dense matrix's rows from ``start`` on, and returns it."""
+        item = self._items[index]
+        assert not isinstance(item, _Sparse)
+        return copy_rows(target, item, start)
 
     def spill(self) -> None:
         """Moves all that is in memory to the disk."""
@@ -103,42 +97,30 @@ class Store:
         for file in self._files.values():
             file.close()
 
-    def _keep(self, array: Array) -> Array | _Spilled:
+    def _keep(self, array: Array | OnDisk) -> Array | OnDisk:
         with self._lock:
-            if self.held_bytes + array.nbytes <= self._room:
+            if not isinstance(array, OnDisk) and self.held_bytes + array.nbytes <= self._room:
                 self.held_bytes += array.nbytes
                 return array
         return self._spill(array)
 
-    def _spill(self, array: Array | _Spilled) -> _Spilled:
-        if isinstance(array, _Spilled):
+    def _spill(self, array: Array | OnDisk) -> OnDisk:
+        if isinstance(array, OnDisk):
             return array
-        try:
+        with writing_rows(local_disk()):
             if (thread := threading.get_ident()) not in self._files:
                 # The file has no name, so it is gone however this process ends.
                 self._files[thread] = tempfile.TemporaryFile(dir=local_disk())  # noqa: SIM115
             file = self._files[thread]
-            spilled = _Spilled(file, file.tell(), array.shape, array.dtype)
+            spilled = OnDisk(file, file.tell(), array.shape, array.dtype)
             file.write(array.data)
             file.flush()
-        except OSError as error:
-            raise unwritable(error.strerror) from error
         return spilled
 
 
-def _fetch(item: Array | _Spilled, start: int, stop: int | None) -> Array:
-    if not isinstance(item, _Spilled):
+def _fetch(item: Array | OnDisk, start: int, stop: int | None) -> Array:
+    if not isinstance(item, OnDisk):
         return item[start:stop]
     shape = ((item.shape[0] if stop is None else stop) - start, *item.shape[1:])
     rows = empty_matrix(*shape) if item.dtype == np.float32 else np.empty(shape, item.dtype)
-    _read_into(rows, item, start)
-    return rows
-
-
-def _read_into(rows: Array, item: _Spilled, start: int) -> None:
-    offset = item.offset + start * math.prod(item.shape[1:]) * item.dtype.itemsize
-    left = rows.reshape(-1).view(np.uint8).data
-    while left:
-        if not (count := os.preadv(item.file.fileno(), [left], offset)):
-            raise OSError(f"A file of training rows in {local_disk()} has been cut short.")
-        left, offset = left[count:], offset + count
+    return copy_rows(rows, item, start)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -24,14 +24,19 @@ class SampleTaker:
             def read() -> Any:
                 matrix = batch.read()
                 if self._unread.pop(number, None) is not None:
-                    margins = {name: values for name, values in batch.info.items() if name == "base_margin"}
-                    self._parts[number] = Sample(matrix, margins).take(np.arange(0, matrix.shape[0], self._stride))
+                    self.take(number, batch, matrix)
                 return matrix
 
             self._unread[number] = result = replace(batch, read=read)
             return result
 
         return (watched(number, batch) for number, batch in enumerate(batches))
+
+    def take(self, number: int, batch: Batch, matrix: Any, fetch: Callable[[Any], Any] = lambda rows: rows) -> None:
+        """Samples a batch, given its features. ``fetch`` brings rows of those to the host."""
+        margins = {name: values for name, values in batch.info.items() if name == "base_margin"}
+        sample = Sample(matrix, margins).take(np.arange(0, matrix.shape[0], self._stride))
+        self._parts[number] = replace(sample, matrix=fetch(sample.matrix))
 
     def gather(self, peers: Peers) -> list[Sample]:
         """The first worker gets one sample of all workers' rows, and the others get none."""

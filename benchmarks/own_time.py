@@ -1,0 +1,61 @@
+"""Our own time in a run, over the least that Spark needs to hand the rows to Python: ``python benchmarks/own_time.py``.
+
+Our own time is a run of one round, less its phases of building and boosting. The floor is a ``mapInArrow`` that gets
+the same values as one array, and discards them. Spark reads the rows for both, and they take turns. About 2 minutes.
+"""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from timing import timed
+from workloads import Workload, write
+
+import xgb_magics
+
+XGBOOSTS_PHASES = ("building", "boosting")
+
+
+def discard(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    yield pa.RecordBatch.from_pydict({"rows": [sum(map(len, batches))]})
+
+
+def floor(rows: DataFrame) -> None:
+    values = ", ".join(f"CAST({name} AS float)" for name in rows.columns)
+    rows.selectExpr(f"array({values})").mapInArrow(discard, "rows long").collect()
+
+
+def phases(rows: DataFrame) -> dict[str, float]:
+    """The seconds of each phase of a run, and of what lies between them."""
+    began = time.perf_counter()
+    run = xgb_magics.train(rows, "y", {"max_depth": 8, "num_boost_round": 1}, progress=False)
+    seconds, spans = time.perf_counter() - began, run.timings.groupby("phase")["seconds"].sum()
+    known = {name: float(spans[name]) for name in ("ETL", "loading", *XGBOOSTS_PHASES, "evaluating")}
+    return known | {"other": seconds - sum(known.values())}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=6_000_000)
+    parser.add_argument("--repeats", type=int, default=5)
+    options = parser.parse_args()
+    spark = xgb_magics.spark_session(device="cpu", quiet=True, conf={"spark.xgb_magics.readParquet": "false"})
+    with tempfile.TemporaryDirectory() as folder:
+        write(Workload(options.rows, 27, 1), folder)
+        rows = spark.read.parquet(f"{folder}/train")
+        # The first turn warms Spark up.
+        _, *turns = [(timed(lambda: floor(rows)), phases(rows)) for _ in range(options.repeats + 1)]
+    least = statistics.median(seconds for seconds, _ in turns)
+    own = statistics.median(sum(run.values()) - sum(map(run.get, XGBOOSTS_PHASES)) for _, run in turns)
+    print(f"Our own time is {own:.2f} s, and the floor {least:.2f} s: {own / least:.2f}x")
+    print(", ".join(f"{name} {statistics.median(run[name] for _, run in turns):.2f}" for name in turns[0][1]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""Hands a shard's sets to the matrix cache: as batches that the host gathers, or as rows that are on the GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...core.protocol import Build
+from ...schema.columns import SETS, booster_types
+from . import upload
+from .builder import MatrixCache
+from .downsampling import Downsampler
+from .shard import Shard
+from .training_sample import SampleTaker
+
+
+def add_sets(shard: Shard, cache: MatrixCache, command: Build, class_rows: Sequence[int]) -> list[SampleTaker]:
+    """Returns the takers of a sample of the training rows, and of the first held-out set. It empties the shard."""
+    has_vectors = any(feature.kind == "vector" for feature in cache.features)
+    takers = dict(zip(command.sets[:2], map(SampleTaker, command.sample_strides), strict=False))
+    is_large = 4 * len(cache.features) * len(shard) >= upload.LEAST_BYTES
+    if command.keeps_uploads and is_large and not (has_vectors or command.downsample):
+        _upload_sets(shard, cache, command, takers)
+        shard.forget_rows()
+        return list(takers.values())
+    # Held-out rows lie thinly among the others, and vectors are slow to widen, so those are put together only once.
+    stores_train = has_vectors or bool(command.downsample and not command.folds)
+    for name in command.sets:
+        batches = shard.batches(SETS.index(name), command)
+        batches = takers[name].watching(batches) if name in takers else batches
+        if command.downsample and name == "train":
+            share, types = command.downsample, booster_types(cache.features)
+            sampler = Downsampler(share, command.rare_class, class_rows, command.seed, types, cache.readers)
+            batches = sampler.thinned(list(batches), bool(command.folds))
+        cache.add(name, batches, stores=stores_train or name != "train")
+    if stores_train:
+        shard.close()
+    else:
+        shard.forget_rows()
+    return list(takers.values())
+
+
+def _upload_sets(shard: Shard, cache: MatrixCache, command: Build, takers: dict[str, SampleTaker]) -> None:
+    for name in command.sets:
+        cache.add(name, shard.batches(SETS.index(name), command), stores=False)
+    batches = [batch for own in cache.sets.values() for batch in own]
+    cache.uploads.update(zip(map(id, batches), shard.upload(batches, command, cache.route), strict=True))
+    for name, taker in takers.items():
+        for number, batch in enumerate(cache.sets[name]):
+            taker.take(number, batch, cache.uploads[id(batch)], cache.route.fetch)
