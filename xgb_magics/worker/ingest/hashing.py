@@ -42,11 +42,13 @@ def absorb_vectors(hashes: Array, lengths: Array, entries: csr_matrix, missing: 
 
 def scramble(hashes: Array, salt: int = 0) -> Array:
     """SplitMix64's output function: every bit of the result depends on every bit of both inputs."""
-    mixed = hashes + np.uint64((salt + 1) * int(_GOLDEN) % 2**64)
-    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    result: Array = mixed ^ (mixed >> np.uint64(31))
-    return result
+    mixed: Array = hashes + np.uint64((salt + 1) * int(_GOLDEN) % 2**64)
+    mixed ^= mixed >> np.uint64(30)
+    mixed *= np.uint64(0xBF58476D1CE4E5B9)
+    mixed ^= mixed >> np.uint64(27)
+    mixed *= np.uint64(0x94D049BB133111EB)
+    mixed ^= mixed >> np.uint64(31)
+    return mixed
 
 
 def value_hashes(values: Sequence[Value]) -> Array:

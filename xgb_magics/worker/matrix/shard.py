@@ -331,9 +331,12 @@ class Shard:
         order = table.argsort()
 
         def classify(rows: Rows) -> None:
-            rows[_CLASS][:] = (
-                table[indices(rows[LABEL])] if is_text else order[table.searchsorted(rows[LABEL], sorter=order)]
-            )
+            if is_text:
+                rows[_CLASS][:] = table[indices(rows[LABEL])]
+            elif len(table) == 2:
+                rows[_CLASS][:] = rows[LABEL] == table[1]
+            else:
+                rows[_CLASS][:] = order[table.searchsorted(rows[LABEL], sorter=order)]
 
         list(self._by_range(classify))
 
