@@ -65,7 +65,7 @@ def _reordered(vector: Column, order: list[int]) -> Column:
     """The vector with its entries in ``order``. A row of another length is left for Python to refuse."""
     new_places = _integers(sorted(range(len(order)), key=order.__getitem__))
     indices, values = vector["indices"], vector["values"]
-    is_dense = indices.isNull() & (F.size(values) == len(order))
+    is_dense = vector["size"].isNull() & (F.size(values) == len(order))
     return F.struct(
         vector["size"],
         F.transform(indices, lambda index: F.coalesce(F.get(new_places, index), index)),
@@ -87,11 +87,13 @@ def _converted(column: Column, type_name: str, feature: Feature) -> Column:
             return F.from_utc_timestamp(column, feature.zone).cast("bigint")
         seconds = F.hour(column) * 3600 + F.minute(column) * 60 + F.second(column) if type_name != "date" else 0
         return F.unix_date(column.cast("date")).cast("bigint") * 86400 + seconds
+    # Spark hands a column of null lists to Python in a time that grows with the square of a batch's rows.
+    no_indices = F.array().cast("array<int>")
     if type_name.startswith("array"):
         # The RAPIDS plugin cannot cast a struct whose nulls have no type.
-        return F.struct(F.lit(None).cast("int"), F.lit(None).cast("array<int>"), column).cast(VECTOR_STRUCT)
+        return F.struct(F.lit(None).cast("int"), no_indices, column).cast(VECTOR_STRUCT)
     parts = F.unwrap_udt(column) if type_name == "vector" else column
-    return F.struct(parts["size"], parts["indices"], parts["values"]).cast(VECTOR_STRUCT)
+    return F.struct(parts["size"], F.coalesce(parts["indices"], no_indices), parts["values"]).cast(VECTOR_STRUCT)
 
 
 def as_time(column: Column, type_name: str, time: Feature) -> Column:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix, hstack
 
-# The one form that every such column is brought to. Only a sparse vector has a size and indices.
+# The one form that every such column is brought to. Only a sparse vector has a size, and any indices.
 VECTOR = pa.struct([("size", pa.int32()), ("indices", pa.list_(pa.int32())), ("values", pa.list_(pa.float64()))])
 MAX_WIDTH = 2**22
 
