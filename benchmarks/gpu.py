@@ -21,7 +21,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import xgboost
 from contenders import DEPTH, JAR_VARIABLE, PARAMS
-from own_time import discard, floor
+from own_time import floor, hand_over
 from pyspark.sql import DataFrame, SparkSession
 from timing import in_turns, timed
 from workloads import Workload, write
@@ -58,10 +58,9 @@ def contenders(spark: SparkSession, folder: str, rounds: int, device: str) -> di
         raise SystemExit(f"A fair floor needs CuPy, but {route.problem}.")
     x, y = route.send(np.column_stack(table.drop_columns("y").columns)), route.send(table["y"].to_numpy())
     # The plugin is as fast with columns. Without it, Spark is far faster with one array.
-    as_columns = functools.partial(rows.mapInArrow, discard, "rows long")
     jobs = {
         OURS: lambda: ours(rows, "y", rounds, device),
-        HANDING_OVER: lambda: as_columns().collect() if device == "cuda" else floor(rows),
+        HANDING_OVER: lambda: hand_over(rows) if device == "cuda" else floor(rows),
         PLAIN: lambda: xgboost.train(PARAMS | {"device": route.device}, xgboost.QuantileDMatrix(x, y), rounds),
     }
     return jobs | ({"XGBoost4J-Spark": lambda: on_jvm(rows, rounds, device)} if JAR_VARIABLE in os.environ else {})

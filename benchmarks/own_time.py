@@ -1,19 +1,16 @@
 """Our own time in a run, over the least that Spark needs to hand the rows to Python: ``python benchmarks/own_time.py``.
 
 Our own time is a run of one round, less its phases of building and boosting. The floor is a ``mapInArrow`` that gets
-the same values as one array, and discards them. Beside it is one that also writes them to a file, as the hand-off must.
-Spark reads the rows for all three, and they take turns. About 2 minutes.
+the same values as one array, and discards them. Spark reads the rows for both, and they take turns. About 2 minutes.
 """
 
 from __future__ import annotations
 
 import argparse
-import os
 import statistics
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -25,18 +22,16 @@ import xgb_magics
 XGBOOSTS_PHASES = ("building", "boosting")
 
 
-def discard(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    yield pa.RecordBatch.from_pydict({"rows": [sum(map(len, batches))]})
+def hand_over(rows: DataFrame) -> None:
+    def discard(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:  # Executors cannot import this module.
+        yield pa.RecordBatch.from_pydict({"rows": [sum(map(len, batches))]})
+
+    rows.mapInArrow(discard, "rows long").collect()
 
 
-def write_down(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    with tempfile.NamedTemporaryFile(dir=os.environ["SPARK_LOCAL_DIRS"].split(",")[0], delete=False) as file:
-        yield pa.RecordBatch.from_pydict({"rows": [sum(file.write(each[0].flatten().to_numpy()) for each in batches)]})
-
-
-def floor(rows: DataFrame, take: Any = discard) -> None:
+def floor(rows: DataFrame) -> None:
     values = ", ".join(f"CAST({name} AS float)" for name in rows.columns)
-    rows.selectExpr(f"array({values})").mapInArrow(take, "rows long").collect()
+    hand_over(rows.selectExpr(f"array({values})"))
 
 
 def phases(rows: DataFrame) -> dict[str, float]:
@@ -58,16 +53,11 @@ def main() -> None:
         write(Workload(options.rows, 27, 1), folder)
         rows = spark.read.parquet(f"{folder}/train")
         # The first turn warms Spark up.
-        _, *turns = [
-            (timed(lambda: floor(rows)), timed(lambda: floor(rows, write_down)), phases(rows))
-            for _ in range(options.repeats + 1)
-        ]
-    *floors, runs = zip(*turns, strict=True)
-    least, written = map(statistics.median, floors)
-    own = statistics.median(sum(run.values()) - sum(map(run.get, XGBOOSTS_PHASES)) for run in runs)
-    print(f"Our own time is {own:.2f} s: {own / least:.2f}x the floor of {least:.2f} s, and", end=" ")
-    print(f"{own / written:.2f}x the {written:.2f} s with writing.")
-    print(", ".join(f"{name} {statistics.median(run[name] for run in runs):.2f}" for name in runs[0]))
+        _, *turns = [(timed(lambda: floor(rows)), phases(rows)) for _ in range(options.repeats + 1)]
+    least = statistics.median(seconds for seconds, _ in turns)
+    own = statistics.median(sum(run.values()) - sum(map(run.get, XGBOOSTS_PHASES)) for _, run in turns)
+    print(f"Our own time is {own:.2f} s, and the floor {least:.2f} s: {own / least:.2f}x")
+    print(", ".join(f"{name} {statistics.median(run[name] for _, run in turns):.2f}" for name in turns[0][1]))
 
 
 if __name__ == "__main__":
