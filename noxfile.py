@@ -92,7 +92,7 @@ def installs(session: nox.Session) -> None:
 def databricks_17(session: nox.Session) -> None:
     """The libraries of Databricks Runtime 17.3, with the real RAPIDS plugin and NVIDIA's real driver library."""
     install_pinned(session, "databricks-17.3")
-    test(session, "rapids or driver")
+    test(session, "rapids or driver or served")
     test(session, QUICK if "--all" in session.posargs else f"old_xgboost and {QUICK}")
 
 
@@ -101,6 +101,7 @@ def databricks_19(session: nox.Session) -> None:
     """The libraries of Databricks Runtime 19, and Delta Lake."""
     install_pinned(session, "databricks-19")
     test(session, "delta", "tests/databricks")
+    test(session, "served", "tests/workers")
 
 
 @nox.session(python=NEWEST)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from xgb_magics import DataError, ParameterError, evaluate
-from xgb_magics.api.predict import predict, write_scores
+from xgb_magics.api.predict import predict
 from xgb_magics.data.selection import DataRequest, select
 from xgb_magics.data.sources import open_source
 
@@ -131,8 +131,8 @@ def test_scoring_reads_a_file_as_training_did_and_writes_text_as_it_is(spark, tm
     )
     scored = predict(run, path)
     assert scored.first()[:6] == (datetime.date(2024, 3, 2), 1.5, "001", None, " pad ", 1)
-    write_scores(scored, run.model, str(tmp_path / "plain.csv"), escape_formulas=False)
-    write_scores(scored, run.model, str(tmp_path / "escaped.csv"))
+    predict(run, path, to_path=str(tmp_path / "plain.csv"), escape_formulas=False)
+    predict(run, path, to_path=str(tmp_path / "escaped.csv"))
     for name, formula in (("plain.csv", "=1+1"), ("escaped.csv", "'=1+1")):
         rows = csv.DictReader((tmp_path / name).read_text().splitlines())
         assert [row["note"] for row in rows] == [" pad ", formula, "NA"]

@@ -3,6 +3,7 @@
 import datetime
 import pickle
 import threading
+from collections import defaultdict
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pytest
 
 import xgb_magics
 from xgb_magics import DataError, GroupedModel, ModelError, ParameterError, TrainingError
+from xgb_magics.api.recipes import keywords_like
 from xgb_magics.inference import groups
 from xgb_magics.model import spark_scoring
 from xgb_magics.model.grouped import joined_model
@@ -59,10 +61,12 @@ def test_the_panel_has_the_device_and_the_last_stage_whole(run):
     assert run.timings.query("phase == 'ETL'")["rows"].isna().any()
 
 
-def test_a_group_that_cannot_train_is_named_and_the_metrics_pool_the_others(run):
+def test_a_group_that_cannot_train_is_told_of_and_the_metrics_pool_the_others(run):
     assert run.status == "finished"
     assert set(run.model) == set(STORES)
-    assert "1 group got no model. 'tiny': " in run.warnings[0]
+    assert "1 group got no model. A small group: It has 4 rows" in run.warnings[0]
+    assert "tiny" not in run._repr_html_()
+    assert run.rows == {"train": 1920, "valid": 480}
     assert run.groups.error.notna().sum() == 1
     held = sales().query("day >= 48")
     errors = run.model.predict(held) - held.amount
@@ -97,7 +101,10 @@ def test_a_group_without_a_model_is_an_error_unless_there_is_a_fallback(spark, r
     assert model.predict(rows) == pytest.approx(expected)
     scored = model.transform(spark.createDataFrame(rows).coalesce(1)).toPandas()
     assert scored.prediction.tolist() == pytest.approx(expected)
-    result = xgb_magics.evaluate(run.model, sales(1), baseline=everywhere, by="store")
+    assert model.predict(rows.to_dict("records")) == pytest.approx(expected)
+    assert "cannot be compared" in xgb_magics.evaluate(run.model, sales(1), baseline=everywhere).verdict
+    assert "fallback" in keywords_like(model, defaultdict(lambda: None))[1][0]
+    result = xgb_magics.evaluate(run.model, sales(1).query("day >= 48"), baseline=everywhere, by="store")
     assert "better" in result.verdict
     assert set(result.segment_comparison.value) == set(STORES)
 
@@ -213,8 +220,8 @@ def test_limits_are_refused(spark, monkeypatch, limit, value, cause):
 
 @pytest.mark.slow
 def test_it_is_an_error_if_no_group_can_train(spark):
-    with pytest.raises(TrainingError, match=r"No group could be trained.*1 training row"):
-        quick(sales().head(5), "amount", per="id", **OPTIONS)
+    with pytest.raises(TrainingError, match=r"No group could be trained.*all of class"):
+        quick(sales().assign(y=lambda rows: rows.store == "west"), "y", per="store", **OPTIONS)
 
 
 @pytest.mark.parametrize(
@@ -226,5 +233,20 @@ def test_flags_that_cannot_work_are_refused_by_name(flag):
 
 
 def test_a_large_group_starts_first_with_more_threads():
-    counted = [controller.Counted(at, (at,), rows) for at, rows in enumerate([900_000, *[1000] * 100])]
-    assert controller._large(counted, slots=8, cores=4) == {0: (900_000, 4)}
+    counted = [controller.Counted(at, (at,), rows) for at, rows in enumerate([900_000, *[500] * 200])]
+    assert controller._large(counted, slots=8, cores=4) == {0: 4}
+    assert len(controller._large(counted[1:31], slots=2, cores=2)) == 30
+
+
+def test_a_group_without_test_rows_gets_its_model(spark):
+    run = quick(sales().query("store != 'west' or day < 50"), "amount", per="store", test="day >= 50", **OPTIONS)
+    assert (set(run.model), run.rows["test"]) == (set(STORES), 300)
+    assert run.warnings == ["--test holds no rows of 1 group with a model."]
+    assert run.metrics["test"]["rmse"] > 0
+
+
+def test_identifiers_are_refused_as_the_key_and_as_a_feature_before_any_group_trains(spark):
+    with pytest.raises(DataError, match="No group has the 10 rows"):
+        quick(sales(), "amount", per="id", **OPTIONS)
+    with pytest.raises(DataError, match="'city' looks like an identifier"):
+        quick(sales().assign(city=lambda rows: rows.id.astype(str)), "amount", per="store", **OPTIONS)

@@ -68,3 +68,9 @@ def test_a_changed_file_changes_the_fingerprint(spark, lake, tmp_path):
     assert listing_of(spark, lake).fingerprint() == before
     (tmp_path / "rows.csv").write_text("a\n12\n")
     assert listing_of(spark, lake).fingerprint() != before
+
+
+def test_footers_are_read_through_hadoop(spark, lake, table, tmp_path):
+    for name, kind in (("a", "int64"), ("b", "float64")):
+        table[["id"]].head(2).astype(kind).to_parquet(tmp_path / f"{name}.parquet")
+    assert sorted(row.id for row in open_source(spark, lake).frame.collect()) == [0.0, 0.0, 1.0, 1.0]

@@ -66,7 +66,7 @@ def test_an_active_run_gets_everything_and_its_model_serves_without_spark(client
     rows = rows.astype({"code": "Int64", "up": "boolean"})
     rows.loc[0, ["code", "up", "day", "a", "city"]] = None
     inputs = mlflow.models.get_model_info("models:/main.shop.size/1").signature.inputs.input_dict()
-    assert [str(inputs[name].type) for name in ("a", "city", "code")] == ["DataType.double", "DataType.string", "Any"]
+    assert [str(inputs[name].type) for name in ("a", "city", "code")] == ["Any"] * 3
     in_process = mlflow.pyfunc.load_model("models:/main.shop.size/1").predict(rows)
     np.testing.assert_allclose(np.stack(in_process["probability"]), run.model.predict_proba(rows))
     request = f'{{"dataframe_split": {rows[features].to_json(orient="split", date_format="iso")}}}'

@@ -9,7 +9,7 @@ from pyspark.sql import DataFrameWriter
 from pyspark.sql import functions as F
 
 from xgb_magics import ClusterError, DataError, ModelError, load_model
-from xgb_magics.api.predict import predict, write_scores
+from xgb_magics.api.predict import predict
 
 from support.processes import train_on_processes
 from support.quick import quick
@@ -72,16 +72,15 @@ def test_mistakes_show_at_once(model, frame):
 def test_files_are_scored_into_new_files(spark, model, table, tmp_path):
     table = table.head(50).assign(id=lambda rows: rows["id"].map("{:05}".format))
     table.to_csv(tmp_path / "new.csv", index=False)
-    scored = predict(model, tmp_path / "new.csv")
-    write_scores(scored, model, str(tmp_path / "out.csv"))
-    write_scores(scored, model, str(tmp_path / "out"))
+    for name in ("out.csv", "out"):
+        predict(model, tmp_path / "new.csv", to_path=str(tmp_path / name))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["new.csv", "out", "out.csv"]
     written = pd.read_csv(tmp_path / "out.csv", dtype={"id": str})
     assert list(written["id"]) == list(table["id"])
     np.testing.assert_allclose(written["probability_small"], model.predict_proba(table)[:, 2])
     assert list(pd.read_parquet(tmp_path / "out")["prediction"]) == list(model.predict(table))
     with pytest.raises(DataError, match="already exists"):
-        write_scores(scored, model, str(tmp_path / "new.csv"))
+        predict(model, tmp_path / "new.csv", to_path=str(tmp_path / "new.csv"))
 
 
 def test_a_model_is_saved_through_sparks_file_systems(frame, tmp_path):
@@ -119,7 +118,7 @@ def test_a_table_is_replaced_only_on_request_and_by_a_whole_result(spark, frame,
 @pytest.mark.slow
 def test_a_table_that_lacks_some_of_its_rows_is_an_error(frame, model, monkeypatch):
     rows, save = frame.limit(100).repartition(2), DataFrameWriter.saveAsTable
-    monkeypatch.setattr("xgb_magics.api.predict._may_be_private", lambda *_: True)
+    monkeypatch.setattr("xgb_magics.data.table_writer.is_one_machine", lambda *_: False)
     earlier = set(predict(model, rows, to_table="partly").inputFiles())
 
     def lose_a_file(writer, name, **options):
@@ -128,11 +127,11 @@ def test_a_table_that_lacks_some_of_its_rows_is_an_error(frame, model, monkeypat
         frame.sparkSession.catalog.refreshTable(name)
 
     monkeypatch.setattr(DataFrameWriter, "saveAsTable", lose_a_file)
-    with pytest.raises(DataError, match="has 50 of the 100 rows"):
+    with pytest.raises(DataError, match="got 50 of the 100 rows"):
         predict(model, rows, to_table="partly", table_mode="append")
 
 
-@pytest.mark.slow
+@pytest.mark.old_spark
 def test_a_table_keeps_its_layout_and_a_view_is_refused(spark, table):
     model, rows = train_on_processes(table, "bought").model, table.head(20)
     predict(model, rows, to_table="plain").write.partitionBy("size").saveAsTable("laid_out", "orc")
@@ -143,3 +142,10 @@ def test_a_table_keeps_its_layout_and_a_view_is_refused(spark, table):
     written.createTempView("seen")
     with pytest.raises(DataError, match="'seen' is a view"):
         predict(model, rows, to_table="seen", table_mode="overwrite")
+
+
+def test_lazy_scoring_warns_of_unknown_categories_once_it_is_computed(frame, model):
+    scored = model.transform(frame.withColumn("city", F.concat("city", F.lit("ville"))))
+    with pytest.warns(UserWarning, match="first rows that were scored, 'city' is no category") as warned:
+        scored.agg(F.max("prediction")).collect()
+    assert sum("'city'" in str(own.message) for own in warned) == 1

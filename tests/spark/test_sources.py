@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from xgb_magics import DataError
-from xgb_magics.api.predict import predict, write_scores
+from xgb_magics.api.predict import predict
 from xgb_magics.data.selection import DataRequest, select
 from xgb_magics.data.sources import open_source
 from xgb_magics.storage import files
@@ -52,7 +52,7 @@ def test_libsvm_in_a_folder_with_a_colon(spark, tmp_path, monkeypatch):
     run = quick("run 12:30", "label", test="narrow.svm")
     assert run.metrics["test"]["accuracy"] == 1
     assert [row.prediction for row in predict(run, "narrow.svm").collect()] == [1, 0]
-    write_scores(predict(run, "narrow.svm"), run.model, "run 12:30/scored 12:31")
+    predict(run, "narrow.svm", to_path="run 12:30/scored 12:31")
     assert len(pd.read_parquet(folder / "scored 12:31")) == 2
     pd.DataFrame({"x": [1], "y": [2]}).to_csv(folder / "at 12:30.csv", index=False)
     pd.DataFrame({"x": [1], "y": [2]}).to_parquet(folder / "rows.parquet")

@@ -2,7 +2,8 @@
 
 import pytest
 
-from xgb_magics.data.csv.reader import ColumnUse, read
+from xgb_magics.data.csv.reader import read
+from xgb_magics.schema.column_use import ColumnUse
 from xgb_magics.storage.downloads import download
 from xgb_magics.storage.uploads import upload_columns
 
@@ -20,7 +21,7 @@ def test_times_and_partition_folders_arrive_as_spark_reads_them(spark, tmp_path)
     spark.conf.set("spark.sql.session.timeZone", "America/New_York")
     try:
         rows.write.partitionBy("day", "rate", "large", "shop").parquet(str(folder := tmp_path / "rows"))
-        found = upload_columns(spark, str(folder), sorted(map(str, folder.rglob("*.parquet"))), "parquet")
+        found = upload_columns(spark, str(folder), sorted(map(str, folder.rglob("*.parquet"))), "parquet", ColumnUse())
         expected = spark.read.parquet(str(folder))
         assert found.dtypes == expected.dtypes
         assert sorted(found.toJSON().collect()) == sorted(expected.toJSON().collect())

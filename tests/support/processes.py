@@ -68,6 +68,8 @@ def arrow_input(
         margins=tuple(margins),
         is_keyed=key is not None,
         positive=positive,
+        left_out=tuple(name for name in table if name not in features),
+        named_categorical=tuple(categorical),
     )
     names = [*schema.label_columns[1:], *schema.margin_columns, "weight", "key"]
     for name, column in zip(names, [*others, *margins, weight, key], strict=True):

@@ -144,3 +144,16 @@ def test_a_fraction_matches_however_it_was_spelt_or_stored(again, tmp_path):
             for name, content in (others | {"progress.json": json.dumps(stored)}).items():
                 archive.writestr(name, content)
     assert again()._state.resumed_at == 30
+
+
+def test_an_objective_that_captures_another_value_is_of_another_run(table, tmp_path):
+    def run(shift):
+        def loss(margin, matrix):
+            return margin - matrix.get_label() - shift, np.ones_like(margin)
+
+        return start_run(table, {"obj": loss, "num_boost_round": 2}, label="amount", folder=tmp_path, workers=1).wait()
+
+    run(0)
+    assert "Resumed" in said(run(0))
+    with pytest.raises(ParameterError, match="function loss had other code, or captured other values"):
+        run(60)

@@ -107,3 +107,23 @@ def test_other_tasks_are_refused_by_name(table, label, task):
 def test_a_share_is_between_0_and_1(share):
     with pytest.raises(ParameterError, match=r"such as 0\.1"):
         train(downsample=share)
+
+
+@pytest.mark.parametrize(
+    ("params", "options"),
+    [
+        ({}, {"workers": 2}),
+        ({"objective": "multi:softprob"}, {}),
+        ({"booster": "dart", "rate_drop": 0.01}, {"margins": ["offset"]}),
+    ],
+)
+def test_deep_trees_have_the_mean_probability_that_they_have_on_all_rows(params, options):
+    rows, fresh = (own.assign(offset=-3.5, fraud=own.fraud | (own.account % 29 == 0)) for own in (ROWS, FRESH))
+    params = {"num_boost_round": 30, "max_depth": 8, **params}
+    runs = (train(rows, params, downsample=share, **{"workers": 1, **options}) for share in (0.05, None))
+    thinned, whole = (run.model.predict_proba(fresh)[:, 1].mean() for run in runs)
+    assert thinned == pytest.approx(whole, rel=0.1)
+
+
+def test_small_data_keeps_more_of_its_rows():
+    assert any("Trains on 2,000 of 2,000" in note for note in train(ROWS.head(2000), workers=1).state.notes)

@@ -8,8 +8,9 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
+import xgboost
 
-from xgb_magics import ModelError
+from xgb_magics import Model, ModelError
 from xgb_magics.model.export import onnx_graph
 
 from support.processes import train_on_processes
@@ -19,10 +20,11 @@ pytestmark = pytest.mark.old_xgboost
 SETS = {"max_cat_to_onehot": 1}
 
 
-def scored(model, rows, folder):
+def scored(model, rows, folder, outputs=None):
     model.to_onnx(folder / "model.onnx")
     onnx.checker.check_model(folder / "model.onnx", full_check=True)
-    return onnxruntime.InferenceSession(folder / "model.onnx").run(None, onnx_inputs(model, rows))
+    outputs = outputs or ["prediction", "probability"][: 1 + bool(model.classes)]
+    return onnxruntime.InferenceSession(folder / "model.onnx").run(outputs, onnx_inputs(model, rows))
 
 
 def trained(table, label, params=None, **options):
@@ -130,3 +132,23 @@ def test_rows_that_tie_at_a_step_or_at_the_threshold_are_scored_alike(tmp_path, 
         prediction, probability = scored(chosen := model.with_threshold(threshold), rows, tmp_path)
         np.testing.assert_allclose(probability, chosen.predict_proba(rows), atol=1e-5)
         assert list(prediction) == list(chosen.predict(rows))
+
+
+def test_a_row_is_scored_as_in_python_or_marked(table, tmp_path):
+    model, rows = (
+        trained(table, "bought", SETS),
+        table.head(7).assign(city=["Lima", "Lima ", "LIMA", "", None, "lIMA\t", "Rome"]),
+    )
+    probability, marked = scored(model, rows, tmp_path, ["probability", "unknown_text"])
+    assert list(marked) == [False] * 5 + [True] * 2
+    np.testing.assert_allclose(probability[~marked], model.predict_proba(rows)[~marked], atol=1e-5)
+
+
+def test_a_long_model_with_a_log_link_is_not_refused_for_its_rounding(table, tmp_path):
+    rows, params = (
+        table.assign(price=np.exp(12.5 + table["a"] / 2 + table["id"] % 7 / 9)),
+        {"objective": "reg:gamma", "eta": 0.05},
+    )
+    booster = xgboost.train(params | {"max_depth": 2}, xgboost.DMatrix(rows[["a", "b"]], rows["price"]), 2000)
+    model = Model.from_booster(booster)
+    np.testing.assert_allclose(scored(model, rows, tmp_path)[0], model.predict(rows), rtol=1e-4)

@@ -61,8 +61,10 @@ def test_a_vector_of_spark_ml_scores_as_its_list(model, vector):
 
 
 def test_keys_are_found_as_columns_are_and_times_are_read_in_the_zone(model, rows):
-    loud = [{name.upper(): value for name, value in ROW.items() if name != lacking} for lacking in ("", "a")]
-    np.testing.assert_array_equal(model.predict_proba(loud), model.predict_proba(pd.DataFrame(loud)))
+    loud = {name.upper(): value for name, value in ROW.items()}
+    np.testing.assert_array_equal(model.predict_proba([loud, ROW]), model.predict_proba([ROW, ROW]))
+    with pytest.raises(DataError, match="no column 'a'"):
+        model.predict([ROW, {name: value for name, value in ROW.items() if name != "a"}])
     timed = train_on_processes(rows.assign(t=rows["id"] * 60, y=rows["id"]), "y", workers=1, features=["t"]).model
     data = timed.predictor.metadata
     timed = with_metadata(

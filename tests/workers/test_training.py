@@ -6,6 +6,8 @@ import pytest
 import xgboost
 from sklearn import metrics
 
+from xgb_magics import DataError
+
 from support.processes import train_on_processes
 from support.tables import FEATURES, NUMERIC, make_table, plain_matrix, trees
 
@@ -174,7 +176,7 @@ def test_a_category_seen_only_when_held_out_counts_as_missing(table):
 def test_all_null_columns_train_and_an_identifier_is_flagged(table):
     table = table.assign(nothing=np.nan, name=table["id"].map("row {}".format), no_code=np.nan)
     features = [*FEATURES, "nothing", "name", "no_code"]
-    result = train_on_processes(table, "bought", features=features, categorical=["no_code"], valid=0.2)
+    result = train_on_processes(table, "bought", features=features, categorical=["no_code", "name"], valid=0.2)
     assert result.model.importances()["nothing"] == 0
     assert [note for note in result.state.notes if "'name' looks like an identifier" in note]
 
@@ -194,3 +196,10 @@ def small_batches(_):
 def test_many_batches_spilled_to_disk_give_the_same_model(table):
     spilled = train_on_processes(table, "bought", valid=0.2, prepare=small_batches, partitions=7)
     assert trees(spilled.model) == trees(train_on_processes(table, "bought", valid=0.2).model)
+
+
+@pytest.mark.parametrize("blank", [None, ""])
+def test_text_that_is_nearly_all_different_is_refused_however_few_rows_have_any(table, blank):
+    table["memo"] = table["id"].map("memo {}".format).where(table["id"] % 10 == 0, blank)
+    with pytest.raises(DataError, match=r"'memo' looks like an identifier.*--exclude.*--categorical"):
+        train_on_processes(table, "bought", features=["a", "memo"], valid=0.2)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from xgb_magics import DataError, randint
+from xgb_magics import DataError, ParameterError, randint
 
 from support.runs import said, start_run
 from support.searches import run_search
@@ -105,7 +105,10 @@ def test_held_out_rows_in_another_case(table):
 
 def test_parameters_that_do_nothing(table):
     constraints = {"monotone_constraints": {"a": 1, "gone": -1}, "interaction_constraints": [["gone"]]}
-    run = trained(table, {"scale_pos_weight": 5, "huber_slope": 2, **constraints}, label="size")
+    with pytest.raises(ParameterError, match="no column 'gone'"):
+        trained(table, constraints)
+    run = trained(table.assign(gone=1), {"scale_pos_weight": 5, "huber_slope": 2, **constraints}, label="size")
+    assert run.model.params["monotone_constraints"] == run.params["monotone_constraints"] == {"a": 1}
     assert run.warnings == [
         "scale_pos_weight does nothing under multi:softprob. To weigh classes, give each row a --weight."
     ]

@@ -82,7 +82,12 @@ def evaluate(
     sample_rows, measure, notes = _sample_rows(model, shap), _measure(model), list[str]()
     if sample_rows and model.predictor.lack_of_shap:
         sample_rows, notes = 0, [model.predictor.lack_of_shap]
-    reading = (pipeline, compared, label, by, format, read_option, [data, against], notes)
+    keys = {
+        "--by": by,
+        "--group": model.predictor.metadata.group if group is None else group,
+        "--cluster-by": cluster_by,
+    }
+    reading = (pipeline, compared, label, keys, format, read_option, [data, against], notes)
     (frame, described), reference = _open(data, *reading), None if against is None else _open(against, *reading)
     grouped = (own.model.predictor.metadata.key_columns for own in (pipeline, compared or pipeline))
     by = (
@@ -99,8 +104,9 @@ def evaluate(
     spec = replace(spec, group=groups, by=segments, profile=profile, explained_rows=sample_rows)
     if other is not None:
         names.find((spec.labels or [model.label])[0], "the label, which --baseline needs")
-        keys = summaries.find_columns(names, cluster_by, "--cluster-by")
-        spec = replace(spec, baseline=other.predictor.spec(device), cluster=keys)
+        units = summaries.find_columns(names, cluster_by, "--cluster-by")
+        periods = tuple(own for own in summaries.training_periods(model, other) if own[0].name in names)
+        spec = replace(spec, baseline=other.predictor.spec(device), cluster=units, periods=periods)
     summary = summaries.summary_of(model, frame, spec, other)
     is_labelled, own = not findings.has_no_labels(summary, spec.labels), model.predictor.metadata
     title = ", ".join(spec.labels) or model.label
@@ -118,6 +124,7 @@ def evaluate(
     report.notes += [*_limits(model, spec, is_labelled), *notes]
     report.facts = _facts(model, spec, f"{plural(summary.rows, 'row')} of {described}", reference and reference[1])
     if compared is not None:
+        report.baseline_cut = 0.5 if compared.model.threshold is None else compared.model.threshold
         report.add_comparison(summary)
         report.facts |= {"Baseline": repr(compared.model).strip("<>"), "Resampled by": ", ".join(spec.cluster) or "row"}
     report.seconds = time.monotonic() - began
@@ -179,7 +186,7 @@ def _open(
     pipeline: Pipeline,
     compared: Pipeline | None,
     label: Columns,
-    by: Columns,
+    keys: Mapping[str, Columns],
     file_format: str | None,
     options: ReadOptions,
     given: list[Any],
@@ -190,9 +197,9 @@ def _open(
     if is_in_memory(data) and not (options or pipeline.stages or (compared and compared.stages)):
         return data, "a DataFrame in memory"
     with needing_spark(ClusterError):
-        from ..data.csv.reader import ColumnUse
         from ..data.request import read_options
         from ..data.sources import check_is_data, open_source
+        from ..schema.column_use import ColumnUse
         from .inputs import session_for
 
     check_is_data(data)
@@ -201,15 +208,17 @@ def _open(
         [feature for feature, _ in compared.model.predictor.inputs if not known.get(feature.name)] if compared else []
     )
     renamed = map(model.predictor.metadata.label_column, Names(()).expand(summaries.words_of(label, "--label")))
-    use = ColumnUse(
-        replace(known, columns=(*known.columns, *of_baseline, *renamed)), segments=summaries.words_of(by, "--by")
-    )
+    named = {flag: summaries.words_of(given, flag) for flag, given in keys.items()}
+    known = replace(known, columns=(*known.columns, *of_baseline, *renamed))
+    use = ColumnUse(known, [name for own in named.values() for name in own], segments=named["--by"])
     source, known = open_source(session_for(given), data, file_format, use, reading), use.known
     for column in filter(known.get, source.doubts):
         source.trust(column, "The model needs it so.")
+    for column in filter(use.is_key, source.unreadable):
+        source.trust(column, "Then it can be a key.")
     notes += source.assumptions(filter(known.get, source.frame.columns), "the data")
-    named = hidden_in_text(os.fspath(data)) if isinstance(data, str | os.PathLike) else "a Spark DataFrame"
-    return source.frame, _sources(*source.lineage()) or named
+    described = hidden_in_text(os.fspath(data)) if isinstance(data, str | os.PathLike) else "a Spark DataFrame"
+    return source.frame, _sources(*source.lineage()) or described
 
 
 def _groups(model: Model, names: Names, group: Columns, spec: SummarySpec) -> tuple[str, ...]:

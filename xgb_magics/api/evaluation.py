@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from ..evaluation.report import Report
-from ..storage.pages import write_page
+from ..storage.outputs import PAGE
 from ..views.evaluation import panel, text
 
 if TYPE_CHECKING:
@@ -125,7 +125,7 @@ class Evaluation:
         """
         from ..views.evaluation.page import page
 
-        write_page(path, page(self._report))
+        PAGE.write(path, page(self._report).encode())
 
     def __repr__(self) -> str:
         return text.summary(self._report)

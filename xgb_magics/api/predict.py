@@ -2,33 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
-from urllib.parse import unquote
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from ..cluster.errors import explained
-from ..cluster.interruptible import interruptibly
-from ..core.errors import DataError, ParameterError, listing
-from ..core.log import swallowed
+from ..core.errors import ParameterError, listing
 from ..core.text.names import quoted
-from ..data import tables
 from ..data.csv import formulas
-from ..data.csv.reader import ColumnUse
 from ..data.request import ReadOptions, read_options
 from ..data.sources import check_is_data, is_frame, open_source
+from ..data.table_writer import TableWriter
 from ..inference.outputs import outputs_of
 from ..model.model import Model
-from ..model.spark_scoring import check_categories
+from ..model.spark_scoring import check_categories, unwatched
 from ..model.summaries import CheckedData, check_data
+from ..schema.column_use import ColumnUse
 from ..schema.columns import KnownColumns
 from ..storage import files
-from ..storage.shared_disks import SHARED_FOLDER, is_one_machine, not_shared, target_on_driver
 from ..views.output import say
 from .inputs import Data, session_for
-from .pipelines import as_pipeline
+from .pipelines import Pipeline, as_pipeline
 
 _OF_POSITIVE = {
     "score_col": "{0!r} is the probability of class {1}.",
@@ -44,113 +41,80 @@ def predict(
     read_option: ReadOptions = None,
     to_table: str | None = None,
     table_mode: str | None = None,
-    will_write: bool = False,
+    to_path: str | None = None,
+    escape_formulas: bool = True,
     on_check: Callable[[CheckedData], None] = lambda _: None,
     **options: Any,
 ) -> Any:
     """``Model.transform``, with its ``options``, that also takes a run or a path, and a table name or a path.
 
-    With ``to_table`` the result is written there, and is that table. Rows that are written, here or by a caller that
-    ``will_write`` them, have their categories checked.
+    With ``to_table`` the result is written there, and is that table. ``to_path`` names a new file or folder for it.
+    Both are checked first, and if one cannot be written, neither is.
     """
     scorer = (pipeline := as_pipeline(model)).model
     check_is_data(data)
     reading = read_options(read_option, [data])
     if table_mode is not None and to_table is None:
         raise ParameterError("--table-mode says how --to-table writes. Add that, or remove this.")
-    if len(scorer.classes or ()) == 2 and (meant := [key for key in _OF_POSITIVE if options.get(key) is not None]):
-        positive = listing(scorer.predictor.metadata.classes[1:])
-        say(" ".join(_OF_POSITIVE[key].format(options[key], positive) for key in meant))
-    if is_frame(data) and to_table is None and not pipeline.stages:
+    _say_which_class(scorer, options)
+    if is_frame(data) and to_table is None and to_path is None and not pipeline.stages:
         return scorer.transform(data, **options)
-    if to_table is not None:
-        _check_is_shared(session_for([data]), to_table)
-    # In a CSV, all else stays as it was written: an identifier keeps its leading zeros.
-    known = KnownColumns(tuple(feature for feature, _ in scorer.predictor.inputs), scorer.predictor.metadata.csv)
-    source = open_source(session_for([data]), data, format, ColumnUse(known, keeps_others=not pipeline.stages), reading)
-    for column in source.doubts:
-        source.trust(column, "The model needs it so.")
-    for note in source.assumptions(source.frame.columns, "the data to score"):
-        say(note)
-    frame, features = pipeline.prepared(source.frame), scorer.predictor.metadata.features
+    spark = session_for([data])
+    writer = None if to_table is None else TableWriter(spark, to_table, table_mode)
+    if to_path is not None:
+        files.check_new(spark, to_path)
+    given = _opened(spark, data, pipeline, format, reading)
+    frame, features = pipeline.prepared(given), scorer.predictor.metadata.features
     gates = [options.pop(name, None) for name in ("fail_on", "ignore_drift")]
     is_checked = bool(options.pop("check", False) or any(gates))
-    scored = scorer.transform(frame, **options)
+    with unwatched() if is_checked or writer or to_path else contextlib.nullcontext():
+        scored = scorer.transform(frame, **options)
     if pipeline.stages:
-        scored = scored.drop(*(name for name in frame.columns if name not in source.frame.columns))
+        scored = scored.drop(*(name for name in frame.columns if name not in given.columns))
     if is_checked:
         on_check(check_data(scorer, frame, scorer.predictor.spec(options.get("device", "auto")), *gates))
-    elif table_mode == "append" or (will_write and to_table is None) or (to_table and pipeline.stages):
-        check_categories(frame, features)
-    if to_table is None:
+    writes_file = functools.partial(_write_scores, columns=scored.columns, model=scorer, options=options)
+
+    @contextlib.contextmanager
+    def alongside(rows: DataFrame) -> Iterator[None]:
+        # A draft table is quicker to read than its rows are to compute again.
+        if not is_checked:
+            check_categories(frame if pipeline.stages else rows, features)
+        if to_path is not None:
+            writes_file(rows, to_path, escape_formulas)
+        with files.taken_back_on_failure(spark, to_path) if to_path else contextlib.nullcontext():
+            yield
+
+    if writer is not None:
+        return writer.write(scored, alongside)
+    with alongside(scored) if to_path else contextlib.nullcontext():
         return scored
-    table = interruptibly(scored.sparkSession, "writing", lambda: _write_table(scored, to_table, table_mode))
-    # A new table is quicker to read than its rows are to compute again.
-    if not (is_checked or table_mode == "append" or pipeline.stages):
-        check_categories(table, features)
-    return table
 
 
-def _write_table(scored: DataFrame, name: str, mode: str | None) -> DataFrame:
-    spark = scored.sparkSession
-    if scored.isStreaming:
-        raise ParameterError("--to-table cannot write a stream. Score it, then call its writeStream.toTable.")
-    with explained(f"The table {name!r} was not written"):
-        exists = spark.catalog.tableExists(name)
-        if exists and spark.catalog.getTable(name).tableType in ("TEMPORARY", "VIEW"):
-            raise DataError(f"{name!r} is a view, which cannot be written. Name another table.")
-        if exists and mode is None:
-            raise DataError(
-                f"The table {name!r} already exists. Add --table-mode overwrite or append, or name another."
-            )
-        layout = _layout(spark, name, mode) if exists else {}
-        if exists and mode == "overwrite" and layout["format"] != "delta":
-            # Spark drops a plain table before it computes the new rows, so a bad one among them would cost it.
-            scored = scored.localCheckpoint()
-        # An executor that was not asked beforehand may write to a disk of its own. Counting scores no row.
-        rows = scored.count() if _may_be_private(spark, name) else 0
-        before = spark.table(name).count() if rows and exists and mode == "append" else 0
-        scored.write.saveAsTable(name, mode=mode or "errorifexists", **layout)
-        table = spark.table(name)
-        if rows and (found := table.count() - before) < rows:
-            raise DataError(f"The table {name!r} has {found:,} of the {rows:,} rows that were written. {SHARED_FOLDER}")
-        if not rows and table.isEmpty() and not scored.isEmpty():
-            raise DataError(f"The table {name!r} has none of the rows that were written. {SHARED_FOLDER}")
-        return table
+def _say_which_class(model: Model, options: dict[str, Any]) -> None:
+    if len(model.classes or ()) == 2 and (meant := [key for key in _OF_POSITIVE if options.get(key) is not None]):
+        positive = listing(model.predictor.metadata.classes[1:])
+        say(" ".join(_OF_POSITIVE[key].format(options[key], positive) for key in meant))
 
 
-def _may_be_private(spark: SparkSession, table: str) -> bool:
-    return not is_one_machine(spark) and _location(spark, table).startswith("file:")
+def _opened(spark: SparkSession, data: Data, pipeline: Pipeline, file_format: str | None, options: Any) -> DataFrame:
+    # In a CSV, all else stays as it was written: an identifier keeps its leading zeros.
+    predictor = pipeline.model.predictor
+    known = KnownColumns(tuple(feature for feature, _ in predictor.inputs), predictor.metadata.csv)
+    source = open_source(spark, data, file_format, ColumnUse(known, keeps_others=not pipeline.stages), options)
+    for column in source.doubts:
+        source.trust(column, "The model needs it so." if known.get(column) else "The result would have to keep it.")
+    for note in source.assumptions(source.frame.columns, "the data to score"):
+        say(note)
+    return source.frame
 
 
-def _check_is_shared(spark: SparkSession, table: str) -> None:
-    location = _location(spark, table)
-    if location.startswith("file:") and target_on_driver(spark, unquote(location)):
-        raise not_shared(location, f"the table {table!r} would have no rows")
-
-
-def _location(spark: SparkSession, name: str) -> str:
-    """Returns the location of the table or, for a new one, of its database. It is empty if that is not known."""
-    with swallowed("Asking for a table's location"):
-        if spark.catalog.tableExists(name):
-            return tables.describe(spark, name).get("Location", "")
-        return spark.catalog.getDatabase(name.rpartition(".")[0] or spark.catalog.currentDatabase()).locationUri or ""
-    return ""
-
-
-def _layout(spark: SparkSession, name: str, mode: str | None) -> dict[str, Any]:
-    """A table's format and partitioning, which Spark's writer would otherwise refuse or replace."""
-    facts = tables.describe(spark, name)
-    partitions = [column.name for column in spark.catalog.listColumns(name) if column.isPartition]
-    layout = {"format": facts.get("Provider"), "partitionBy": partitions or None}
-    return layout | ({"format": "delta", "overwriteSchema": mode == "overwrite"} if tables.is_delta(facts) else {})
-
-
-def write_scores(scored: DataFrame, model: Model, path: str, escape_formulas: bool = True, **options: Any) -> None:
-    """Writes what ``predict`` gave for these ``options``.
-
-    A CSV holds no arrays, so there each class or output gets a column, and reasons are JSON.
-    """
+def _write_scores(
+    rows: DataFrame, path: str, escape_formulas: bool, columns: list[str], model: Model, options: dict[str, Any]
+) -> None:
+    """A CSV holds no arrays, so there each class or output gets a column, and reasons are JSON."""
+    # A table has its partition columns last.
+    scored = rows if rows.columns == columns else rows.select(*map(quoted, columns))
     if files.format_by_name(path) != "csv":
         files.write(scored, path)
         return

@@ -92,6 +92,7 @@ def keywords_like(model: Model, given: Mapping[str, Any]) -> tuple[dict[str, Any
     lacks = [_LACKS[name] for name in (stored or {}).get("lacks", ()) if name not in {*replaced, *functions}]
     lacks += ["held-out rows, split, time and worker flags, which it does not store"] * (stored is None)
     lacks += ["calibration"] * bool(model.calibration) + ["threshold"] * (model.threshold is not None)
+    lacks += ["fallback"] * bool((model.predictor.metadata.groups or {}).get("fallback"))
     notes = [WarningNote(f"--like cannot carry the model's {'; '.join(lacks)}. Give or set that again.")] * bool(lacks)
     can_stop = any((keywords.get(name) or given[name]) is not None for name in ("valid", "folds"))
     if not can_stop and recipe["params"].get("early_stopping_rounds"):

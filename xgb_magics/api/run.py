@@ -15,7 +15,7 @@ from ..monitor.advice import advise
 from ..monitor.monitor import Monitor
 from ..monitor.state import RunState
 from ..schema.samples import Sample
-from ..storage.pages import write_page
+from ..storage.outputs import PAGE
 from ..training.controller import Controller
 from ..training.per_group.controller import GroupsController
 from ..training.records import Status
@@ -129,7 +129,7 @@ class Run(Handle[RunState]):
         """
         from ..views.figures import report
 
-        write_page(path, report(self._state))
+        PAGE.write(path, report(self._state).encode())
 
     def wait(self, timeout: float | None = None) -> Run:
         """Blocks until the run has ended, and raises its error if it failed.

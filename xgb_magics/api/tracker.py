@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import math
 import sys
 import textwrap
@@ -14,7 +13,7 @@ from typing import Any
 from .. import __version__
 from ..core.errors import KEPT_IN, ModelError, ParameterError, shorten
 from ..evaluation.report import Report
-from ..model.export.to_mlflow import Evaluated, check_names, legal_key, log_figures, log_model, register
+from ..model.export.to_mlflow import Evaluated, check_names, legal_key, log_figures, log_model, log_sources, register
 from ..model.model import Model
 from ..model.registry import import_mlflow
 from ..monitor import frames
@@ -98,15 +97,15 @@ class Tracker:
 
     def finish(self, work: Work, monitor: Monitor[RunState], params: Mapping[str, Any], model: Model | None) -> None:
         monitor.apply(Reason(f"MLflow run {self.run_id}."))
-        state = monitor.state
+        state, fingerprint = monitor.state, monitor.state.fingerprint or 0
         steps: dict[str, Callable[[], object]] = {
             "the parameters and metrics": lambda: self._log(
                 self.run_id, state, {**state.flags, **params}, _points(state)
             ),
             "the warnings": lambda: self._log_warnings(state),
             "the trials": lambda: self._log_trials(state),
+            "the dataset": lambda: log_sources(self._mlflow, model, self.run_id, fingerprint) if model else None,
             "the model": lambda: self._log_model(monitor, model) if model else None,
-            "the dataset": lambda: self._log_sources(state, model) if model else None,
             "the report": lambda: self._log_report(monitor.state),
             "the status": lambda: self._end(self.run_id, state.status) if self._is_ours else None,
         }
@@ -169,22 +168,6 @@ class Tracker:
             why = "was stopped" if state.status == "stopped" else "failed"
             said = f"The model is logged and not registered, as the run {why} before its end."
         monitor.apply(Note(said, goes_on_top=True))
-
-    def _log_sources(self, state: RunState, model: Model) -> None:
-        """Logs the training data's tables and paths, in the forms that ``mlflow.data.get_source`` opens."""
-        entities, inputs = self._mlflow.entities, []
-        for kind, name, version in model.predictor.metadata.sources:
-            key = "path" if kind == "path" else "table_name" if version is None else "delta_table_name"
-            source = {key: name} if version is None else {key: name, "delta_table_version": version}
-            dataset = entities.Dataset(
-                shorten(name if version is None else f"{name}@v{version}", 500),
-                f"{state.fingerprint or 0:016x}",
-                "spark" if version is None else "delta_table",
-                json.dumps(source),
-            )
-            inputs.append(entities.DatasetInput(dataset, [entities.InputTag("mlflow.data.context", "training")]))
-        if inputs:
-            self._client.log_inputs(self.run_id, inputs)
 
     def _log_report(self, state: RunState) -> None:
         from ..views.figures import report

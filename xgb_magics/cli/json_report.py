@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ..core.errors import CheckFailed, XGBMagicsError
+from ..core.log import swallowed
 from ..core.text.redaction import hidden_in_text
 from ..flags import Parser
 
@@ -24,11 +25,12 @@ def recording(parser: Parser, words: list[str]) -> Iterator[tuple[argparse.Names
     """Yields the parsed arguments and the document for the command to fill. A wrong flag is recorded as a failure."""
     try:
         arguments = parser.read(words)
-    except XGBMagicsError:
+    except XGBMagicsError as error:
         finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
         finder.add_argument("--json", nargs="?")
-        with _document(finder.parse_known_args(words)[0].json):
+        with swallowed("Recording a wrong flag", XGBMagicsError), _document(finder.parse_known_args(words)[0].json):
             raise
+        raise error from None
     with _document(arguments.json) as document:
         yield arguments, document
 
@@ -66,10 +68,17 @@ def attributes(result: Any, names: Iterable[str]) -> dict[str, Any]:
     return {name: getattr(result, name) for name in names}
 
 
-def _write(path: str, document: Mapping[str, Any]) -> None:
-    from ..storage.pages import write_page
+def published(table: Any) -> Any:
+    """A table of groups or segments, without those of a few rows, whose keys and labels it would give away."""
+    from ..schema.categories import LEAST_AGGREGATED
 
-    write_page(path, json.dumps(_plain(document), indent=1, allow_nan=False, default=str))
+    return table[table["rows"] >= LEAST_AGGREGATED]
+
+
+def _write(path: str, document: Mapping[str, Any]) -> None:
+    from ..storage.outputs import JSON
+
+    JSON.write(path, json.dumps(_plain(document), indent=1, allow_nan=False, default=str).encode())
 
 
 def _plain(value: Any) -> Any:

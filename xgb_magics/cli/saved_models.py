@@ -44,25 +44,23 @@ def predict_parser() -> flags.Parser:
 
 def run_predict(words: list[str]) -> int:
     with json_report.recording(predict_parser(), words) as (arguments, document):
-        from ..api.pipelines import as_pipeline
-        from ..api.predict import predict, write_scores
+        from ..api.predict import predict
         from ..cluster.errors import explained
 
         def record(checked: object) -> None:
             document.update(vars(checked))
 
-        pipeline, options = as_pipeline(arguments.model), flags.keywords(arguments, "predict")
+        options = flags.keywords(arguments, "predict") | {"escape_formulas": arguments.escape_formulas}
         try:
-            scored = predict(pipeline, arguments.data, will_write=bool(arguments.output), on_check=record, **options)
+            scored = predict(arguments.model, arguments.data, to_path=arguments.output, on_check=record, **options)
         except CheckFailed as error:
             record(error.result)
             raise
         if arguments.output:
-            write_scores(scored, pipeline.model, arguments.output, arguments.escape_formulas, **options)
             print(f"Wrote {arguments.output}")
-        elif arguments.to_table:
+        if arguments.to_table:
             print(f"Wrote the table {arguments.to_table}")
-        else:
+        elif not arguments.output:
             with explained("Scoring failed"):
                 scored.show(20, truncate=40)
     return 0
@@ -80,16 +78,16 @@ def evaluate_parser() -> flags.Parser:
 def run_evaluate(words: list[str]) -> int:
     with json_report.recording(evaluate_parser(), words) as (arguments, document):
         from ..api.evaluate import evaluate
-        from ..schema.samples import LEAST_AGGREGATED
+        from ..storage.outputs import PAGE
 
+        if arguments.output:
+            PAGE.check(arguments.output)
         try:
             result, failure = evaluate(arguments.model, arguments.data, **flags.keywords(arguments, "evaluate")), None
         except CheckFailed as error:
             result, failure = error.result, error
         document |= json_report.attributes(result, _EVALUATION_JSON)
-        # A segment of a row or two would give their labels away.
-        for name in ("segments", "segment_comparison"):
-            document[name] = document[name][document[name]["rows"] >= LEAST_AGGREGATED]
+        document |= {name: json_report.published(document[name]) for name in ("segments", "segment_comparison")}
         print(result)
         if failure is not None:
             raise failure

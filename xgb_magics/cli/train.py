@@ -58,7 +58,7 @@ def run_train(words: list[str]) -> int:
             options["read_option"] = guide.options_for([data, options["valid"]], arguments.format, guided, reading)
         with _keeping_trees(arguments.output):
             result = train(data, params=params, **options)
-        document |= json_report.attributes(result, _RUN_JSON)
+        document |= json_report.attributes(result, _RUN_JSON) | {"groups": json_report.published(result.groups)}
         status = _finish(result, arguments.output, document)
         if arguments.report:
             result.to_html(arguments.report)
@@ -144,6 +144,7 @@ def _check_outputs(model: str | None, report: str | None) -> None:
     from ..cluster.session import is_provided
     from ..model.storage import check_target
     from ..storage.folders import is_remote
+    from ..storage.outputs import PAGE
 
     paths = list(filter(None, (model, report)))
     if paths and (is_provided() or any(map(is_remote, paths))):
@@ -155,6 +156,8 @@ def _check_outputs(model: str | None, report: str | None) -> None:
             )
     if model:
         check_target(model)
+    if report:
+        PAGE.check(report)
 
 
 def _param(text: str) -> tuple[str, Any]:

@@ -75,7 +75,7 @@ class Shipped:
         self._call = call
         self._log_level = log_level
 
-    def __call__(self, items: Iterable[Any]) -> Any:
+    def __call__(self, items: Iterable[Any], **more: Any) -> Any:
         log = logging.getLogger("xgb_magics")
         log.setLevel(self._log_level)
         if not log.hasHandlers():
@@ -89,9 +89,9 @@ class Shipped:
         modules = len(sys.modules)
         function, spec, make_task = reader.load()
         _speed_up_later_tasks(len(sys.modules) > modules)
-        context = TaskContext.get()
-        assert context is not None
-        gpu = context.resources().get("gpu")
-        return function(
-            items, spec, make_task(context.partitionId(), context.cpus(), tuple(gpu.addresses if gpu else ()))
-        )
+        # Databricks' Standard and serverless compute may give a task no context, or one without resources.
+        if (context := TaskContext.get()) is None:
+            return function(items, spec, make_task(int.from_bytes(os.urandom(4), "little") >> 1), **more)
+        gpu = (context.resources() or {}).get("gpu")
+        task = make_task(context.partitionId(), context.cpus() or 1, tuple(gpu.addresses if gpu else ()))
+        return function(items, spec, task, **more)

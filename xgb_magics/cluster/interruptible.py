@@ -11,8 +11,8 @@ from pyspark.sql import SparkSession
 from ..core.log import swallowed
 from .connect import TaggedJobs
 from .detect import is_connect
-from .jobs import ContextJobs
-from .session import interrupts_raise
+from .jobs import ContextJobs, Jobs
+from .session import interrupts_raise, on_interrupt
 
 Result = TypeVar("Result")
 
@@ -29,3 +29,16 @@ def interruptibly(spark: SparkSession, purpose: str, action: Callable[[], Result
             with swallowed("Cancelling the jobs"):
                 jobs.cancel()
             raise KeyboardInterrupt from None
+
+
+def uninterrupted(action: Callable[[], Result], completes: bool = False) -> Result:
+    """Runs a short step that must not end half way, and then raises any interrupt.
+
+    If the step ``completes`` the work, an interrupt has come too late, and is dropped.
+    """
+    interrupts: list[int] = []
+    with on_interrupt(lambda number, _: interrupts.append(number)):
+        result = Jobs().run("step", action, lambda: None)
+    if interrupts and not completes:
+        raise KeyboardInterrupt
+    return result

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import inspect
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +23,7 @@ class Function:
     name: str
     code: bytes = field(repr=False)
     native: bool
+    digest: str = field(default="", repr=False)  # Of its code and the values that it captures.
 
     def __repr__(self) -> str:
         return self.name
@@ -69,6 +70,14 @@ class Functions:
     objective: Function | None = None
     metrics: tuple[Function, ...] = ()
     callbacks: tuple[Function, ...] = ()
+
+    @property
+    def digests(self) -> dict[str, str]:
+        """Tells an edited objective or metric from an earlier one of its name."""
+        return {own.name: own.digest for own in (*self.metrics, self.objective) if own is not None}
+
+    def edited_since(self, digests: Mapping[str, str]) -> list[str]:
+        return [name for name, digest in self.digests.items() if digests.get(name, digest) != digest]
 
     def as_params(self) -> dict[str, Any]:
         given = {"obj": self.objective, "custom_metric": [*self.metrics], "callbacks": [*self.callbacks]}

@@ -12,6 +12,7 @@ from ..cluster.rapids.conf import sees_queries
 from ..schema.column_types import KINDS, Kind, is_converted, spark_kind
 from ..schema.columns import SETS, TRAIN, Schema
 from ..schema.packed_columns import PACKED, packed_places, packed_sql
+from .keys import hash_sql, key_sql, known_hash_sql
 from .matching import as_time, matched
 
 _FIT_FLOAT32 = ("float", "smallint", "tinyint", "boolean", "void")
@@ -54,6 +55,9 @@ def project(
             return f"CAST(c{index} AS {KINDS[kind].cast})"
         return f"c{index}"
 
+    def exact(indices: list[int]) -> list[str]:
+        return [key_sql(f"c{index}", types[index]) for index in indices]
+
     pairs = list(zip(positions.features, schema.features, strict=True))
     converted = {
         f"converted{index}": matched(F.col(f"c{index}"), fields[index], feature, where, note)
@@ -82,19 +86,14 @@ def project(
     columns.append(f"CAST(c{len(fields)} AS tinyint) AS role")
     if positions.groups:
         # With the origin, since a held-out group is another group than a training group of the same number.
-        known = " AND ".join(f"c{index} IS NOT NULL" for index in positions.groups)
-        columns.append(f"IF({known}, {_hash(positions.groups, str(origin))}, NULL) AS `group`")
+        columns.append(f"{known_hash_sql(exact(positions.groups), str(origin))} AS `group`")
     if schema.is_keyed:
-        columns.append(f"{_hash(positions.keys)} AS key")
+        columns.append(f"{hash_sql(exact(positions.keys))} AS key")
     if schema.time is not None:
         at = positions.time
         converted["time"] = F.lit(None) if at is None else as_time(F.col(f"c{at}"), types[at], schema.time)
         columns.append("CAST(`time` AS double) AS `time`")
-    keys = [
-        f"nanvl({sql}, NULL)" if types[index] in ("float", "double") else sql
-        for index, own in zip(positions.per, schema.per, strict=True)
-        for sql in [value(index, own.kind)]
-    ]
+    keys = [key_sql(value(index, own.kind), types[index]) for index, own in zip(positions.per, schema.per, strict=True)]
     if keys:
         # A hash passes over a null, so it would not tell which of several columns has one.
         texts = (f"CAST({sql} AS string), {sql} IS NULL" for sql in keys)
@@ -109,8 +108,3 @@ def _parsed(text: str, training_type: str, where: str) -> str:
     as_flag = f"CAST(CAST(try_cast({text} AS boolean) AS int) AS {type_name})" if training_type == "boolean" else "NULL"
     error = f"raise_error(concat('A column of numeric codes has the text ', {text}, ' in {where}. Cast it to match.'))"
     return f"coalesce(try_cast({text} AS {type_name}), {as_flag}, IF(trim({text}) != '', {error}, NULL))"
-
-
-def _hash(indices: list[int], *more: str) -> str:
-    # As text, so that a key falls in the same set whether it is stored as an int, a long or a string.
-    return f"xxhash64({', '.join([*(f'CAST(c{index} AS string)' for index in indices), *more]) or 0})"

@@ -78,6 +78,11 @@ class DataRequest:
     def names(self, option: str) -> tuple[str, ...]:
         return self.columns.get(option, ())
 
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The names of the columns whose values are names, and not amounts."""
+        return tuple(name for option in ("categorical", "split_by", "group", "per") for name in self.names(option))
+
     def given(self) -> dict[Option, Any]:
         """The values of the options that name columns or held-out rows, where they are given."""
         values = {o: getattr(self, o.name) if o.kind is ROWS else self.names(o.name) or None for o in data_options()}

@@ -23,10 +23,11 @@ def feature_positions(source: Source, request: DataRequest, taken: dict[int, str
     """The positions of the features. ``taken`` maps each column that has another role to the flag that gave it."""
     names = source.names("the data")
     excluded = set(names.find_all(request.names("exclude"), "--exclude"))
+    passed_over = {*taken, *map(names.columns.index, source.index)}
     if "features" not in request.columns:
-        wanted = [index for index in range(len(names.columns)) if index not in taken]
+        wanted = [index for index in range(len(names.columns)) if index not in passed_over]
     else:
-        wanted = names.find_all(names.expand(request.names("features"), but=taken), "--features")
+        wanted = names.find_all(names.expand(request.names("features"), but=passed_over), "--features")
     positions = [index for index in wanted if index not in excluded]
     for index in positions:
         if index in taken:
@@ -50,6 +51,8 @@ def schema_of(source: Source, request: DataRequest, positions: Positions, note: 
         if (kind := spark_kind(type_name)) is None:
             refused.append(f"{name!r} ({shorten(type_name, 30)})")
             continue
+        if name in source.unreadable:
+            source.trust(name, "Or use --exclude to leave it out.")
         if index not in marked:
             source.trust(name, "Or use --categorical to read it as categories, or --exclude to leave it out.")
         if kind == "vector" and index in marked:
@@ -98,6 +101,8 @@ def schema_of(source: Source, request: DataRequest, positions: Positions, note: 
         time=None if positions.time is None else _time_column(source, request, positions.time),
         per=tuple(_per_column(*types[index]) for index in positions.per),
         is_keyed=bool(positions.keys),
+        named_categorical=tuple(own.name for own in features if own.name in source.categorical)
+        + tuple(types[index][0] for index in sorted(marked)),
         sources=sources,
         derivation=derivation,
     )

@@ -9,13 +9,13 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from ..cluster.errors import explained
-from ..core.errors import DataError, suggestion
+from ..core.errors import DataError, listing, suggestion
 from ..core.text.names import Names, quoted
 from ..schema.column_types import check_kind, spark_kind
+from ..schema.column_use import ColumnUse
 from ..schema.columns import BAD_FLAG, SETS, TEST, TRAIN, VALID, Feature, KnownColumns, Schema
 from ..storage import files
 from ..worker.ingest.parquet import Scan
-from .csv.reader import ColumnUse
 from .projection import Positions, project
 from .request import DataRequest, fraction_of
 from .scans import plain_scan
@@ -46,8 +46,7 @@ class HeldOutRows:
 
 
 def select(spark: SparkSession, request: DataRequest) -> Selection:
-    keys = (*request.names("split_by"), *request.names("group"), *request.names("per"))
-    use = ColumnUse(request.earlier, request.names("categorical"), keys)
+    use = ColumnUse(request.earlier, request.keys)
     source = _open(spark, request.data, request, use, "the data")
     positions, holdouts, notes = _find_columns(source, request)
     schema = schema_of(source, request, positions, notes.append)
@@ -94,6 +93,8 @@ def _find_columns(source: Source, request: DataRequest) -> tuple[Positions, dict
         taken.setdefault(time, "--time")
     features = feature_positions(source, request, taken)
     notes = source.assumptions((names.columns[index] for index in (*features, *taken)), "the data")
+    if index := [name for name in source.index if name[:2] != "__" and names.columns.index(name) not in features]:
+        notes.append(f"{listing(index)} is the index of a pandas frame, and no feature unless --features names it.")
     return Positions(features, labels, weight, keys, groups, margins, per, time), holdouts, notes
 
 
@@ -107,6 +108,8 @@ def _scan(frame: DataFrame, positions: Positions, schema: Schema) -> Scan | None
 
 def _open(spark: SparkSession, data: object, request: DataRequest, use: ColumnUse, where: str) -> Source:
     source = open_source(spark, data, request.file_format, use, request.read_option)
+    for name in filter(use.is_key, source.unreadable):
+        source.trust(name, "Then it can be a key.")
     if source.frame.isStreaming:
         raise DataError(f"Training needs all rows at once, and {where} is a stream. Read it with spark.read instead.")
     return source
@@ -124,14 +127,14 @@ def _held_rows(
         for own in (*schema.features, *schema.per, *labels)
     ]
     known = KnownColumns(tuple(columns), schema.csv, has_categories=False)
-    use = ColumnUse(known, keys=request.names("group"))
+    use = ColumnUse(known, request.keys)
     source = _open(spark, data, request, use, where)
     names, types = source.names(where), source.frame.dtypes
 
     def find(column: Feature, purpose: str) -> int:
         index = names.find(column.name, purpose)
         name, type_name = types[index]
-        if column.kind != "text":
+        if column.kind != "text" or name in source.unreadable:
             source.trust(name, f"This is in {where}.")
         check_kind(column, spark_kind(type_name), type_name, where)
         return index
@@ -172,6 +175,8 @@ def _held_out(value: object, role: int, source: Source) -> HeldOutRows:
         if files.exists(source.frame.sparkSession, value):
             return HeldOutRows(data=value)
         raise DataError(f"{flag} {value} names no column, DataFrame, table or path.{suggestion(value, names.columns)}")
+    for name in (name for name in source.unreadable if name.casefold() in value.casefold()):
+        source.trust(name, f"Then {flag} can use it.")
     with explained(f"{flag} {value!r} is not a condition that Spark can evaluate"):
         return _condition(F.expr(value), f"{flag} {value!r}", role, source)
 

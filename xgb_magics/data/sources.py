@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame, SparkSession
 
 from ..cluster.errors import explained
@@ -18,13 +19,14 @@ from ..cluster.session import check_running
 from ..core.errors import DataError, listing, no_rows, shorten
 from ..core.text.names import Names
 from ..schema.column_types import kind_of
+from ..schema.column_use import ColumnUse
 from ..schema.columns import CsvConventions, DataSource, as_text, conversion_advice, from_pandas
 from ..schema.cudf_frames import is_cudf_frame, is_in_memory, to_pandas
 from ..storage import files
 from ..storage.shared_disks import files_on_driver
 from ..storage.uploads import check_uploadable, frame_of, upload_columns
+from . import columnar
 from .csv import reader as csv_files
-from .csv.reader import ColumnUse
 from .lineage import derivation_of, sources_of
 from .tables import describe, is_delta, split_version
 
@@ -38,7 +40,8 @@ class Source:
 
     ``categorical`` are pandas' columns of dtype ``category``. ``doubts`` says, by column, why its text is probably not
     meant as categories. ``hint``, ``assumed`` and ``csv`` are those of ``CsvRows``. ``origin`` is the address of files
-    that the driver has uploaded, since the frame's plan does not show it.
+    that the frame's plan does not show. ``index`` are the columns that hold pandas' index. The ``unreadable`` ones are
+    null in the frame, and have a doubt.
     """
 
     frame: DataFrame
@@ -49,6 +52,8 @@ class Source:
     csv: CsvConventions | None = None
     origin: str | None = None
     is_users_query: bool = False
+    index: tuple[str, ...] = ()
+    unreadable: tuple[str, ...] = ()
 
     def assumptions(self, columns: Iterable[str], where: str) -> list[str]:
         """Notes for the user on how the file, and those columns of it, were taken to be written."""
@@ -161,16 +166,32 @@ def _open_named(
         origin = None
         if on_driver := files_on_driver(spark, name):
             check_uploadable(name, on_driver, found_format, options)
-            origin = files.qualified(spark, os.path.abspath(name) if ":" not in name else name)
+            origin = _address(spark, name)
         if found_format == "csv":
             rows = csv_files.read(spark, path, use, options, on_driver)
             return Source(rows.frame, (), rows.doubts, rows.hint, rows.assumed, rows.conventions, origin)
-        if on_driver:
-            return Source(upload_columns(spark, name, on_driver, found_format), origin=origin)
+        if found_format in ("parquet", "orc"):
+            return _open_columnar(spark, name, found_format, use, options, on_driver)
         if found_format == "libsvm" and (known := use.known.get("features")):
             # Or its vectors would end at the last entry that this file has.
             options = {"numFeatures": str(known.width), **options}
         return Source(_analysed(spark.read.options(**options).format(found_format).load(path)))
+
+
+def _open_columnar(
+    spark: SparkSession, name: str, file_format: str, use: ColumnUse, options: Mapping[str, str], on_driver: list[str]
+) -> Source:
+    if on_driver:
+        rows = columnar.ColumnarRows(upload_columns(spark, name, on_driver, file_format, use))
+    else:
+        rows = columnar.read(spark, name, file_format, use, options)
+    index = columnar.index_of(spark, name, rows.frame.columns) if file_format == "parquet" else ()
+    origin = _address(spark, name) if on_driver or rows.is_joined else None
+    return Source(rows.frame, doubts=rows.doubts, origin=origin, index=index, unreadable=tuple(rows.doubts))
+
+
+def _address(spark: SparkSession, name: str) -> str:
+    return files.qualified(spark, os.path.abspath(name) if ":" not in name else name)
 
 
 def _analysed(frame: DataFrame) -> DataFrame:
@@ -211,8 +232,8 @@ def _arrow_column(series: pd.Series) -> pa.Array | None:
         return array.cast(pa.timestamp("us", array.type.tz), safe=False)
     if kind_of(array.type) == "vector" and not pa.types.is_struct(array.type):
         return array.cast(pa.list_(pa.float64()), safe=False)
-    if pa.types.is_null(array.type) or pa.types.is_uint64(array.type):
-        return array.cast(pa.float64(), safe=False)
+    if pa.types.is_null(array.type):
+        return array.cast(pa.float64())
     if pa.types.is_unsigned_integer(array.type):
-        return array.cast(pa.int64())
+        return array.cast(pa.int64() if (pc.max(array).as_py() or 0) < 2**63 else pa.decimal128(20))
     return array.cast(pa.string()) if kind_of(array.type) == "text" else array

@@ -21,6 +21,12 @@ def split_version(name: str) -> tuple[str, dict[str, str]]:
     return found[1], {"timestampAsOf": "{}-{}-{} {}:{}:{}.{}".format(*found.groups()[2:])}
 
 
+def name_parts(name: str) -> list[str]:
+    """The catalog, database and table in a name, as far as it has them, and without backquotes."""
+    parts = re.findall(r"`((?:[^`]|``)*)`|([^.`]+)", name)
+    return [plain.strip() or inside.replace("``", "`") for inside, plain in parts]
+
+
 def in_sql(spark: SparkSession, name: str) -> str:
     """A table's full name, parsed by Spark and quoted, to put in a statement. Delta's parser takes no parameters."""
     table = spark.catalog.getTable(name)

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..schema.categories import LEAST_AGGREGATED
 from ..schema.columns import Array, Feature, booster_types, dictionaries_of
-from ..schema.samples import LEAST_AGGREGATED, Sample
+from ..schema.samples import Sample
 
 SHOWN_INPUTS = 20
 VALUE_BINS, MOST_CATEGORIES = 20, 12

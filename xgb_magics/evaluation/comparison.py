@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from scipy import special
 
-from ..core.metrics import higher_is_better
+from ..core.metrics import RANKED, higher_is_better
 from ..schema.columns import Array
 from .curves import RocCounts
 from .measures import Measure
@@ -22,30 +22,50 @@ from .summary import Breakdown
 COLUMNS = ["metric", "model", "baseline", "difference", "low", "high"]
 BUCKETS, SEGMENT_BUCKETS = 256, 64
 REPLICATES, SEGMENT_REPLICATES = 2000, 500
-# Fewer rows or keys than this give no interval.
+# Fewer rows or keys than this, in all or of a class that the metric hangs on, give no interval.
 LEAST_BUCKETS = 10
 # A replicate's curve has about this many steps, shared equally between the classes.
 _STEPS = 512
 # These metrics describe the rows or the level of the scores, and neither way is better.
 _NEUTRAL = ("base_rate", "baseline_accuracy", "mean_prediction", "mean_label", "bias", "coverage")
 _USUAL = ("auc", "mlogloss", "quantile", "expectile", "rmse")
+Cost = Mapping[str, float] | None
 Row = tuple[str, float, float, float, float, float]
 
 
 def differences(
-    exact: tuple[Breakdown, Breakdown], resampled: tuple[Breakdown, Breakdown], segment: int, measure: Measure
+    exact: tuple[Breakdown, Breakdown],
+    resampled: tuple[Breakdown, Breakdown],
+    segment: int,
+    measure: Measure,
+    cost: Cost = None,
 ) -> Iterator[Row]:
     """Yields a segment's row of COLUMNS for each metric. Each pair of breakdowns is the model's and the baseline's."""
     ours, theirs = (metrics_of(own, segment, measure, 0, True) for own in exact)
-    filled = np.flatnonzero(resampled[0].sums["weight"][segment])
-    count, random = len(filled), np.random.default_rng(0)
+    random, buckets = np.random.default_rng(0), resampled[0].buckets
     # The first replicate has all buckets once. The others are measured from it, which cancels the error of the bins.
     weights = random.poisson(1.0, (SEGMENT_REPLICATES if resampled[0].by else REPLICATES, resampled[0].buckets))
     weights[0] = 1
-    drawn = [replicates_of(own, segment, weights.astype(np.float64), measure) for own in resampled]
-    # The spread of few buckets is itself uncertain, so the interval widens as Student's t does.
-    widening = special.stdtrit(count - 1, 0.975) / special.ndtri(0.975) * math.sqrt(count / max(count - 1, 1))
+    drawn = [replicates_of(own, segment, weights.astype(np.float64), measure, cost) for own in resampled]
+    for found, own in zip((ours, theirs), exact, strict=True) if cost else ():
+        found["cost"] = float(_cost({name: values[segment] for name, values in own.sums.items()}, cost))
+    filled = np.count_nonzero(resampled[0].sums["weight"][segment])
+    by_class = (
+        np.count_nonzero(resampled[0].sums["observed"][segment].reshape(buckets, -1), 0)
+        if measure.classes
+        else [filled]
+    )
     for name in (name for name in ours if name in drawn[0] and name.partition("@")[0] not in _NEUTRAL):
+        # With more classes, only a mean over their curves hangs on the rarest.
+        count = (
+            min(filter(None, by_class), default=0)
+            if name in RANKED
+            else min(by_class)
+            if measure.classes == 2
+            else filled
+        )
+        # The spread of few buckets is itself uncertain, so the interval widens as Student's t does.
+        widening = special.stdtrit(count - 1, 0.975) / special.ndtri(0.975) * math.sqrt(count / max(count - 1, 1))
         with np.errstate(invalid="ignore"):
             difference, spread = ours[name] - theirs[name], drawn[0][name] - drawn[1][name]
             spread = spread[1:][np.isfinite(spread[1:])] - spread[0]
@@ -55,8 +75,8 @@ def differences(
 
 
 def deciding_metric(names: list[str], measure: Measure) -> str:
-    """The metric that the verdict goes by: the run's last ``eval_metric``, or else the usual one for its task."""
-    return next(name for name in (*measure.metrics[::-1], *_USUAL, *names) if name in names)
+    """The metric that the verdict goes by: any --cost, the run's last ``eval_metric``, or the task's usual one."""
+    return next(name for name in ("cost", *measure.metrics[::-1], *_USUAL, *names) if name in names)
 
 
 def sign_of(row: Mapping[str, float | str]) -> int:
@@ -65,7 +85,9 @@ def sign_of(row: Mapping[str, float | str]) -> int:
     return direction * ((float(row["low"]) > 0) - (float(row["high"]) < 0))
 
 
-def replicates_of(breakdown: Breakdown, segment: int, weights: Array, measure: Measure) -> dict[str, Array]:
+def replicates_of(
+    breakdown: Breakdown, segment: int, weights: Array, measure: Measure, cost: Cost = None
+) -> dict[str, Array]:
     """Returns a segment's metrics in each replicate. ``weights`` has a row for each, and a column for each bucket."""
     buckets, curves = breakdown.buckets, {}
     sums = {name: weights @ values[segment].reshape(buckets, -1) for name, values in breakdown.sums.items()}
@@ -82,4 +104,14 @@ def replicates_of(breakdown: Breakdown, segment: int, weights: Array, measure: M
         cells = bucket % buckets * width + (width - 1 - steps)
         tables = (np.bincount(cells, side, buckets * width).reshape(buckets, -1).cumsum(axis=1) for side in sides)
         curves[name] = RocCounts(*(weights @ np.pad(table, ((0, 0), (1, 0))) for table in tables))
-    return metrics_from(sums, curves, measure, 0, True)
+    return metrics_from(sums, curves, measure, 0, True) | ({"cost": _cost(sums, cost)} if cost else {})
+
+
+def _cost(sums: Mapping[str, Array], cost: Cost) -> Array:
+    """The mean cost of a row at the model's own threshold."""
+    assert cost is not None
+    negative, positive, tp = sums["observed"][..., 0], sums["observed"][..., 1], sums["true positive"][..., 0]
+    tn = sums["correct"][..., 0] - tp
+    outcomes = {"tp": tp, "tn": tn, "fn": positive - tp, "fp": negative - tn}
+    with np.errstate(all="ignore"):
+        return np.asarray(sum(cost[name] * weight for name, weight in outcomes.items()) / (negative + positive))

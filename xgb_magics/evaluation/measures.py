@@ -157,6 +157,7 @@ def _class_terms(terms: Terms, rows: ScoredRows, label: Array, score: Array, mea
         "noise": errors**2 * rows.weight[:, None],
     }
     if measure.classes == 2:
+        terms.summed["true positive"] = is_correct & truth[:, 1]
         terms.counted[SCORE] = (score, truth[:, 1], score)
         if rows.margin is not None:
             terms.counted[MARGIN] = (expit(rows.margin), truth[:, 1], score)

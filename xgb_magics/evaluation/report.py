@@ -12,8 +12,8 @@ import pandas as pd
 
 from ..core.errors import listing, plural
 from ..core.notes import WarningNote
+from ..schema.categories import LEAST_AGGREGATED
 from ..schema.columns import Feature, Value, input_names
-from ..schema.samples import LEAST_AGGREGATED
 from . import comparison, findings, tables
 from .attribution import Attribution
 from .drift import score_shifts
@@ -56,6 +56,8 @@ class Report:
     is_labelled: bool
     place: int = 0
     threshold: float | None = None
+    baseline_cut: float = 0.5
+    no_interval: str = "too few rows or keys, or of one class, for an interval"
     seconds: float = 0.0
     facts: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -126,15 +128,22 @@ class Report:
         for place, own in enumerate(summary.breakdowns):
             theirs, ours_in_buckets, theirs_in_buckets = summary.compared[3 * place : 3 * place + 3]
             for at in self._in_order(own):
-                rows = comparison.differences((own, theirs), (ours_in_buckets, theirs_in_buckets), at, self.measure)
+                in_buckets = (ours_in_buckets, theirs_in_buckets)
+                rows = comparison.differences((own, theirs), in_buckets, at, self.measure, self.cost)
                 found += [(own.by, own.values[at], int(own.sums["rows"][at, 0]), *row) for row in rows]
         table = pd.DataFrame(found, columns=COMPARED_COLUMNS, dtype=object).astype(_COMPARED_TYPES)
+        if summary.trained_rows:
+            table[["low", "high"]], self.no_interval = math.nan, "no interval on rows of a training period"
         is_overall = table["by"] == ""
         self.comparison = table[is_overall][comparison.COLUMNS]
         self.segment_comparison = table[~is_overall].reset_index(drop=True)
         if (deciding := self.deciding) is None:
             return
-        if math.isnan(deciding["low"]):
+        if summary.trained_rows:
+            seen = f"{plural(summary.trained_rows, 'row')} {'is' if summary.trained_rows == 1 else 'are'}"
+            cause = f"{seen} from the times that one of them was trained on. Give later rows."
+            self.notes.append(WarningNote(f"The models cannot be compared: {cause}"))
+        elif math.isnan(deciding["low"]):
             self.notes.append(WarningNote("The models cannot be compared. Give more rows or keys, of every class."))
         for row in self.comparison[self.comparison["metric"] == "logloss"].to_dict("records"):
             if comparison.sign_of(row) < 0 <= comparison.sign_of(deciding):

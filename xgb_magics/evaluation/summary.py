@@ -145,6 +145,7 @@ class Summary:
     profile: Profile | None = None
     effects: dict[int, Effect] = field(default_factory=dict)
     class_rows: Any = 0
+    trained_rows: int = 0  # How many rows lie in the training period of a model that is compared.
     weight_exponent: int = WEIGHTLESS
     # Three for each breakdown: the baseline's, and then the model's and the baseline's in buckets.
     compared: list[Breakdown] = field(default_factory=list)
@@ -158,6 +159,7 @@ class Summary:
         self.rows += other.rows
         self.class_rows = self.class_rows + other.class_rows
         self.score_sum += other.score_sum
+        self.trained_rows += other.trained_rows
         self.breakdowns = self.breakdowns or [Breakdown(each.by, buckets=each.buckets) for each in other.breakdowns]
         self.compared = self.compared or [Breakdown(each.by, buckets=each.buckets) for each in other.compared]
         for own, added in zip(self.breakdowns + self.compared, other.breakdowns + other.compared, strict=True):

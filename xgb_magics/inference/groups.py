@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import functools
 import itertools
+import math
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -53,6 +54,22 @@ class Groups:
     def key_codes(self) -> list[Codes]:
         """Keys that differ in case are different groups."""
         return [Codes(column.name, column.categories, ignores_case=False) for column in self.columns]
+
+    def number_of(self, key: Sequence[Any]) -> int:
+        """The number of the group that has this key, or NO_GROUP."""
+        codes = (NULL if value is None else own.of(value) for own, value in zip(self.key_codes, key, strict=True))
+        return self.numbers.get(tuple(UNKNOWN if math.isnan(code) else int(code) for code in codes), NO_GROUP)
+
+    def no_model(self, key: Sequence[Any]) -> DataError:
+        return DataError(
+            f"There is no model for {', '.join(column.name for column in self.columns)} {key_text(key)}. Filter its "
+            "rows out, or give a model for such groups with model.with_fallback(other)."
+        )
+
+    def shown(self, key: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(
+            None if value is None else _shown(value, own) for value, own in zip(key, self.columns, strict=True)
+        )
 
     def key_of(self, number: int) -> tuple[Any, ...]:
         pairs = zip(self.columns, self.keys[number], strict=True)
@@ -128,12 +145,7 @@ class GroupedScorer(Scorer):
         ]
         numbers = np.array([self._groups.numbers.get(key, NO_GROUP) for key in zip(*codes, strict=True)], np.intp)
         if self._fallback is None and len(lacking := rows[numbers == NO_GROUP]):
-            names = ", ".join(column.name for column in self._groups.columns)
-            key = key_text([column[int(lacking[0])].as_py() for column in keys])
-            raise DataError(
-                f"There is no model for {names} {key}. Filter its rows out, or give a model for such groups with "
-                "model.with_fallback(other)."
-            )
+            raise self._groups.no_model([column[int(lacking[0])].as_py() for column in keys])
         return np.asarray(numbers[combined])
 
     def uncalibrated(self, matrix: Routed, margin: Array | None) -> Array:

@@ -20,15 +20,16 @@ from ..devices.contexts import off_gpu
 from ..devices.gpus import check_device
 from ..schema.columns import Array, Feature, input_names
 from ..schema.encoder import Encoder, UnseenValues
-from .groups import FOR_ONE_MODEL, Groups, scorer_for, unpacked
+from .groups import FOR_ONE_MODEL, NO_GROUP, GroupedScorer, Groups, Routed, scorer_for, unpacked
 from .metadata import Metadata, metadata_of
 from .outputs import Output
 from .pandas_columns import columns_of
 from .reasons import MOST_REASONS
-from .records import RecordEncoder, Records, is_records
+from .records import Record, RecordEncoder, Records, is_records
 from .scorer import Scorer, ScoringSpec, base_margin, choose_gpu, opened
 
 Result = TypeVar("Result")
+_KEY = "the key of the model's groups"
 
 
 class Predictor:
@@ -47,7 +48,7 @@ class Predictor:
     def inputs(self) -> list[tuple[Feature, str]]:
         """The columns that scoring reads, in order, each with its purpose for an error to name."""
         margins = [(Feature(name, "number"), "the model's base margin") for name in self.metadata.margins]
-        keys = [(column, "the key of the model's groups") for column in self.metadata.key_columns]
+        keys = [(column, _KEY) for column in self.metadata.key_columns]
         features = [(feature, "a feature of the model") for feature in self.metadata.features]
         return features + margins + keys + (self._fallback.inputs if self._fallback else [])
 
@@ -79,7 +80,12 @@ class Predictor:
 
     @functools.cached_property
     def _record_encoder(self) -> RecordEncoder:
-        return RecordEncoder(self.inputs, len(self.metadata.features), self.metadata.missing)
+        count = len(self.metadata.features)
+        return RecordEncoder(self.inputs[: count + len(self.metadata.margins)], count, self.metadata.missing)
+
+    @functools.cached_property
+    def _key_reader(self) -> RecordEncoder:
+        return RecordEncoder([(column, _KEY) for column in self.metadata.key_columns], 0, None)
 
     @off_gpu
     def on_booster(self, work: Callable[..., Result], *arguments: Any) -> Result:
@@ -171,17 +177,26 @@ class Predictor:
         return self._encoder.encode(columns[:count]), base_margin(self.metadata.margins, columns[count:])
 
     def scores(self, data: pd.DataFrame | Records, spec: ScoringSpec) -> Array:
+        if self.groups is not None and is_records(data):
+            return self._scores_by_group(self.groups, [data] if isinstance(data, Mapping) else data, spec)
         if self.groups is not None:
-            frame = self._records_as_frame(data) if is_records(data) else data
-            return self.with_scorer(spec, Scorer.results, self._checked(frame), spec).scores
+            return self.with_scorer(spec, Scorer.results, self._checked(data), spec).scores
         matrix, margin = self.encoded(data)
         return spec.calibrated(self.with_scorer(spec, Scorer.uncalibrated, matrix, margin))
 
-    def _records_as_frame(self, data: Records) -> pd.DataFrame:
-        """The columns hold objects, since pandas would make floats of large keys beside a null."""
-        records = [data] if isinstance(data, Mapping) else data
-        names = list(dict.fromkeys(feature.name for feature, _ in self.inputs))
-        return pd.DataFrame(records, columns=None if records else names, dtype=object)
+    def _scores_by_group(self, groups: Groups, records: Sequence[Record], spec: ScoringSpec) -> Array:
+        keys = self._key_reader.plain_values(records)
+        numbers = np.array(list(map(groups.number_of, keys)), np.intp)
+        lacking, (matrix, margin) = np.flatnonzero(numbers == NO_GROUP), self.encoded(records)
+        if len(lacking) and self._fallback is None:
+            raise groups.no_model(groups.shown(keys[lacking[0]]))
+        # Any group stands in for a row that the fallback will score.
+        scores = self.with_scorer(spec, GroupedScorer.uncalibrated, Routed(matrix, numbers.clip(0), ()), margin)
+        if len(lacking) and self._fallback is not None:
+            scores[lacking] = self._fallback.scores(
+                [records[at] for at in lacking.tolist()], self._fallback.spec(spec.device)
+            )
+        return spec.calibrated(scores)
 
     def results(
         self, data: pd.DataFrame, spec: ScoringSpec, outputs: Sequence[Output], warns: bool = True

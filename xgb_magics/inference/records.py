@@ -73,25 +73,28 @@ class RecordEncoder:
         return self._encoder.with_vectors(matrix, vectors), margin
 
     def _values(self, records: Sequence[Record]) -> list[list[Any]]:
-        """Returns each record's inputs. As in a DataFrame, a key that only some records have is null in the others."""
+        """Returns each record's inputs. A record is read by itself, so it must have every one."""
         if odd := [record for record in records if not isinstance(record, Mapping)]:
             raise DataError(f"A record is a dict of values by column, but one is a {type(odd[0]).__name__}.")
         try:
             return [[record[name] for name in self._names] for record in records]
         except KeyError:
-            keys = list(dict.fromkeys(key for record in records for key in record))
+            found = {keys: self._find(keys) for keys in dict.fromkeys(map(tuple, records))}
+        return [[record[key] for key in found[tuple(record)]] for record in records]
+
+    def _find(self, keys: Sequence[Any]) -> list[Any]:
         names = Names(list(map(str, keys)))
-        found = [keys[names.find(feature.name, purpose)] for feature, purpose in self._inputs]
-        return [list(map(record.get, found)) for record in records]
+        return [keys[names.find(feature.name, purpose)] for feature, purpose in self._inputs]
+
+    def plain_values(self, records: Sequence[Record]) -> list[list[Any]]:
+        """Each record's inputs as a frame's columns would have them, with None for a missing one."""
+        return [list(map(_plain, row, self._features)) for row in self._values(records)]
 
     def _number(self, place: int, value: Any, unknown: Counter[tuple[int, Any]]) -> float:
         feature = self._features[place]
-        if type(value) is not str or feature.kind != "text":
-            if _is_null(value := _unwrapped(value)):
-                return math.nan
-            kind = next((name for name, types in _KINDS.items() if isinstance(value, types)), None)
-            check_kind(feature, kind, type(value).__name__, "the data to score")
-            value = _as_encoded(value, feature)
+        is_ready = type(value) is str and feature.kind == "text"
+        if not is_ready and (value := _plain(value, feature)) is None:
+            return math.nan
         if place not in self._codes:
             return float(value)
         if math.isnan(code := self._codes[place].of(value)):
@@ -105,6 +108,14 @@ class RecordEncoder:
                     raise DataError(margin_message(self._names[place], int(bad)))
                 if bad := np.count_nonzero(np.isinf(column)):
                     raise DataError(infinite_message(self._names[place], int(bad)))
+
+
+def _plain(value: Any, feature: Feature) -> Any:
+    if _is_null(value := _unwrapped(value)):
+        return None
+    kind = next((name for name, types in _KINDS.items() if isinstance(value, types)), None)
+    check_kind(feature, kind, type(value).__name__, "the data to score")
+    return _as_encoded(value, feature)
 
 
 def _unwrapped(value: Any) -> Any:
@@ -131,14 +142,14 @@ def _as_encoded(value: Any, feature: Feature) -> Any:
         return value.toordinal() - _EPOCH.toordinal()
     if feature.kind == "timestamp":
         time = value if isinstance(value, datetime.datetime) else datetime.datetime.combine(value, datetime.time())
-        time = time if time.tzinfo is None else time.astimezone(_zone(feature)).replace(tzinfo=None)
+        time = time if time.tzinfo is None else time.astimezone(zone_of(feature)).replace(tzinfo=None)
         return (time - _EPOCH) // datetime.timedelta(seconds=1)
     if isinstance(value, decimal.Decimal):
         return int(value) if value == value.to_integral() and value.is_finite() else float(value)
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _zone(feature: Feature) -> datetime.tzinfo | None:
+def zone_of(feature: Feature) -> datetime.tzinfo | None:
     try:
         if offset := re.fullmatch(r"(?:GMT|UTC)?([-+]\d\d:?\d\d)", feature.zone):
             return datetime.datetime.strptime(offset[1], "%z").tzinfo

@@ -33,6 +33,11 @@ class Gate:
             raise ParameterError(
                 "--fail-on worse compares two models. Use evaluate, and name the other with --baseline."
             )
+        if "drift" in kinds and model.predictor.metadata.groups is not None:
+            raise ParameterError(
+                "--fail-on drift needs a profile, which a model of groups lacks. Check the rows with one group's model "
+                "or a model of all rows, and use --fail-on warning here, which fails on unknown categories."
+            )
         if "drift" in kinds and not has_profile:
             raise ParameterError(
                 "--fail-on drift needs a profile of the training rows, which this model lacks. Use evaluate, and name "

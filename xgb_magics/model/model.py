@@ -284,7 +284,7 @@ class Model:
         if not is_in_memory(data):
             from .spark_scoring import score_frame
 
-            return score_frame(data, self.predictor.inputs, spec, outputs)
+            return score_frame(data, self.predictor.inputs, spec, outputs, warns=not check)
         results = self.predictor.results(data, spec, outputs, warns=not check)
         if is_cudf_frame(data):
             return cast(Frame, with_columns(data, results))
@@ -401,7 +401,7 @@ class Model:
         rounds, features = plural(self.rounds, "round"), plural(len(self.predictor.names), "feature")
         more = f", calibrated ({self.calibration})" if self.calibration else ""
         if self.threshold is not None:
-            more += f", threshold {self.threshold:.4g} for {self.predictor.metadata.classes[1]!r}"
+            more += f", threshold {self.threshold!r} for {self.predictor.metadata.classes[1]!r}"
         return f"<Model of {self.label!r}: {self.predictor.metadata.objective}, {rounds}, {features}{more}>"
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -14,10 +14,9 @@ from ..core.errors import ModelError, ParameterError, shorten
 from ..devices.contexts import off_gpu
 from ..inference.metadata import Metadata
 from ..inference.scorer import opened
-from ..storage.folders import Folder
+from ..storage.folders import Folder, why
 from . import importing
 from .integrity import check_whole
-from .storage import why
 
 PYTHON, JVM, OURS = "xgboost.spark.", "ml.dmlc.xgboost4j.", "xgb_magics."
 _NOTHING_GIVEN = importing.Given()

@@ -2,6 +2,8 @@
 
 # Spark reads a UDF's kind from its annotations, so they must stay real objects in this module.
 
+import contextlib
+import contextvars
 import re
 import uuid
 from collections.abc import Iterator, Sequence
@@ -27,6 +29,7 @@ from ..core.errors import ClusterError, DataError, ExecutorsUnfit, ParameterErro
 from ..core.notes import warn
 from ..core.text.names import Names, quoted
 from ..core.text.units import size
+from ..data.keys import key_sql, known_hash_sql
 from ..data.matching import matched
 from ..evaluation.summary import Summary
 from ..inference.groups import MOST_OPEN
@@ -40,28 +43,41 @@ from ..worker.ingest.ascii import from_ascii
 from ..worker.probe import PACKAGES
 from ..worker.scoring import count_unseen, score_arrow, score_pandas
 from ..worker.summarising import SummarySpec, merge_partitions, summarise_partition
+from .unseen_watch import watcher
 
 # A Spark Connect server takes messages of up to 128 MiB.
 MOST_THROUGH_CONNECT = 120 * 2**20
 _WHERE = "the data to score"
 # The columns that a model reads, each with what it is for, as in ``Predictor.inputs``.
 Inputs = Sequence[tuple[Feature, str]]
+_is_watched = contextvars.ContextVar("is_watched", default=True)
 
 
-def with_results(frame: DataFrame, wanted: Inputs, spec: ScoringSpec) -> tuple[DataFrame, str]:
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    """For a caller that checks the categories of all rows itself, so that scoring need not warn of them."""
+    token = _is_watched.set(False)
+    try:
+        yield
+    finally:
+        _is_watched.reset(token)
+
+
+def with_results(frame: DataFrame, wanted: Inputs, spec: ScoringSpec, warns: bool = True) -> tuple[DataFrame, str]:
     """Adds a column that holds the UDF's results as a struct. Returns the frame and that column's name."""
     check_running(frame.sparkSession)
     # The RAPIDS plugin takes a UDF's operator over, and is not known to tell an arrow_udf from a pandas_udf.
     on_arrow = hasattr(F, "arrow_udf") and not sees_queries(frame.sparkSession)
     inputs, frame = _input_columns(frame, wanted, on_arrow), _by_group(frame, spec)
     _check_executors(frame.sparkSession, spec.device)
+    watch = watcher(frame.sparkSession, spec.features) if warns and _is_watched.get() else None
     result = f"_xgb_magics_{uuid.uuid4().hex[:8]}"
     if spec.groups is not None:
         # A fallback model may repeat a column, so each input needs an alias.
         inputs = [F.col(each) if isinstance(each, str) else each for each in inputs]
     # Spark would name the computed inputs col1 and so on, which could be the names of other inputs.
     inputs = [each if isinstance(each, str) else each.alias(f"{result}_{at}") for at, each in enumerate(inputs)]
-    return frame.select("*", _udf(spec, on_arrow)(F.struct(*inputs)).alias(result)), result
+    return frame.select("*", _udf(spec, on_arrow, watch)(F.struct(*inputs)).alias(result)), result
 
 
 def _by_group(frame: DataFrame, spec: ScoringSpec | None) -> DataFrame:
@@ -83,8 +99,10 @@ def scores_in(result: str, spec: ScoringSpec) -> Column:
     return F.array(*(f"{result}.score{at}" for at in range(spec.spread))) if spec.spread else F.col(f"{result}.scores")
 
 
-def score_frame(frame: DataFrame, wanted: Inputs, spec: ScoringSpec, outputs: Sequence[Output]) -> DataFrame:
-    scored, result = with_results(frame, wanted, spec)
+def score_frame(
+    frame: DataFrame, wanted: Inputs, spec: ScoringSpec, outputs: Sequence[Output], warns: bool
+) -> DataFrame:
+    scored, result = with_results(frame, wanted, spec, warns)
     parts, width = F.col(f"{result}.shap"), spec.margin_width
 
     def value(output: Output) -> Column:
@@ -172,12 +190,16 @@ def summarise_frame(frame: DataFrame, wanted: Inputs, of_baseline: Inputs, spec:
         raise ParameterError("This reads all rows now, which a stream does not have. Give a batch of them instead.")
     check_running(frame.sparkSession)
     columns, names, types = _input_columns(frame, wanted), Names(frame.columns), frame.dtypes
-    columns += [_hashed_key(spec.group)] if spec.group else []
+
+    def exact(keys: Sequence[str]) -> list[str]:
+        return [key_sql(quoted(name), types[names.find(name, "a key")][1]) for name in keys]
+
+    columns += [F.expr(known_hash_sql(exact(spec.group)))] if spec.group else []
     for name in spec.by:
         if spark_kind(type_name := types[names.find(name, "--by")][1]) in (None, "vector"):
             raise DataError(f"--by {name} is of type {type_name}. Give a column of text, numbers or dates.")
-        columns.append(F.col(quoted(name)).cast("string") if type_name == "void" else F.col(quoted(name)))
-    columns += [_hashed_key(spec.cluster)] if spec.cluster else []
+        columns.append(F.col(quoted(name)).cast("string") if type_name == "void" else F.expr(*exact([name])))
+    columns += [F.expr(known_hash_sql(exact(spec.cluster)))] if spec.cluster else []
     columns += _input_columns(frame, of_baseline)
     _check_executors(frame.sparkSession, spec.scoring.device)
     with explained("The data cannot be evaluated"):
@@ -195,15 +217,7 @@ def summarise_frame(frame: DataFrame, wanted: Inputs, of_baseline: Inputs, spec:
     return summary
 
 
-def _hashed_key(names: Sequence[str]) -> Column:
-    """A hash of those columns, which is null where one of them is."""
-    keys, known = [F.col(quoted(name)) for name in names], F.lit(True)
-    for key in keys:
-        known &= key.isNotNull()
-    return F.when(known, F.xxhash64(*(key.cast("string") for key in keys)))
-
-
-def _udf(spec: ScoringSpec, on_arrow: bool) -> Any:
+def _udf(spec: ScoringSpec, on_arrow: bool, watch: Any) -> Any:
     scores = [f"score{index} double" for index in range(spec.spread)]
     returns = ", ".join(scores) or ("scores array<double>" if spec.classes or spec.outputs else "scores double")
     if spec.classes:
@@ -215,12 +229,12 @@ def _udf(spec: ScoringSpec, on_arrow: bool) -> Any:
         score = ship(score_arrow, spec)
 
         def xgb_predict(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
-            yield from score(batches)
+            yield from score(batches, report=watch and watch.add)
 
         return functions.arrow_udf(xgb_predict, returns)
     on_pandas = ship(score_pandas, spec)
 
     def xgb_predict_pandas(batches: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-        yield from on_pandas(batches)
+        yield from on_pandas(batches, report=watch and watch.add)
 
     return functions.pandas_udf(xgb_predict_pandas, returns)

@@ -10,7 +10,7 @@ import json
 import os
 from typing import Any
 
-from ..core.errors import ModelError, shorten
+from ..core.errors import ModelError
 from ..core.log import swallowed
 from ..inference.metadata import (
     BOOSTER_FILE,
@@ -24,7 +24,7 @@ from ..inference.metadata import (
     metadata_of,
     trees_file,
 )
-from ..storage.folders import Folder, draft_of, folder_at, lasting_folder_at
+from ..storage.folders import Folder, draft_of, folder_at, lasting_folder_at, why
 
 
 def check_target(path: str | os.PathLike[str]) -> Folder:
@@ -67,10 +67,6 @@ def write(path: str | os.PathLike[str], booster: bytes, metadata: Metadata) -> N
                 folder.remove(earlier)
     except OSError as error:
         raise _unsaved(folder, error) from error
-
-
-def why(error: OSError) -> str:
-    return shorten(error.strerror or str(error), 200).rstrip(".")
 
 
 def _interrupted(folder: Folder) -> tuple[str, ...] | None:

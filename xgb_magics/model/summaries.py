@@ -23,7 +23,7 @@ from ..inference.scorer import Scorer, ScoringSpec
 from ..schema.column_types import kind_of
 from ..schema.columns import Feature, as_text, from_pandas
 from ..schema.cudf_frames import is_cudf_frame, is_in_memory, to_pandas
-from ..worker.summarising import SummarySpec, finish, summarise
+from ..worker.summarising import Period, SummarySpec, finish, summarise
 from .boosters import predict_missing
 from .gates import Gate, Words
 
@@ -85,9 +85,16 @@ def judging_spec(
     return SummarySpec(model.predictor.spec(device), measure, labels, next(iter(weights), None))
 
 
+def training_periods(*models: Model) -> list[Period]:
+    """The periods of those models that were trained with --time. A date or a timestamp is in seconds."""
+    stored = filter(None, ((model.predictor.metadata.recipe or {}).get("period") for model in models))
+    return [(Feature(own["column"], own["kind"], zone=own["zone"]), own["first"], own["last"]) for own in stored]
+
+
 def summary_of(model: Model, data: Any, spec: SummarySpec, baseline: Model | None = None) -> Summary:
     baseline_inputs = baseline.predictor.inputs if baseline else []
-    of_baseline = [(feature, "a feature of the baseline") for feature, _ in baseline_inputs]
+    of_baseline = [(time, "--time of a model") for time, *_ in spec.periods]
+    of_baseline += [(feature, "a feature of the baseline") for feature, _ in baseline_inputs]
     labels = [(model.predictor.metadata.label_column(name), "the label") for name in spec.labels]
     wanted = model.predictor.inputs + labels
     wanted += [(Feature(spec.weight, "number"), "--weight")] if spec.weight else []
@@ -115,7 +122,9 @@ def _pandas_columns(data: Any, wanted: Sequence[str], purpose: str) -> pd.DataFr
     """Takes those columns from a pandas or cuDF frame. They are named by their places, as a name may repeat."""
     names = names_in(data)
     chosen = data.iloc[:, [names.find(name, purpose) for name in wanted]]
-    return (to_pandas(chosen) if is_cudf_frame(chosen) else chosen).set_axis(range(len(wanted)), axis=1)
+    keys = (to_pandas(chosen) if is_cudf_frame(chosen) else chosen).set_axis(range(len(wanted)), axis=1)
+    # Adding zero makes -0.0 the same key as 0.0.
+    return pd.DataFrame({at: own + 0.0 if own.dtype.kind == "f" else own for at, own in keys.items()})
 
 
 def _summary_of_table(scorer: Scorer, table: pa.Table, spec: SummarySpec) -> Summary:
@@ -154,6 +163,8 @@ def check_data(model: Model, data: Any, scoring: ScoringSpec, fail_on: Words, ig
     own = model.predictor.metadata
     gate = Gate.of(model, fail_on, ignore_drift, own.profile is not None, has_baseline=False)
     summary = summary_of(model, data, SummarySpec(scoring, profile=own.profile))
+    if gate.kinds and not summary.rows:
+        raise DataError("The data to score has no rows, so it cannot pass --fail-on. Check the filters that made it.")
     notes = input_notes(model, summary, own.profile, "the data to score", "the training rows", gate.ignored)
     drift = drift_table(summary, own.profile, own.features) if own.profile and summary.rows else pd.DataFrame()
     checked = CheckedData(summary.rows, drift, [note for note in notes if isinstance(note, WarningNote)])

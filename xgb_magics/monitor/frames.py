@@ -57,7 +57,9 @@ def groups(state: RunState) -> pd.DataFrame:
         [(own.seconds, own.error or None, own.warnings or None) for own in ended],
         columns=["seconds", "error", "warnings"],
     )
-    keys = pd.DataFrame([group.key for group in ended], columns=state.per)
+    keys = pd.DataFrame([group.key for group in ended], columns=state.per, dtype=object)
+    # pandas would make floats of whole numbers beside a null, which rounds long keys.
+    keys = keys.apply(lambda column: column if column.isna().any() else column.infer_objects()) if ended else keys
     return pd.concat([keys, pd.DataFrame(rows, columns=None if rows else ["rows", "rounds"]), last], axis=1)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
@@ -102,7 +103,8 @@ class Monitor(Generic[State]):
             case events.GroupsChanged(per, wanted, running, ended):
                 self._groups.extend(ended)
                 self._is_behind = True
-                self._set(per=per, groups_wanted=wanted, groups_running=running)
+                rows = sum((Counter(own.rows) for own in ended), Counter(state.rows))
+                self._set(per=per, groups_wanted=wanted, groups_running=running, rows=dict(rows))
             case events.Ended(status, error):
                 workers = [replace(worker, phases=_closed(worker.phases, now)) for worker in state.workers]
                 self._set(status=status, error=error, ended=now, workers=workers, holding_up="", quiet="")

@@ -14,6 +14,7 @@ from ..api.train import train
 from ..cluster.errors import explained
 from ..core.text.units import duration, number
 from ..model.storage import check_target
+from ..storage.outputs import PAGE
 from ..views.output import say
 from .columns import LABEL
 from .etl import for_training
@@ -34,6 +35,7 @@ PARAMS = {
 def run_demo(output: Path, data: str | None, rows: int, device: str) -> bool:
     """Returns whether it ran to its end. It leaves ``report.html`` and ``model`` in ``output``."""
     check_target(output / "model")
+    PAGE.check(output / "report.html")
     timings: dict[str, float] = {}
 
     @contextlib.contextmanager

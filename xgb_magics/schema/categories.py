@@ -21,6 +21,8 @@ Value = str | int | float | bool
 
 # With fewer rows than this, most could have an unseen category by chance.
 LEAST_JUDGED_ROWS = 10
+# A value that fewer rows have, or a statistic of so few, could reveal a single row. It must not leave the notebook.
+LEAST_AGGREGATED = 10
 MOST_UNSEEN_VALUES = 1000
 # In characters. Longer text is never read as a number or a date.
 LONGEST_NUMBER = 400
@@ -133,6 +135,6 @@ def unseen_warning(
         return f"{found}, and counts as missing there: {example}. Spell it as in training."
     if rows >= LEAST_JUDGED_ROWS and count > rows / 2:
         # Warnings go into shared reports, so they name no value that only a few rows have.
-        named = listing([value for value in commonest if unseen[value] >= LEAST_JUDGED_ROWS], 3)
+        named = listing([value for value in commonest if unseen[value] >= LEAST_AGGREGATED], 3)
         return f"{found}, and counts as missing there{f': {named}' * bool(named)}. Check how the column was made."
     return ""

@@ -84,6 +84,7 @@ class Schema:
     positive: Value | None = None  # The class that --positive names.
     derivation: str = ""
     per: tuple[Feature, ...] = ()
+    named_categorical: tuple[str, ...] = ()  # The columns that the user has declared to be categories.
 
     @property
     def labels(self) -> tuple[str, ...]:

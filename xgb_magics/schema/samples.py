@@ -14,8 +14,6 @@ from .columns import Array
 
 _MOST_CELLS = 2**22
 PROFILE_ROWS = 50_000
-# A statistic of fewer rows than this could reveal a single row, so it must not leave the notebook.
-LEAST_AGGREGATED = 10
 
 
 def profile_rows(row_size: int) -> int:

@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_schema
 
 from ..cluster.fetching import Fetch
-from .uploads import SPARK_SCHEMA
+from .footers import SPARK_SCHEMA
 
 
 def download(frame: DataFrame, folder: Path, file_format: str, options: Mapping[str, str], ending: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,10 +15,11 @@ from ..cluster.errors import explained
 from ..cluster.interruptible import interruptibly
 from ..core.databricks import mounted_path
 from ..core.errors import DataError, NotFound, ParameterError
+from ..core.log import swallowed
 from .downloads import download
 from .filesystems import as_pattern
 from .hadoop import HadoopHandler
-from .listings import Listing, ReaderListing, listing_of
+from .listings import FileListing, Listing, ReaderListing, listing_of
 from .shared_disks import local_path, not_shared, target_on_driver
 
 FORMATS = ("parquet", "csv", "orc", "delta", "libsvm")
@@ -73,12 +75,30 @@ def exists(spark: SparkSession, name: str) -> bool:
         return listing_of(spark, name).exists
 
 
-def write(frame: DataFrame, name: str, file_format: str | None = None) -> None:
-    """Writes all or nothing: one file for CSV, and Spark's usual folder for Parquet (the default) and ORC."""
-    if exists(frame.sparkSession, name):
+def check_new(spark: SparkSession, name: str, file_format: str | None = None) -> str:
+    """Raises unless ``write`` can make that path, and returns its format."""
+    if exists(spark, name):
         raise DataError(f"{name!r} already exists. Remove it, or write to another path.")
     if (file_format := file_format or format_by_name(name) or "parquet") == "libsvm":
         raise ParameterError(f"{name!r} would be libsvm, which has no room for scores. Write Parquet or CSV.")
+    return file_format
+
+
+@contextlib.contextmanager
+def taken_back_on_failure(spark: SparkSession, name: str) -> Iterator[None]:
+    """Removes what ``write`` has just made if the next step fails. Under Spark Connect that is not possible."""
+    try:
+        yield
+    except BaseException:
+        with swallowed(f"Removing {name!r}"):
+            if isinstance(listing := listing_of(spark, name), FileListing):
+                listing.remove()
+        raise
+
+
+def write(frame: DataFrame, name: str, file_format: str | None = None) -> None:
+    """Writes all or nothing: one file for CSV, and Spark's usual folder for Parquet (the default) and ORC."""
+    file_format = check_new(frame.sparkSession, name, file_format)
     spark, options = frame.sparkSession, {}
     if file_format == "csv":
         options = {"sep": "\t" if ".tsv" in name.lower() else ",", "escape": '"', "header": "true"}

@@ -24,8 +24,9 @@ def is_folder(entry: fs.FileInfo) -> bool:
 
 
 def is_hidden(entry: fs.FileInfo) -> bool:
-    """Whether Spark's readers pass over it."""
-    return bool(entry.base_name.startswith(("_", ".")))
+    """Whether Spark's readers pass over it. A name with ``=`` may be a partition's, such as ``_day=2024-01-01``."""
+    name: str = entry.base_name
+    return (name.startswith("_") and "=" not in name) or name.startswith(".") or name.endswith("._COPYING_")
 
 
 class FileSystem:
@@ -60,9 +61,16 @@ class FileSystem:
         with _as_os_error(), self._system.open_input_file(path) as file:
             return bytes(file.read())
 
-    def beginning(self, path: str, size: int) -> bytes:
-        """The first bytes, decompressed."""
-        with _as_os_error(), self._system.open_input_stream(path, None if self.is_hadoop else "detect") as stream:
+    def read_from(self, path: str, start: int) -> bytes:
+        if self.is_hadoop:
+            return bytes(self._system.handler.read_from(path, start))
+        with _as_os_error(), self._system.open_input_file(path) as file:
+            return bytes(file.read_at(file.size() - start, start))
+
+    def beginning(self, path: str, size: int, as_stored: bool = False) -> bytes:
+        """The first bytes, which are decompressed unless they are wanted ``as_stored``. Hadoop always does that."""
+        compression = None if self.is_hadoop or as_stored else "detect"
+        with _as_os_error(), self._system.open_input_stream(path, compression) as stream:
             return bytes(stream.read(size))
 
     def write(self, path: str, content: bytes) -> None:

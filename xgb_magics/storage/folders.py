@@ -6,6 +6,7 @@ import contextlib
 import errno
 import os
 import re
+import shutil
 import sys
 import uuid
 from collections.abc import Iterator, Mapping
@@ -24,6 +25,10 @@ def draft_of(file: str) -> str:
     return f".{file}.new"
 
 
+def why(error: OSError) -> str:
+    return shorten(error.strerror or str(error), 200).rstrip(".")
+
+
 class Folder:
     """A folder on any file system. ``name`` is how messages show it. Its methods raise OSError."""
 
@@ -39,6 +44,9 @@ class Folder:
 
     def read(self, file: str) -> bytes:
         return self._system.read(self._path(file))
+
+    def beginning(self, file: str, size: int) -> bytes:
+        return self._system.beginning(self._path(file), size, as_stored=True)
 
     def parts(self, folder: str) -> list[str]:
         """The paths of what Spark would read in a subfolder, in order."""
@@ -86,7 +94,10 @@ class Folder:
         """Writes temporary files, then renames them. So at every moment one set is there in full."""
         try:
             for file, content in contents.items():
-                self._system.write(self._path(draft_of(file)), content)
+                self._system.write(draft := self._path(draft_of(file)), content)
+                if self._system is LOCAL and self.has(file):
+                    with swallowed("Keeping a file's permissions", OSError):
+                        shutil.copymode(self._path(file), draft)
         except BaseException:
             for file in contents:
                 with swallowed("Removing a draft", OSError):

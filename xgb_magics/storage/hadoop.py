@@ -86,6 +86,11 @@ class HadoopHandler:
             self._system.copyToLocalFile(False, self._path(path), self._path(copy.as_uri()), True)
             return pa.BufferReader(copy.read_bytes())
 
+    def read_from(self, path: str, start: int) -> bytes:
+        with _as_os_error(), contextlib.closing(self._system.open(self._path(path))) as stream:
+            stream.seek(start)
+            return bytes(self._apache.commons.io.IOUtils.toByteArray(stream))
+
     def open_input_stream(self, path: str) -> pa.NativeFile:
         """Hadoop decompresses the stream, as it has codecs that pyarrow lacks, such as that of ``.deflate``."""
         system, own = self._system, self._path(path)

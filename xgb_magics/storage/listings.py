@@ -75,7 +75,7 @@ class Listing(abc.ABC):
 class FileListing(Listing):
     def __init__(self, system: FileSystem, path: str) -> None:
         self._system, self._path, self._entry = system, path, system.entry(path)
-        self.address, self.exists = self._address(path), self._entry is not None
+        self.address, self.exists = self.address_of(path), self._entry is not None
         self.local_path = path if system is LOCAL else None
 
     @functools.cached_property
@@ -95,11 +95,11 @@ class FileListing(Listing):
         return is_folder(first) and self._system.entry(f"{first.path}/{DELTA_LOG}") is not None
 
     def walk(self) -> Iterator[tuple[str, int]]:
-        return ((self._address(file.path), file.size or 0) for file in self.files())
+        return ((self.address_of(file.path), file.size or 0) for file in self.files())
 
     def beginnings(self, size: int) -> Iterator[tuple[str, bytes]]:
         files = (file.path for file in self.files() if file.size)
-        return ((self._address(path), self._system.beginning(path, size)) for path in files)
+        return ((self.address_of(path), self._system.beginning(path, size)) for path in files)
 
     def fingerprint(self) -> str:
         listed = [(file.path, file.size, file.mtime_ns) for file in self.files(with_hidden=True)]
@@ -109,7 +109,7 @@ class FileListing(Listing):
     def drafting(self, single_file: bool) -> Iterator[str]:
         system, draft = self._system, f"{self._path}.{uuid.uuid4().hex[:8]}.partial"
         try:
-            yield self._address(draft)
+            yield self.address_of(draft)
             if not (parts := [entry.path for entry in system.entries(draft) if entry.base_name.startswith("part-")]):
                 raise OSError("Spark has left no file there")
             system.move(parts[0] if single_file else draft, self._path)
@@ -121,6 +121,12 @@ class FileListing(Listing):
         finally:
             with swallowed("Removing a draft", OSError):
                 system.remove(draft)
+
+    def ending(self, file: FileInfo, size: int) -> bytes:
+        return self._system.read_from(file.path, max(file.size - size, 0))
+
+    def remove(self) -> None:
+        self._system.remove(self._path)
 
     def files(self, with_hidden: bool = False) -> Iterator[FileInfo]:
         """Yields the files in the order of their names, and lists a folder only once it is reached."""
@@ -134,7 +140,7 @@ class FileListing(Listing):
 
         return (file for match in self._matches for file in under(match))
 
-    def _address(self, path: str) -> str:
+    def address_of(self, path: str) -> str:
         return address_for_spark(path) if self._system is LOCAL else path
 
 

@@ -7,9 +7,10 @@ import csv
 import functools
 import io
 import itertools
-import json
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.dataset as ds
@@ -20,13 +21,13 @@ from pyspark.sql.types import StructType
 
 from ..core.errors import DataError, no_rows, shorten
 from ..core.text.units import size
+from ..schema.column_use import ColumnUse
 from ..worker.batches import regrouped
+from .footers import Alike, in_spark, unified
 from .shared_disks import not_shared
 
 PART_BYTES = 32 * 2**20
 MOST_BYTES = 20 * 2**30
-# Under this key of a Parquet file, Spark keeps its own schema, which knows the vectors of Spark ML.
-SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 _BATCH_LINES = 1024
 
 
@@ -52,21 +53,22 @@ def check_uploadable(name: str, files: Sequence[str], file_format: str, options:
         raise not_shared(name, f"the driver would have to send its {size(total)}, and the limit is {size(MOST_BYTES)}")
 
 
-def upload_columns(spark: SparkSession, name: str, files: Sequence[str], file_format: str) -> DataFrame:
+def upload_columns(spark: SparkSession, name: str, files: Sequence[str], file_format: str, use: ColumnUse) -> DataFrame:
     """Uploads Parquet or ORC files. Folders such as ``year=2024`` give columns, as they do in Spark."""
-    base = os.path.abspath(os.path.expanduser(name.removeprefix("file:")))
-    partitioning = {"partitioning": "hive", "partition_base_dir": base} if os.path.isdir(base) else {}
+    base = re.sub(r"[^/]*[*?\[{].*", "", os.path.abspath(os.path.expanduser(name.removeprefix("file:"))))
     try:
         # In nanoseconds, an INT96 time such as the year 9999 would overflow.
         parquet = ds.ParquetFileFormat(coerce_int96_timestamp_unit="us")
-        dataset = ds.dataset(files, format=parquet if file_format == "parquet" else file_format, **partitioning)
-        types = {field.name: _as_in_spark(field.type) for field in dataset.schema} | _unrecorded_types(dataset)
-        schema = pa.schema(field.with_type(types[field.name]) for field in dataset.schema)
-        stored = StructType.fromJson(json.loads((dataset.schema.metadata or {}).get(SPARK_SCHEMA, '{"fields": []}')))
-        fields = {field.name: field for field in (*from_arrow_schema(schema, True), *stored)}
+        kind = parquet if file_format == "parquet" else file_format
+        opened = functools.partial(ds.dataset, files, format=kind, partition_base_dir=base)
+        folders = _folder_columns([file.removeprefix(base) for file in files], use)
+        stored = [(own.path, _schema_of(own)) for own in opened().get_fragments()]
+        whole = unified([*stored, (name, folders)], use.is_key)
+        read_as = pa.schema(own.with_type(_finest(own, stored)) for own in whole)
+        dataset = opened(schema=read_as, partitioning=ds.HivePartitioning(folders) if folders else None)
         batches = dataset.to_batches(batch_size=2**14, batch_readahead=1, fragment_readahead=1)
-        in_spark = StructType([fields[name] for name in schema.names])
-        return _uploaded(spark, batches, lambda part: frame_of(spark, part.cast(schema, safe=False), in_spark))
+        schema = in_spark(whole, [own.metadata for _, own in stored[:1]])
+        return _uploaded(spark, batches, lambda part: frame_of(spark, part.cast(whole, safe=False), schema))
     except (pa.ArrowException, OSError) as error:
         raise DataError(f"{name!r} cannot be read: {shorten(str(error), 200)}") from error
 
@@ -118,25 +120,29 @@ def _uploaded(
     return parts[0]
 
 
-def _unrecorded_types(dataset: ds.FileSystemDataset) -> dict[str, pa.DataType]:
-    """Infers types as Spark does: INT96 times are in UTC, and the names of folders may be numbers or dates."""
-    first, types = next(dataset.get_fragments()), {}
-    if isinstance(first, ds.ParquetFileFragment):
-        columns = (first.metadata.schema.column(place) for place in range(first.metadata.num_columns))
-        types = {own.path: pa.timestamp("us", "UTC") for own in columns if own.physical_type == "INT96"}
-    if isinstance(folders := dataset.partitioning, ds.HivePartitioning):
-        for field, values in zip(folders.schema, folders.dictionaries, strict=True):
-            for kind in (pa.date32(), pa.float64(), pa.int64()) if field.type == pa.string() else ():
-                with contextlib.suppress(pa.ArrowInvalid):
-                    types[field.name] = values.cast(kind).type
-    return types
+def _schema_of(file: ds.FileFragment) -> pa.Schema:
+    return Alike(file.metadata).schema if isinstance(file, ds.ParquetFileFragment) else file.physical_schema
 
 
-def _as_in_spark(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_dictionary(kind):
-        return _as_in_spark(kind.value_type)
-    if pa.types.is_timestamp(kind):
-        return pa.timestamp("us", kind.tz)
-    if pa.types.is_unsigned_integer(kind):
-        return pa.decimal128(20) if kind == pa.uint64() else pa.int64()
-    return pa.string() if pa.types.is_large_string(kind) else kind
+def _finest(column: pa.Field, stored: Sequence[tuple[str, pa.Schema]]) -> pa.DataType:
+    """The type to read a column in. pyarrow's reader would refuse to drop the nanoseconds of a time."""
+    if not pa.types.is_timestamp(column.type):
+        return column.type
+    is_finer = any(
+        getattr(own.type, "unit", "") == "ns" for _, each in stored for own in each if own.name == column.name
+    )
+    return pa.timestamp("ns", column.type.tz) if is_finer else column.type
+
+
+def _folder_columns(paths: Sequence[str], use: ColumnUse) -> pa.Schema:
+    """The columns that the folders name. As in Spark, their values may be numbers or dates."""
+    found: dict[str, set[str]] = {}
+    for name, equals, value in (folder.partition("=") for path in paths for folder in path.split("/")[:-1]):
+        if equals:
+            found.setdefault(unquote(name), set()).update({unquote(value)} - {"__HIVE_DEFAULT_PARTITION__"})
+    types = dict.fromkeys(found, pa.string())
+    for name, values in found.items():
+        for kind in () if use.needs_text(name, list(values)) else (pa.date32(), pa.float64(), pa.int64(), pa.int32()):
+            with contextlib.suppress(pa.ArrowInvalid):
+                types[name] = pa.array(values, pa.string()).cast(kind).type
+    return pa.schema(types)

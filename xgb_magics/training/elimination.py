@@ -84,6 +84,7 @@ def narrowed(pool: WorkerPool, dataset: Dataset, kept: Sequence[int]) -> Dataset
 
 
 def _check(dataset: Dataset, settings: Settings) -> None:
+    settings.check_direction()
     if len(dataset.features) == 1:
         raise DataError("--select chooses among columns, and there is one. Give a vector's entries as columns.")
     if settings.select == "auto" and (dataset.task.objective in (*RANKING, *SURVIVAL) or settings.functions.metrics):

@@ -18,6 +18,7 @@ from .dataset.parameter_notes import growth_warnings, parameter_notes
 from .elimination import narrowed, select_features
 from .events import Evaluated, Events, ModelProfiled, ModelTrained, ParametersChosen, Rewound
 from .folds import cross_validate, undefined_metric
+from .params.constraints import applied
 from .params.validation import Settings
 from .profiling import merged_identifiers, profiled, strongest_inputs
 from .records import Fold, Scores, mean_metrics
@@ -79,7 +80,7 @@ def _fit(
 
 
 def _announce(dataset: Dataset, settings: Settings, events: Events) -> None:
-    params = settings.as_params(dataset.task.apply(settings.booster))
+    params = settings.as_params(applied(dataset.task.apply(settings.booster), dataset.features))
     events.emit(ParametersChosen(params, settings.rounds, settings.init_model is not None))
 
 

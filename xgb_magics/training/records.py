@@ -10,6 +10,8 @@ from typing import Any, Literal
 
 from ..core.metrics import mean_of
 from ..evaluation.repeats import Repeats
+from ..inference.groups import key_text
+from ..schema.categories import LEAST_AGGREGATED
 
 Status = Literal["running", "finished", "stopped", "failed"]
 # What decides that a row is held out: a draw for each row or for each key, its time, or the user.
@@ -74,6 +76,11 @@ class GroupRecord:
     error: str = ""
     seconds: float = 0.0
     all_rows: int = 0
+
+    @property
+    def name(self) -> str:
+        """The key as notes, pages and MLflow show it, which name no value that only a few rows have."""
+        return key_text(self.key) if self.all_rows >= LEAST_AGGREGATED else "A small group"
 
 
 def mean_metrics(folds: Sequence[Fold], name: str) -> dict[str, float]:

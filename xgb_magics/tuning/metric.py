@@ -38,8 +38,10 @@ class TuningMetric:
 
 
 def check_metric(metric: object) -> None:
-    if metric == "r2":
-        raise ParameterError("--metric r2 is not known round by round. Use rmse, which ranks trials the same.")
+    if alike := {"r2": "rmse", "wape": "mae"}.get(str(metric)):
+        raise ParameterError(
+            f"--metric {metric} is not known round by round. Use {alike}, which ranks trials the same."
+        )
     if metric is not None and str(metric).partition("@")[0] not in _METRICS:
         remedy = suggestion(str(metric), _METRICS) or f" Use one of {', '.join(_METRICS)}."
         raise ParameterError(f"Unknown metric {metric!r}.{remedy}")

@@ -28,6 +28,7 @@ from optuna.distributions import (
 from optuna.trial import TrialState as State
 
 from ..core.errors import ParameterError, shorten
+from ..core.functions import Functions
 from ..core.log import log
 from ..core.protocol import TRIAL_STRIDE
 from ..core.ranges import Choice, Range
@@ -122,8 +123,9 @@ class Study:
         seed: int,
         prune: bool,
         rounds: int,
+        functions: Functions | None = None,
     ) -> None:
-        ours = {"format_version": FORMAT_VERSION, "identity": identity, "metric": target.name}
+        ours: dict[str, Any] = {"format_version": FORMAT_VERSION, "identity": identity, "metric": target.name}
         with quietly():
             options: dict[str, Any] = {"study_name": name or f"xgb_magics-{identity}", "load_if_exists": True}
             direction: Any = "maximize" if target.maximize else "minimize"
@@ -135,6 +137,12 @@ class Study:
             self._tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS, constant_liar=True)
         stored = self.optuna.user_attrs.get(KEY, {} if earlier else ours)
         self._check(stored, ours)
+        if functions and (edited := functions.edited_since(stored.get("functions", {}))):
+            raise ParameterError(
+                f"The study {self.optuna.study_name!r} holds scores from when the function {edited[0]} had other code, "
+                "or captured other values. Give another --study."
+            )
+        ours |= {"functions": functions.digests} if functions and functions.digests else {}
         # The first rung is stored with the study, so that trials of any length are compared at the same rounds.
         rung = stored.get("first_rung", min(max(rounds // 50, 1), 6) * TRIAL_STRIDE)
         _retrying(lambda: self.optuna.set_user_attr(KEY, ours | {"first_rung": rung}))

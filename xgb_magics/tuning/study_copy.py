@@ -14,8 +14,7 @@ import uuid
 from pathlib import Path
 
 from ..core.errors import ParameterError
-from ..model.storage import why
-from ..storage.folders import Folder, draft_of
+from ..storage.folders import Folder, draft_of, why
 
 LEAST_SECONDS = 10.0
 # The pause after a write is this many times as long as the write took.

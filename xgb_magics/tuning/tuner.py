@@ -231,12 +231,20 @@ class Tuner(Work):
     def _begin(self, dataset: Dataset) -> None:
         """After the first load, chooses the metric and opens the study. Both depend on the data."""
         events, options, settings = self.events, self._options, self.settings
+        settings.check_direction()
         target = choose_metric(options.metric, settings.booster, settings.maximize, dataset.task, settings.functions)
         events.emit(MetricChosen(target.name, target.maximize))
         events.note(*parameter_notes(settings.booster, dataset))
         identity = identity_of(dataset, target, settings.booster, settings.functions)
         self.study = Study(
-            options.storage, options.study, identity, target, settings.seed, options.prune, settings.rounds
+            options.storage,
+            options.study,
+            identity,
+            target,
+            settings.seed,
+            options.prune,
+            settings.rounds,
+            settings.functions,
         )
         self.dataset, self._trials = dataset, Trials(self.study, dataset, target, events)
         if stored := len(self._trials.all):

@@ -187,7 +187,7 @@ def importances(state: RunState) -> list[Chart]:
 
 
 def _threshold_hover(curve: dict[str, Any]) -> dict[str, Any]:
-    hover = "%{x:.3f}, %{y:.3f} from the threshold %{customdata:.4g}<extra></extra>"
+    hover = "%{x:.3f}, %{y:.3f} from the threshold %{customdata:.17~g}<extra></extra>"
     return {"customdata": curve["thresholds"], "hovertemplate": hover} if curve.get("thresholds") else {}
 
 
@@ -239,7 +239,7 @@ def confusion(state: Judged) -> list[Chart]:
     labels, font = [_wrapped(name, 3 if are_few else 1) for name in names], {"size": 10}
     x = _named_axis(labels, title="predicted", tickangle=0 if are_few else -90, tickfont=font)
     y = _named_axis(labels, title="actual", autorange="reversed", tickfont=font)
-    at = f" at the threshold {state.diagnostics.get('threshold', 0.5):.4g}" * (len(state.classes) == 2)
+    at = f" at the threshold {state.diagnostics.get('threshold', 0.5)!r}" * (len(state.classes) == 2)
     title, height = _of_set(f"Confusion matrix{at}", state), max(26 * len(counts), 180)
     return [Chart(title, [cells], x, y, height, wide=True, below=26 if are_few else 50)]
 

@@ -7,7 +7,6 @@ import math
 from ..core.errors import plural
 from ..core.metrics import higher_is_better
 from ..core.text.units import duration, number
-from ..inference.groups import key_text
 from ..monitor.state import RunState
 from ..training.records import GroupRecord
 from . import palette
@@ -42,7 +41,7 @@ def worst(state: RunState) -> list[list[str]]:
     """A table of the worst groups, whose first row is the header. It is empty until a group has a model."""
     name, scored = _scored(state)
     rows = [
-        [key_text(group.key), f"{group.all_rows:,}", f"{group.rounds:,}", number(value)]
+        [group.name, f"{group.all_rows:,}", f"{group.rounds:,}", number(value)]
         for value, group in scored[:WORST_GROUPS]
     ]
     return [[", ".join(state.per), "rows", "rounds", name], *rows] if rows else []

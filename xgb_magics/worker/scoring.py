@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -21,6 +21,7 @@ from .task import Task
 
 # The size of Spark's own batches.
 SPARK_ROWS = 10_000
+Report = Callable[[list[Any]], None] | None
 
 
 def task_scorer(spec: ScoringSpec, task: Task) -> Scorer:
@@ -29,8 +30,13 @@ def task_scorer(spec: ScoringSpec, task: Task) -> Scorer:
     return scorer_for(spec, gpu, task.cpus)
 
 
-def score_arrow(structs: Iterable[pa.StructArray], spec: ScoringSpec, task: Task) -> Iterator[pa.StructArray]:
-    """The body of the scoring UDF. It gives a classifier's ``prediction``, the ``scores`` and any extra outputs."""
+def score_arrow(
+    structs: Iterable[pa.StructArray], spec: ScoringSpec, task: Task, report: Report = None
+) -> Iterator[pa.StructArray]:
+    """The body of the scoring UDF. It gives a classifier's ``prediction``, the ``scores`` and any extra outputs.
+
+    ``report`` is told of the unknown categories in the first rows.
+    """
     scorer = task_scorer(spec, task)
 
     def rows_for(batch: pa.RecordBatch) -> int:
@@ -42,6 +48,11 @@ def score_arrow(structs: Iterable[pa.StructArray], spec: ScoringSpec, task: Task
         for table in regrouped(map(pa.RecordBatch.from_struct_array, structs), rows_for):
             columns = [column.chunk(0) if column.num_chunks == 1 else column for column in table.columns]
             scored = _as_struct(scorer.results(columns, spec), spec)
+            if report is not None:
+                first = [column[:SPARK_ROWS] for column in columns]
+                Encoder(spec.features, None).count_unseen(first, unseen := UnseenValues())
+                report([(unseen.rows, unseen.values, unseen.totals)])
+                report = None
             yield from (scored.slice(start, SPARK_ROWS) for start in range(0, len(scored), SPARK_ROWS))
 
 
@@ -69,7 +80,7 @@ def count_unseen(batches: Iterable[pa.RecordBatch], features: Sequence[Feature],
     yield pickled_row(unseen)
 
 
-def score_pandas(frames: Iterable[Any], spec: ScoringSpec, task: Task) -> Iterator[Any]:
+def score_pandas(frames: Iterable[Any], spec: ScoringSpec, task: Task, report: Report = None) -> Iterator[Any]:
     """``score_arrow`` as a pandas UDF, for the RAPIDS plugin and for Spark before 4.1, which has no Arrow UDFs."""
 
     def struct(frame: Any) -> pa.StructArray:
@@ -77,5 +88,5 @@ def score_pandas(frames: Iterable[Any], spec: ScoringSpec, task: Task) -> Iterat
         columns = [pa.array(own, types.get(index), from_pandas=True) for index, (_, own) in enumerate(frame.items())]
         return pa.StructArray.from_arrays(columns, [str(index) for index in range(len(columns))])
 
-    for scored in score_arrow(map(struct, frames), spec, task):
+    for scored in score_arrow(map(struct, frames), spec, task, report):
         yield pa.RecordBatch.from_struct_array(scored).to_pandas()

@@ -25,7 +25,7 @@ from ..evaluation.summary import Breakdown, Summary, weight_exponent
 from ..inference.groups import scorer_for
 from ..inference.scorer import Scorer, ScoringSpec
 from ..schema.categories import Codes
-from ..schema.columns import Array, factorize, numbers
+from ..schema.columns import Array, Feature, factorize, numbers
 from ..schema.label_ranges import ODD_LABELS, REFUSED
 from ..schema.samples import Sample, profile_rows
 from .batches import regrouped
@@ -35,13 +35,17 @@ from .ingest.hashing import scramble
 from .scoring import task_scorer
 from .task import Task
 
+# A model's --time column, and the first and the last time of its training rows.
+Period = tuple[Feature, float, float]
+
 
 @dataclass(frozen=True)
 class SummarySpec:
     """What to compute from scored rows.
 
     The input columns are those of ``scoring``, and then one for each of ``labels``, ``weight``, ``group`` and ``by``.
-    With a ``baseline``, a hash of any ``cluster`` columns follows, and then the baseline's input.
+    With a ``baseline``, a hash of any ``cluster`` columns follows, then the time for each of ``periods``,
+    and then the baseline's input.
     """
 
     scoring: ScoringSpec
@@ -55,6 +59,7 @@ class SummarySpec:
     makes_profile: bool = False  # Whether to make a profile from a sample instead.
     baseline: ScoringSpec | None = None
     cluster: tuple[str, ...] = ()
+    periods: tuple[Period, ...] = ()
 
     @property
     def sample_rows(self) -> int:
@@ -202,6 +207,10 @@ def _summary_of_rows(
     summary.breakdowns = [Breakdown.of(*part, rows, terms, spec.measure) for part in parts]
     if baseline is not None:
         units = _resampling_units(next(others) if spec.cluster else None, groups, count, random)
+        is_trained_on = np.zeros(count, bool)
+        for (_, first, last), times in zip(spec.periods, map(numbers, others), strict=False):
+            is_trained_on |= (first <= times) & (times <= last)
+        summary.trained_rows = int(is_trained_on.sum())
         encoded = baseline.encode(list(others))
         their_scores = _finite_scores(baseline.uncalibrated(*encoded), summary)
         theirs = _scored(unscored, baseline, baseline.spec, their_scores, encoded)

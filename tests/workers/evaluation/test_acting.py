@@ -206,7 +206,7 @@ def test_a_page_holds_no_row(table, tmp_path):
         printed = np.array(re.findall(r"-?\d\.\d{6,}", page[page.rindex("Plotly.newPlot") :]), float)
         assert not np.isin(printed.astype("float32"), table["a"]).any()
     named = table.assign(city="customer-" + table["id"].astype(str))
-    result = evaluate(start_run(named).wait(), named.assign(city=named["city"] + "x"))
+    result = evaluate(start_run(named, categorical=["city"]).wait(), named.assign(city=named["city"] + "x"))
     assert "is no category" in result.warnings[0]
     result.to_html(tmp_path / "names.html")
     assert "customer-" not in (tmp_path / "names.html").read_text(encoding="utf-8")

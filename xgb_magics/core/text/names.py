@@ -52,14 +52,11 @@ class Names:
         return found
 
     def is_dropped(self, name: str, purpose: str, left_out: Sequence[str]) -> bool:
-        """Whether no column has that name. A likely misspelling is an error, unless the name is in ``left_out``."""
-        if name in self:
-            return False
-        # x1 and x2 are two columns, and not two spellings of one.
-        others = [column for column in self.columns if re.sub(r"\d", "", column) != re.sub(r"\d", "", name)]
-        if name not in Names(left_out) and (remedy := self._quoting(name) or suggestion(name, others)):
+        """Whether the name is of a column that is ``left_out``. One of no column at all is an error."""
+        if name not in self and name.partition("[")[0] not in Names(left_out) and name not in Names(left_out):
+            remedy = self._quoting(name) or suggestion(name, self.columns) or " Correct the name, or remove it."
             raise ParameterError(f"There is no column {name!r} ({purpose}) in {self._where}.{remedy}")
-        return True
+        return name not in self
 
     def _quoting(self, name: str) -> str:
         """A hint for a name with spaces that was typed without quotes, and so arrived as several words."""

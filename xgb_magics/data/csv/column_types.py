@@ -16,6 +16,7 @@ from pyspark.sql import functions as F
 from ...core.errors import plural, shorten
 from ...core.text.names import sql_text
 from ...schema.categories import LONGEST_NUMBER
+from ...schema.column_use import PADDED
 
 # The ways to write numbers and dates. Models store these words.
 POINT, COMMA = "a decimal point", "a decimal comma"
@@ -64,8 +65,6 @@ _SHAPES = {
         ]
     ),
 }
-# A number whose text would change if it were parsed: 007, +1, 1.10, 1e3, or more digits than a double holds.
-_PADDED = r"^(\+|-?0[0-9])|[eE]|[.][0-9]+0$|^-?[.]|[.]$|^(?=.*[.]).{18}|[0-9]{19}"
 # Shapes that Spark can cast to one type. The first that a column has gives the type.
 _FAMILIES = (("double", "1.234", "bigint"), ("timestamp", "timestamp_ntz", "date"), ("boolean",))
 _EITHER_NUMBER = {"bigint", "1.234", "1,234", "1 234"}
@@ -177,7 +176,7 @@ def profile(rows: DataFrame, width: int, formats: Mapping[str, str]) -> list[Sha
     cells = rows.selectExpr("posexplode(cells)").selectExpr("pos", "trim(col) AS written").where("written != ''")
     cells = cells.withColumn("value", F.regexp_replace(F.left(written, F.lit(LONGEST_NUMBER)), _UNIT, ""))
     unit = F.when(written != value, F.regexp_extract(written, "[$€£¥%]", 0)).otherwise("")
-    facts = (F.count("*"), F.min(F.left(written, F.lit(LONGEST_NUMBER))), F.max(value.rlike(_PADDED)))
+    facts = (F.count("*"), F.min(F.left(written, F.lit(LONGEST_NUMBER))), F.max(value.rlike(PADDED)))
     more = (F.max(value.contains(":")), F.collect_set(unit), F.max(written.contains('\\"')))
     shapes: list[Shapes] = [{} for _ in range(width)]
     for position, name, *seen in cells.groupBy("pos", shape.otherwise("text")).agg(*facts, *more).collect():
@@ -191,11 +190,16 @@ def proven_ways(columns: Iterable[Shapes]) -> set[str]:
     return {way for way, (proof, others) in _WAYS.items() for own in found if own & proof and own <= proof | others}
 
 
-def read_as_code(shapes: Shapes, keeps_padding: bool) -> Reading:
-    """For a category or a key: text, unless all values have one type. ``keeps_padding`` leaves 01 and 001 as text."""
+def read_as_code(shapes: Shapes) -> Reading:
+    """For a key: text, unless all values have one type and parsing keeps them apart, as it would not 01 and 001."""
     type_name = _plain_type(shapes)
     is_padded = type_name in ("bigint", "double") and any(seen.is_padded for n, seen in shapes.items() if n != "gap")
-    return TEXT if keeps_padding and is_padded else Reading(type_name)
+    return TEXT if is_padded else Reading(type_name)
+
+
+def is_plain(shapes: Shapes) -> bool:
+    """Whether there are values, and Spark can cast them all to numbers, times or booleans as they are."""
+    return bool(shapes) and _plain_type(shapes) != "string"
 
 
 def read_as_value(shapes: Shapes, in_file: Collection[str], in_training: str, separator: str) -> Reading:
@@ -216,7 +220,9 @@ def read_as_value(shapes: Shapes, in_file: Collection[str], in_training: str, se
     if len(ways) > 1:
         # Between commas, 1.234 is a fraction whatever the other columns hold.
         by_file = [POINT] if plain == "double" and separator == "," else [way for way in ways if way in in_file]
-        by_custom = [DAY_FIRST] if found == {"d.m.y"} else [POINT] if "1,234" not in found and POINT in ways else []
+        # Semicolons are the custom where 1.234 is over a thousand.
+        unsure = {"1,234", "1.234"} if separator == ";" else {"1,234"}
+        by_custom = [DAY_FIRST] if found == {"d.m.y"} else [POINT] if not unsure & found and POINT in ways else []
         is_contested = len(by_file) > 1 and found != {"bigint"}
         if len(by_file) == 1:
             ways = by_file

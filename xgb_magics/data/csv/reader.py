@@ -6,7 +6,7 @@ import inspect
 import itertools
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from pyspark.sql import DataFrame, SparkSession
 
@@ -14,7 +14,8 @@ from ...cluster import jvm
 from ...cluster.detect import is_connect
 from ...core.errors import DataError, ParameterError, plural, shorten, suggestion
 from ...core.text.names import is_named
-from ...schema.columns import CsvConventions, KnownColumns
+from ...schema.column_use import ColumnUse
+from ...schema.columns import CsvConventions
 from . import column_types
 from .column_types import TEXT, Reading, Shapes
 from .files import CsvFiles, DriverFiles
@@ -30,22 +31,6 @@ _INHERITED = ("nullvalue", *_FORMATS)
 # The options that PySpark's reader has no argument for.
 _NO_ARGUMENTS = ("delimiter", "charset", "timestampNTZFormat", "timeZone", "emptyValue", "inputBufferSize")
 _PERCENT_DOUBT = "has percent signs, which the training data had not, so 5% could be 5 or 0.05. Write it as in training"
-
-
-@dataclass(frozen=True)
-class ColumnUse:
-    """What the columns are wanted for, which guides their types.
-
-    ``known`` are the columns of a model or of the training data. ``codes`` are the names given to --categorical,
-    ``keys`` those of flags such as --split-by, and ``segments`` those that an evaluation is broken down by. With
-    ``keeps_others``, a column that is not ``known`` stays text, exactly as it is written.
-    """
-
-    known: KnownColumns = field(default_factory=KnownColumns)
-    codes: Sequence[str] = ()
-    keys: Sequence[str] = ()
-    keeps_others: bool = False
-    segments: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -88,7 +73,7 @@ def read(
     def value(index: int) -> str:
         if index in kept:
             return f"c{index}"
-        marks = _missing_marks(names[index], readings[index], use) if has_marks[index] else ()
+        marks = _missing_marks(names[index], shapes[index], readings[index], use) if has_marks[index] else ()
         listed = ", ".join(f"'{mark}'" for mark in ("", *marks))
         return readings[index].sql(f"IF(trim(c{index}) IN ({listed}), NULL, trim(c{index}))", formats)
 
@@ -163,15 +148,15 @@ def _text(
 def _reading(name: str, shapes: Shapes, use: ColumnUse, proven: set[str], separator: str) -> Reading:
     """Chooses a column's type from its use, or else from its values."""
     known = use.known.get(name)
-    if not (known or shapes) and is_named(name, use.segments):
+    if not (known or shapes) and use.is_key(name):
         return TEXT
     if (known and known.kind == "text") or (use.keeps_others and not known):
         return TEXT
     if known and set(shapes) <= {"gap"}:
         return Reading({"date": "date", "timestamp": "timestamp"}.get(known.kind, "double"))
-    is_code = is_named(name, use.codes)
-    if not known and (is_code or is_named(name, use.keys)):
-        return column_types.read_as_code(shapes, keeps_padding=is_code)
+    # Segments may be dates or amounts in a country's own way of writing, which only parsing puts in order.
+    if not known and use.is_key(name) and (column_types.is_plain(shapes) or not is_named(name, use.segments)):
+        return column_types.read_as_code(shapes)
     earlier = (use.known.csv or {}).get("columns", {}).get(known.name if known else name, "")
     reading = column_types.read_as_value(shapes, proven, earlier, separator)
     if known and reading.is_percent and known.name not in (use.known.csv or {}).get("units", {}):
@@ -179,13 +164,13 @@ def _reading(name: str, shapes: Shapes, use: ColumnUse, proven: set[str], separa
     return reading
 
 
-def _missing_marks(name: str, reading: Reading, use: ColumnUse) -> Sequence[str]:
-    """The words that stand for a missing value in that column: not those that are a category, a class or a segment."""
+def _missing_marks(name: str, shapes: Shapes, reading: Reading, use: ColumnUse) -> Sequence[str]:
+    """The words that stand for a missing value in that column: not those that are a key, a category or a class."""
     known = use.known.get(name)
     if reading.type_name != "string":
         return column_types.MISSING
-    if known is None:
-        return () if is_named(name, use.segments) else column_types.MISSING
+    if known is None or (not use.known.has_categories and is_named(name, use.keys)):
+        return () if use.is_key(name) and not column_types.is_plain(shapes) else column_types.MISSING
     if not use.known.has_categories and use.known.csv is None:
         # The training data is no CSV, so any of them may be a category. One that is not counts as missing anyway.
         return ()

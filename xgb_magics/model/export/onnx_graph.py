@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,11 @@ _OPSETS, _IR_VERSION = {"": 18, _ML: 4}, 9
 _TYPES = {"string": TensorProto.STRING, "boolean": TensorProto.BOOL, "bigint": TensorProto.INT64}
 Tree = dict[str, Any]
 # A split's codes that go to the right, and whether a missing value does.
-CategorySet = tuple[frozenset[int], bool]
+CategorySet = tuple[bytes, bool]
+_CODE = np.dtype(np.int32)
+# The output that marks the rows with text that is no category as it is written, which Python may still match.
+UNKNOWN_TEXT = "unknown_text"
+_UNKNOWN, _EMPTY = -1, -2
 
 
 class _Graph:
@@ -49,26 +54,33 @@ class _Graph:
         return str(self.constants[-1].name)
 
 
-def trees_of(booster: xgboost.Booster) -> tuple[list[Tree], list[int]]:
-    """Returns the trees as JSON, and the output that each adds to.
+def trees_of(booster: xgboost.Booster) -> Iterator[Tree]:
+    """Yields the trees as JSON, a few rounds at a time, since sets of categories are huge in that form.
 
-    Each tree gains the keys ``leaves``, its leaf values times any dart weight, and ``sets``, its categories by node.
+    Each tree gains the keys ``output``, which it adds to, ``leaves``, its leaf values times any dart weight, and
+    ``sets``, the bytes of each node's sorted codes.
     """
-    stored = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
-    model = stored.get("gbtree", stored)["model"]
-    weights = stored.get("weight_drop") or model.get("weight_drop") or [1.0] * len(model["trees"])
-    for tree, weight in zip(model["trees"], weights, strict=True):
-        if int(tree["tree_param"]["size_leaf_vector"]) > 1:
-            raise ModelError("ONNX does not cover multi_strategy = 'multi_output_tree'. Train without it.")
-        tree["leaves"] = np.array(tree["split_conditions"], np.float32) * np.float32(weight)
-        tree["sets"] = {node: frozenset(tree["categories"][members]) for node, members in category_splits(tree)}
-    return model["trees"], model["tree_info"]
+    rounds = booster.num_boosted_rounds()
+    for first in range(0, rounds, step := max(rounds // 100, 1)):
+        stored = json.loads(booster[first : min(first + step, rounds)].save_raw("json"))["learner"]["gradient_booster"]
+        model = stored.get("gbtree", stored)["model"]
+        weights = stored.get("weight_drop") or model.get("weight_drop") or [1.0] * len(model["trees"])
+        for tree, output, weight in zip(model["trees"], model["tree_info"], weights, strict=True):
+            if int(tree["tree_param"]["size_leaf_vector"]) > 1:
+                raise ModelError("ONNX does not cover multi_strategy = 'multi_output_tree'. Train without it.")
+            codes = np.array(tree.pop("categories", ()), _CODE)
+            sets = {node: np.sort(codes[members]).tobytes() for node, members in category_splits(tree)}
+            leaves = np.array(tree["split_conditions"], np.float32) * np.float32(weight)
+            yield tree | {"output": output, "leaves": leaves, "sets": sets}
 
 
-def build(booster: xgboost.Booster, data: Metadata, link: str, outputs: Sequence[Output]) -> onnx.ModelProto:
+def build(
+    booster: xgboost.Booster, trees: list[Tree], data: Metadata, link: str, outputs: Sequence[Output]
+) -> onnx.ModelProto:
     """Builds the graph. ``link`` names the ONNX operator that turns margins into scores."""
-    graph, (trees, targets) = _Graph(), trees_of(booster)
-    codes = {place: _codes(graph, feature) for place, feature in enumerate(data.features) if feature.categorical}
+    graph = _Graph()
+    found = {place: _codes(graph, feature) for place, feature in enumerate(data.features) if feature.categorical}
+    codes = {place: graph("Max", own, np.int64(_UNKNOWN)) for place, own in found.items()}
     columns = [
         _code_column(graph, codes[place]) if place in codes else _number_column(graph, feature.name, data.missing)
         for place, feature in enumerate(data.features)
@@ -81,7 +93,7 @@ def build(booster: xgboost.Booster, data: Metadata, link: str, outputs: Sequence
     missing_row = np.full((1, len(data.features)), np.nan, np.float32)
     width = booster.inplace_predict(missing_row, predict_type="margin", validate_features=False).size
     base = np.zeros(width) if data.margins else _intercept(booster, missing_row, width)
-    attributes = _ensemble(trees, targets, copies, set_columns, base)
+    attributes = _ensemble(trees, copies, set_columns, base)
     margins = graph("TreeEnsembleRegressor", graph("Concat", *columns, axis=1), domain=_ML, **attributes)
     if data.margins:
         offsets = graph("Concat", *(_number_column(graph, name, None) for name in data.margins), axis=1)
@@ -89,6 +101,10 @@ def build(booster: xgboost.Booster, data: Metadata, link: str, outputs: Sequence
     scores = graph(link, graph("Cast", margins, to=TensorProto.DOUBLE))
     values = _classify(graph, scores, data) if data.classes else _regress(graph, scores, data, booster, missing_row)
     declared = [_declare(graph, output, values[output.role], data) for output in outputs]
+    if texts := [found[place] for place, feature in enumerate(data.features) if feature.kind == "text"]:
+        marks = (graph("Equal", own, np.int64(_UNKNOWN)) for own in texts)
+        graph("Identity", functools.reduce(functools.partial(graph, "Or"), marks), name=UNKNOWN_TEXT)
+        declared.append(helper.make_tensor_value_info(UNKNOWN_TEXT, TensorProto.BOOL, ["N"]))
     kinds = {f.name: TensorProto.STRING if f.kind == "text" else TensorProto.DOUBLE for f in data.features}
     kinds |= dict.fromkeys(data.margins, TensorProto.DOUBLE)
     inputs = [helper.make_tensor_value_info(name, kind, ["N"]) for name, kind in kinds.items()]
@@ -116,17 +132,19 @@ def _number_column(graph: _Graph, name: str, missing: float | None) -> str:
 
 
 def _codes(graph: _Graph, feature: Feature) -> str:
-    """Maps values to codes, with -1 for missing or unseen. Text matches in lower, upper and title case."""
+    """Maps values to codes, or to _UNKNOWN or _EMPTY. Text matches in lower, upper and title case, or with a space."""
     values = list(feature.categories)
     if feature.kind == "text":
         values += [respell(str(value)) for respell in (str.lower, str.upper, str.title) for value in values]
+        values += [padded.format(value) for padded in ("{} ", " {}") for value in feature.categories]
     elif feature.kind == "number":
         # A caller who holds 4.1 as a float sends 4.099999904632568, which the model takes for the same category.
         values += as_float32(np.array(values, np.float64), None).tolist()
     found = zip(values, Codes(feature.name, feature.categories).table(values).tolist(), strict=False)
     known = {value: int(code) for value, code in found if not math.isnan(code)}
     if feature.kind == "text":
-        keys: dict[str, Any] = {"keys_strings": [*map(str, known)] or [""]}
+        known.setdefault("", _EMPTY)
+        keys: dict[str, Any] = {"keys_strings": [*map(str, known)]}
     else:
         keys = {"keys_tensor": numpy_helper.from_array(np.array([*known] or [0], np.float64))}
     codes = numpy_helper.from_array(np.array([*known.values()] or [-1], np.int64))
@@ -149,7 +167,7 @@ def _add_sets(
     """Gives each set of categories a column of 0 and 1, from a table. Chains of comparisons take minutes to load."""
     by_feature: dict[int, dict[CategorySet, None]] = defaultdict(dict)
     for tree in trees:
-        for node in (node for node, own in tree["sets"].items() if len(own) != 1):
+        for node in (node for node, own in tree["sets"].items() if len(own) != _CODE.itemsize):
             by_feature[tree["split_indices"][node]][_set_at(tree, node)] = None
     if (total := sum(len(sets) * len(features[at].categories) for at, sets in by_feature.items())) > MOST_TABLE_BYTES:
         raise ModelError(
@@ -161,7 +179,8 @@ def _add_sets(
         # The last row is the one that the code -1 leads to.
         table = np.zeros((len(features[place].categories) + 1, len(sets)), np.uint8)
         for column, (members, takes_missing) in enumerate(sets):
-            table[[code for code in members if code < len(table) - 1], column], table[-1, column] = 1, takes_missing
+            own = np.frombuffer(members, _CODE)
+            table[own[own < len(table) - 1], column], table[-1, column] = 1, takes_missing
             places[place, (members, takes_missing)] = width + column
         columns.append(graph("Cast", graph("Gather", table, codes[place]), to=TensorProto.FLOAT))
         width += len(sets)
@@ -169,19 +188,15 @@ def _add_sets(
 
 
 def _ensemble(
-    trees: Sequence[Tree],
-    targets: Sequence[int],
-    copies: dict[int, int],
-    set_columns: dict[tuple[int, CategorySet], int],
-    base: Array,
+    trees: Sequence[Tree], copies: dict[int, int], set_columns: dict[tuple[int, CategorySet], int], base: Array
 ) -> dict[str, Any]:
     """Returns the attributes of ONNX's TreeEnsembleRegressor.
 
     The intercept goes into each output's first tree, so that the sums are rounded as XGBoost's are.
     """
     nodes, leaves, unadded = [], [], dict(enumerate(base.astype(np.float32)))
-    for number, (tree, target) in enumerate(zip(trees, targets, strict=True)):
-        intercept, pending = unadded.pop(target, np.float32(0)), [0]
+    for number, tree in enumerate(trees):
+        intercept, pending = unadded.pop(target := tree["output"], np.float32(0)), [0]
         for node in pending:
             left, right, place = tree["left_children"][node], tree["right_children"][node], tree["split_indices"][node]
             if left < 0:
@@ -192,9 +207,16 @@ def _ensemble(
             goes_left = int(tree["default_left"][node])
             if node not in tree["sets"]:
                 test = ("BRANCH_LT", place, float(tree["split_conditions"][node]), left, right, goes_left)
-            elif len(tree["sets"][node]) == 1:
+            elif len(tree["sets"][node]) == _CODE.itemsize:
                 column = copies[place] if goes_left else place
-                test = ("BRANCH_EQ", column, float(*tree["sets"][node]), right, left, 1 - goes_left)
+                test = (
+                    "BRANCH_EQ",
+                    column,
+                    float(*np.frombuffer(tree["sets"][node], _CODE)),
+                    right,
+                    left,
+                    1 - goes_left,
+                )
             else:
                 test = ("BRANCH_LT", set_columns[place, _set_at(tree, node)], 0.5, left, right, 0)
             nodes.append((number, node, *test))

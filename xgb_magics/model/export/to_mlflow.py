@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import re
+import sys
 import tempfile
 import warnings
 from collections.abc import Mapping
@@ -13,7 +15,9 @@ from typing import TYPE_CHECKING, Any
 
 import xgboost
 
+from ...core.databricks import databricks_runtime
 from ...core.errors import ModelError, ParameterError, XGBMagicsError, shorten
+from ...core.log import swallowed
 from ...core.package import imported_by
 from ...inference.outputs import NUMBERS, outputs_of
 from ..registry import FOLDER, import_mlflow
@@ -40,6 +44,9 @@ def log(model: Model, name: str | None, alias: str | None) -> str:
     check_names(mlflow := import_mlflow(), name, alias)
     try:
         with contextlib.nullcontext(mlflow.active_run()) if mlflow.active_run() else mlflow.start_run() as run:
+            with swallowed("Logging the model's sources"):
+                if not mlflow.get_run(run.info.run_id).inputs.dataset_inputs:
+                    log_sources(mlflow, model, run.info.run_id, 0)
             address = log_model(mlflow, model, run.info.run_id)
     except XGBMagicsError:
         raise
@@ -55,7 +62,9 @@ def check_names(mlflow: Any, name: object, alias: object = None) -> None:
         raise ParameterError("An alias is for a registered model. Give its name with --register too.")
     if alias is not None and not re.fullmatch(r"(?i)(?!latest$|v\d+$)[\w-]{1,255}", str(alias)):
         raise ParameterError(f"--alias takes a word such as champion, other than latest or v1, but got {alias!r}.")
-    if name and mlflow.get_registry_uri().startswith("databricks-uc") and str(name).count(".") != 2:
+    # MLflow completes a short name from the catalog and the schema of a running Spark.
+    dots = (0, 1, 2) if "pyspark" in sys.modules else (2,)
+    if name and mlflow.get_registry_uri().startswith("databricks-uc") and str(name).count(".") not in dots:
         raise ParameterError(f"Unity Catalog takes a name such as catalog.schema.model, and not {name!r}.")
 
 
@@ -75,9 +84,31 @@ def log_model(mlflow: Any, model: Model, run_id: str) -> str:
     return f"models:/{logged.model_id}"
 
 
+def log_sources(mlflow: Any, model: Model, run_id: str, fingerprint: int) -> None:
+    """Logs the training data's tables and paths. Unity Catalog reads them when a model is registered, and no later."""
+    from mlflow.data.delta_dataset_source import DeltaDatasetSource
+
+    entities, inputs = mlflow.entities, []
+    for kind, name, version in model.predictor.metadata.sources:
+        key = "path" if kind == "path" else "table_name" if version is None else "delta_table_name"
+        source = {key: name} if version is None else {key: name, "delta_table_version": version}
+        if key == "delta_table_name" and databricks_runtime():
+            with swallowed("Looking up a table's id in Unity Catalog"):
+                source = DeltaDatasetSource(delta_table_name=name, delta_table_version=version).to_dict()
+        dataset = entities.Dataset(
+            shorten(name if version is None else f"{name}@v{version}", 500),
+            f"{fingerprint:016x}",
+            "spark" if version is None else "delta_table",
+            json.dumps(source),
+        )
+        inputs.append(entities.DatasetInput(dataset, [entities.InputTag("mlflow.data.context", "training")]))
+    if inputs:
+        mlflow.MlflowClient().log_inputs(run_id, inputs)
+
+
 def register(mlflow: Any, address: str, name: str, alias: str | None = None, warned: str = "") -> str:
     try:
-        tags = {WARNINGS_TAG: warned[:LONGEST_VERSION_TAG]} if warned else None
+        tags = {WARNINGS_TAG: warned[:LONGEST_VERSION_TAG].strip()} if warned else None
         version = mlflow.register_model(address, name, tags=tags).version
         if alias is not None:
             mlflow.MlflowClient().set_registered_model_alias(name, alias, version)
@@ -130,16 +161,15 @@ def save_pyfunc(mlflow: Any, model: Model, scratch: Path, described: Any = None)
 
 
 def _signature(mlflow: Any, model: Model) -> Any:
-    """Inputs other than floats and text are AnyType, and the model checks them itself.
+    """All inputs are AnyType, and the model checks them itself.
 
-    MLflow would refuse a null among whole numbers or booleans, and has no type for dates.
+    MLflow would refuse a null among whole numbers or booleans, and has no type for dates. Up to 3.16 it also aligns
+    typed columns by another index than those of AnyType, and so mixes the values of different rows.
     """
-    types, data = mlflow.types, model.predictor.metadata
-    spark_types = dict(zip((feature.name for feature in data.features), data.types, strict=False))
-    input_types = {"double": "double", "float": "double", "string": "string"}
+    types = mlflow.types
     output_types = {"bigint": "long", NUMBERS: types.schema.Array(types.DataType.double)}
     names = dict.fromkeys(feature.name for feature, _ in model.predictor.inputs)
-    inputs = [types.ColSpec(input_types.get(spark_types.get(name, ""), types.schema.AnyType()), name) for name in names]
+    inputs = [types.ColSpec(types.schema.AnyType(), name) for name in names]
     described = outputs_of(model.predictor.spec("cpu"))
     outputs = [types.ColSpec(output_types.get(output.type, output.type), output.name) for output in described]
     return mlflow.models.ModelSignature(types.Schema(inputs), types.Schema(outputs))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections import defaultdict
 from typing import Any
@@ -17,7 +18,7 @@ from ...inference.predictor import Predictor
 from ...inference.scorer import Scorer
 from ...schema.columns import Array, as_float32
 from ...storage.folders import lasting_folder_at
-from ..storage import why
+from ...storage.outputs import ONNX
 
 TOLERANCE = 1e-5
 CHECKED_ROWS = 2000
@@ -40,22 +41,17 @@ def write(predictor: Predictor, path: str | os.PathLike[str]) -> None:
         raise ModelError(
             f"ONNX takes one value for each feature, and {listing(vectors)} holds vectors. Train on columns."
         )
-    outputs = [output.name for output in outputs_of(predictor.spec("cpu"))]
+    outputs = ["unknown_text", *(output.name for output in outputs_of(predictor.spec("cpu")))]
     if taken := [feature.name for feature, _ in predictor.inputs if feature.name in outputs]:
         raise ModelError(f"The graph has an output {taken[0]!r}, and so can have no such input. Rename that column.")
-    folder, file = os.path.split(os.fspath(path))
-    target = lasting_folder_at(folder or ".")
+    lasting_folder_at(os.path.dirname(path) or ".")
+    ONNX.check(path)
     try:
-        target.check_writable()
-        if not file or (target.has(file) and not target.is_file(file)):
-            raise OSError("it is a folder")
-        target.write({file: _checked_graph(predictor)})
+        ONNX.write(path, _checked_graph(predictor))
     except ImportError as error:
         raise ModelError(
             f"to_onnx needs {error.name}, which is not installed. Run pip install onnx onnxruntime."
         ) from error
-    except OSError as error:
-        raise ModelError(f"{os.fspath(path)!r} cannot be written: {why(error)}. Choose another file.") from error
 
 
 @off_gpu
@@ -66,16 +62,21 @@ def _checked_graph(predictor: Predictor) -> bytes:
 
     data, spec = predictor.metadata, predictor.spec("cpu")
     link = "Identity" if data.objective == "binary:logitraw" and not data.classes else _LINKS[data.objective]
-    content = bytes(onnx_graph.build(predictor.booster, data, link, outputs_of(spec)).SerializeToString())
-    columns, matrix, margin = _made_up_rows(data, onnx_graph.trees_of(predictor.booster)[0])
-    found = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"]).run(None, columns)[-1]
+    trees, outputs = list(onnx_graph.trees_of(predictor.booster)), outputs_of(spec)
+    content = bytes(onnx_graph.build(predictor.booster, trees, data, link, outputs).SerializeToString())
+    columns, matrix, margin = _made_up_rows(data, trees)
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    (found,) = session.run([outputs[-1].name], columns)
     low = high = Scorer(spec, None).uncalibrated(matrix, margin)
     if data.calibration is not None:
         # A steep calibration magnifies the last bits of a float32.
         low, high = (calibrate(data.calibration, low[:, 1] + step) for step in (-1e-6, 1e-6))
         found = found[:, 1]
     scale = 1.0 if data.classes else np.maximum(np.abs(low), np.abs(low).mean()) + 1e-30
-    if not (worst := (np.maximum(low - found, found - high) / scale).max()) <= TOLERANCE:
+    # Each tree's sum is rounded to float32, in another order than XGBoost's. A log link turns that into a share.
+    margins = np.abs(np.log(np.clip(low, 1e-30, None))).max() if link == "Exp" else 1.0
+    tolerance = max(TOLERANCE, 2 * np.finfo(np.float32).eps * margins * math.sqrt(len(trees)))
+    if not (worst := (np.maximum(low - found, found - high) / scale).max()) <= tolerance:
         raise ModelError(
             f"The ONNX graph differs from this model by up to {worst:.2g}, so it was not written. Serve the model "
             "through MLflow, and report this with your versions of XGBoost and onnxruntime."

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ...core import protocol
-from ...core.errors import listing, plural
+from ...core.errors import DataError, listing, plural
 from ...core.notes import WarningNote
 from ...schema.categories import Codes, as_written, folded, unseen_warning
 from ...schema.column_types import check_kind
@@ -38,10 +38,20 @@ def with_categories(
     return with_dictionaries(features, merged)
 
 
+def refuse_identifier(feature: Feature, schema: Schema, values: int, filled_rows: float) -> None:
+    """A model stores every category, so text that is nearly all different would publish the rows' own values."""
+    if feature.kind == "text" and feature.name not in schema.named_categorical and _is_identifier(values, filled_rows):
+        raise DataError(
+            f"{feature.name!r} looks like an identifier or free text: it has {values:,} values in about "
+            f"{plural(round(filled_rows), 'row')}, and the model would store every one. Leave it out with --exclude, "
+            "or name it in --categorical if its values may be published."
+        )
+
+
 def category_notes(features: Sequence[Feature], rows: int) -> Iterator[str]:
     """Notes identifiers and categories with two spellings. ``rows`` is the number of training rows."""
     for name, (_, values) in zip(dictionary_names(features), dictionaries_of(features), strict=True):
-        if _is_identifier(values, rows):
+        if _is_identifier(len(values), rows):
             yield WarningNote(
                 f"{name!r} looks like an identifier: {len(values):,} values in {plural(rows, 'row')}. "
                 "Leave it out with --exclude, or the model will memorise it."
@@ -60,7 +70,7 @@ def held_out_warnings(
         by_place.setdefault(place, Counter())[value] += count
     for place, counts in sorted(by_place.items()):
         name, categories = features[place].name, features[place].categories
-        if _is_identifier(categories, rows["train"]):
+        if _is_identifier(len(categories), rows["train"]):
             continue
         # Another worker's training rows may have the value.
         codes = Codes(name, categories).table(list(counts), place in schema.held_as_numbers)
@@ -69,8 +79,8 @@ def held_out_warnings(
             yield WarningNote(text)
 
 
-def _is_identifier(values: Sequence[Value], rows: int) -> bool:
-    return len(values) > max(rows / 2, 20)
+def _is_identifier(values: int, rows: float) -> bool:
+    return values > max(rows / 2, 20)
 
 
 def _spelt_twice(values: Sequence[Value]) -> list[str]:

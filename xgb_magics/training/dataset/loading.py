@@ -20,7 +20,7 @@ from ...schema.vectors import stays_sparse
 from ...worker.matrix.continuation import MOST_REBINNED
 from ..events import DataLoaded, Events, FoldsChanged, TaskChosen
 from ..params import init_model
-from ..params.constraints import by_position, check_names
+from ..params.constraints import applied, by_position, check_names
 from ..params.dry_run import dry_run
 from ..params.validation import Settings
 from ..records import Fold, SplitKind
@@ -29,12 +29,14 @@ from ..workers.gpu_dry_run import command_for, dry_run_on_gpus
 from ..workers.placement import Placement
 from ..workers.pool import WorkerPool
 from . import diagnosis, memory
-from .categories import category_notes, held_out_warnings, with_categories
+from .categories import category_notes, held_out_warnings, refuse_identifier, with_categories
 from .column_stats import check_labels, check_rows, with_widths
 from .splitting import Holdouts, check_groups, check_periods, check_sets, divide, folds_of, periods_of
 from .task import TaskSpec, choose_task
 
 TALL_ROWS, TALL_WIDTH = 1_000_000, 128
+# --downsample keeps about this many rows of the common class at least. With fewer, the trees would fit mere gaps.
+LEAST_KEPT = 2000
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Dataset:
     fold_sizes: tuple[Fold, ...]
     has_folds_in_turn: bool
     merged: frozenset[int]
+    period: Sequence[float] = ()  # Under --time, the first and the last time of the training rows.
 
     def native(self, booster: Mapping[str, Any]) -> dict[str, Any]:
         """The parameters as the workers take them."""
@@ -72,15 +75,27 @@ class Dataset:
 
     def metadata(self, settings: Settings) -> Metadata:
         workers = 1 if self.shared else len(self.placement.loads)
-        return metadata_of(self.schema, self.features, self.task, settings, workers, self.rows["train"])
+        return metadata_of(self.schema, self.features, self.task, settings, workers, self.rows["train"], self.period)
 
 
 def metadata_of(
-    schema: Schema, features: tuple[Feature, ...], task: TaskSpec, settings: Settings, workers: int | None, rows: int
+    schema: Schema,
+    features: tuple[Feature, ...],
+    task: TaskSpec,
+    settings: Settings,
+    workers: int | None,
+    rows: int,
+    period: Sequence[float],
 ) -> Metadata:
-    params, names = settings.as_params(task.apply(settings.booster)), [feature.name for feature in schema.features]
+    params, names = (
+        settings.as_params(applied(task.apply(settings.booster), features)),
+        [feature.name for feature in schema.features],
+    )
     found = {"features": names, "params": params} | ({"workers": workers} if workers else {})
-    types = dict(zip(names, schema.types, strict=False))
+    types, about = dict(zip(names, schema.types, strict=False)), dict[str, Any](rows=rows)
+    if schema.time is not None and period:
+        column = {"column": schema.time.name, "kind": "number" if schema.time.kind == "number" else "timestamp"}
+        about["period"] = column | {"zone": schema.time.zone or "UTC", "first": min(period), "last": max(period)}
     return Metadata(
         features,
         ", ".join(schema.labels),
@@ -88,7 +103,7 @@ def metadata_of(
         *(schema.margins, schema.csv, schema.sources, schema.weight, schema.group),
         derivation=schema.derivation,
         types=tuple(types.get(feature.name, "") for feature in features),
-        recipe={"lacks": [], **settings.recipe, "options": found | settings.recipe.get("options", {}), "rows": rows},
+        recipe={"lacks": [], **settings.recipe, "options": found | settings.recipe.get("options", {}), **about},
     )
 
 
@@ -144,8 +159,8 @@ class Loader:
         merged = diagnosis.find_merged(survey.replies)
         events.note(*diagnosis.merged_features(survey.features, merged))
         division = self._split(survey, shape.shared)
-        if settings.downsample:
-            dropped = (1 - settings.downsample) * max(division.class_rows)
+        if share := _kept_share(settings, division.class_rows):
+            dropped = (1 - share) * max(division.class_rows)
             shape = replace(shape, kept=1 - dropped / sum(division.rows.values()))
         plan = memory.plan(survey.replies, shape, placement, settings, pool.restrictions.encrypts_disks, events)
         is_tall = self._build(survey.task, division, plan)
@@ -167,6 +182,7 @@ class Loader:
             fold_sizes=tuple(division.folds),
             has_folds_in_turn=plan.shape.folds < shape.folds,
             merged=frozenset(place for (place, *_), _ in merged),
+            period=periods_of(division.replies)[TRAIN] if self.schema.time else (),
         )
 
     def _receive(self, given: TaskSpec | None) -> Survey:
@@ -209,6 +225,10 @@ class Loader:
         if schema.time is not None:
             events.note(*check_periods(folds, divided, needed, schema.time.kind))
         features = with_categories(survey.features, divided, settings.missing)
+        # Under --per, the driver has judged the rows of all groups together.
+        for index, feature in enumerate(() if schema.per else features):
+            filled = sets["train"] * (1 - survey.stats[f"blank:{index}"] / survey.rows)
+            refuse_identifier(feature, schema, len(feature.categories), filled)
         events.note(*diagnosis.uneven_split({"valid": holdouts.valid, "test": holdouts.test}, sets, schema, divided))
         events.note(*category_notes(features, sets["train"]))
         if settings.init_model:
@@ -250,7 +270,7 @@ class Loader:
             # XGBoost itself sketches weighted rows.
             usual_rows=0 if schema.weight else usual_rows,
             spills=plan.spills,
-            downsample=settings.downsample,
+            downsample=_kept_share(settings, class_rows),
             rare_class=int(class_rows[1] <= class_rows[0]) if settings.downsample else 0,
             seed=settings.seed,
             keeps_uploads=plan.keeps_uploads,
@@ -300,6 +320,10 @@ def _explain_route(loaded: Sequence[protocol.Loaded], placement: Placement, even
             )
             events.reason(RoutineNote(text)) if problem == NO_CUPY else events.note(text)
             return
+
+
+def _kept_share(settings: Settings, class_rows: Sequence[int]) -> float | None:
+    return settings.downsample and min(max(settings.downsample, LEAST_KEPT / max(class_rows)), 1.0)
 
 
 def _downsampled(rare: Value, class_rows: Sequence[int], kept: int) -> str:

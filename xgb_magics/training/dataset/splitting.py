@@ -111,6 +111,9 @@ def check_sets(
         if role != TRAIN and name not in holdouts.names:
             continue
         by_class = [sum(counts) for counts in zip(*(reply.counts[role] for reply in divided), strict=True)]
+        # A shop that has closed has no rows in the test period, and still needs its model.
+        if schema.per and name == "test" and not any(by_class):
+            continue
         rows[name] = sum(by_class)
         if not rows[name]:
             if role == TRAIN:

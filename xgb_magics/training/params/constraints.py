@@ -36,13 +36,27 @@ def check_constraints(booster: Mapping[str, Any]) -> None:
 
 
 def check_names(booster: Mapping[str, Any], features: Sequence[Feature], left_out: Sequence[str]) -> list[str]:
-    """Returns a note for each constraint that names a column which is no feature. A misspelt name is an error."""
+    """Returns a note for each constraint that names a column which is no feature. Any other name is an error."""
     notes = []
     for constraint, named in _named(booster).items():
         known = Names(list(_places(features)), "the features")
         if dropped := [name for name in named if known.is_dropped(name, constraint, left_out)]:
             notes.append(f"{constraint} names {listing(dropped)}, which is not a feature, so that part is ignored.")
     return notes
+
+
+def applied(booster: Mapping[str, Any], features: Sequence[Feature]) -> dict[str, Any]:
+    """The parameters without those parts of the constraints that name no feature, for a report or a model to list."""
+    params, names = dict(booster), Names(list(_places(features)) if _named(booster) else [])
+    for constraint in _named(booster):
+        if isinstance(given := booster[constraint], dict):
+            params[constraint] = {name: value for name, value in given.items() if name in names}
+        else:
+            kept = ([each for each in own if not isinstance(each, str) or each in names] for own in given)
+            params[constraint] = list(filter(None, kept))
+        if not params[constraint]:
+            del params[constraint]
+    return params
 
 
 def by_position(booster: Mapping[str, Any], features: Sequence[Feature]) -> dict[str, Any]:

@@ -23,6 +23,10 @@ _WATCHED_AS = {
     "accuracy": "'error' for two classes or 'merror' for more",
     "r2": "'rmse'",
     "mse": "'rmse'",
+    "wape": "'mae'",
+    "brier": "'rmse'",
+    "average_precision": "'aucpr'",
+    "ks": "'auc'",
     "roc_auc": "'auc'",
     "gini": "'auc'",
 }

@@ -12,6 +12,7 @@ from xgboost.callback import TrainingCallback
 from ...core.errors import ParameterError, shorten
 from ...core.functions import Function, Functions
 from .aliases import native_name
+from .function_digest import digest_of
 
 _ROLES = {"obj": "obj", "objective": "obj", "custom_metric": "custom_metric", "eval_metric": "custom_metric"}
 
@@ -65,8 +66,8 @@ def _wrap(function: Any, spelt_natively: bool) -> Function:
     if isinstance(function, Function):
         return function
     name = getattr(getattr(function, "func", function), "__name__", type(function).__name__).strip("<>")
-    code = _pickled(function, name)
+    code, digest = _pickled(function, name), digest_of(function)
     first, second, *_ = (*inspect.signature(function).parameters, "", "")
     if re.fullmatch(r"y|y_?true|labels?|actuals?|targets?|truth", first):
-        return Function(name, code, native=False)
-    return Function(name, code, spelt_natively or bool(re.search(r"^d|matrix|data|train", second)))
+        return Function(name, code, False, digest)
+    return Function(name, code, spelt_natively or bool(re.search(r"^d|matrix|data|train", second)), digest)

@@ -17,6 +17,7 @@ from ...devices.gpus import check_device
 from ...model.model import Model
 from .aliases import BOOSTER, IGNORED, LISTS, NUMBERS, native_name
 from .constraints import check_constraints
+from .direction import is_maximised
 from .dry_run import dry_run
 from .functions import split_functions
 from .init_model import inherit
@@ -70,15 +71,25 @@ class Settings:
     side_by_side: str = "off"
     downsample: float | None = None
     select: int | str | None = None
+    is_direction_found: bool = False  # Whether ``maximize`` is that of the metric function, and was not given.
     # What a model's recipe gets from the arguments.
     recipe: Mapping[str, Any] = field(default_factory=dict)
 
     def rounds_added(self, model: Model) -> int:
         return model.rounds - (self.init_model.rounds if self.init_model else 0)
 
+    def check_direction(self) -> None:
+        """Call it where the last metric decides something."""
+        if self.functions.metrics and self.maximize is None:
+            raise ParameterError(
+                f"It is not clear whether a higher {self.functions.metrics[-1]} is better. Set maximize = True if so, "
+                "and maximize = False if it is a loss."
+            )
+
     def as_params(self, booster: Mapping[str, Any]) -> dict[str, Any]:
         """Native names and values that give this run again as ``params``. A function is only its name."""
-        ours = {"early_stopping_rounds": self.patience, "maximize": self.maximize, "missing": self.missing}
+        maximize = None if self.is_direction_found else self.maximize
+        ours = {"early_stopping_rounds": self.patience, "maximize": maximize, "missing": self.missing}
         given = {name: value for name, value in ours.items() if value is not None}
         named = {name: repr(value) for name, value in self.functions.as_params().items()}
         return {**booster, "num_boost_round": self.rounds, **given, **named}
@@ -138,6 +149,10 @@ def check_params(
         init_model=start,
     )
     dry_run(booster)
+    if functions.metrics and settings.maximize is None:
+        settings = replace(settings, maximize=is_maximised(booster, functions), is_direction_found=True)
+    if patience:
+        settings.check_direction()
     return settings
 
 

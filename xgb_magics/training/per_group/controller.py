@@ -17,24 +17,27 @@ from ...cluster import jvm
 from ...cluster.detect import is_connect
 from ...cluster.facts import task_slots
 from ...cluster.shipping import returned, ship
+from ...core.databricks import databricks_runtime
 from ...core.errors import KEPT_IN, DataError, ParameterError, TrainingError, XGBMagicsError, no_rows, plural
 from ...core.log import swallowed
 from ...core.notes import WarningNote
 from ...core.text.units import size
 from ...evaluation.summary import Summary
-from ...inference.groups import MOST_BYTES, key_text
+from ...inference.groups import MOST_BYTES
 from ...model.grouped import GroupedModel, joined_model
-from ...schema.columns import MAX_CLASSES, Schema
+from ...schema.columns import MAX_CLASSES, SETS, Schema
 from ...schema.vectors import stays_sparse
 from ...worker.boosting.final_metrics import usual_metrics
 from ...worker.ingest.ascii import from_ascii
 from ..control import Control
+from ..dataset.categories import refuse_identifier
 from ..dataset.loading import metadata_of
 from ..dataset.splitting import Holdouts
 from ..dataset.task import MOST_GUESSED_CLASSES, TaskSpec, choose_task
 from ..events import Evaluated, Events, GroupsChanged, ParametersChosen, Planned, TaskChosen
 from ..group import WorkerGroup
 from ..launch import Backend, RunContext
+from ..params.constraints import applied
 from ..params.dry_run import dry_run
 from ..params.validation import Settings
 from ..plan import Plan, plan_layout
@@ -44,12 +47,16 @@ from ..sources.slots import slot_keys
 from ..sources.spark import SparkSource
 from ..work import Work
 from .device import faster_device
-from .in_task import GROUP, Job, TaskResult, TrainedGroup, train_groups
+from .in_task import GROUP, LEAST_ROWS, Job, TaskResult, TrainedGroup, train_groups
 
 MOST_GROUPS = 100_000
 # A stop loses the groups of the tasks that are running, so a task has about this many groups or rows at most.
 TASK_GROUPS, TASK_ROWS = 16, 200_000
 MOST_TASKS, MOST_LARGE = 10_000, 200
+# Up to this many groups for each slot, each has a task of its own, and so reports as it ends.
+FEW_FOR_A_SLOT = 16
+# Serverless compute ends a task that takes more memory.
+SERVERLESS_BYTES = 10**9
 
 
 @dataclass(frozen=True)
@@ -102,17 +109,25 @@ class GroupsController(Work):
         events.note(*["The data is computed up to three times, as this Spark caches nothing."] * (not is_cached))
         events.step("Computing the data")
         counted, task = launch.run_job("ETL", lambda: _count(rows, schema, settings))
+        if counted[0].rows < LEAST_ROWS:
+            raise DataError(
+                f"No group has the {LEAST_ROWS} rows that a model needs: the largest of {len(counted):,} has "
+                f"{counted[0].rows}. Give --per a coarser key."
+            )
         if plan.layout.device == "cuda" and settings.device == "auto" and not settings.wants_gpu:
             plan = faster_device(plan, len(counted), sum(own.rows for own in counted))
             events.emit(Planned(0, plan.layout.device, cluster.conf, cluster.python_memory, plan.layout.reasons))
         features = None if schema.vectors else schema.features
         dry_run(task.apply(settings.booster), features, on_cpu=plan.layout.device == "cpu")
         events.emit(TaskChosen(task.description, task.classes, task.is_guessed))
-        events.emit(ParametersChosen(settings.as_params(task.apply(settings.booster)), settings.rounds, False))
+        params = task.apply(settings.booster if features is None else applied(settings.booster, features))
+        events.emit(ParametersChosen(settings.as_params(params), settings.rounds, False))
         slots = sum(task_slots(cluster, executor) for executor in cluster.executors)
         large = _large(counted, slots, min(executor.cores for executor in cluster.executors))
         self._counted = {own.group: own for own in counted}
-        self._job = Job(plan, self._workers.holdouts, settings, task, source.restrictions, large)
+        sizes = {own.group: own.rows for own in counted}
+        memory = SERVERLESS_BYTES if (databricks_runtime() or "").startswith("client") else cluster.python_memory
+        self._job = Job(plan, self._workers.holdouts, settings, task, source.restrictions, large, sizes, memory)
         events.step("Training the groups")
         launch.run_job("training", lambda: self._follow(*_dealt(rows, schema, counted, list(large), slots), slots))
         if not any(own.trees for own in self._ended.groups.values()):
@@ -165,7 +180,8 @@ class GroupsController(Work):
         if trained := {self._counted[at].key: own for at, own in self._ended.groups.items() if own.trees}:
             self.events.emit(Evaluated(_pooled(list(trained.values()), self._ended)))
             rows, schema = sum(own.rows.get("train", 0) for own in records), self._job.plan.schema
-            shared = metadata_of(schema, schema.features, self._job.task, self.settings, None, rows)
+            times = [time for own in trained.values() for time in own.period]
+            shared = metadata_of(schema, schema.features, self._job.task, self.settings, None, rows, times)
             self.model = joined_model(
                 shared, schema.per, {k: (g.trees, g.features, g.record.rounds) for k, g in trained.items()}
             )
@@ -177,12 +193,16 @@ class GroupsController(Work):
         if failed := sum(bool(own.error) for own in records):
             self.events.note(WarningNote(f"{plural(failed, 'group')} got no model. {_failures(records)}"))
         if warned := [own for own in records if own.warnings]:
-            example = f"{key_text(warned[0].key)}: {warned[0].warnings}"
+            example = f"{warned[0].name}: {warned[0].warnings}"
             self.events.note(
                 WarningNote(f"run.groups has warnings for {plural(len(warned), 'group')}, as for {example}")
             )
         if self.settings.functions.metrics or self.settings.booster.get("objective") == "survival:cox":
             self.events.note("A metric function and cox-nloglik cannot be pooled, so they are means over the groups.")
+        trained = [own for own in records if not own.error]
+        for name in self._job.holdouts.names if self._job else ():
+            if lacking := sum(name not in own.rows for own in trained):
+                self.events.note(WarningNote(f"--{name} holds no rows of {plural(lacking, 'group')} with a model."))
         if untried := len(self._counted) - len(records):
             self.events.note(WarningNote(f"The run ended before {plural(untried, 'group')} had a model."))
 
@@ -197,6 +217,7 @@ def _count(rows: DataFrame, schema: Schema, settings: Settings) -> tuple[list[Co
         raise DataError(f"--per gives more than {MOST_GROUPS:,} groups, which is the limit. Use a coarser key.")
     if not found:
         raise no_rows()
+    _check_text(rows, schema)
     asks_for_classes = (
         str(settings.booster.get("objective")).startswith(("binary:", "multi:")) or schema.label_is_categorical
     )
@@ -214,14 +235,21 @@ def _count(rows: DataFrame, schema: Schema, settings: Settings) -> tuple[list[Co
     return sorted(counted, key=lambda own: (-own.rows, own.group)), replace(task, centre=centre)
 
 
-def _large(counted: Sequence[Counted], slots: int, cores: int) -> dict[int, tuple[int, int]]:
-    """Chooses the groups that get a task of their own. A group that would outlast the rest gets more threads."""
+def _check_text(rows: DataFrame, schema: Schema) -> None:
+    texts = {f"f{at}": own for at, own in enumerate(schema.features) if own.kind == "text"}
+    counts = [f"array(approx_count_distinct({name}), count(nullif({name}, '')))" for name in texts]
+    for feature, (values, filled) in zip(
+        texts.values(), rows.selectExpr(*counts).collect()[0] if texts else (), strict=True
+    ):
+        refuse_identifier(feature, schema, min(values, filled), filled)
+
+
+def _large(counted: Sequence[Counted], slots: int, cores: int) -> dict[int, int]:
+    """Chooses the groups that get a task of their own, and their threads: more for one that would outlast the rest."""
     total = sum(own.rows for own in counted)
-    least = min(TASK_ROWS, total / (4 * slots)) if len(counted) > slots else 0
+    least = min(TASK_ROWS, total / (4 * slots)) if len(counted) > FEW_FOR_A_SLOT * slots else 0
     return {
-        own.group: (own.rows, min(math.ceil(own.rows * slots / total), cores))
-        for own in counted[:MOST_LARGE]
-        if own.rows > least
+        own.group: min(math.ceil(own.rows * slots / total), cores) for own in counted[:MOST_LARGE] if own.rows > least
     }
 
 
@@ -246,11 +274,13 @@ def _dealt(
 def _pooled(groups: Sequence[TrainedGroup], ended: TaskResult) -> Scores:
     """Pools the groups' metrics. XGBoost's own metrics are weighted means over the rows, or roots of such means."""
     pooled: Scores = {}
-    for name, scores in groups[0].record.metrics.items():
+    for name in SETS:
+        if not (having := [own for own in groups if name in own.record.metrics]):
+            continue
         pooled[name] = {}
-        for metric in scores:
+        for metric in having[0].record.metrics[name]:
             power = 2 if metric in ("rmse", "rmsle") else 1
-            pairs = [(own.record.metrics[name][metric] ** power, own.weights[name]) for own in groups]
+            pairs = [(own.record.metrics[name][metric] ** power, own.weights[name]) for own in having]
             pairs = [pair for pair in pairs if not math.isnan(pair[0])] or [(math.nan, 1.0)]
             pooled[name][metric] = (sum(v * w for v, w in pairs) / sum(w for _, w in pairs)) ** (1 / power)
         if ended.measure is not None:
@@ -259,5 +289,5 @@ def _pooled(groups: Sequence[TrainedGroup], ended: TaskResult) -> Scores:
 
 
 def _failures(records: Sequence[GroupRecord]) -> str:
-    failed = [f"{key_text(own.key)}: {own.error}" for own in records if own.error]
+    failed = [f"{own.name}: {own.error}" for own in sorted(records, key=lambda own: -own.all_rows) if own.error]
     return " ".join(failed[:3]) + f" run.groups has {len(failed) - 3:,} more." * (len(failed) > 3)

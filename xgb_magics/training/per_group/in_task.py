@@ -46,18 +46,21 @@ from ..workers.restrictions import Restrictions
 # The column that has a hash of each row's key.
 GROUP = "per"
 LEAST_ROWS = 10
+_SURELY_FITS = 16 * 2**20
 
 
 @dataclass(frozen=True)
 class Job:
-    """``large`` has the rows and the threads of the largest groups, by their hashes."""
+    """``threads`` are those of the largest groups, and ``rows`` those of all, by hash. ``memory`` is a task's limit."""
 
     plan: Plan
     holdouts: Holdouts
     settings: Settings
     task: TaskSpec
     restrictions: Restrictions
-    large: Mapping[int, tuple[int, int]]
+    threads: Mapping[int, int]
+    rows: Mapping[int, int]
+    memory: int | None
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,7 @@ class TrainedGroup:
     trees: bytes = field(repr=False, default=b"")
     features: tuple[Feature, ...] = ()
     weights: Mapping[str, float] = field(default_factory=dict)
+    period: Sequence[float] = ()
 
 
 @dataclass
@@ -99,10 +103,10 @@ def train_groups(batches: Iterable[pa.RecordBatch], job: Job, task: Task) -> Ite
     result, hello = TaskResult(), greeting(replace(task, partition=0))
     gpu = choose_gpu(job.plan.layout.device, task.gpu_addresses, task.partition)
     for group, parts in itertools.groupby(_parts(batches), operator.itemgetter(0)):
-        (rows, threads), began = job.large.get(group, (0, task.cpus)), time.monotonic()
+        threads, began = job.threads.get(group, task.cpus), time.monotonic()
         placement = Placement(job.plan.cluster, (hello,), (protocol.Load(threads, gpu, sample=False),))
         try:
-            _check_fits(rows, job)
+            _check_size(job.rows.get(group, LEAST_ROWS), job)
             with quietly(), contextlib.ExitStack() as held:
                 blocks = pack((part for _, part in parts), PackSpec(job.plan.schema, job.settings.missing, 1))
                 pool = OwnWorker((block.to_bytes() for _, block in blocks), job, task, held)
@@ -124,10 +128,12 @@ def _parts(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, pa.RecordBa
             yield int(groups[start]), rows.slice(start, stop - start)
 
 
-def _check_fits(rows: int, job: Job) -> None:
+def _check_size(rows: int, job: Job) -> None:
+    if rows < LEAST_ROWS:
+        raise DataError(f"It has {plural(rows, 'row')}, and a model needs {LEAST_ROWS}.")
     shape = memory.MatrixShape(len(job.plan.schema.features), True, max(len(job.task.classes), 1), 0, False)
     need = shape.matrix(rows, False) + shape.beside_matrix(rows, False)
-    if rows and need > (room := room_of_worker(0, job.plan.cluster.python_memory)):
+    if need > _SURELY_FITS and need > (room := room_of_worker(0, job.memory)):
         raise DataError(
             f"Its {rows:,} rows need about {size(need)} of memory, and a task has {size(room)}. Train this group by "
             "itself with train, which spreads it over the workers, or raise spark.executor.memoryOverhead."
@@ -157,5 +163,9 @@ def _train(pool: OwnWorker, placement: Placement, job: Job, result: TaskResult) 
         (), dict(dataset.rows), trained.rounds, {name: own.metrics for name, own in judged.items()}, warnings
     )
     return TrainedGroup(
-        record, packed(trained.blob), dataset.features, {name: own.weight for name, own in judged.items()}
+        record,
+        packed(trained.blob),
+        dataset.features,
+        {name: own.weight for name, own in judged.items()},
+        dataset.period,
     )

@@ -21,10 +21,9 @@ from ...core.errors import DataError, ModelError, ParameterError, listing, plura
 from ...data.request import canonical
 from ...inference.metadata import BOOSTER_FILE, metadata_of
 from ...model.integrity import check_agreement
-from ...model.storage import why
 from ...options import data_options
 from ...schema.columns import Feature, Schema
-from ...storage.folders import lasting_folder_at
+from ...storage.folders import lasting_folder_at, why
 from ...storage.locks import Taken
 from ..params.validation import Settings
 from ..records import Fold
@@ -57,7 +56,7 @@ class Checkpoint:
             raise ParameterError(f"--checkpoint-every takes a number of seconds, but got {seconds!r}.")
         self._folder = lasting_folder_at(path)
         self._note = note
-        self._identity = _identity(settings, flags)
+        self._identity, self._functions = _identity(settings, flags), settings.functions
         self._columns: dict[str, str] = {}
         self._sequence = 0
         self._pending: TrainingSnapshot | None = None
@@ -139,6 +138,7 @@ class Checkpoint:
             "sequence": self._sequence + 1,
             "model_sha256": hashlib.sha256(snapshot.booster).hexdigest(),
             "identity": self._identity,
+            "functions": self._functions.digests,
             "columns": self._columns,
             "fingerprint": snapshot.fingerprint,
             "best": snapshot.best,
@@ -189,6 +189,11 @@ class Checkpoint:
             )
         history = tuple(document["history"])
         self._compare(canonical(document["identity"]), len(history), settings)
+        if edited := self._functions.edited_since(document.get("functions", {})):
+            raise ParameterError(
+                f"The checkpoint in {self._folder.name!r} is of another run: the function {edited[0]} had other code, "
+                f"or captured other values. Change that back, {_ELSEWHERE}"
+            )
         self._sequence, self._columns = document["sequence"], document["columns"]
         metadata = metadata_of(document["metadata"], MODEL_VERSION)
         check_agreement(booster, metadata, what)

@@ -11,8 +11,8 @@ import plotly.graph_objects as go
 from ...core.errors import plural
 from ...evaluation.report import Report
 from ...evaluation.summary import MOST_SEGMENTS
+from ...schema.categories import LEAST_AGGREGATED
 from ...schema.columns import Feature
-from ...schema.samples import LEAST_AGGREGATED
 from ..figures import figure_of, page_of
 from ..panel import render
 from ..shap_charts import Explained, shap_builders

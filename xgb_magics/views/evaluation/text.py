@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import datetime
 import decimal
-import itertools
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -16,7 +14,7 @@ from ...core.text.names import abbreviated
 from ...core.text.units import duration, number
 from ...evaluation.comparison import sign_of
 from ...evaluation.report import Report
-from ...schema.samples import LEAST_AGGREGATED
+from ...schema.categories import LEAST_AGGREGATED
 
 # A header, which may be empty, and rows.
 Table = tuple[list[str], list[list[str]]]
@@ -62,7 +60,7 @@ def metrics_line(report: Report) -> str:
     if "average_precision" not in report.metrics:
         return ""
     return (
-        f"Accuracy and the confusion matrix are at the model's threshold, {report.cut:.4g}. Quote average_precision, "
+        f"Accuracy and the confusion matrix are at the model's threshold, {report.cut!r}. Quote average_precision, "
         "as scikit-learn has it. aucpr is XGBoost's interpolated area, to compare with training."
     )
 
@@ -75,18 +73,21 @@ def threshold_line(report: Report) -> str:
     score = f"a total cost of {best['cost']:,.6g}" if costs else f"F1 {best['f1']:.3f}"
     found = f"precision {best['precision']:.1%}, recall {best['recall']:.1%} and " if best["flagged"] else ""
     flagged = f"{best['flagged']:.1%} as {listing(report.classes[1:])}"
-    return f"{aim} is {_short_threshold(report.thresholds, best)}. It flags {flagged}, with {found}{score}."
+    return f"{aim} is {float(best['threshold'])!r}. It flags {flagged}, with {found}{score}."
 
 
 def verdict(report: Report) -> str:
     if (row := report.deciding) is None:
         return ""
     judged = {1: "is better than", -1: "is worse than", 0: "is not shown to differ from"}[sign_of(row)]
+    judged = "cannot be compared with" if math.isnan(row["low"]) else judged
     interval = f"95% interval {row['low']:+.3g} to {row['high']:+.3g}"
-    interval = "too few rows or keys, or classes, for an interval" if math.isnan(row["low"]) else interval
+    interval = report.no_interval if math.isnan(row["low"]) else interval
+    cuts = f" The model's threshold is {report.cut!r}, and the baseline's {report.baseline_cut!r}."
+    is_at_cuts = len(report.classes) == 2 and (report.cut != report.baseline_cut or row["metric"] == "cost")
     return (
         f"The model {judged} the baseline: {row['metric']} {number(row['model'])} against {number(row['baseline'])}, "
-        f"a difference of {row['difference']:+.3g} ({interval})."
+        f"a difference of {row['difference']:+.3g} ({interval}).{cuts * is_at_cuts}"
     )
 
 
@@ -119,19 +120,6 @@ def comparison_table(frame: pd.DataFrame) -> Table:
     return table_of(frame.assign(**columns))
 
 
-def _short_threshold(thresholds: pd.DataFrame, best: Mapping[str, float]) -> str:
-    """The best threshold with the fewest digits that still flag the same share of rows.
-
-    Many rows may have exactly that score, so rounding it up could lose them all.
-    """
-    for digits, rounding in itertools.product(range(4, 17), (decimal.ROUND_HALF_EVEN, decimal.ROUND_DOWN)):
-        short = float(decimal.Context(digits, rounding).create_decimal(best["threshold"]))
-        flagged = max(thresholds["flagged"][thresholds["threshold"] >= short], default=0)
-        if abs(flagged - best["flagged"]) <= 0.002 * best["flagged"]:
-            return repr(short)
-    return repr(best["threshold"])
-
-
 def segment_name(value: Any) -> str:
     if isinstance(value, datetime.datetime):
         return value.strftime("%Y-%m-%d %H:%M:%S").removesuffix(" 00:00:00")
@@ -141,6 +129,9 @@ def segment_name(value: Any) -> str:
 def cell(value: Any, column: str = "") -> str:
     if not isinstance(value, float):
         return f"{value:,}" if isinstance(value, int) else str(value)
+    if column == "threshold":
+        # Many rows may have exactly that score, so any rounding could change their class.
+        return repr(float(value))
     if column == "psi":
         return f"{value:.3f}"
     return "–" if math.isnan(value) else f"{value:.1%}" if column in _SHARES else number(value)

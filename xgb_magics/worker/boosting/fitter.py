@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import xgboost
@@ -14,13 +14,14 @@ from ...core import protocol
 from ...core.errors import NotFinite
 from ...core.functions import Functions
 from ...core.metrics import METRIC_PARAMS, mean_of
-from ...schema.columns import max_bin_of
+from ...schema.columns import booster_types, max_bin_of
 from ..matrix.builder import Matrices, MatrixCache
 from ..peers import Peers
 from ..system.memory import give_back
 from .built_in_metrics import for_xgboost
 from .final_metrics import FinalMetrics, Judge
 from .loop import Boosted, Report, boost
+from .mean_score import with_true_mean
 from .reporters import MeanReporter, Reporter
 
 _NO_FOLDS = range(0)
@@ -88,9 +89,7 @@ class Fitter:
     def evaluate(self, command: protocol.Evaluate) -> protocol.Evaluated:
         if command.blob:
             self._params = command.params
-            native = for_xgboost(self._judge.params)
-            scoring = {name: native[name] for name in _SCORING_PARAMS if name in native}
-            self._booster = xgboost.Booster(scoring | self._placement, model_file=bytearray(command.blob))
+            self._booster = xgboost.Booster(self._scoring_params, model_file=bytearray(command.blob))
         (matrices,) = self._matrices()
         self.send(protocol.Phase("evaluating"))
         last = list(matrices)[-1]
@@ -148,9 +147,17 @@ class Fitter:
         self.reporter = Reporter(self.send, command.snapshots)
         report = (report or self.reporter) if _is_first_worker() else lambda *_: None
         start = self.cache.start
-        return boost(
+        boosted = boost(
             command, matrices, watch, self._placement, report, self.stop_requested, self.functions, start, self.peers
         )
+        # A fold's model only gives figures, and has not trained on all the rows that the sample is of.
+        if (sample := self.cache.before_downsampling) is None or folds or not boosted.boosters[0].num_boosted_rounds():
+            return boosted
+        if (inputs := self.cache.inputs) is not None:
+            sample = replace(sample, matrix=sample.matrix[:, inputs])
+        types, params = booster_types(self.cache.features), self._scoring_params
+        shifted = with_true_mean(boosted.boosters[0], matrices[0]["train"], sample, types, params)
+        return replace(boosted, boosters=[shifted])
 
     def _matrices(self, folds: range = _NO_FOLDS) -> list[Matrices]:
         max_bin = max_bin_of(self._params)
@@ -165,6 +172,12 @@ class Fitter:
     def _judge(self) -> Judge:
         params = self._params | self._placement
         return Judge(params, self.classes, self.functions, self.peers, self.cache.readers, self.centre)
+
+    @property
+    def _scoring_params(self) -> dict[str, Any]:
+        """What a booster that is loaded from bytes needs to be scored here."""
+        native = for_xgboost(self._judge.params)
+        return {name: native[name] for name in _SCORING_PARAMS if name in native} | self._placement
 
     @property
     def _placement(self) -> dict[str, Any]:

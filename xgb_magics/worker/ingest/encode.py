@@ -103,6 +103,8 @@ def _encode(table: pa.Table, spec: PackSpec) -> EncodedBlock:
     def coded(name: str, column: pa.ChunkedArray) -> Array:
         positions, dictionaries[name] = factorize(column)
         absorb(hashes, value_hashes(dictionaries[name])[positions])
+        empty = np.count_nonzero(positions == dictionaries[name].index("")) if "" in dictionaries[name] else 0
+        stats[f"blank:{name}"] = column.null_count + empty
         return np.where(positions < 0, np.nan, positions)
 
     matrix, vectors = np.empty((len(spec.schema.features), len(table)), dtype=np.float32), {}

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from collections.abc import Sequence
 
 import numpy as np
 from scipy.sparse import csr_matrix
 
+from ...core.errors import ClusterError
 from ...schema.columns import Array, Value
 from ...schema.vectors import densify, with_width
 
@@ -53,7 +55,15 @@ def scramble(hashes: Array, salt: int = 0) -> Array:
 
 def value_hashes(values: Sequence[Value]) -> Array:
     """A table from an index into ``values`` to its hash. The index -1, for null, gives 0."""
-    digests = b"".join(hashlib.blake2b(_spelling(value), digest_size=8).digest() for value in values)
+    try:
+        blake2b = functools.partial(hashlib.blake2b, digest_size=8, usedforsecurity=False)
+        blake2b(b"")
+    except (TypeError, ValueError, AttributeError) as error:
+        raise ClusterError(
+            "This Python has no BLAKE2 of its own, as FIPS builds have not, and categories are hashed with that. Use "
+            "a Python that has it, or give the categories as numbers without --categorical."
+        ) from error
+    digests = b"".join(blake2b(_spelling(value)).digest() for value in values)
     return np.frombuffer(digests + bytes(8), dtype="<u8")
 
 

@@ -18,6 +18,7 @@ from ...core.requirements import xgboost_release
 from ...devices.scratch import Scratch
 from ...devices.transfer import Route
 from ...schema.columns import Array, Feature, booster_types
+from ...schema.samples import Sample
 from ..threads import in_threads
 from . import continuation
 from .curve_sample import sample
@@ -56,6 +57,7 @@ class MatrixCache:
         self._built: list[Matrices] = []
         self.is_corrected = False  # Whether the matrices have a base margin that corrects the scores of ``start``.
         self.keeps_uploads = False
+        self.before_downsampling: Sample | None = None  # An even sample of all training rows, with all inputs.
         # Each batch's features on the GPU, by the batch's id.
         self.uploads: dict[int, Any] = {}
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ...core.protocol import Build
 from ...schema.columns import SETS, booster_types
 from . import upload
 from .builder import MatrixCache
 from .downsampling import Downsampler
-from .shard import Shard
+from .shard import Batch, Shard
 from .training_sample import SampleTaker
+
+# The size of the sample on which a downsampled model's mean score is checked.
+UNSAMPLED_ROWS, UNSAMPLED_VALUES = 100_000, 2**24
 
 
 def add_sets(shard: Shard, cache: MatrixCache, command: Build, class_rows: Sequence[int]) -> list[SampleTaker]:
@@ -28,15 +31,26 @@ def add_sets(shard: Shard, cache: MatrixCache, command: Build, class_rows: Seque
         batches = shard.batches(SETS.index(name), command)
         batches = takers[name].watching(batches) if name in takers else batches
         if command.downsample and name == "train":
-            share, types = command.downsample, booster_types(cache.features)
-            sampler = Downsampler(share, command.rare_class, class_rows, command.seed, types, cache.readers)
-            batches = sampler.thinned(list(batches), bool(command.folds))
+            batches = _downsampled(batches, cache, command, class_rows)
         cache.add(name, batches, stores=stores_train or name != "train")
     if stores_train:
         shard.close()
     else:
         shard.forget_rows()
     return list(takers.values())
+
+
+def _downsampled(
+    batches: Iterable[Batch], cache: MatrixCache, command: Build, class_rows: Sequence[int]
+) -> Iterator[Batch]:
+    """Yields the sampled batches, and then leaves a sample of all their rows in the cache."""
+    assert command.downsample
+    types = booster_types(cache.features)
+    rows = min(UNSAMPLED_ROWS, max(UNSAMPLED_VALUES // len(types), 1000))
+    taker = SampleTaker(max(sum(class_rows) // rows, 1), ("base_margin", "weight"))
+    sampler = Downsampler(command.downsample, command.rare_class, class_rows, command.seed, types, cache.readers)
+    yield from sampler.thinned(list(taker.watching(batches)), bool(command.folds))
+    cache.before_downsampling = taker.own()
 
 
 def _upload_sets(shard: Shard, cache: MatrixCache, command: Build, takers: dict[str, SampleTaker]) -> None:

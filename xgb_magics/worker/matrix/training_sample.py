@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -14,8 +14,8 @@ from .shard import Batch
 
 
 class SampleTaker:
-    def __init__(self, stride: int) -> None:
-        self._stride = stride
+    def __init__(self, stride: int, columns: Container[str] = ("base_margin",)) -> None:
+        self._stride, self._columns = stride, columns
         self._unread: dict[int, Batch] = {}
         self._parts: dict[int, Sample] = {}
 
@@ -34,15 +34,18 @@ class SampleTaker:
 
     def take(self, number: int, batch: Batch, matrix: Any, fetch: Callable[[Any], Any] = lambda rows: rows) -> None:
         """Samples a batch, given its features. ``fetch`` brings rows of those to the host."""
-        margins = {name: values for name, values in batch.info.items() if name == "base_margin"}
-        sample = Sample(matrix, margins).take(np.arange(0, matrix.shape[0], self._stride))
+        columns = {name: values for name, values in batch.info.items() if name in self._columns}
+        sample = Sample(matrix, columns).take(np.arange(0, matrix.shape[0], self._stride))
         self._parts[number] = replace(sample, matrix=fetch(sample.matrix))
+
+    def own(self) -> Sample:
+        for batch in list(self._unread.values()):
+            batch.read()
+        return joined([self._parts.pop(number) for number in sorted(self._parts)])
 
     def gather(self, peers: Peers) -> list[Sample]:
         """The first worker gets one sample of all workers' rows, and the others get none."""
-        for batch in list(self._unread.values()):
-            batch.read()
-        own = joined([self._parts.pop(number) for number in sorted(self._parts)])
+        own = self.own()
         if peers.size == 1:
             return [own]
         parts = list(map(Sample.from_bytes, peers.gather(own.to_bytes())))

@@ -1,0 +1,113 @@
+"""Reads Parquet and ORC files as their writers meant them: with the columns of all files, and of their folders."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from urllib.parse import unquote
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import DataType, DoubleType, FloatType, LongType, StringType, StructField, StructType
+
+from ..cluster.errors import is_spark_error
+from ..core.text.names import quoted
+from ..schema.column_use import ColumnUse
+from ..storage import footers
+from ..storage.filesystems import as_pattern
+from ..storage.listings import FileListing, Listing, listing_of
+
+_SCHEMA_FAULT = re.compile(r"CANNOT_MERGE|Failed (to )?merg|PARQUET_TYPE_|Illegal Parquet|Unsupported Parquet")
+_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+
+@dataclass(frozen=True)
+class ColumnarRows:
+    """``doubts`` say why a column cannot be read. It is null in the frame. ``is_joined`` marks a union of files."""
+
+    frame: DataFrame
+    doubts: Mapping[str, str] = field(default_factory=dict)
+    is_joined: bool = False
+
+
+def read(spark: SparkSession, name: str, file_format: str, use: ColumnUse, given: Mapping[str, str]) -> ColumnarRows:
+    """Spark merges the schemas on the executors. Only if it cannot, the driver reads the footers itself."""
+    listing = listing_of(spark, name)
+    base, folders = _partitioning(listing)
+    options = {"mergeSchema": "true", **({"basePath": base} if folders else {}), **given}
+
+    def load(paths: str | list[str], schema: StructType | None = None) -> DataFrame:
+        reader = spark.read.options(**options).format(file_format)
+        return (reader if schema is None else reader.schema(schema)).load(paths)
+
+    as_text = {own for own in folders if use.is_key(own) and use.needs_text(own, _folder_values(listing, own))}
+
+    def with_text(schema: StructType) -> StructType:
+        return StructType([StructField(own.name, StringType()) if own.name in as_text else own for own in schema])
+
+    try:
+        schema = (frame := load(listing.pattern)).schema
+        return ColumnarRows(load(listing.pattern, with_text(schema)) if as_text else frame)
+    except Exception as error:
+        is_ours_to_read = file_format == "parquet" and is_spark_error(error) and _SCHEMA_FAULT.search(str(error))
+        if not (is_ours_to_read and isinstance(listing, FileListing)):
+            raise
+    partitions = with_text(StructType(load(listing.pattern, StructType().add("", LongType())).schema.fields[1:]))
+    sets = footers.by_schema(listing)
+    whole = footers.unified(((own.addresses[0], own.schema) for own in sets), use.is_key)
+    metadata = [own.footer.metadata for own in sets]
+    wanted = [own for own in footers.in_spark(whole, metadata) if own.name not in partitions.names] + partitions.fields
+    doubts = {column: obstacle for own in sets for column, obstacle in own.unreadable.items()}
+
+    def rows_of(alike: footers.Alike) -> DataFrame:
+        left_out = {*doubts, *partitions.names}
+        fields = [own for own in alike.schema if own.name not in left_out and not pa.types.is_null(own.type)]
+        stored = footers.in_spark(pa.schema((own.name, _as_stored(own.type)) for own in fields), metadata)
+        rows = load(list(map(as_pattern, alike.addresses)), StructType(stored.fields + partitions.fields))
+        types = {own.name.casefold(): own.dataType for own in rows.schema}
+        return rows.select(*(_converted(own, types.get(own.name.casefold())) for own in wanted))
+
+    return ColumnarRows(functools.reduce(lambda one, other: one.union(other), map(rows_of, sets)), doubts, True)
+
+
+def index_of(spark: SparkSession, name: str, columns: list[str]) -> tuple[str, ...]:
+    """The columns of Parquet files that hold pandas' index. Under Spark Connect, only an unnamed one is known."""
+    listing, named = listing_of(spark, name), list[str]()
+    if isinstance(listing, FileListing) and (first := next((own for own in listing.files() if own.size), None)):
+        named = footers.pandas_index(footers.footer_of(listing, first).metadata)
+    return tuple(own for own in columns if own in named or re.fullmatch(r"__index_level_\d+__", own))
+
+
+def _partitioning(listing: Listing) -> tuple[str, list[str]]:
+    """The folder above any pattern, and the columns that the folders between it and the first file name."""
+    base = listing.address if listing.exists else re.sub(r"[^/]*(?<!\\)[*?\[{].*", "", listing.address)
+    # An address may be spelt in several ways, but the last folder of the base is in all of them.
+    first, last = next((address for address, _ in listing.walk()), ""), base.rstrip("/").rpartition("/")[2]
+    below = first.removeprefix(base) if first.startswith(base) else first.rpartition(f"/{last}/")[2]
+    folders = below.strip("/").split("/")[:-1]
+    is_partitioned = bool(base) and all("=" in folder for folder in folders)
+    return base, [unquote(folder.partition("=")[0]) for folder in folders] if is_partitioned else []
+
+
+def _folder_values(listing: Listing, column: str) -> list[str]:
+    folders = {folder for address, _ in listing.walk() for folder in address.split("/")[:-1]}
+    pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder)
+    return [value for name, value in pairs if name == column and value != _NO_PARTITION]
+
+
+def _as_stored(kind: pa.DataType) -> pa.DataType:
+    """Spark widens an unsigned integer by one step as it reads it, and knows no duration in Parquet."""
+    wider = {pa.uint8(): pa.int16(), pa.uint16(): pa.int32()}
+    return pa.int64() if pa.types.is_duration(kind) else wider.get(kind) or footers.as_in_spark(kind)
+
+
+def _converted(wanted: StructField, stored: DataType | None) -> Column:
+    """A column of some files in the type that it has over all files. It is null where they lack it."""
+    column = F.lit(None) if stored is None else F.col(quoted(wanted.name))
+    if isinstance(wanted.dataType, LongType) and isinstance(stored, DoubleType | FloatType):
+        fault = f"The key {wanted.name!r} has whole numbers in some files and fractions in others. Write it as text."
+        column = F.when(column % 1 == 0, column).when(~F.isnan(column) & column.isNotNull(), F.raise_error(fault))
+    return column.cast(wanted.dataType).alias(wanted.name, metadata=wanted.metadata)

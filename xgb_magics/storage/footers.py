@@ -1,0 +1,124 @@
+"""The schemas of Parquet files, read from their footers, and one schema that holds them all."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow.fs import FileInfo
+from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql.types import StructType
+
+from ..core.errors import DataError, shorten
+from .listings import FileListing
+
+# Under this key of a Parquet file, Spark keeps its own schema, which knows the vectors of Spark ML.
+SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
+_THREADS, _FILES_AT_ONCE = 16, 256
+
+
+@dataclass
+class Alike:
+    """Files with one schema. ``unreadable`` says, by column, what Spark's reader cannot take, with the remedy."""
+
+    footer: pq.FileMetaData
+    addresses: list[str] = field(default_factory=list)
+
+    @property
+    def schema(self) -> pa.Schema:
+        columns = {own.path: own for own in map(self.footer.schema.column, range(self.footer.num_columns))}
+        found = self.footer.schema.to_arrow_schema()
+        is_int96 = [own.name in columns and columns[own.name].physical_type == "INT96" for own in found]
+        types = (pa.timestamp("us", "UTC") if old else own.type for own, old in zip(found, is_int96, strict=True))
+        return pa.schema(zip(found.names, types, strict=True), self.footer.metadata)
+
+    @property
+    def unreadable(self) -> dict[str, str]:
+        found = {own.name: _obstacle(own.type) for own in self.schema}
+        return {name: obstacle for name, obstacle in found.items() if obstacle}
+
+
+def footer_of(listing: FileListing, file: FileInfo) -> pq.FileMetaData:
+    try:
+        length = int.from_bytes(listing.ending(file, 8)[:4], "little")
+        return pq.read_metadata(pa.BufferReader(b"PAR1" + listing.ending(file, length + 8)))
+    except (pa.ArrowException, OSError) as error:
+        raise DataError(f"{file.path!r} is no whole Parquet file ({shorten(str(error), 80)}). Remove it.") from error
+
+
+def by_schema(listing: FileListing) -> list[Alike]:
+    """Sorts the files by their schemas. It keeps one footer for each schema, and not for each file."""
+    files, found = [file for file in listing.files() if file.size], list[Alike]()
+    with ThreadPoolExecutor(_THREADS) as threads:
+        for part in (files[at : at + _FILES_AT_ONCE] for at in range(0, len(files), _FILES_AT_ONCE)):
+            for file, footer in zip(part, threads.map(lambda own: footer_of(listing, own), part), strict=True):
+                alike = next((own for own in reversed(found) if own.footer.schema.equals(footer.schema)), None)
+                if alike is None:
+                    found.append(alike := Alike(footer))
+                alike.addresses.append(listing.address_of(file.path))
+    return found
+
+
+def pandas_index(metadata: Mapping[bytes, bytes] | None) -> list[str]:
+    """The columns in which pandas has stored a frame's index."""
+    stored = json.loads((metadata or {}).get(b"pandas", "{}")).get("index_columns", ())
+    return [name for name in stored if isinstance(name, str)]
+
+
+def unified(schemas: Iterable[tuple[str, pa.Schema]], is_key: Callable[[str], bool]) -> pa.Schema:
+    """Every column of those files, each in the narrowest type that holds all its values."""
+    found: dict[str, tuple[str, pa.Field]] = {}
+    for file, own in ((file, own) for file, schema in schemas for own in schema):
+        kind = as_in_spark(own.type)
+        first_file, first = found.setdefault(own.name.casefold(), (file, pa.field(own.name, kind)))
+        if kind == first.type:
+            continue
+        try:
+            both = [pa.schema([pa.field("", each)]) for each in (first.type, kind)]
+            wider = pa.unify_schemas(both, promote_options="permissive").types[0]
+        except pa.ArrowException:
+            raise DataError(
+                f"Column {own.name!r} is of type {first.type} in {first_file!r}, and {kind} in {file!r}. Write it in "
+                "one type, or read those files apart and cast it."
+            ) from None
+        # pandas writes whole numbers as floats wherever one is missing, and a float would merge long keys.
+        if is_key(own.name) and pa.types.is_floating(wider) and pa.int64() in (first.type, kind):
+            wider = pa.int64()
+        found[own.name.casefold()] = (file if pa.types.is_null(first.type) else first_file, first.with_type(wider))
+    return pa.schema(own for _, own in found.values())
+
+
+def in_spark(schema: pa.Schema, metadata: Sequence[Mapping[bytes, bytes] | None]) -> StructType:
+    """A schema in Spark's types. What Spark has stored in the files' ``metadata`` adds vectors and their names."""
+    stored = (json.loads((own or {}).get(SPARK_SCHEMA, '{"fields": []}')) for own in reversed(metadata))
+    known = {own.name: own for each in stored for own in StructType.fromJson(each)}
+    nested = {own.name for own in schema if pa.types.is_nested(own.type)}
+    plain = from_arrow_schema(schema, True)
+    return StructType([known.get(own.name, own) if own.name in nested else own for own in plain])
+
+
+def as_in_spark(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return as_in_spark(kind.value_type)
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp("us", kind.tz)
+    if pa.types.is_unsigned_integer(kind):
+        return pa.decimal128(20) if kind == pa.uint64() else pa.int64()
+    if pa.types.is_time(kind) or pa.types.is_large_string(kind):
+        return pa.string()
+    return pa.float32() if pa.types.is_float16(kind) else kind
+
+
+def _obstacle(kind: pa.DataType) -> str:
+    if pa.types.is_timestamp(kind) and kind.unit == "ns":
+        return "has times in nanoseconds, which Spark cannot read. Write the files with coerce_timestamps='us'"
+    if pa.types.is_time(kind):
+        return "has times of day, which Spark cannot read. Write them as text or as seconds"
+    if pa.types.is_float16(kind):
+        return "is of type float16, which Spark cannot read. Write it as float32"
+    inside = [kind.field(place).type for place in range(kind.num_fields)]
+    return next(filter(None, map(_obstacle, inside)), "")
