@@ -46,8 +46,12 @@ class TableWriter:
             self._columns = spark.catalog.listColumns(name) if self._exists else []
             self._partitions = [column.name for column in self._columns if column.isPartition]
             self._provider = self._facts.get("Provider") or str(spark.conf.get("spark.sql.sources.default"))
+            parts = tables.name_parts(name)
+            is_in_own_catalog = (parts[0] if len(parts) > 2 else spark.catalog.currentCatalog()) == "spark_catalog"
         self._replaces = self._exists and mode == "overwrite"
-        self._is_drafted = self._provider.lower() in _PLAIN_FILES and (self._replaces or not self._exists)
+        self._is_drafted = self._provider.lower() in _PLAIN_FILES and (
+            self._replaces if self._exists else is_in_own_catalog
+        )
         if self._replaces and self._is_drafted and (self._facts.get("Type") != "MANAGED" or self._provider == "hive"):
             kind = "is in Hive's format" if self._provider == "hive" else "has a location of its own"
             raise DataError(
@@ -125,9 +129,9 @@ class TableWriter:
         name = ".".join(map(quoted, tables.name_parts(self._name)))
         with contextlib.ExitStack() as undoing:
             for old, new in [(name, earlier)] * self._exists + [(draft, name)]:
-                spark.sql(f"ALTER TABLE {old} RENAME TO {new}")
+                self._rename(old, new)
                 undoing.callback(self._find_partitions, old)
-                undoing.callback(spark.sql, f"ALTER TABLE {new} RENAME TO {old}")
+                undoing.callback(self._rename, new, old)
                 self._find_partitions(new)
             if self._exists and spark.table(name).isEmpty():
                 raise DataError(
@@ -136,6 +140,11 @@ class TableWriter:
             undoing.pop_all()
         with swallowed("Dropping the table that was replaced"):
             spark.sql(f"DROP TABLE IF EXISTS {earlier}")
+
+    def _rename(self, old: str, new: str) -> None:
+        """The new name may not name its catalog."""
+        parts = tables.name_parts(new)
+        self._spark.sql(f"ALTER TABLE {old} RENAME TO {'.'.join(map(quoted, parts[len(parts) > 2 :]))}")
 
     def _find_partitions(self, table: str) -> None:
         """A renamed table's partitions may still point into its old folder, and dropping it would empty that one."""

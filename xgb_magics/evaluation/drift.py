@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -19,6 +20,7 @@ LARGE_PSI = 0.25
 # How often rows of the profile's own population may show a real shift in any feature.
 FALSE_ALARMS = 0.002
 _LEAST_TO_COMPARE = 4
+_LEAST_CLUSTERED = 2
 
 
 @dataclass(frozen=True)
@@ -30,25 +32,32 @@ class Shift:
     G statistic of one range of bins against the rest, among about ``tests`` independent ones.
 
     A shift ``is_unusual`` if it is significant for independent rows. It ``is_real`` if it is also significant for rows
-    that vary as much as these do.
+    that vary as much as these do. It ``is_beyond_keys`` if the clustering of the training rows cannot explain it.
     """
 
     psi: float
     missing: float
     unseen: float
     missing_before: float
-    is_large: bool
     dispersion: float
     strongest: float
     tests: int
+    excess: float = 0.0  # How far the PSI is above the bound of a large one, in units of what chance adds to it.
+    is_large: bool = False
     is_unusual: bool = False
     is_real: bool = False
+    is_beyond_keys: bool = False
 
-    def judged(self, dispersion: float, among: int) -> Shift:
-        """Tests it as one of ``among`` shifts, in rows that vary ``dispersion`` times as much as independent ones."""
-        p_values = special.chdtrc(1, self.strongest / np.array([1, dispersion])) * self.tests * among
-        is_unusual, is_real = (self.is_large | (p_values < FALSE_ALARMS)).tolist()
-        return replace(self, is_unusual=is_unusual, is_real=is_real)
+    def judged(self, dispersion: float, among: int, clustering: float = 1.0) -> Shift:
+        """Tests it as one of ``among`` shifts, in rows that vary ``dispersion`` times as much as independent ones.
+
+        ``clustering`` is that factor for this input, as far as the keys of the training rows have shown it.
+        """
+        factors = np.array([1, max(dispersion, clustering), clustering])
+        p_values = special.chdtrc(1, self.strongest / factors) * self.tests * among
+        is_large = self.excess > clustering
+        is_unusual, is_real, is_beyond_keys = (is_large | (p_values < FALSE_ALARMS)).tolist()
+        return replace(self, is_large=is_large, is_unusual=is_unusual, is_real=is_real, is_beyond_keys=is_beyond_keys)
 
 
 def compare(entry: Profile, counts: Array, unseen: int = 0) -> Shift:
@@ -79,7 +88,7 @@ def compare(entry: Profile, counts: Array, unseen: int = 0) -> Shift:
         missing=now[-2] / rows,
         unseen=now[-1] / rows,
         missing_before=before[-2] / rows_before,
-        is_large=bool(_psi(*coarse) > LARGE_PSI + 6 * by_chance),
+        excess=float((_psi(*coarse) - LARGE_PSI) / (6 * by_chance or 1)),
         dispersion=float(dispersion),
         strongest=float((inside + outside).max()),
         tests=int(bins if "codes" in entry else 3 * bins),
@@ -93,7 +102,10 @@ def input_shifts(profile: Profile, bins: Sequence[Array], unseen: Mapping[int, i
         for entry, counts in zip(profile["inputs"], bins, strict=False)
     }
     dispersion, ordered = _usual_dispersion(list(shifts.values())), sorted(shifts, key=lambda place: -shifts[place].psi)
-    return {place: shifts[place].judged(dispersion, len(shifts)) for place in ordered}
+    # Rows with one for each key show no dispersion, and are then judged as independent.
+    known = {entry["place"]: entry.get("clustering", 1.0) for entry in profile["inputs"]}
+    most = 1.0 if dispersion < _LEAST_CLUSTERED else math.inf
+    return {place: shifts[place].judged(dispersion, len(shifts), min(known[place], most)) for place in ordered}
 
 
 def score_shifts(profile: Profile, counts: Array, inputs: Sequence[Shift]) -> list[tuple[Shift, float]]:

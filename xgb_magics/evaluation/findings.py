@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Container, Iterator, Mapping, Sequence
 
+import numpy as np
+
 from ..core.errors import DataError, NotFinite, listing, no_rows, not_finite_message, plural
 from ..core.notes import DriftNote, WarningNote
 from ..schema.columns import Feature, Value, input_names
@@ -72,9 +74,11 @@ def drifted_places(shifts: Mapping[int, Shift], effects: Mapping[int, Effect]) -
     """Returns the places of the inputs that have drifted.
 
     Where most features change at once, the test takes that for rows in clusters, and finds no shift real. So two or
-    more strong effects count as drift whatever it says.
+    more strong effects count as drift, unless the training rows were so clustered.
     """
-    strong = [place for place, effect in effects.items() if effect.size >= STRONG_EFFECT]
+    strong = [
+        place for place, effect in effects.items() if effect.size >= STRONG_EFFECT and shifts[place].is_beyond_keys
+    ]
     found = [place for place, effect in effects.items() if shifts[place].is_real and effect.size >= 1]
     found += strong if len(strong) > 1 else []
     return [place for place, shift in shifts.items() if shift.is_large or place in found]
@@ -86,7 +90,7 @@ def drift_notes(
     features: Sequence[Feature],
     used: Container[str],
     ignored: Container[str],
-    classes: int,
+    classes: Sequence[Value],
     reference: str,
 ) -> Iterator[str]:
     """Yields the notes on drift. Only ``used`` inputs can change a score, and drift of ``ignored`` ones is expected."""
@@ -109,15 +113,31 @@ def drift_notes(
         )
     # Trees score their own training rows differently. So without held-out scores, a feature must have drifted too.
     references, now = score_shifts(profile, summary.bins[-1], list(shifts.values())), summary.score_sum / summary.rows
-    if (len(references) > 1 or large) and all(_has_moved(*each, now, classes) for each in references):
+    # Where only ignored features have drifted, the note is plain text, which --fail-on passes over.
+    kind, count = str if expected and not drifted else DriftNote, len(classes)
+    if (len(references) > 1 or large) and all(_has_moved(*each, now, count) for each in references):
         shift, before = references[-1]
-        # Where only ignored features have drifted, the note is plain text, which --fail-on passes over.
-        kind = str if expected and not drifted else DriftNote
         yield kind(
             f"The scores drifted from {reference}{f' (PSI {shift.psi:.2f})' * (len(references) > 1)}: the trees' mean "
-            f"score was {_level(before, classes)}, and is {_level(now, classes)}. Look at the features that "
-            "drifted most."
+            f"score was {_level(before, count)}, and is {_level(now, count)}. Look at the features that drifted most."
         )
+    # The highest probability, which stands for several classes, stays as it was where rows move between them.
+    elif large and (moved := _moved_class(summary, profile["score"].get("held_out", profile["score"]))):
+        yield kind(
+            f"The scores drifted from {reference}: the mean probability of class {listing([classes[moved[0]]])} was "
+            f"{_level(moved[1], count)}, and is {_level(moved[2], count)}. Look at the features that drifted most."
+        )
+
+
+def _moved_class(summary: Summary, reference: Profile) -> tuple[int, float, float] | None:
+    """The class whose mean probability has moved most, with that mean before and now, if chance does not explain it."""
+    if "classes" not in reference:
+        return None
+    before, now = np.array(reference["classes"]), summary.class_sums / summary.rows
+    noise = np.sqrt(before * (1 - before) * (1 / summary.rows + 1 / max(sum(reference["counts"]), 1)))
+    gaps = np.abs(now - before)
+    place = int((gaps := gaps * (gaps > np.maximum(MOVED_SHARE * before, STANDARD_ERRORS * noise))).argmax())
+    return (place, before[place], now[place]) if gaps[place] else None
 
 
 def _has_moved(shift: Shift, before: float, now: float, classes: int) -> bool:
@@ -142,7 +162,7 @@ def _level(value: float, classes: int) -> str:
     return f"{100 * value:.3g}%" if classes else f"{value:,.4g}"
 
 
-def fit_warnings(overall: Breakdown, metrics: Metrics, measure: Measure) -> Iterator[str]:
+def fit_warnings(overall: Breakdown, metrics: Metrics, measure: Measure, classes: Sequence[Value]) -> Iterator[str]:
     """Yields warnings of a biased mean prediction, and of quantiles that cover too many or too few labels."""
     sums = {name: values[0] for name, values in overall.sums.items()}
     weight = sums["weight"][0]
@@ -157,6 +177,15 @@ def fit_warnings(overall: Breakdown, metrics: Metrics, measure: Measure) -> Iter
             yield WarningNote(
                 f"The model predicts {_level(predicted, measure.classes)} on average, and "
                 f"{_level(observed, measure.classes)} was observed. {cause}{remedy}."
+            )
+    if measure.kind == "multiclass":
+        expected, seen = sums["predicted"] / weight, sums["observed"] / weight
+        gaps = np.abs(expected - seen)
+        gaps *= gaps > np.maximum(BIAS_SHARE * seen, STANDARD_ERRORS * np.sqrt(sums["noise"]) / weight)
+        if gaps[place := int(np.argmax(gaps * (seen > 0)))] and seen[place]:
+            yield WarningNote(
+                f"The model predicts class {listing([classes[place]])} in {_level(expected[place], 2)} on average, and "
+                f"{_level(seen[place], 2)} was observed. Train on recent rows."
             )
     if measure.objective != "reg:quantileerror" or measure.kind == "targets":
         return

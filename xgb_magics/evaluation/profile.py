@@ -23,6 +23,8 @@ LEAST_BIN_ROWS, USUAL_CATEGORIES = 10, 20
 # The first trees have most of the gain.
 _TREES_READ = 200
 _INPUTS_AT_ONCE = 256
+# The sample is cut into this many parts to see how much its rows cluster. Less than this is taken for chance.
+_PARTS, _LEAST_CLUSTERING = 40, 3
 
 
 def headline(scores: Array, classes: int) -> Array:
@@ -33,11 +35,17 @@ def headline(scores: Array, classes: int) -> Array:
 
 
 def make_profile(
-    sample: Sample, scores: Array, held_out: Array | None, features: Sequence[Feature], booster: xgboost.Booster
+    sample: Sample,
+    scores: Array,
+    held_out: Array | None,
+    features: Sequence[Feature],
+    booster: xgboost.Booster,
+    classes: int,
+    is_keyed: bool,
 ) -> Profile:
     """Makes the profile of a sample. Of very many inputs, it takes those that the trees split on most.
 
-    ``scores`` are the sample's ``headline`` scores, and ``held_out`` those of rows that the trees were not trained on.
+    ``scores`` are the sample's, and ``held_out`` those of rows that the trees were not trained on.
     """
     types, thresholds = booster_types(features), _thresholds(booster)
     places = list(range(len(types)))
@@ -50,10 +58,11 @@ def make_profile(
     for place, values in zip(places, _columns(sample, places), strict=True):
         bins = _category_bins(values) if types[place] == "c" else _number_bins(values, thresholds.get(place, ()))
         inputs.append({"place": place, **bins, "counts": _count(bins, values).tolist()})
-    bins = {"edges": _number_bins(scores.astype(np.float32), ())["edges"]}
-    score = bins | _score_counts(bins, scores)
+        inputs[-1] |= _clustering(bins, values) if is_keyed else {}
+    bins = {"edges": _number_bins(headline(scores, classes).astype(np.float32), ())["edges"]}
+    score = bins | _score_counts(bins, scores, classes)
     if held_out is not None:
-        score["held_out"] = _score_counts(bins, held_out)
+        score["held_out"] = _score_counts(bins, held_out, classes)
     return {"rows": len(sample), "inputs": inputs, "score": score}
 
 
@@ -85,10 +94,25 @@ def _count(entry: Profile, values: Array) -> Array:
     return np.diff([0, *up_to, len(values) - np.count_nonzero(np.isnan(values)), len(values)])
 
 
-def _score_counts(bins: Profile, scores: Array) -> Profile:
-    scores = scores[np.isfinite(scores)]
-    counts = _count(bins, scores.astype(np.float32))
-    return {"counts": counts.tolist(), "mean": float(scores.sum() / max(len(scores), 1))}
+def _clustering(entry: Profile, values: Array) -> Profile:
+    """How many times as much the input's most clustered bin varies as it would among independent rows.
+
+    A key's rows lie together in a run's sample, so the parts of the sample differ as much as samples of keys would.
+    """
+    if len(values) < _PARTS * LEAST_BIN_ROWS:
+        return {}
+    parts = np.array([_count(entry, own) for own in np.array_split(values, _PARTS)])
+    shares, by_chance = parts.sum(axis=0) / len(values), parts.mean(axis=0)
+    found = (parts.var(axis=0, ddof=1) / np.maximum(by_chance * (1 - shares), 0.25)).max()
+    return {"clustering": round(float(found), 1)} if found > _LEAST_CLUSTERING else {}
+
+
+def _score_counts(bins: Profile, all_scores: Array, classes: int) -> Profile:
+    scores = headline(all_scores, classes)
+    scores = scores[is_finite := np.isfinite(scores)]
+    counts, rows = _count(bins, scores.astype(np.float32)), max(len(scores), 1)
+    shares = {"classes": (all_scores[is_finite].sum(axis=0) / rows).tolist()} if classes > 2 else {}
+    return {"counts": counts.tolist(), "mean": float(scores.sum() / rows), **shares}
 
 
 def _columns(rows: Sample, places: Sequence[int]) -> Iterator[Array]:

@@ -102,7 +102,7 @@ class Report:
             )
         if not self.is_labelled:
             return
-        self.notes += findings.fit_warnings(overall, self.metrics, self.measure)
+        self.notes += findings.fit_warnings(overall, self.metrics, self.measure, self.classes)
         if self.classes:
             self.diagnostics = class_figures(summary, self.measure) | {"threshold": self.cut}
             self._add_classes(overall)

@@ -139,6 +139,7 @@ class Summary:
     unseen: UnseenValues = field(default_factory=UnseenValues)
     bins: Sequence[Array] = ()
     score_sum: float = 0.0
+    class_sums: Any = 0.0  # With a profile and more than two classes, the sum of each one's probabilities.
     confusion: Any = None
     sample: Sample | None = None
     attribution: Attribution | None = None
@@ -159,6 +160,7 @@ class Summary:
         self.rows += other.rows
         self.class_rows = self.class_rows + other.class_rows
         self.score_sum += other.score_sum
+        self.class_sums = self.class_sums + other.class_sums
         self.trained_rows += other.trained_rows
         self.breakdowns = self.breakdowns or [Breakdown(each.by, buckets=each.buckets) for each in other.breakdowns]
         self.compared = self.compared or [Breakdown(each.by, buckets=each.buckets) for each in other.compared]

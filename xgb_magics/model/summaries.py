@@ -185,7 +185,7 @@ def input_notes(
     if profile is not None and summary.rows:
         splits = model.importances("weight")
         used = set(splits.index[splits > 0])
-        notes += findings.drift_notes(summary, profile, features, used, ignored, len(model.classes or ()), reference)
+        notes += findings.drift_notes(summary, profile, features, used, ignored, model.classes or (), reference)
     return notes
 
 

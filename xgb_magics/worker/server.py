@@ -121,8 +121,8 @@ _thread_pools = functools.cache(ThreadpoolController)
 
 
 @off_gpu
-def _profile(spec: ScoringSpec, samples: list[Sample], threads: int) -> Profile:
-    return profile_of(Scorer(spec, None, threads), *samples)
+def _profile(spec: ScoringSpec, samples: list[Sample], threads: int, is_keyed: bool) -> Profile:
+    return profile_of(Scorer(spec, None, threads), samples[0], next(iter(samples[1:]), None), is_keyed)
 
 
 class Worker:
@@ -348,7 +348,7 @@ class Worker:
         spec = ScoringSpec(command.blob, tuple(self._cache.features), None, *task, outputs=command.outputs)
         # Outside the collective: in it, loading a booster is a call that all workers must make.
         with ThreadPoolExecutor(1) as alone:
-            profile = alone.submit(_profile, spec, samples, self._cache.threads).result()
+            profile = alone.submit(_profile, spec, samples, self._cache.threads, self._spec.schema.is_keyed).result()
         few = sample.take(np.random.default_rng(0).permutation(len(sample))[: command.rows])
         repeats = (repeats_of(place, sample, next(iter(held_out), None)) for place in command.suspects)
         return protocol.Profiled(profile, [asdict(each) for each in repeats if each], few.to_bytes())

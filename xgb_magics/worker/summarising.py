@@ -95,12 +95,9 @@ def finish(summary: Summary, spec: SummarySpec, scorer: Scorer) -> Summary:
     return replace(summary, sample=None)
 
 
-def profile_of(scorer: Scorer, sample: Sample, held_out: Sample | None = None) -> Profile:
-    def scores(rows: Sample) -> Array:
-        return headline(scorer.scores_of(rows), len(scorer.spec.classes))
-
-    other = scores(held_out) if held_out else None
-    return make_profile(sample, scores(sample), other, scorer.spec.features, scorer.booster)
+def profile_of(scorer: Scorer, sample: Sample, held_out: Sample | None = None, is_keyed: bool = False) -> Profile:
+    scores, other = scorer.scores_of(sample), scorer.scores_of(held_out) if held_out else None
+    return make_profile(sample, scores, other, scorer.spec.features, scorer.booster, len(scorer.spec.classes), is_keyed)
 
 
 def _effects(
@@ -191,6 +188,7 @@ def _summary_of_rows(
     if spec.profile is not None:
         compared = headline(scores, len(spec.scoring.classes))
         summary.bins, summary.score_sum = count_bins(spec.profile, Sample(matrix, {}), compared), compared.sum()
+        summary.class_sums = scores.sum(axis=0) if len(spec.scoring.classes) > 2 else 0.0
     if spec.measure is None:
         return summary
     groups = None

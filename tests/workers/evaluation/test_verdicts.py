@@ -58,3 +58,31 @@ def test_there_is_no_verdict_on_times_that_either_model_trained_on(table):
         assert "cannot be compared" in result.verdict
         assert "30 rows are from the times that one of them was trained on" in " ".join(result.warnings)
         assert "95% interval" in evaluate(model, table[2400:], baseline=baseline, shap=False).verdict
+
+
+def loans(seed, count):
+    """Forty months of each loan, which share all but their age."""
+    random = np.random.default_rng(seed)
+    own = pd.DataFrame(random.normal(size=(count, 5))).add_prefix("f").assign(loan=np.arange(count))
+    own["zip"] = random.integers(0, 60, count).astype(str)
+    months = own.assign(y=(own.f0 + own.f1 + random.normal(size=count) > 2) * 1).loc[own.index.repeat(40)]
+    return months.assign(age=np.arange(len(months)) % 40).reset_index(drop=True)
+
+
+def test_few_loans_of_many_months_do_not_drift_by_chance_and_a_changed_feature_does():
+    known = loans(0, 330)
+    model = train_on_processes(
+        known, "y", workers=1, features=list(known.columns.drop(["y", "loan"])), key="loan"
+    ).model
+    for later in (loans(seed, 120).drop(columns="y") for seed in range(1, 7)):
+        assert evaluate(model, later, shap=False).warnings == []
+    assert "'f0'" in evaluate(model, later.assign(f0=later.f0 + 1), shap=False).warnings[0]
+
+
+def test_rows_that_move_between_three_classes_are_drifted_scores():
+    age = np.random.default_rng(0).integers(18, 78, 3000)
+    known = pd.DataFrame({"age": age, "y": (age - 18) // 20})
+    model = train_on_processes(known, "y", workers=1, features=["age"]).model
+    warnings = evaluate(model, known.assign(age=known.age.mask(known.index % 4 == 0, 19)), shap=False).warnings
+    assert "the mean probability of class 0 was 3" in warnings[1]
+    assert "predicts class 0 in " in warnings[2]
