@@ -56,7 +56,7 @@ def test_types_that_do_not_fit_together_name_the_column_and_both_files(opened, t
     write(tmp_path, "a.parquet", zip=[1])
     write(tmp_path, "b.parquet", zip=["01"])
     with pytest.raises(DataError, match=r"'zip' is of type int64 in .*a\.parquet.*string in .*b\.parquet"):
-        opened(tmp_path)
+        opened(tmp_path).trust("zip", "")
 
 
 def test_folders_are_hidden_as_in_spark_and_a_key_keeps_its_zeros(opened, tmp_path):
@@ -86,3 +86,35 @@ def test_pandas_index_is_a_feature_only_where_it_is_named(spark, tmp_path):
         selection = select(spark, DataRequest.of(path, label="y", features=named))
         assert [own.name for own in selection.schema.features] == features
         assert len(selection.notes) == ("id" not in features)
+
+
+def test_structs_and_long_numbers_are_never_changed_to_fit(spark, tmp_path):
+    write(tmp_path, "a.parquet", id=[2**53 + 1], x=[1], pair=[{"a": 1, "b": 2}], wait=pa.array([5], pa.duration("ns")))
+    write(
+        tmp_path,
+        "b.parquet",
+        id=[7.0],
+        x=[2.5],
+        pair=[{"b": 2, "a": 1}],
+        v=pa.array([[1.0]], pa.list_(pa.float64(), 1)),
+    )
+    source = sources.open_source(spark, str(tmp_path))
+    assert (source.unreadable, values(source, "x", "wait", "v")) == (("pair",), [(1.0, 5, None), (2.5, None, [1.0])])
+    with pytest.raises(Exception, match="too long for a float"):
+        values(source, "id")
+
+
+def test_a_pattern_or_a_filter_reads_what_spark_alone_would(spark, tmp_path):
+    write(tmp_path, "held/k=1/a.parquet", k=["001"])
+    for name in ("mixed/k=1/a.parquet", "mixed/rest/a.parquet", "with [1]/k=1/a.parquet", "other/b.parquet"):
+        write(tmp_path, name, x=[1])
+    for name in ("other/_committed_1", "other/a.json"):
+        (tmp_path / name).write_text("{}")
+    for name, rows in (("held", [("001",)]), ("mixed", [(1,), (1,)]), (r"with \[1\]", [(1, 1)])):
+        assert values(sources.open_source(spark, f"{tmp_path}/{name}/*/*.parquet"), "*") == rows
+    assert (
+        sources.open_source(
+            spark, f"{tmp_path}/other", "parquet", options={"pathGlobFilter": "*.parquet"}
+        ).frame.count()
+        == 1
+    )

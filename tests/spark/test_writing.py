@@ -116,3 +116,9 @@ def test_a_command_checks_its_files_first_and_replaces_only_its_own(model, tmp_p
     for _ in range(2):
         assert main(f"train --json {tmp_path}/run.json".split()) == 2
         assert json.loads((tmp_path / "run.json").read_text())["status"] == "failed"
+
+
+def test_a_property_that_spark_hides_is_not_overwritten_by_its_mask(spark, model, scores):
+    spark.sql(f"ALTER TABLE {scores} SET TBLPROPERTIES (docs_url='wiki/scores')")
+    with pytest.raises(DataError, match="could not keep it"):
+        predict(model, rows(spark), to_table=scores, table_mode="overwrite")

@@ -13,15 +13,20 @@ from xgb_magics.training.params.function_digest import digest_of
 from xgb_magics.training.params.validation import check_params
 
 SOURCE = """
+import functools
 import numpy as np
 import pandas as pd
 from sklearn.metrics import log_loss
-COSTS, KINDS = pd.Series([1.0, {cost}]), {{"a", "b", "c"}}
+COSTS, KINDS = pd.Series([1.0, {cost}], [{label}, 1]), {{"a", "b", "c"}}
 class Scale:
-    def __call__(self, values): return values * {scale}
-scale = Scale()
+    @property
+    def factor(self): return {scale}
+    def __call__(self, values): return values * self.factor
+scale, price = Scale(), {{'a': {price}}}.get
+@functools.cache
 def helper(n): return helper(n - 1) if n else {base}
-def loss(y, p): return np.mean([scale(each) for each in p]) * COSTS[1] + helper(1) + len(KINDS) + log_loss(y, p)
+def loss(y, p):
+    return np.mean([scale(each) for each in p]) * COSTS[1] + helper(1) + len(KINDS) + price('a') + log_loss(y, p)
 """
 
 
@@ -55,13 +60,18 @@ def test_a_direction_that_does_not_show_is_asked_for():
     assert settings(bias, maximize=False).maximize is False
 
 
+USUAL = dict.fromkeys(("cost", "label", "scale", "base", "price"), 2)
+
+
 def digest(above="", **changes):
-    exec(above + SOURCE.format(**{"cost": 2, "scale": 2, "base": 2} | changes), scope := {"__name__": "__main__"})
+    exec(above + SOURCE.format(**USUAL | changes), scope := {"__name__": "__main__"})
     return digest_of(scope["loss"])
 
 
 def test_a_digest_follows_the_code_and_the_captured_values_and_not_the_cell_or_the_process():
-    assert len({digest(), digest(cost=3), digest(scale=3), digest(base=3)}) == 4
+    assert len({digest(), *(digest(**{name: 3}) for name in USUAL)}) == 6
     assert len({digest_of(functools.partial(metrics.fbeta_score, beta=beta)) for beta in (1, 2, 2)}) == 2
-    script = f"{SOURCE.format(cost=2, scale=2, base=2)}\nfrom {digest_of.__module__} import *\nprint(digest_of(loss))"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == digest("\n\n") == digest()
+    script = f"{SOURCE.format(**USUAL)}\nfrom {digest_of.__module__} import *\nprint(digest_of(loss))"
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], text=True).strip() == digest("mean = 5\n") == digest()
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,7 +14,9 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, DoubleType, FloatType, LongType, StringType, StructField, StructType
 
-from ..cluster.errors import is_spark_error
+from ..cluster.errors import is_spark_error, spark_reason
+from ..core.errors import DataError
+from ..core.log import swallowed
 from ..core.text.names import quoted
 from ..schema.column_use import ColumnUse
 from ..storage import footers
@@ -37,12 +40,17 @@ def read(spark: SparkSession, name: str, file_format: str, use: ColumnUse, given
     """Spark merges the schemas on the executors. Only if it cannot, the driver reads the footers itself."""
     listing = listing_of(spark, name)
     base, folders = _partitioning(listing)
-    options = {"mergeSchema": "true", **({"basePath": base} if folders else {}), **given}
+    options = {"mergeSchema": "true", **given}
 
-    def load(paths: str | list[str], schema: StructType | None = None) -> DataFrame:
-        reader = spark.read.options(**options).format(file_format)
+    def load(paths: str | list[str], schema: StructType | None = None, **more: str) -> DataFrame:
+        reader = spark.read.options(**options | more).format(file_format)
         return (reader if schema is None else reader.schema(schema)).load(paths)
 
+    if folders and not listing.exists:
+        # A folder's name would replace a column that the files hold themselves.
+        with swallowed("Looking for the folders' columns in a file"):
+            folders = [] if set(folders) & set(load(listing.pattern, mergeSchema="false").columns) else folders
+    options = {"basePath": base} | options if folders else options
     as_text = {own for own in folders if use.is_key(own) and use.needs_text(own, _folder_values(listing, own))}
 
     def with_text(schema: StructType) -> StructType:
@@ -52,19 +60,24 @@ def read(spark: SparkSession, name: str, file_format: str, use: ColumnUse, given
         schema = (frame := load(listing.pattern)).schema
         return ColumnarRows(load(listing.pattern, with_text(schema)) if as_text else frame)
     except Exception as error:
-        is_ours_to_read = file_format == "parquet" and is_spark_error(error) and _SCHEMA_FAULT.search(str(error))
-        if not (is_ours_to_read and isinstance(listing, FileListing)):
+        if not (is_spark_error(error) and _SCHEMA_FAULT.search(str(error))):
             raise
+        if file_format != "parquet" or not isinstance(listing, FileListing):
+            raise DataError(
+                f"{name!r} has a column whose type differs between files, or that Spark cannot read: "
+                f"{spark_reason(error).rstrip('.:')}. Write it in one plain type, or add --read-option "
+                "mergeSchema=false to take the first file's columns."
+            ) from error
     partitions = with_text(StructType(load(listing.pattern, StructType().add("", LongType())).schema.fields[1:]))
-    sets = footers.by_schema(listing)
-    whole = footers.unified(((own.addresses[0], own.schema) for own in sets), use.is_key)
+    sets = footers.by_schema(listing, {key.lower(): own for key, own in given.items()}.get("pathglobfilter", "*"))
+    whole, doubts = footers.unified(((own.addresses[0], own.schema) for own in sets), use.is_key)
     metadata = [own.footer.metadata for own in sets]
     wanted = [own for own in footers.in_spark(whole, metadata) if own.name not in partitions.names] + partitions.fields
-    doubts = {column: obstacle for own in sets for column, obstacle in own.unreadable.items()}
+    doubts |= {column: obstacle for own in sets for column, obstacle in own.unreadable.items()}
 
     def rows_of(alike: footers.Alike) -> DataFrame:
-        left_out = {*doubts, *partitions.names}
-        fields = [own for own in alike.schema if own.name not in left_out and not pa.types.is_null(own.type)]
+        left_out = {column.casefold() for column in (*doubts, *partitions.names)}
+        fields = [own for own in alike.schema if own.name.casefold() not in left_out and not _is_empty(own.type)]
         stored = footers.in_spark(pa.schema((own.name, _as_stored(own.type)) for own in fields), metadata)
         rows = load(list(map(as_pattern, alike.addresses)), StructType(stored.fields + partitions.fields))
         types = {own.name.casefold(): own.dataType for own in rows.schema}
@@ -77,19 +90,31 @@ def index_of(spark: SparkSession, name: str, columns: list[str]) -> tuple[str, .
     """The columns of Parquet files that hold pandas' index. Under Spark Connect, only an unnamed one is known."""
     listing, named = listing_of(spark, name), list[str]()
     if isinstance(listing, FileListing) and (first := next((own for own in listing.files() if own.size), None)):
-        named = footers.pandas_index(footers.footer_of(listing, first).metadata)
+        # Spark's options may pass over that file.
+        with swallowed("Looking for pandas' index", DataError):
+            named = footers.pandas_index(footers.footer_of(listing, first).metadata)
     return tuple(own for own in columns if own in named or re.fullmatch(r"__index_level_\d+__", own))
 
 
 def _partitioning(listing: Listing) -> tuple[str, list[str]]:
-    """The folder above any pattern, and the columns that the folders between it and the first file name."""
-    base = listing.address if listing.exists else re.sub(r"[^/]*(?<!\\)[*?\[{].*", "", listing.address)
-    # An address may be spelt in several ways, but the last folder of the base is in all of them.
-    first, last = next((address for address, _ in listing.walk()), ""), base.rstrip("/").rpartition("/")[2]
-    below = first.removeprefix(base) if first.startswith(base) else first.rpartition(f"/{last}/")[2]
-    folders = below.strip("/").split("/")[:-1]
-    is_partitioned = bool(base) and all("=" in folder for folder in folders)
-    return base, [unquote(folder.partition("=")[0]) for folder in folders] if is_partitioned else []
+    """The folder above any pattern, and the columns that the folders below it name, if all files have the same."""
+    above = re.sub(r"\\(.)", r"\1", re.sub(r"[^/]*(?<!\\)[*?\[{].*", "", listing.address))
+    base = listing.address if listing.exists else above
+    last = base.rstrip("/").rpartition("/")[2]
+
+    def columns(address: str) -> tuple[str, ...]:
+        # An address may be spelt in several ways, but the last folder of the base is in all of them.
+        below = address.removeprefix(base) if address.startswith(base) else address.rpartition(f"/{last}/")[2]
+        return tuple(unquote(own.partition("=")[0]) * ("=" in own) for own in below.strip("/").split("/")[:-1])
+
+    # Of a whole folder, Spark checks that itself.
+    found = {columns(address) for address, _ in itertools.islice(listing.walk(), 1 if listing.exists else None)}
+    return base, list(names) if base and len(found) == 1 and all(names := found.pop()) else []
+
+
+def _is_empty(kind: pa.DataType) -> bool:
+    """Whether it is the type of a column, or of lists, that had no value in a file."""
+    return kind in (pa.null(), pa.list_(pa.null()))
 
 
 def _folder_values(listing: Listing, column: str) -> list[str]:
@@ -99,9 +124,9 @@ def _folder_values(listing: Listing, column: str) -> list[str]:
 
 
 def _as_stored(kind: pa.DataType) -> pa.DataType:
-    """Spark widens an unsigned integer by one step as it reads it, and knows no duration in Parquet."""
+    """Spark widens an unsigned integer by one step as it reads it."""
     wider = {pa.uint8(): pa.int16(), pa.uint16(): pa.int32()}
-    return pa.int64() if pa.types.is_duration(kind) else wider.get(kind) or footers.as_in_spark(kind)
+    return wider.get(kind) or footers.as_in_spark(kind)
 
 
 def _converted(wanted: StructField, stored: DataType | None) -> Column:
@@ -110,4 +135,9 @@ def _converted(wanted: StructField, stored: DataType | None) -> Column:
     if isinstance(wanted.dataType, LongType) and isinstance(stored, DoubleType | FloatType):
         fault = f"The key {wanted.name!r} has whole numbers in some files and fractions in others. Write it as text."
         column = F.when(column % 1 == 0, column).when(~F.isnan(column) & column.isNotNull(), F.raise_error(fault))
+    if isinstance(stored, LongType) and isinstance(wanted.dataType, DoubleType | FloatType):
+        fault = (
+            f"{wanted.name!r} has floats in some files, and in others numbers too long for a float. Write it as text."
+        )
+        column = F.when(column.between(-(2**53), 2**53) | column.isNull(), column).otherwise(F.raise_error(fault))
     return column.cast(wanted.dataType).alias(wanted.name, metadata=wanted.metadata)

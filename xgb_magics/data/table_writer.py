@@ -25,6 +25,7 @@ from ..storage.shared_disks import SHARED_FOLDER, is_one_machine, not_shared, ta
 from . import tables
 
 _PLAIN_FILES = ("parquet", "orc", "csv", "json", "avro", "text", "xml", "hive")
+_INSTEAD = "Append to it, name a new table, or convert it to Delta."
 # What else must succeed with the rows. It is entered before they are committed, and told if that fails.
 Alongside = Callable[[DataFrame], contextlib.AbstractContextManager[object]]
 
@@ -56,7 +57,7 @@ class TableWriter:
             kind = "is in Hive's format" if self._provider == "hive" else "has a location of its own"
             raise DataError(
                 f"The table {name!r} {kind}, and Spark cannot overwrite such a table without the risk of losing it. "
-                "Append to it, name a new table, or convert it to Delta."
+                f"{_INSTEAD}"
             )
         location = self._location()
         if location.startswith("file:") and target_on_driver(spark, unquote(location)):
@@ -112,6 +113,12 @@ class TableWriter:
         if self._exists:
             (statement,) = spark.sql(f"SHOW CREATE TABLE {tables.in_sql(spark, self._name)}").collect()[0]
             clauses = "USING " + re.split(r"\)\nUSING ", statement, maxsplit=1)[1]
+            # Spark hides values whose keys look secret, and before version 4 does not escape a backslash.
+            if "*(redacted)" in clauses or (spark.version.startswith("3.") and re.search(r"\\(?!')", clauses)):
+                raise DataError(
+                    f"The table {self._name!r} has a property or an option that Spark does not show as it is, so an "
+                    f"overwrite could not keep it. {_INSTEAD}"
+                )
             comments = {each.name: each.description for each in self._columns}
             rows = rows.select(*(_commented(name, comments.get(name)) for name in rows.columns))
         rows.createTempView(view)

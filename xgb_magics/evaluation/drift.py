@@ -104,7 +104,8 @@ def input_shifts(profile: Profile, bins: Sequence[Array], unseen: Mapping[int, i
     dispersion, ordered = _usual_dispersion(list(shifts.values())), sorted(shifts, key=lambda place: -shifts[place].psi)
     # Rows with one for each key show no dispersion, and are then judged as independent.
     known = {entry["place"]: entry.get("clustering", 1.0) for entry in profile["inputs"]}
-    most = 1.0 if dispersion < _LEAST_CLUSTERED else math.inf
+    of_keys = [shifts[place].dispersion for place, clustering in known.items() if clustering > 1]
+    most = math.inf if of_keys and np.median(of_keys) >= _LEAST_CLUSTERED else 1.0
     return {place: shifts[place].judged(dispersion, len(shifts), min(known[place], most)) for place in ordered}
 
 

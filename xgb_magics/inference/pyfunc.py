@@ -48,9 +48,9 @@ class Served:
 def _typed(column: pd.Series, feature: Feature) -> pd.Series:
     """Reads each value by itself. A JSON request has its times as text, and a CSV request its numbers too."""
     found = pd.api.types.infer_dtype(column)
-    has_whole_codes = any(isinstance(value, int) for value in feature.categories[:1])
+    has_whole_codes = any(isinstance(value, int | str) for value in feature.categories[:1])
     if has_whole_codes and found == "floating" and (column.abs() > 2**53).any():
-        raise DataError(f"Column {feature.name!r} has long codes that were rounded as floats. Send them as text.")
+        raise DataError(f"Column {feature.name!r} has long codes that were rounded as floats. Send them as JSON text.")
     if feature.kind == "vector" or found not in ("string", "mixed", "mixed-integer"):
         return column
     if feature.kind == "text":

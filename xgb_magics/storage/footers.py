@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -47,12 +48,15 @@ def footer_of(listing: FileListing, file: FileInfo) -> pq.FileMetaData:
         length = int.from_bytes(listing.ending(file, 8)[:4], "little")
         return pq.read_metadata(pa.BufferReader(b"PAR1" + listing.ending(file, length + 8)))
     except (pa.ArrowException, OSError) as error:
-        raise DataError(f"{file.path!r} is no whole Parquet file ({shorten(str(error), 80)}). Remove it.") from error
+        raise DataError(
+            f"{file.path!r} is no whole Parquet file ({shorten(str(error), 80)}). Move it out of that folder."
+        ) from error
 
 
-def by_schema(listing: FileListing) -> list[Alike]:
-    """Sorts the files by their schemas. It keeps one footer for each schema, and not for each file."""
-    files, found = [file for file in listing.files() if file.size], list[Alike]()
+def by_schema(listing: FileListing, names: str) -> list[Alike]:
+    """Sorts the files whose ``names`` match that pattern by their schemas. It keeps one footer for each schema."""
+    files = [file for file in listing.files() if file.size and fnmatch.fnmatchcase(file.base_name, names)]
+    found: list[Alike] = []
     with ThreadPoolExecutor(_THREADS) as threads:
         for part in (files[at : at + _FILES_AT_ONCE] for at in range(0, len(files), _FILES_AT_ONCE)):
             for file, footer in zip(part, threads.map(lambda own: footer_of(listing, own), part), strict=True):
@@ -69,27 +73,39 @@ def pandas_index(metadata: Mapping[bytes, bytes] | None) -> list[str]:
     return [name for name in stored if isinstance(name, str)]
 
 
-def unified(schemas: Iterable[tuple[str, pa.Schema]], is_key: Callable[[str], bool]) -> pa.Schema:
-    """Every column of those files, each in the narrowest type that holds all its values."""
+def unified(
+    schemas: Iterable[tuple[str, pa.Schema]], is_key: Callable[[str], bool]
+) -> tuple[pa.Schema, dict[str, str]]:
+    """Every column of those files in the narrowest type that holds all its values, and why some have no such type."""
     found: dict[str, tuple[str, pa.Field]] = {}
+    conflicts: dict[str, str] = {}
     for file, own in ((file, own) for file, schema in schemas for own in schema):
         kind = as_in_spark(own.type)
         first_file, first = found.setdefault(own.name.casefold(), (file, pa.field(own.name, kind)))
-        if kind == first.type:
-            continue
-        try:
-            both = [pa.schema([pa.field("", each)]) for each in (first.type, kind)]
-            wider = pa.unify_schemas(both, promote_options="permissive").types[0]
-        except pa.ArrowException:
-            raise DataError(
-                f"Column {own.name!r} is of type {first.type} in {first_file!r}, and {kind} in {file!r}. Write it in "
-                "one type, or read those files apart and cast it."
-            ) from None
-        # pandas writes whole numbers as floats wherever one is missing, and a float would merge long keys.
-        if is_key(own.name) and pa.types.is_floating(wider) and pa.int64() in (first.type, kind):
-            wider = pa.int64()
-        found[own.name.casefold()] = (file if pa.types.is_null(first.type) else first_file, first.with_type(wider))
-    return pa.schema(own for _, own in found.values())
+        if (wider := _wider(first.type, kind, is_key(own.name))) is None:
+            conflicts.setdefault(
+                first.name,
+                f"is of type {first.type} in {first_file!r}, and {kind} in {file!r}. Write it in one type, or read "
+                "those files apart and cast it",
+            )
+        elif wider != first.type:
+            found[own.name.casefold()] = (file, first.with_type(wider))
+    return pa.schema(own for _, own in found.values()), conflicts
+
+
+def _wider(one: pa.DataType, other: pa.DataType, is_key: bool) -> pa.DataType | None:
+    if one == other or pa.null() in (one, other):
+        return other if pa.types.is_null(one) else one
+    # Spark casts a struct by the places of its fields, and not by their names.
+    if "struct<" in str(one):
+        return None
+    try:
+        both = [pa.schema([pa.field("", each)]) for each in (one, other)]
+        wider = pa.unify_schemas(both, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        return None
+    # pandas writes whole numbers as floats wherever one is missing, and a float would merge long keys.
+    return pa.int64() if is_key and pa.types.is_floating(wider) and pa.int64() in (one, other) else wider
 
 
 def in_spark(schema: pa.Schema, metadata: Sequence[Mapping[bytes, bytes] | None]) -> StructType:
@@ -108,6 +124,10 @@ def as_in_spark(kind: pa.DataType) -> pa.DataType:
         return pa.timestamp("us", kind.tz)
     if pa.types.is_unsigned_integer(kind):
         return pa.decimal128(20) if kind == pa.uint64() else pa.int64()
+    if pa.types.is_duration(kind):
+        return pa.int64()
+    if pa.types.is_fixed_size_list(kind) or pa.types.is_large_list(kind):
+        return pa.list_(kind.value_type)
     if pa.types.is_time(kind) or pa.types.is_large_string(kind):
         return pa.string()
     return pa.float32() if pa.types.is_float16(kind) else kind

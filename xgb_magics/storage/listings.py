@@ -138,7 +138,8 @@ class FileListing(Listing):
             for child in self._system.entries(entry.path):
                 yield from under(child) if with_hidden or not is_hidden(child) else ()
 
-        return (file for match in self._matches for file in under(match))
+        matches = (own for own in self._matches if with_hidden or self.exists or is_folder(own) or not is_hidden(own))
+        return (file for match in matches for file in under(match))
 
     def address_of(self, path: str) -> str:
         return address_for_spark(path) if self._system is LOCAL else path

@@ -63,7 +63,14 @@ def upload_columns(spark: SparkSession, name: str, files: Sequence[str], file_fo
         opened = functools.partial(ds.dataset, files, format=kind, partition_base_dir=base)
         folders = _folder_columns([file.removeprefix(base) for file in files], use)
         stored = [(own.path, _schema_of(own)) for own in opened().get_fragments()]
-        whole = unified([*stored, (name, folders)], use.is_key)
+        whole, conflicts = unified([*stored, (name, folders)], use.is_key)
+        spelt = {own: file for file, schema in stored for own in schema.names}
+        conflicts |= {
+            own: f"of {spelt[own]!r} is spelt in another case elsewhere. Rename it"
+            for own in spelt.keys() - {*whole.names}
+        }
+        for column, conflict in conflicts.items():
+            raise DataError(f"Column {column!r} {conflict}.")
         read_as = pa.schema(own.with_type(_finest(own, stored)) for own in whole)
         dataset = opened(schema=read_as, partitioning=ds.HivePartitioning(folders) if folders else None)
         batches = dataset.to_batches(batch_size=2**14, batch_readahead=1, fragment_readahead=1)

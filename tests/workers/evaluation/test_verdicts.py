@@ -61,11 +61,12 @@ def test_there_is_no_verdict_on_times_that_either_model_trained_on(table):
 
 
 def loans(seed, count):
-    """Forty months of each loan, which share all but their age."""
+    """Forty months of each loan, which share six features and differ in nine."""
     random = np.random.default_rng(seed)
     own = pd.DataFrame(random.normal(size=(count, 5))).add_prefix("f").assign(loan=np.arange(count))
     own["zip"] = random.integers(0, 60, count).astype(str)
     months = own.assign(y=(own.f0 + own.f1 + random.normal(size=count) > 2) * 1).loc[own.index.repeat(40)]
+    months = months.assign(**{f"m{at}": random.normal(size=len(months)) for at in range(8)})
     return months.assign(age=np.arange(len(months)) % 40).reset_index(drop=True)
 
 

@@ -225,10 +225,13 @@ class Loader:
         if schema.time is not None:
             events.note(*check_periods(folds, divided, needed, schema.time.kind))
         features = with_categories(survey.features, divided, settings.missing)
+        start = settings.init_model.predictor.metadata.features if settings.init_model else ()
+        earlier = {own.name: own.categories for own in start}
         # Under --per, the driver has judged the rows of all groups together.
         for index, feature in enumerate(() if schema.per else features):
             filled = sets["train"] * (1 - survey.stats[f"blank:{index}"] / survey.rows)
-            refuse_identifier(feature, schema, len(feature.categories), filled)
+            stored = earlier.get(feature.name, ())
+            refuse_identifier(feature, schema, len(set(feature.categories).difference(stored)), filled)
         events.note(*diagnosis.uneven_split({"valid": holdouts.valid, "test": holdouts.test}, sets, schema, divided))
         events.note(*category_notes(features, sets["train"]))
         if settings.init_model:

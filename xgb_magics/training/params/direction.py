@@ -27,7 +27,8 @@ def is_maximised(booster: Mapping[str, Any], functions: Functions) -> bool | Non
     for objective in [booster["objective"]] if "objective" in booster else _USUAL_OBJECTIVES:
         with swallowed(f"Trying a metric function under {objective}"), xgboost.config_context(verbosity=0):
             good, bad = _scores(task | {"objective": objective}, functions)
-            if math.isfinite(good - bad) and not math.isclose(good, bad, rel_tol=1e-4, abs_tol=1e-9):
+            # A smaller difference may be float32's rounding.
+            if math.isfinite(good - bad) and not math.isclose(good, bad, rel_tol=1e-4, abs_tol=1e-5):
                 return good > bad
     return None
 

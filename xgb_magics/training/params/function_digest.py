@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import hashlib
 import sys
@@ -30,11 +31,13 @@ def _described(value: Any, within: tuple[int, ...]) -> Any:
         return list(map(describe, value))
     if isinstance(value, types.CodeType):
         return value.co_code, value.co_names, describe(value.co_consts)
+    if isinstance(value, types.BuiltinMethodType) and not isinstance(value.__self__, types.ModuleType | None):
+        return value.__name__, describe(value.__self__)
     if isinstance(value, types.ModuleType) or (hasattr(value, "__qualname__") and _is_installed(value)):
         return getattr(value, "__qualname__", value.__name__)
     if hasattr(value, "__array__") and not isinstance(value, type):
-        array = np.asarray(value)
-        return describe(array.tolist()) if array.dtype == object else hashlib.sha256(array.tobytes()).hexdigest()
+        array, axes = np.asarray(value), describe(getattr(value, "axes", None))
+        return axes, describe(array.tolist()) if array.dtype == object else hashlib.sha256(array.tobytes()).hexdigest()
     return describe(_parts(value))
 
 
@@ -45,8 +48,16 @@ def _parts(value: Any) -> Any:
         return value.__code__, value.__defaults__, value.__kwdefaults__, cells, used
     if isinstance(value, types.MethodType | staticmethod | classmethod):
         return value.__func__, getattr(value, "__self__", None)
+    if isinstance(value, property):
+        return value.fget
+    if hasattr(value, "__wrapped__"):
+        return value.__wrapped__
     if isinstance(value, type):
-        own = {name: each for name, each in vars(value).items() if name[0] != "_" or callable(each)}
+        own = {
+            name: each
+            for name, each in vars(value).items()
+            if name[0] != "_" or callable(each) or isinstance(each, property)
+        }
         return own, value.__bases__
     with swallowed(f"Looking into a {type(value).__name__} that a function captures"):
         return [part for part in value.__reduce_ex__(4) if not isinstance(part, Iterator)]
@@ -54,7 +65,9 @@ def _parts(value: Any) -> Any:
 
 
 def _names(code: types.CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(own) for own in code.co_consts if isinstance(own, types.CodeType)))
+    """The global names that the code reads."""
+    read = {step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    return read.union(*(_names(own) for own in code.co_consts if isinstance(own, types.CodeType)))
 
 
 def _is_installed(value: Any) -> bool:
