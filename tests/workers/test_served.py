@@ -49,7 +49,16 @@ def test_a_frame_may_have_any_index_and_categories(model, served):
         np.testing.assert_array_equal(served.predict(given)["prediction"], model.predict(rows))
     request = f'{{"dataframe_split": {rows.to_json(orient="split", date_format="iso", double_precision=15)}}}'
     np.testing.assert_allclose(ask(served, request), model.predict(rows))
+
+
+def test_a_model_of_floats_and_text_alone_is_typed_and_takes_csv(tmp_path):
+    rows = ROWS[["x", "code"]].replace({"code": {"12": "7", "b": "07"}}).sample(frac=1, random_state=0)
+    model = train_on_processes(rows.assign(y=rows.x + rows.code.str.len()), "y", workers=1, features=list(rows)).model
+    served = mlflow.pyfunc.load_model(save_pyfunc(mlflow, model, tmp_path))
+    np.testing.assert_array_equal(served.predict(rows)["prediction"], model.predict(rows))
     np.testing.assert_allclose(ask(served, rows.to_csv(index=False), "text/csv"), model.predict(rows))
+    records = [{"x": 0.5, "code": "07"}, {"x": None, "code": None}]
+    assert ask(served, records) == [ask(served, [own])[0] for own in records] == list(model.predict(records))
 
 
 def test_a_record_scores_alike_beside_any_neighbour(served):

@@ -161,15 +161,20 @@ def save_pyfunc(mlflow: Any, model: Model, scratch: Path, described: Any = None)
 
 
 def _signature(mlflow: Any, model: Model) -> Any:
-    """All inputs are AnyType, and the model checks them itself.
+    """The inputs are typed if all are floats or text. Otherwise all are AnyType, and the model checks them itself.
 
-    MLflow would refuse a null among whole numbers or booleans, and has no type for dates. Up to 3.16 it also aligns
-    typed columns by another index than those of AnyType, and so mixes the values of different rows.
+    MLflow would refuse a null among whole numbers or booleans, and has no type for dates. Up to 3.16 it aligns typed
+    columns by another index than those of AnyType, so the two must not mix. It needs types to read a CSV request.
     """
-    types = mlflow.types
+    types, data = mlflow.types, model.predictor.metadata
+    spark_types = dict(zip((feature.name for feature in data.features), data.types, strict=False))
+    input_types = {"double": "double", "float": "double", "string": "string"}
     output_types = {"bigint": "long", NUMBERS: types.schema.Array(types.DataType.double)}
     names = dict.fromkeys(feature.name for feature, _ in model.predictor.inputs)
-    inputs = [types.ColSpec(types.schema.AnyType(), name) for name in names]
+    found = {name: input_types.get(spark_types.get(name, "")) for name in names}
+    inputs = [
+        types.ColSpec(own if all(found.values()) else types.schema.AnyType(), name) for name, own in found.items()
+    ]
     described = outputs_of(model.predictor.spec("cpu"))
     outputs = [types.ColSpec(output_types.get(output.type, output.type), output.name) for output in described]
     return mlflow.models.ModelSignature(types.Schema(inputs), types.Schema(outputs))
