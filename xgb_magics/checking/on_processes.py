@@ -97,4 +97,6 @@ def arrow_input(
     columns["role"] = pa.array(np.asarray(role, np.int8))
     label_type = _LABEL_TYPES.get(table[label].dtype.kind) or "text"
     types = tuple(_SPARK_TYPES.get(table[name].dtype.kind, "double") for name in features)
-    return pa.table(columns), Schema(tuple(described), label, label_type, group=group, types=types)
+    return pa.table(columns), Schema(
+        tuple(described), label, label_type, group=group, types=types, named_categorical=tuple(features)
+    )

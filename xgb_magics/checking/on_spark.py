@@ -36,7 +36,7 @@ from ..training.controller import Controller
 from ..training.launchers.processes import this_machine
 from ..training.sources.classic import ClassicSource
 from . import reference
-from .data import VALID, Job
+from .data import CATEGORIES, VALID, Job
 from .results import CaseFailed, CaseSkipped
 from .target import RUN_SECONDS, StartedRun, Target
 
@@ -164,6 +164,7 @@ class SparkTarget(Target):
     def _options(self, job: Job) -> dict[str, Any]:
         return {
             "features": job.features,
+            "categorical": [name for name in job.features if name in CATEGORIES] or None,
             "valid": VALID,
             "group": job.group,
             "workers": self.layout.workers,
