@@ -71,6 +71,11 @@ def test_folders_are_hidden_as_in_spark_and_a_key_keeps_its_zeros(opened, tmp_pa
 def test_what_spark_cannot_read_is_refused_only_where_it_is_used(spark, tmp_path):
     odd = {"at": pa.array([1], pa.timestamp("ns")), "half": np.ones(1, np.float16), "clock": [datetime.time(9)]}
     write(tmp_path, "a.parquet", x=[1.5], y=[2.5], **odd)
+    if spark.version.startswith("3."):
+        with pytest.raises(DataError, match="'half' is of type float16"):
+            sources.open_source(spark, str(tmp_path))
+        del odd["half"]
+        write(tmp_path, "a.parquet", x=[1.5], y=[2.5], **odd)
     rows = select(spark, DataRequest.of(str(tmp_path), label="y", exclude=list(odd))).frame
     assert rows.first()["label"] == 2.5
     for options in ({}, {"categorical": "at"}, {"features": "x", "time": "at"}, {"features": "x", "split_by": "at"},

@@ -60,20 +60,27 @@ def read(spark: SparkSession, name: str, file_format: str, use: ColumnUse, given
         schema = (frame := load(listing.pattern)).schema
         return ColumnarRows(load(listing.pattern, with_text(schema)) if as_text else frame)
     except Exception as error:
-        if not (is_spark_error(error) and _SCHEMA_FAULT.search(str(error))):
+        is_at_hand = file_format == "parquet" and isinstance(listing, FileListing)
+        if not (
+            is_spark_error(error) and (_SCHEMA_FAULT.search(str(error)) or (is_at_hand and "FOOTER" in str(error)))
+        ):
             raise
-        if file_format != "parquet" or not isinstance(listing, FileListing):
+        if not is_at_hand:
             raise DataError(
                 f"{name!r} has a column whose type differs between files, or that Spark cannot read: "
                 f"{spark_reason(error).rstrip('.:')}. Write it in one plain type, or add --read-option "
                 "mergeSchema=false to take the first file's columns."
             ) from error
+    assert isinstance(listing, FileListing)
     partitions = with_text(StructType(load(listing.pattern, StructType().add("", LongType())).schema.fields[1:]))
     sets = footers.by_schema(listing, {key.lower(): own for key, own in given.items()}.get("pathglobfilter", "*"))
     whole, doubts = footers.unified(((own.addresses[0], own.schema) for own in sets), use.is_key)
     metadata = [own.footer.metadata for own in sets]
     wanted = [own for own in footers.in_spark(whole, metadata) if own.name not in partitions.names] + partitions.fields
     doubts |= {column: obstacle for own in sets for column, obstacle in own.unreadable.items()}
+    # Before version 4, Spark cannot open a file that has such a column.
+    for column in (own for own, doubt in doubts.items() if "float16" in doubt and spark.version.startswith("3.")):
+        raise DataError(f"Column {column!r} {doubts[column]}.")
 
     def rows_of(alike: footers.Alike) -> DataFrame:
         left_out = {column.casefold() for column in (*doubts, *partitions.names)}
