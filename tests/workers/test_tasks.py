@@ -362,3 +362,10 @@ def test_continuing_on_other_rows(table):
         train_on_processes(later.replace({"size": {"small": "huge"}}), "size", start=first)
     with pytest.raises(ParameterError, match=r"missing is 0\.0, and was None"):
         train_on_processes(later, "size", {"missing": 0.0}, start=first)
+
+
+def test_a_search_ranks_its_trials_in_the_direction_of_its_function(table):
+    space = {"max_depth": randint(1, 4), "eval_metric": metrics.roc_auc_score, "early_stopping_rounds": 3}
+    search = run_search(table, "bought", space, 2, side_by_side="off")
+    assert search.best_value == search.trials["value"].max() > 0.7
+    assert search.model.rounds > 1

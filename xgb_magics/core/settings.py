@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, overload
 
 from .log import swallowed
@@ -25,3 +27,14 @@ def read_setting(spark: SparkSession, key: str, default: str | None = None) -> s
         with swallowed(f"Reading the setting {key}"):
             value = spark.conf.get(key, None)
     return default if value is None else str(value)
+
+
+@contextlib.contextmanager
+def temporary_setting(spark: SparkSession, key: str, value: str) -> Iterator[None]:
+    """Changes one of the session's settings, for a step that reads it at once."""
+    before = spark.conf.get(key)
+    spark.conf.set(key, value)
+    try:
+        yield
+    finally:
+        spark.conf.set(key, str(before))

@@ -17,6 +17,7 @@ from pyspark.sql.types import DataType, DoubleType, FloatType, LongType, StringT
 from ..cluster.errors import is_spark_error, spark_reason
 from ..core.errors import DataError
 from ..core.log import swallowed
+from ..core.settings import temporary_setting
 from ..core.text.names import quoted
 from ..schema.column_use import ColumnUse
 from ..storage import footers
@@ -24,6 +25,7 @@ from ..storage.filesystems import as_pattern
 from ..storage.listings import FileListing, Listing, listing_of
 
 _SCHEMA_FAULT = re.compile(r"CANNOT_MERGE|Failed (to )?merg|PARQUET_TYPE_|Illegal Parquet|Unsupported Parquet")
+_LISTING_TASKS = "spark.sql.sources.parallelPartitionDiscovery.parallelism"
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -90,7 +92,9 @@ def read(spark: SparkSession, name: str, file_format: str, use: ColumnUse, given
         types = {own.name.casefold(): own.dataType for own in rows.schema}
         return rows.select(*(_converted(own, types.get(own.name.casefold())) for own in wanted))
 
-    return ColumnarRows(functools.reduce(lambda one, other: one.union(other), map(rows_of, sets)), doubts, True)
+    # Spark would start a task for each path that it is given.
+    with temporary_setting(spark, _LISTING_TASKS, "64"):
+        return ColumnarRows(functools.reduce(lambda one, other: one.union(other), map(rows_of, sets)), doubts, True)
 
 
 def index_of(spark: SparkSession, name: str, columns: list[str]) -> tuple[str, ...]:

@@ -20,6 +20,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
 
 from ..core.errors import DataError, no_rows, shorten
+from ..core.settings import temporary_setting
 from ..core.text.units import size
 from ..schema.column_use import ColumnUse
 from ..worker.batches import regrouped
@@ -35,13 +36,8 @@ def frame_of(spark: SparkSession, table: pa.Table, schema: StructType | None = N
     if not spark.version.startswith("3."):
         return spark.createDataFrame(table, schema)
     # Spark 3 takes no Arrow table, and without this setting walks a pandas one row by row.
-    key = "spark.sql.execution.arrow.pyspark.enabled"
-    before = spark.conf.get(key)
-    spark.conf.set(key, "true")
-    try:
+    with temporary_setting(spark, "spark.sql.execution.arrow.pyspark.enabled", "true"):
         return spark.createDataFrame(table.to_pandas(integer_object_nulls=True), from_arrow_schema(table.schema))
-    finally:
-        spark.conf.set(key, str(before))
 
 
 def check_uploadable(name: str, files: Sequence[str], file_format: str, options: Mapping[str, str]) -> None:

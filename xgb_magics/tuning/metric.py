@@ -30,6 +30,7 @@ class TuningMetric:
     name: str
     maximize: bool
     eval_metric: tuple[str, ...]
+    is_function: bool = False
 
     def live_value(self, scores: Mapping[str, float]) -> float:
         """This metric's value among a round's scores. XGBoost has no accuracy, and reports the error rate instead."""
@@ -57,7 +58,7 @@ def choose_metric(
         if metric not in (None, name):
             raise ParameterError(f"A search follows its last metric function, {name}. Remove that, or --metric.")
         built_in = tuple(listed) or (default_metric(task.apply(booster)),)
-        return TuningMetric(name, higher_is_better(name) if maximize is None else maximize, built_in)
+        return TuningMetric(name, bool(maximize), built_in, is_function=True)
     metric = metric or (listed[-1] if listed else default_metric(task.apply(booster)))
     if metric == "accuracy" and not task.classes:
         raise ParameterError("--metric accuracy needs classes, and this is a regression. Use rmse or mae.")

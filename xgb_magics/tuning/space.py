@@ -105,9 +105,8 @@ def check_space(
     spans = {name: span for name, value in merged.items() if (span := _dimension(name, value)) is not None}
     fixed = {name: value for name, value in merged.items() if name not in spans}
     # Also refuses two spellings of one parameter.
-    settings = check_params(
-        fixed | {name: _first_valid(name, span, fixed) for name, span in spans.items()}, has_valid=True, **flags
-    )
+    first = {name: _first_valid(name, span, fixed) for name, span in spans.items()}
+    settings = check_params(fixed | first | functions.as_params(), has_valid=True, **flags)
     ranges = {native_name(name): span for name, span in spans.items()}
     fixed = {native_name(name): plain_value(name, value) for name, value in fixed.items()} | {"seed": settings.seed}
     fixed = {name: value for name, value in fixed.items() if name not in _PLACING}
@@ -115,7 +114,7 @@ def check_space(
         ranges = {name: USUAL[name][0] for name in _DEFAULT_RANGES if name not in fixed}
         fixed = fixed if "num_boost_round" in fixed else _DEFAULT_LENGTH | fixed
     checked = Space(fixed, ranges, is_usual)
-    return checked, replace(settings, functions=functions, rounds=int(checked.starting_value("num_boost_round")))
+    return checked, replace(settings, rounds=int(checked.starting_value("num_boost_round")))
 
 
 def check_values(values: object) -> dict[str, Any]:

@@ -92,7 +92,7 @@ class Trials:
             booster,
             settings.rounds,
             settings.patience,
-            settings.maximize,
+            self.metric.maximize if self.metric.is_function else settings.maximize,
             self.metric.name,
             self._dataset.folds,
             self._dataset.has_folds_in_turn,

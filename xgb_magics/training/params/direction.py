@@ -24,7 +24,7 @@ _ROUNDS = 20
 def is_maximised(booster: Mapping[str, Any], functions: Functions) -> bool | None:
     """The direction of the last metric function, or None if made-up rows do not show it."""
     task = {name: value for name, value in booster.items() if name.startswith(("quantile", "expectile", "tweedie"))}
-    for objective in [booster["objective"]] if "objective" in booster else _USUAL_OBJECTIVES:
+    for objective in dict.fromkeys([booster.get("objective", _USUAL_OBJECTIVES[0]), *_USUAL_OBJECTIVES]):
         with swallowed(f"Trying a metric function under {objective}"), xgboost.config_context(verbosity=0):
             good, bad = _scores(task | {"objective": objective}, functions)
             # A smaller difference may be float32's rounding.
