@@ -85,7 +85,9 @@ def test_the_check_passes_and_leaves_no_runs_behind(kernel):
     cell = kernel.run("%xgb_check -o result")
     table = dict(kernel.value("result.table[['check', 'status']].values.tolist()"))
     assert {name for name, status in table.items() if status != "passed"} == {"cuDF frames", "RAPIDS plugin"}, cell.text
-    assert ("2 workers on GPUs" in cell.text, "Checking" in cell.text, cell.stderr) == (True, False, "")
+    # Spark remarks on the width and the size of the frame whose rows are put in order on the GPU.
+    said = [line for line in cell.stderr.splitlines() if "of a plan" not in line and "very large size" not in line]
+    assert ("2 workers on GPUs" in cell.text, "Checking" in cell.text, said) == (True, False, [])
     assert kernel.value("(result.ok, len(xgb_magics.runs()))") == (True, runs)
 
 
@@ -93,7 +95,7 @@ def test_the_check_passes_and_leaves_no_runs_behind(kernel):
 def test_the_check_runs_through_spark_connect_also_out_of_the_executors_reach(kernel, device, port, tmp_path):
     if not connect_server(port):
         pytest.skip("pip's Spark 3.5 has no Connect server")
-    few = "from xgb_magics.checking import run\nrun.CASES = [run.CASES[at] for at in (0, 1, 2, 13, 16)]"
+    few = "from xgb_magics.checking import run\nrun.CASES = [run.CASES[at] for at in (0, 1, 2, 14, 17)]"
     with running_kernel(tmp_path, SPARK_REMOTE=f"sc://127.0.0.1:{port}") as client:
         cell = client.run(f"{few}\n%xgb_check")
         assert "5 passed" in cell.text, cell.text
