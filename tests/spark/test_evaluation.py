@@ -11,7 +11,7 @@ from xgb_magics import DataError, evaluate
 from xgb_magics.cli import main
 
 from support.processes import train_on_processes
-from support.quick import quick
+from support.quick import quick, row_counter
 from support.references import assert_binary_agrees, assert_has
 from support.tables import make_table
 
@@ -22,12 +22,7 @@ def model():
 
 
 def test_one_pass_gives_what_scikit_learn_and_pandas_do(spark, model, frame, table):
-    computed = spark.sparkContext.accumulator(0)
-
-    def counting(batches):
-        for batch in batches:
-            computed.add(len(batch))
-            yield batch
+    computed, counting = row_counter(spark)
 
     data = frame.mapInArrow(counting, frame.schema).selectExpr(
         "*", "add_months(DATE '2024-01-01', int(code)) AS `a month`"

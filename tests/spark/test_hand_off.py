@@ -16,7 +16,7 @@ from xgb_magics.training.sources import classic
 from xgb_magics.training.sources.hand_off import HandOff
 
 from support.clusters import eventually, rest
-from support.quick import at_round, quick
+from support.quick import at_round, quick, row_counter
 from support.tables import FEATURES, trees
 
 pytestmark = pytest.mark.old_spark
@@ -98,12 +98,7 @@ def test_when_a_file_is_gone_the_etl_runs_again(frame, folders, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("route", ["", "a test asks for a shuffle"])
 def test_rows_are_dealt_again_to_fewer_workers_without_computing_them(spark, frame, monkeypatch, route):
-    computed = spark.sparkContext.accumulator(0)
-
-    def count(batches):
-        for batch in batches:
-            computed.add(len(batch))
-            yield batch
+    computed, count = row_counter(spark)
 
     def lose_a_worker_for_good(state):
         make_plan = group.make_plan

@@ -18,3 +18,15 @@ def at_round(monkeypatch, number, action):
             pending.pop()(monitor.state)
 
     monkeypatch.setattr(Monitor, "_on_message", watching)
+
+
+def row_counter(spark):
+    """An accumulator, and a function for ``mapInArrow`` that adds the rows that it passes on."""
+    computed = spark.sparkContext.accumulator(0)
+
+    def count(batches):
+        for batch in batches:
+            computed.add(len(batch))
+            yield batch
+
+    return computed, count

@@ -211,7 +211,7 @@ def _open(
     named = {flag: summaries.words_of(given, flag) for flag, given in keys.items()}
     known = replace(known, columns=(*known.columns, *of_baseline, *renamed))
     use = ColumnUse(known, [name for own in named.values() for name in own], segments=named["--by"])
-    source, known = open_source(session_for(given), data, file_format, use, reading), use.known
+    source = open_source(session_for(given), data, file_format, use, reading)
     for column in filter(known.get, source.doubts):
         source.trust(column, "The model needs it so.")
     for column in filter(use.is_key, source.unreadable):

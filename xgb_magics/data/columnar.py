@@ -21,12 +21,11 @@ from ..core.settings import temporary_setting
 from ..core.text.names import quoted
 from ..schema.column_use import ColumnUse
 from ..storage import footers
-from ..storage.filesystems import as_pattern
+from ..storage.filesystems import as_pattern, folder_values
 from ..storage.listings import FileListing, Listing, listing_of
 
 _SCHEMA_FAULT = re.compile(r"CANNOT_MERGE|Failed (to )?merg|PARQUET_TYPE_|Illegal Parquet|Unsupported Parquet")
 _LISTING_TASKS = "spark.sql.sources.parallelPartitionDiscovery.parallelism"
-_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,9 @@ def read(spark: SparkSession, name: str, file_format: str, use: ColumnUse, given
         with swallowed("Looking for the folders' columns in a file"):
             folders = [] if set(folders) & set(load(listing.pattern, mergeSchema="false").columns) else folders
     options = {"basePath": base} | options if folders else options
-    as_text = {own for own in folders if use.is_key(own) and use.needs_text(own, _folder_values(listing, own))}
+    keys = list(filter(use.is_key, folders))
+    written = folder_values(address for address, _ in listing.walk()) if keys else {}
+    as_text = {own for own in keys if use.needs_text(own, list(written[own]))}
 
     def with_text(schema: StructType) -> StructType:
         return StructType([StructField(own.name, StringType()) if own.name in as_text else own for own in schema])
@@ -126,12 +127,6 @@ def _partitioning(listing: Listing) -> tuple[str, list[str]]:
 def _is_empty(kind: pa.DataType) -> bool:
     """Whether it is the type of a column, or of lists, that had no value in a file."""
     return kind in (pa.null(), pa.list_(pa.null()))
-
-
-def _folder_values(listing: Listing, column: str) -> list[str]:
-    folders = {folder for address, _ in listing.walk() for folder in address.split("/")[:-1]}
-    pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder)
-    return [value for name, value in pairs if name == column and value != _NO_PARTITION]
 
 
 def _as_stored(kind: pa.DataType) -> pa.DataType:

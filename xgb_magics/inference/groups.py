@@ -73,7 +73,7 @@ class Groups:
 
     def key_of(self, number: int) -> tuple[Any, ...]:
         pairs = zip(self.columns, self.keys[number], strict=True)
-        return tuple(None if code == NULL else _shown(column.categories[code], column) for column, code in pairs)
+        return self.shown([None if code == NULL else column.categories[code] for column, code in pairs])
 
     def booster_of(self, trees: bytes, number: int) -> bytes:
         """Takes one group's booster out of the packed trees of all groups."""

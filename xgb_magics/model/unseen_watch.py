@@ -27,7 +27,8 @@ class _Reports:
         with swallowed("Warning of unknown categories"):
             for report in reports:
                 self._unseen.merge(UnseenValues(*report))
-            for own in (own for own in self._features if own.categorical and own.name not in self._told):
+            unknown = (self._features[at] for at in sorted(self._unseen.values))
+            for own in (own for own in unknown if own.name not in self._told):
                 others = {each.name for each in self._features} - {own.name}
                 for message in self._unseen.warnings(self._features, "the first rows that were scored", others):
                     self._told.add(own.name)

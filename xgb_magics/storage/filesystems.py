@@ -6,7 +6,8 @@ import contextlib
 import errno
 import glob
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from urllib.parse import unquote
 
 import pyarrow as pa
 from pyarrow import fs
@@ -27,6 +28,15 @@ def is_hidden(entry: fs.FileInfo) -> bool:
     """Whether Spark's readers pass over it. A name with ``=`` may be a partition's, such as ``_day=2024-01-01``."""
     name: str = entry.base_name
     return (name.startswith("_") and "=" not in name) or name.startswith(".") or name.endswith("._COPYING_")
+
+
+def folder_values(paths: Iterable[str]) -> dict[str, set[str]]:
+    """The values other than null that folders such as ``year=2024`` give each column, in the paths of those files."""
+    found: dict[str, set[str]] = {}
+    for name, equals, value in (folder.partition("=") for path in paths for folder in path.split("/")[:-1]):
+        if equals:
+            found.setdefault(unquote(name), set()).update({unquote(value)} - {"__HIVE_DEFAULT_PARTITION__"})
+    return found
 
 
 class FileSystem:

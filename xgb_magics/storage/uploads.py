@@ -10,7 +10,6 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.dataset as ds
@@ -24,6 +23,7 @@ from ..core.settings import temporary_setting
 from ..core.text.units import size
 from ..schema.column_use import ColumnUse
 from ..worker.batches import regrouped
+from .filesystems import folder_values
 from .footers import Alike, in_spark, unified
 from .shared_disks import not_shared
 
@@ -139,10 +139,7 @@ def _finest(column: pa.Field, stored: Sequence[tuple[str, pa.Schema]]) -> pa.Dat
 
 def _folder_columns(paths: Sequence[str], use: ColumnUse) -> pa.Schema:
     """The columns that the folders name. As in Spark, their values may be numbers or dates."""
-    found: dict[str, set[str]] = {}
-    for name, equals, value in (folder.partition("=") for path in paths for folder in path.split("/")[:-1]):
-        if equals:
-            found.setdefault(unquote(name), set()).update({unquote(value)} - {"__HIVE_DEFAULT_PARTITION__"})
+    found = folder_values(paths)
     types = dict.fromkeys(found, pa.string())
     for name, values in found.items():
         for kind in () if use.needs_text(name, list(values)) else (pa.date32(), pa.float64(), pa.int64(), pa.int32()):

@@ -172,9 +172,8 @@ def _signature(mlflow: Any, model: Model) -> Any:
     output_types = {"bigint": "long", NUMBERS: types.schema.Array(types.DataType.double)}
     names = dict.fromkeys(feature.name for feature, _ in model.predictor.inputs)
     found = {name: input_types.get(spark_types.get(name, "")) for name in names}
-    inputs = [
-        types.ColSpec(own if all(found.values()) else types.schema.AnyType(), name) for name, own in found.items()
-    ]
+    is_typed = all(found.values())
+    inputs = [types.ColSpec(own if is_typed else types.schema.AnyType(), name) for name, own in found.items()]
     described = outputs_of(model.predictor.spec("cpu"))
     outputs = [types.ColSpec(output_types.get(output.type, output.type), output.name) for output in described]
     return mlflow.models.ModelSignature(types.Schema(inputs), types.Schema(outputs))

@@ -93,7 +93,7 @@ class Judge:
         return list(found.get(metric, np.zeros(REPLICATES)).tolist())
 
     def _measure(self, label: Array, metrics: tuple[str, ...]) -> Measure:
-        highest = () if self.classes else _over_workers(label.max(axis=0, initial=-np.inf), collective.Op.MAX)
+        highest = () if self.classes else over_workers(label.max(axis=0, initial=-np.inf), collective.Op.MAX)
         centre = tuple(highest) if self.centre is None else (self.centre,)
         outputs = 0 if self.classes else max(label.shape[1], len(levels(self.params)))
         return Measure(self.params, self.classes, outputs * (outputs > 1), metrics, centre, self.classes)
@@ -104,7 +104,7 @@ class Judge:
         score = score.reshape(rows, -1 if rows else 1)
         is_finite = np.isfinite(score)
         own = 0 if is_finite.all() else rows - np.count_nonzero(is_finite.all(axis=1))
-        if broken := _over_workers([own], collective.Op.SUM)[0]:
+        if broken := over_workers([own], collective.Op.SUM)[0]:
             raise NotFinite(not_finite_message(int(broken)))
         label = matrix.get_label().reshape(rows, self.params.get("num_target", 1))
         return score, label if error is None else np.add(label, error, dtype=np.float64)
@@ -150,7 +150,7 @@ class Judge:
 
     def _function_scores(self, booster: xgboost.Booster, matrix: xgboost.DMatrix, notes: list[str]) -> dict[str, float]:
         predictions = function_inputs(booster, matrix, self.functions)
-        if self.peers.size > 1 and _over_workers([predictions.size], collective.Op.SUM)[0] > MOST_GATHERED:
+        if self.peers.size > 1 and over_workers([predictions.size], collective.Op.SUM)[0] > MOST_GATHERED:
             notes.append(f"Past {MOST_GATHERED:,} predictions, a metric that is a function is the workers' mean.")
         elif self.peers.size > 1:
             own: dict[str, Any] = {name: matrix.get_float_info(name) for name in _ROW_INFO}
@@ -171,7 +171,7 @@ def usual_metrics(summary: Summary, measure: Measure) -> dict[str, float]:
     return {name: found[name] for name in (*measure.metrics, *usual)}
 
 
-def _over_workers(values: Any, operation: collective.Op) -> Array:
+def over_workers(values: Any, operation: collective.Op) -> Array:
     values = np.asarray(values, np.float64)
     return np.reshape(collective.allreduce(values, operation), values.shape)
 
@@ -192,7 +192,7 @@ def _residuals(label: Array, predicted: Array, weight: Array, threads: int) -> d
 
     found = in_threads(lambda rows: [[-values.min(), values.max()] for values in axes(rows)], blocks, threads)
     ends = np.reshape(list(found), (-1, 2, 2)).max(axis=0, initial=-np.inf)
-    lows, highs = (_over_workers(ends, collective.Op.MAX) * [-1, 1]).T
+    lows, highs = (over_workers(ends, collective.Op.MAX) * [-1, 1]).T
     widths = np.where(highs > lows, highs - lows, 1) / RESIDUAL_BINS
 
     def count(rows: slice) -> Array:
@@ -203,6 +203,6 @@ def _residuals(label: Array, predicted: Array, weight: Array, threads: int) -> d
         cells = residual * RESIDUAL_BINS + prediction
         return np.bincount(cells, weight[rows] if len(weight) else None, RESIDUAL_BINS**2)
 
-    counts = _over_workers(sum(in_threads(count, blocks, threads), np.zeros(RESIDUAL_BINS**2)), collective.Op.SUM)
+    counts = over_workers(sum(in_threads(count, blocks, threads), np.zeros(RESIDUAL_BINS**2)), collective.Op.SUM)
     centres = (lows[:, None] + (np.arange(RESIDUAL_BINS) + 0.5) * widths[:, None]).tolist()
     return {"residual": centres[0], "predicted": centres[1], "counts": counts.reshape(RESIDUAL_BINS, -1).tolist()}

@@ -17,6 +17,7 @@ from xgboost import collective
 
 from ...schema.columns import Array
 from ...schema.samples import Sample
+from .final_metrics import over_workers
 
 # A gap of fewer standard errors than this may be the sample's own.
 STANDARD_ERRORS = 2
@@ -30,15 +31,15 @@ def with_true_mean(
     info: dict[str, Any] = {**whole.columns, "feature_types": types, "enable_categorical": True}
     seen, seen_weights = _margins(booster, kept)
     margins, weights = _margins(booster, xgboost.DMatrix(whole.matrix, **info))
-    wanted = np.divide(*_over_workers(seen_weights @ expit(seen), seen_weights.sum()))
+    wanted = np.divide(*_summed(seen_weights @ expit(seen), seen_weights.sum()))
     gaps = weights * (expit(margins) - wanted)
-    gap, noise = _over_workers(gaps.sum(), gaps @ gaps)
+    gap, noise = _summed(gaps.sum(), gaps @ gaps)
     if not abs(gap) > STANDARD_ERRORS * math.sqrt(noise):
         return booster
     shift = 0.0
     for _ in range(_NEWTON_STEPS):
         scores = expit(margins + shift)
-        gap, slope = _over_workers(weights @ (scores - wanted), weights @ (scores * (1 - scores)))
+        gap, slope = _summed(weights @ (scores - wanted), weights @ (scores * (1 - scores)))
         shift -= float(np.clip(gap / (slope or 1), -1, 1))
     return xgboost.Booster(dict(params), model_file=_shifted(booster, shift))
 
@@ -65,5 +66,5 @@ def _shifted(booster: xgboost.Booster, shift: float) -> bytearray:
     return bytearray(json.dumps(document).encode())
 
 
-def _over_workers(*values: float) -> Array:
-    return np.asarray(collective.allreduce(np.array(values, np.float64), collective.Op.SUM))
+def _summed(*values: float) -> Array:
+    return over_workers(values, collective.Op.SUM)
