@@ -7,7 +7,7 @@ import functools
 from typing import Any, NoReturn
 
 from .core.errors import ParameterError, listing, suggestion
-from .options import CAN_BE_OFF, SECTIONS, options_of
+from .options import CAN_BE_OFF, SECTIONS, options_of, pairs_of
 from .training.params.aliases import is_parameter
 
 CHECK = """\
@@ -84,7 +84,5 @@ def keywords(arguments: argparse.Namespace, command: str) -> dict[str, Any]:
     given |= {name: None for name in CAN_BE_OFF if given.get(name) is False}
     given |= {name: False for name in CAN_BE_OFF if getattr(arguments, f"no_{name}", None) is False}
     if pairs := given.get("conf"):
-        if odd := [pair for pair in pairs if "=" not in pair]:
-            raise ParameterError(f"--conf takes KEY=VALUE, such as spark.driver.memory=8g, but got {odd[0]!r}.")
-        given["conf"] = {key.strip(): value for key, _, value in (pair.partition("=") for pair in pairs)}
+        given["conf"] = pairs_of(pairs, "--conf", "spark.driver.memory=8g")
     return {name: value for name, value in given.items() if value is not None}

@@ -14,6 +14,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeVar
 
+from .core.errors import ParameterError
+from .core.text.names import Words
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 # An option's type, as keywords for argparse's add_argument. Some kinds are equal, so compare them with `is`.
 Kind = Mapping[str, Any]
@@ -362,3 +365,13 @@ def documented(command: str) -> Callable[[Function], Function]:
         return function
 
     return add
+
+
+def pairs_of(given: Mapping[str, Any] | Words, flag: str, example: str) -> dict[str, str]:
+    """An option of the kind PAIRS as Spark reads it. It is given as a dict, or as words such as the ``example``."""
+    if isinstance(given, Mapping):
+        return {str(key): str(value).lower() if isinstance(value, bool) else str(value) for key, value in given.items()}
+    words = [given] if isinstance(given, str) else list(given or ())
+    if odd := [word for word in words if "=" not in word]:
+        raise ParameterError(f"{flag} takes KEY=VALUE, such as {example}, but got {odd[0]!r}.")
+    return {key.strip(): value for key, _, value in (word.partition("=") for word in words)}

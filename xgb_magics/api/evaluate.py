@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..core.errors import ClusterError, ParameterError, listing, plural
 from ..core.requirements import needing_spark
-from ..core.text.names import Names
+from ..core.text.names import Names, Words, words_of
 from ..core.text.redaction import hidden_in_text
 from ..evaluation import attribution, findings
 from ..evaluation.comparison import sign_of
@@ -22,9 +22,9 @@ from ..evaluation.report import Report, join_bands
 from ..evaluation.summary import MOST_SEGMENTS
 from ..evaluation.tables import check_cost
 from ..model import making, summaries
-from ..model.gates import Gate, Words
+from ..model.gates import Gate
 from ..model.model import Model
-from ..model.summaries import Columns, Weight
+from ..model.summaries import Weight
 from ..options import documented
 from ..schema.columns import DataSource
 from ..schema.cudf_frames import is_in_memory
@@ -46,11 +46,11 @@ def evaluate(
     model: Any,
     data: Data,
     *,
-    by: Columns = None,
+    by: Words = None,
     cost: Mapping[str, float] | str | None = None,
     weight: Weight = None,
-    label: Columns = None,
-    group: Columns = None,
+    label: Words = None,
+    group: Words = None,
     against: Data | None = None,
     shap: bool | int = True,
     device: str = "auto",
@@ -58,7 +58,7 @@ def evaluate(
     read_option: ReadOptions = None,
     mlflow: bool | None = None,
     baseline: Any = None,
-    cluster_by: Columns = None,
+    cluster_by: Words = None,
     fail_on: Words = None,
     ignore_drift: Words = None,
 ) -> Evaluation:
@@ -153,7 +153,7 @@ def _named(given: Any, model: Model) -> str:
     return f"{given._state.title} ({described})" if hasattr(given, "_state") else described
 
 
-def _check_comparable(model: Model, baseline: Model | None, label: Columns, cluster_by: Columns) -> None:
+def _check_comparable(model: Model, baseline: Model | None, label: Words, cluster_by: Words) -> None:
     if baseline is None and cluster_by is not None:
         raise ParameterError(
             "--cluster-by says what the comparison with --baseline resamples. Add that, or remove this."
@@ -204,8 +204,8 @@ def _open(
     data: Any,
     pipeline: Pipeline,
     compared: Pipeline | None,
-    label: Columns,
-    keys: Mapping[str, Columns],
+    label: Words,
+    keys: Mapping[str, Words],
     file_format: str | None,
     options: ReadOptions,
     given: list[Any],
@@ -226,8 +226,8 @@ def _open(
     of_baseline = (
         [feature for feature, _ in compared.model.predictor.inputs if not known.get(feature.name)] if compared else []
     )
-    renamed = map(model.predictor.metadata.label_column, Names(()).expand(summaries.words_of(label, "--label")))
-    named = {flag: summaries.words_of(given, flag) for flag, given in keys.items()}
+    renamed = map(model.predictor.metadata.label_column, Names(()).expand(words_of(label, "--label")))
+    named = {flag: words_of(given, flag) for flag, given in keys.items()}
     known = replace(known, columns=(*known.columns, *of_baseline, *renamed))
     use = ColumnUse(known, [name for of_flag in named.values() for name in of_flag], segments=named["--by"])
     source = open_source(session_for(given), data, file_format, use, reading)
@@ -240,7 +240,7 @@ def _open(
     return source.frame, _sources(*source.lineage()) or described
 
 
-def _groups(model: Model, names: Names, group: Columns, spec: SummarySpec) -> tuple[str, ...]:
+def _groups(model: Model, names: Names, group: Words, spec: SummarySpec) -> tuple[str, ...]:
     if not model.predictor.metadata.objective.startswith("rank:"):
         if group is not None:
             raise ParameterError("--group is for a ranking model, which this is not. For segments, use --by.")

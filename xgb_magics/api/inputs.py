@@ -20,7 +20,6 @@ from ..training.params.validation import Settings
 from ..views.output import say
 
 Data: TypeAlias = DataFrame | pd.DataFrame | str | os.PathLike[str]
-Columns = str | Iterable[str] | None
 
 
 def check_data(request: DataRequest, train_on: str | None) -> Holdouts:

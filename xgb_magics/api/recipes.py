@@ -12,11 +12,10 @@ from typing import Any, cast
 
 from ..core.errors import ParameterError
 from ..core.notes import WarningNote
-from ..core.text.names import is_named
+from ..core.text.names import is_named, words_of
 from ..core.text.redaction import hidden_in_text
 from ..data.request import DataRequest, fraction_of, is_span
 from ..model.model import Model
-from ..model.summaries import words_of
 from ..options import CAN_BE_OFF, Function
 from ..schema.times import Gap
 from ..training.params.aliases import native_name

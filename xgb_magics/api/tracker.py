@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import sys
 import textwrap
@@ -11,10 +10,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from .. import __version__
-from ..core.errors import KEPT_IN, ModelError, ParameterError, shorten
+from ..core.errors import KEPT_IN, ModelError, ParameterError, reason_of, shorten
 from ..evaluation.report import Report
 from ..model.export.to_mlflow import (
     PendingEvaluation,
+    active_or_new_run,
     check_names,
     legal_key,
     log_figures,
@@ -53,7 +53,7 @@ def start_tracking(wanted: bool | None, register: str | None, name: str) -> Trac
         return Tracker(mlflow, register, name)
     except Exception as error:
         raise ParameterError(
-            f"MLflow cannot start a run: {shorten(str(error), 300).rstrip('.')}. Correct that, or add --no-mlflow."
+            f"MLflow cannot start a run: {reason_of(error, 300)}. Correct that, or add --no-mlflow."
         ) from error
 
 
@@ -74,7 +74,7 @@ def log_evaluation(wanted: bool | None, report: Report, model: Model) -> str | N
 
     try:
         mlflow = import_mlflow()
-        with contextlib.nullcontext(mlflow.active_run()) if mlflow.active_run() else mlflow.start_run() as run:
+        with active_or_new_run(mlflow) as run:
             client, (run_id, name) = (
                 mlflow.MlflowClient(),
                 log_figures(mlflow, evaluated, run.info.run_id, model.mlflow_id),

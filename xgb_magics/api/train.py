@@ -12,6 +12,7 @@ from typing import Any, Literal
 from pyspark.sql import Column
 
 from ..core.errors import ParameterError
+from ..core.text.names import Words
 from ..data.request import DataRequest, Ordered, ReadOptions
 from ..data.source_fingerprint import fingerprint_of
 from ..monitor.monitor import Monitor
@@ -28,7 +29,7 @@ from ..training.per_group.controller import GroupsController
 from ..training.recovery.checkpoint import Checkpoint
 from ..views.live import open_view
 from ..views.text import reopen_command
-from .inputs import Columns, Data, check_data, identity_of, is_shown, session_for
+from .inputs import Data, check_data, identity_of, is_shown, session_for
 from .models import as_model
 from .recipes import following_recipe, storable, with_recipe
 from .run import Run
@@ -44,13 +45,13 @@ def train(
     label: str | Iterable[str] | None = None,
     params: Mapping[str, Any] | None = None,
     *,
-    features: Columns = None,
-    exclude: Columns = None,
-    categorical: Columns = None,
+    features: Words = None,
+    exclude: Words = None,
+    categorical: Words = None,
     weight: str | Literal[False] | None = None,
     valid: float | timedelta | Data | Column | None = None,
     test: float | timedelta | Data | Column | None = None,
-    split_by: Columns = None,
+    split_by: Words = None,
     workers: int | None = None,
     device: str | None = None,
     seed: int | None = None,
@@ -60,8 +61,8 @@ def train(
     progress: bool | str = True,
     monitor: bool = True,
     name: str = "",
-    group: Columns = None,
-    base_margin: Columns = None,
+    group: Words = None,
+    base_margin: Words = None,
     read_option: ReadOptions = None,
     init_model: Any = None,
     mlflow: bool | None = None,
@@ -77,12 +78,12 @@ def train(
     positive: Value | None = None,
     like: Any = None,
     downsample: float | None = None,
-    calendar: Columns = None,
+    calendar: Words = None,
     ordered: Ordered = None,
     refit: bool = False,
     exposure: str | None = None,
     select: int | str | None = None,
-    per: Columns = None,
+    per: Words = None,
     fallback: Any = None,
 ) -> Run:
     """Trains XGBoost on Spark's executors or on its driver, starting a local Spark if none is running.

@@ -13,6 +13,7 @@ from pyspark.sql import Column
 
 from ..core.databricks import mounted_path
 from ..core.errors import ParameterError
+from ..core.text.names import Words
 from ..data.request import DataRequest, Ordered, ReadOptions
 from ..monitor.search import SearchMonitor, SearchState
 from ..options import documented
@@ -31,7 +32,7 @@ from ..views.live import View, open_view
 from ..views.output import notebook_shell
 from ..views.search import panel
 from .cells import template_of
-from .inputs import Columns, Data, check_data, identity_of, is_shown, session_for
+from .inputs import Data, check_data, identity_of, is_shown, session_for
 from .recipes import with_recipe
 from .runs import give_number
 from .search import Search
@@ -57,13 +58,13 @@ def tune(
     storage: str | os.PathLike[str] | optuna.storages.BaseStorage | None = None,
     study: str | None = None,
     candidates: Sequence[Mapping[str, Any]] | None = None,
-    features: Columns = None,
-    exclude: Columns = None,
-    categorical: Columns = None,
+    features: Words = None,
+    exclude: Words = None,
+    categorical: Words = None,
     weight: str | Literal[False] | None = None,
     valid: float | timedelta | Data | Column | None = None,
     test: float | timedelta | Data | Column | None = None,
-    split_by: Columns = None,
+    split_by: Words = None,
     workers: int | None = None,
     device: str | None = None,
     seed: int | None = None,
@@ -72,8 +73,8 @@ def tune(
     progress: bool | str = True,
     monitor: bool = True,
     name: str = "",
-    group: Columns = None,
-    base_margin: Columns = None,
+    group: Words = None,
+    base_margin: Words = None,
     read_option: ReadOptions = None,
     mlflow: bool | None = None,
     register: str | None = None,
@@ -84,7 +85,7 @@ def tune(
     gap: str | float | timedelta | None = None,
     positive: Value | None = None,
     downsample: float | None = None,
-    calendar: Columns = None,
+    calendar: Words = None,
     ordered: Ordered = None,
     refit: bool = False,
     exposure: str | None = None,

@@ -23,7 +23,6 @@ from ..core.errors import DataError
 from ..core.log import swallowed
 from ..core.settings import read_setting
 from . import jvm
-from .detect import is_connect
 from .errors import is_spark_error
 from .facts import setting_bytes
 
@@ -96,10 +95,9 @@ class DriverFetch(contextlib.AbstractContextManager["DriverFetch"]):
     def batches(self) -> Iterator[pa.RecordBatch]:
         """All rows in any order: in slices after ``measure``, else from one job. Raises TooLargeAtOnce at most once."""
         extent, rows, digest = self.extent, 0, 0
-        stream = jvm.connect_batches if is_connect(self._spark) else jvm.arrow_batches
         try:
             for part in (self._rows,) if extent is None else map(self._rows.where, extent.slices):
-                for batch in stream(part.drop(_PLACE)):
+                for batch in jvm.arrow_batches(part.drop(_PLACE)):
                     rows, digest = rows + len(batch), digest + (pc.sum(batch[_DIGEST]).as_py() or 0)
                     yield batch.select(self._schema.names)
         except Exception as error:

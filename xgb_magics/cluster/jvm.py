@@ -237,7 +237,6 @@ def plan_text(frame: DataFrame, phase: str) -> str:
 
 
 @_needed("Reading a query's plan")
-@_needed("Reading the query's plan")
 def has_python_udf(frame: DataFrame) -> bool:
     patterns = classes(frame.sparkSession).org.apache.spark.sql.catalyst.trees.TreePattern
     return bool(_plan(frame, "analyzed").containsPattern(patterns.PYTHON_UDF()))
@@ -358,7 +357,7 @@ def connect_plan(frame: Any) -> Any:
     return frame._plan.plan(frame.sparkSession.client)
 
 
-def connect_batches(frame: Any) -> Iterator[pa.RecordBatch]:
+def _connect_batches(frame: Any) -> Iterator[pa.RecordBatch]:
     """The rows as they arrive. This is ``toLocalIterator`` without its last step, which makes objects of them."""
     import pyarrow as pa
 
@@ -374,6 +373,8 @@ def arrow_batches(frame: DataFrame) -> Iterator[pa.RecordBatch]:
     import pyarrow as pa
     import pyspark
 
+    if "connect" in type(frame).__module__:
+        return (yield from _connect_batches(frame))
     with _needed("Training on the driver"):
         home: Any = pyspark.util if hasattr(pyspark.util, "_create_local_socket") else pyspark.rdd
         *address, server = frame._jdf.collectAsArrowToPython()

@@ -20,6 +20,7 @@ from pyspark import cloudpickle
 
 from ..core.log import log
 from ..core.package import COPY_PATTERN, WORKER_PACKAGES, copy_of
+from ..worker.ingest.ascii import from_ascii
 from ..worker.task import Task
 from . import bootstrap
 
@@ -47,6 +48,6 @@ class _Returning(pickle.Unpickler):
         return super().find_class(re.sub(f"^{COPY_PATTERN}", "xgb_magics", module), name)
 
 
-def returned(result: bytes | bytearray) -> Any:
+def returned(result: bytes | str) -> Any:
     """Unpickles a shipped function's result, with this process's classes in place of the shipped copy's."""
-    return _Returning(io.BytesIO(result)).load()
+    return _Returning(io.BytesIO(from_ascii(result.encode()) if isinstance(result, str) else result)).load()

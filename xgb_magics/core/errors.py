@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Iterable, Sequence
+from numbers import Integral
 from typing import Any
 
 from .text.redaction import hidden_in_message
@@ -178,3 +179,14 @@ def xgboost_reason(error: BaseException) -> str:
     """An XGBoost error without its time stamp, source position and native stack."""
     text = str(error).split("Stack trace:")[0]
     return shorten(re.sub(r"\[\d\d:\d\d:\d\d\] (WARNING: )?\S+:\d+: ", "", text))
+
+
+def reason_of(error: BaseException, width: int = 200) -> str:
+    """Another library's error as part of a sentence."""
+    return shorten(str(error), width).rstrip(".")
+
+
+def whole_number(value: object, name: str, least: int, most: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise ParameterError(f"{name} must be a whole number from {least:,} to {most:,}, but is {value!r}.")
+    return int(value)

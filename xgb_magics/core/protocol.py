@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, field
 from typing import Any, ClassVar, Literal
+
+from .frozen import Frozen
 
 # In a split by fraction, each row or --split-by key draws a random whole number below this.
 DRAW_RANGE = 2**53
@@ -13,18 +15,17 @@ TRIAL_STRIDE = 5
 MOST_FOLDS = 20
 
 
-@dataclass(frozen=True)
-class Message:
+class Message(Frozen):
     kinds: ClassVar[dict[str, type[Message]]] = {}
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         Message.kinds[cls.__name__] = cls
 
 
 # From a worker, at any time.
 
 
-@dataclass(frozen=True)
 class Beat(Message):
     """A worker's heartbeat."""
 
@@ -33,7 +34,6 @@ class Beat(Message):
     unanswered: str = ""  # The address of a peer that acknowledges no packets, or sends none of the rows asked for.
 
 
-@dataclass(frozen=True)
 class Part(Message):
     """One worker's share of a gather. Once every worker has sent one, the driver answers with Gathered."""
 
@@ -41,7 +41,6 @@ class Part(Message):
     blob: bytes = field(repr=False, default=b"")
 
 
-@dataclass(frozen=True)
 class Gathered(Message):
     """The other workers' parts, joined in the order of their ranks."""
 
@@ -49,19 +48,16 @@ class Gathered(Message):
     blob: bytes = field(repr=False, default=b"")
 
 
-@dataclass(frozen=True)
 class Phase(Message):
     name: str
 
 
-@dataclass(frozen=True)
 class Rows(Message):
     """How many rows the worker has loaded so far."""
 
     count: int
 
 
-@dataclass(frozen=True)
 class Round(Message):
     """A finished boosting round."""
 
@@ -72,14 +68,12 @@ class Round(Message):
     best_score: float = -math.inf  # The best round's score, signed so that higher is better.
 
 
-@dataclass(frozen=True)
 class Snapshot(Message):
     """The booster, with all its trees, after the Round that was sent last."""
 
     blob: bytes = field(repr=False, default=b"")
 
 
-@dataclass(frozen=True)
 class UsageSample(Message):
     """The utilisation of a worker or an executor in the last ``seconds``. Loads run from 0 to 1; None is unknown."""
 
@@ -94,7 +88,6 @@ class UsageSample(Message):
     gpu_problem: str | None = None
 
 
-@dataclass(frozen=True)
 class Failed(Message):
     """A command raised an error. Errors of the kinds ``data`` and ``user`` would recur on a retry."""
 
@@ -103,10 +96,13 @@ class Failed(Message):
     kind: Literal["data", "user", "memory", "rows gone", "other"]
 
 
+class Done(Message):
+    """The reply to a command that has no result."""
+
+
 # The worker's greeting, then each command followed by its reply.
 
 
-@dataclass(frozen=True)
 class Hello(Message):
     rank: int
     host: str
@@ -120,7 +116,6 @@ class Hello(Message):
     no_gpu_reason: str | None
 
 
-@dataclass(frozen=True)
 class DryRun(Message):
     """Boosts one round on made-up rows."""
 
@@ -131,12 +126,10 @@ class DryRun(Message):
     scores: bool = False  # Whether to compute the metrics too.
 
 
-@dataclass(frozen=True)
 class DryRunDone(Message):
     route: str
 
 
-@dataclass(frozen=True)
 class Load(Message):
     """Has the worker receive and sort its rows."""
 
@@ -149,7 +142,6 @@ class Load(Message):
     is_small: bool = False  # Whether the rows are so few that freed memory is best kept for the next group of --per.
 
 
-@dataclass(frozen=True)
 class Loaded(Message):
     """What a worker has found in its rows. Memory is in bytes, and None is unknown."""
 
@@ -170,19 +162,16 @@ class Loaded(Message):
     label_ranges: list[list[float]] = field(default_factory=list)  # By label: min, max and float32's error.
 
 
-@dataclass(frozen=True)
 class FindFiles(Message):
     """Asks which of the ETL's files the worker can open. A file's number is its index."""
 
     paths: list[str]
 
 
-@dataclass(frozen=True)
 class FoundFiles(Message):
     files: list[int]
 
 
-@dataclass(frozen=True)
 class Offer(Message):
     """Has the worker write its shard to a file of that number."""
 
@@ -190,12 +179,10 @@ class Offer(Message):
     avoids_disk: bool
 
 
-@dataclass(frozen=True)
 class Offered(Message):
     ranges: list[list[int]]  # Each is a file's number, an offset and a length.
 
 
-@dataclass(frozen=True)
 class Serve(Message):
     """Has the worker serve its files to its peers, with the run's certificate. The reply is Listening."""
 
@@ -204,7 +191,6 @@ class Serve(Message):
     password: str = field(repr=False, default="")
 
 
-@dataclass(frozen=True)
 class Assign(Message):
     """The ranges that the worker loads next: those of its own files, and those of each peer's address and port."""
 
@@ -212,17 +198,10 @@ class Assign(Message):
     fetches: list[list[Any]] = field(repr=False)
 
 
-@dataclass(frozen=True)
-class Assigned(Message):
-    pass
-
-
-@dataclass(frozen=True)
 class Share(Message):
     """Has each worker load all workers' rows, leave the collective, and then work alone. The reply is Loaded."""
 
 
-@dataclass(frozen=True)
 class SampleDraws(Message):
     """Asks for the ``size`` lowest split draws of each class, or of all rows if there are no classes."""
 
@@ -231,17 +210,14 @@ class SampleDraws(Message):
     size: int
 
 
-@dataclass(frozen=True)
 class LowestDraws(Message):
     draws: list[list[int]]
 
 
-@dataclass(frozen=True)
 class CountTimes(Message):
     """Asks for a histogram of the times of the rows that are not held out already."""
 
 
-@dataclass(frozen=True)
 class TimeCounts(Message):
     """The fields of a Histogram of times."""
 
@@ -254,7 +230,6 @@ class TimeCounts(Message):
     last: float = -math.inf  # The latest of the counted times.
 
 
-@dataclass(frozen=True)
 class SplitByTime(Message):
     """Assigns rows to sets and folds by their time."""
 
@@ -266,7 +241,6 @@ class SplitByTime(Message):
     refit_end: float | None = None  # Under --refit, the final model's rows end before this time.
 
 
-@dataclass(frozen=True)
 class Split(Message):
     """Assigns rows to sets and folds by their draws. A pinned draw goes to its set or fold whatever its value."""
 
@@ -279,7 +253,6 @@ class Split(Message):
     refits: bool = False  # Whether the validation rows become training rows, and the one fold that validates.
 
 
-@dataclass(frozen=True)
 class Divided(Message):
     """What a worker has in each set and fold after a split."""
 
@@ -297,7 +270,6 @@ class Divided(Message):
     fold_classes: list[list[int]] = field(default_factory=list)  # Under --time, training rows by fold and class.
 
 
-@dataclass(frozen=True)
 class SumForIntercept(Message):
     """Asks for the training rows' ``intercept_sums``, for labels whose variance goes with that ``power``."""
 
@@ -305,19 +277,16 @@ class SumForIntercept(Message):
     folds: int
 
 
-@dataclass(frozen=True)
 class InterceptSums(Message):
     sums: list[list[float]]  # Of all training rows, and then of each fold's.
 
 
-@dataclass(frozen=True)
 class Listen(Message):
     """Asks the worker to open a port."""
 
     ports: list[int]  # The start and stop of the allowed range, or empty for any port.
 
 
-@dataclass(frozen=True)
 class Listening(Message):
     """The worker's port. The first worker has a second one, for the tracker."""
 
@@ -325,14 +294,12 @@ class Listening(Message):
     ports: list[int]
 
 
-@dataclass(frozen=True)
 class Reach(Message):
     """Asks the worker to connect to each target, which is an address and a port."""
 
     targets: list[list[Any]]
 
 
-@dataclass(frozen=True)
 class Reached(Message):
     """If there is a ``failure``, ``target`` is the index of the target that could not be reached."""
 
@@ -340,33 +307,28 @@ class Reached(Message):
     failure: str = ""
 
 
-@dataclass(frozen=True)
 class Track(Message):
     """Asks the first worker to start XGBoost's tracker."""
 
     workers: int
 
 
-@dataclass(frozen=True)
 class Tracking(Message):
     arguments: dict[str, Any]
 
 
-@dataclass(frozen=True)
 class Join(Message):
     """Has the worker join XGBoost's collective."""
 
     tracker: dict[str, Any]
 
 
-@dataclass(frozen=True)
 class Joined(Message):
     """``interface`` is the network interface that NCCL was given, if any."""
 
     interface: str = ""
 
 
-@dataclass(frozen=True)
 class Build(Message):
     """Has the worker build its matrices."""
 
@@ -396,26 +358,18 @@ class Build(Message):
     seed: int = 0
 
 
-@dataclass(frozen=True)
 class Built(Message):
     route: str
     is_slowed: bool = False  # A base margin will make XGBoost walk all trees in each round.
     kept_rows: int = 0
 
 
-@dataclass(frozen=True)
 class Narrow(Message):
     """From now on, matrices have only the features with these indices."""
 
     features: list[int]
 
 
-@dataclass(frozen=True)
-class Narrowed(Message):
-    pass
-
-
-@dataclass(frozen=True)
 class Train(Message):
     """Trains a model. When a run resumes, the worker's initial booster already has ``done`` of the ``rounds``."""
 
@@ -432,7 +386,6 @@ class Train(Message):
     best_score: float = -math.inf  # As in Round.
 
 
-@dataclass(frozen=True)
 class Trained(Message):
     """Only the first worker fills ``blob``, with the booster."""
 
@@ -441,7 +394,6 @@ class Trained(Message):
     rounds: int = 0
 
 
-@dataclass(frozen=True)
 class TrainStep(Train):
     """A step of --select, on one fold if there are folds. It never scores the test rows."""
 
@@ -449,7 +401,6 @@ class TrainStep(Train):
     resamples: bool
 
 
-@dataclass(frozen=True)
 class StepTrained(Message):
     """``replicates`` are bootstrap values of the validation ``metric``, from the same draws at every step."""
 
@@ -460,7 +411,6 @@ class StepTrained(Message):
     blob: bytes = field(repr=False, default=b"")
 
 
-@dataclass(frozen=True)
 class RunTrial(Train):
     """Runs a search's trial, which evaluates only the validation rows and is scored on ``metric``."""
 
@@ -470,7 +420,6 @@ class RunTrial(Train):
     by_time: bool = False
 
 
-@dataclass(frozen=True)
 class TrainFold(Train):
     """Trains on one fold, and evaluates only its validation rows in each round."""
 
@@ -478,14 +427,12 @@ class TrainFold(Train):
     diagnoses: bool
 
 
-@dataclass(frozen=True)
 class FoldTrained(Message):
     metrics: dict[str, dict[str, float]]
     diagnostics: dict[str, Any]
     rounds: int
 
 
-@dataclass(frozen=True)
 class TrialResult(Message):
     """A trial's score. With an ``error``, it has none."""
 
@@ -497,7 +444,6 @@ class TrialResult(Message):
     blob: bytes = field(repr=False, default=b"")  # The booster, from the first worker if there are no folds.
 
 
-@dataclass(frozen=True)
 class MakeProfile(Message):
     """Asks the first worker for the drift profile of the booster in ``blob``, and for ``rows`` training rows."""
 
@@ -509,14 +455,12 @@ class MakeProfile(Message):
     blob: bytes = field(repr=False, default=b"")
 
 
-@dataclass(frozen=True)
 class Profiled(Message):
     profile: dict[str, Any]
     repeats: list[dict[str, Any]]
     blob: bytes = field(repr=False, default=b"")
 
 
-@dataclass(frozen=True)
 class Evaluate(Message):
     """Evaluates the last booster on every set, or else the booster in ``blob`` on the held-out sets."""
 
@@ -524,7 +468,6 @@ class Evaluate(Message):
     blob: bytes = field(repr=False, default=b"")
 
 
-@dataclass(frozen=True)
 class Evaluated(Message):
     """``diagnostics`` are the data for figures, from the last set: test, else validation, else training."""
 
@@ -536,7 +479,6 @@ class Evaluated(Message):
 # From one worker to another.
 
 
-@dataclass(frozen=True)
 class Fetch(Message):
     """Asks for byte ranges of one of the run's files. The reply is a Fetched for each, or Failed."""
 
@@ -544,7 +486,6 @@ class Fetch(Message):
     ranges: list[list[int]]  # Each is an offset and a length.
 
 
-@dataclass(frozen=True)
 class Fetched(Message):
     blob: bytes = field(repr=False, default=b"")
 
@@ -552,16 +493,13 @@ class Fetched(Message):
 # Commands with no reply.
 
 
-@dataclass(frozen=True)
 class Stop(Message):
     """End the boosting after this round."""
 
 
-@dataclass(frozen=True)
 class Salvage(Message):
     """Asks the first worker, which is stuck in the collective, for a Snapshot of the rounds that it has reported."""
 
 
-@dataclass(frozen=True)
 class Exit(Message):
     pass

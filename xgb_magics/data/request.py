@@ -7,14 +7,15 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 
-from ..core.errors import ParameterError
+from ..core.errors import ParameterError, whole_number
 from ..core.protocol import MOST_FOLDS
-from ..options import COLUMN, COLUMN_OR_NONE, ROWS, Option, data_options
+from ..core.text.names import words_of
+from ..options import COLUMN, COLUMN_OR_NONE, ROWS, Option, data_options, pairs_of
 from ..schema.columns import KnownColumns, Value
 from ..schema.times import Gap
 
@@ -65,8 +66,7 @@ class DataRequest:
         names = {name: _names(given, options[name]) for name, given in columns.items() if given is not None}
         if not names.get("label"):
             raise ParameterError("--label names no column. Give the one to predict.")
-        if folds is not None and not (isinstance(folds, Integral) and 2 <= folds <= MOST_FOLDS):
-            raise ParameterError(f"--folds must be a whole number from 2 to {MOST_FOLDS}, but is {folds!r}.")
+        folds = 0 if folds is None else whole_number(folds, "--folds", 2, MOST_FOLDS)
         positive = positive.item() if isinstance(positive, np.generic) else positive
         if not isinstance(positive, Value | None):
             raise ParameterError(f"--positive takes one of the label's values, but got a {type(positive).__name__}.")
@@ -77,7 +77,7 @@ class DataRequest:
             for flag, rows in (("--valid", valid), ("--test", test))
         )
         return cls(
-            data, names, valid, test, format, int(folds or 0), reading,
+            data, names, valid, test, format, folds, reading,
             gap=parsed_gap, positive=positive, ordered=_orders(ordered), refit=bool(refit and not folds),
         )  # fmt: skip
 
@@ -136,14 +136,7 @@ def read_options(given: ReadOptions, sources: Iterable[object]) -> dict[str, str
     """Parses --read-option, which is a dict or words such as ``sep=;``. One of the ``sources`` must be a name."""
     if given and not any(isinstance(source, str | os.PathLike) for source in sources):
         raise ParameterError("--read-option is for a path or a table, and the data is a DataFrame. Remove it.")
-    if isinstance(given, Mapping):
-        return {
-            str(name): str(value).lower() if isinstance(value, bool) else str(value) for name, value in given.items()
-        }
-    words = [given] if isinstance(given, str) else list(given or ())
-    if odd := [word for word in words if "=" not in word]:
-        raise ParameterError(f"--read-option takes KEY=VALUE, such as sep=';', but got {odd[0]!r}.")
-    return {name.strip(): value for name, _, value in (word.partition("=") for word in words)}
+    return pairs_of(given, "--read-option", "sep=';'")
 
 
 def _orders(given: Ordered) -> dict[str, tuple[str, ...]]:
@@ -168,9 +161,4 @@ def _orders(given: Ordered) -> dict[str, tuple[str, ...]]:
 def _names(given: Any, option: Option) -> tuple[str, ...]:
     if given is False and option.kind is COLUMN_OR_NONE:
         return ()
-    is_list = isinstance(given, Iterable) and not isinstance(given, str) and not hasattr(given, "alias")
-    values = list(given) if is_list and option.kind is not COLUMN and option.kind is not COLUMN_OR_NONE else [given]
-    # A pandas frame made from an array has numbers for names.
-    if odd := [value for value in values if not isinstance(value, str | int)]:
-        raise ParameterError(f"{option.flag} takes a column's name, but got a {type(odd[0]).__name__}.")
-    return tuple(map(str, values))
+    return tuple(words_of([given] if option.kind is COLUMN or option.kind is COLUMN_OR_NONE else given, option.flag))

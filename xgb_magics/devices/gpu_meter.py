@@ -20,7 +20,7 @@ from ..core.log import log, swallowed
 class GpuReading:
     """``busy`` is from 0 to 1, and memory is in bytes. What the card does not report is None.
 
-    The fields are in the order of the last four of ``protocol.Sample``.
+    The fields are in the order of the last four of ``protocol.UsageSample``.
     """
 
     busy: float | None = None

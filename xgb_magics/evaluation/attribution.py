@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..schema.categories import LEAST_AGGREGATED
-from ..schema.columns import Array, Feature, booster_types, dictionaries_of
+from ..schema.columns import Array, Feature, booster_types, dictionaries_of, input_starts
 from ..schema.samples import Sample
 
 SHOWN_INPUTS = 20
@@ -112,7 +111,7 @@ def _number_groups(counts: Array, bins: int) -> Array:
 def shown_values(values: Array, places: Sequence[int], features: Sequence[Feature]) -> list[Array]:
     """Decodes the inputs at those places for display. Categories and times become text, with None for missing."""
     categories = {place: values for place, values in dictionaries_of(features) if values}
-    starts = list(itertools.accumulate((feature.width for feature in features), initial=0))
+    starts = input_starts(features)
     categories |= {at: feature.order for at, feature in zip(starts, features, strict=False) if feature.order}
     units = {
         at: _TIME_UNITS[feature.kind]

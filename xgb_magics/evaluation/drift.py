@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from ..schema.columns import Array, Feature
+from ..schema.columns import Array, Feature, input_starts
 from .profile import Profile
 
 # An empty bin counts as this share, or its logarithm would be infinite.
@@ -128,7 +127,7 @@ def score_shifts(profile: Profile, counts: Array, inputs: Sequence[Shift]) -> li
 
 def unseen_by_place(totals: Mapping[int, int], features: Sequence[Feature]) -> dict[int, int]:
     """Re-keys counts of unseen categories, from a feature's index to its place among the booster's inputs."""
-    starts = list(itertools.accumulate((feature.width for feature in features), initial=0))
+    starts = input_starts(features)
     return {starts[index]: rows for index, rows in totals.items()}
 
 

@@ -13,6 +13,7 @@ from ..schema.column_types import kind_of
 from ..schema.columns import Feature, as_text, check_kind, conversion_advice, from_pandas
 from ..schema.cudf_frames import is_cudf_frame, is_in_memory, to_pandas
 from ..schema.structs import with_fields
+from .records import zone_of
 
 
 def columns_of(data: pd.DataFrame, inputs: Sequence[tuple[Feature, str]]) -> list[pa.Array]:
@@ -51,11 +52,5 @@ def _seconds(column: pa.Array, feature: Feature) -> pa.Array:
     values = column.to_pandas()
     times = pd.to_datetime(values.astype(object) if pa.types.is_dictionary(column.type) else values)
     if times.dt.tz is not None:
-        try:
-            times = times.dt.tz_convert(feature.zone.replace("GMT+", "+").replace("GMT-", "-")).dt.tz_localize(None)
-        except (KeyError, ValueError) as error:
-            raise DataError(
-                f"Column {feature.name!r} is read in the time zone {feature.zone!r}, which pandas does not know. "
-                "Give its times in that zone, with tz_localize(None)."
-            ) from error
+        times = times.dt.tz_convert(zone_of(feature)).dt.tz_localize(None)
     return pa.array(times.dt.floor("s"), from_pandas=True).cast(pa.timestamp("s")).cast(pa.int64())

@@ -29,7 +29,7 @@ from .outputs import Output
 from .pandas_columns import columns_of
 from .reasons import MOST_REASONS
 from .records import Record, RecordEncoder, Records, for_frame, is_records
-from .scorer import Scorer, ScoringSpec, base_margin, choose_gpu, opened
+from .scorer import Scorer, ScoringSpec, choose_gpu, opened
 
 Result = TypeVar("Result")
 _KEY = "the key of the model's groups"
@@ -203,10 +203,7 @@ class Predictor:
             encoded = self._record_encoder.encode(data, unseen := UnseenValues())
             self._warn_of(unseen)
             return encoded
-        columns, count = self._checked(data), len(self.metadata.features)
-        return self._encoder.encode(columns[:count]), base_margin(
-            self.metadata.margins, columns[count:], self.metadata.intercept
-        )
+        return self._encoder.with_margin(self._checked(data), self.metadata.margins, self.metadata.intercept)
 
     def frame_of(self, data: Any) -> pd.DataFrame:
         """Records as a frame. Each is read by itself, and so must have every column, and may have its own time zone."""

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ..schema.columns import Array, Feature, indices, input_names
+from ..schema.columns import Array, Feature, indices, input_names, input_starts
 from ..schema.derived import derived
 from ..schema.samples import Sample
 
@@ -34,7 +33,7 @@ def strongest(
     sizes = toward * contributions if toward else np.abs(contributions)
     chosen = np.sort(np.argpartition(-sizes, count - 1, axis=1)[:, :count], axis=1)
     chosen = np.take_along_axis(chosen, np.argsort(-np.take_along_axis(sizes, chosen, 1), 1, kind="stable"), 1)
-    places, starts = chosen.ravel(), list(itertools.accumulate((f.width for f in features), initial=0))
+    places, starts = chosen.ravel(), input_starts(features)
     order, texts = places.argsort(kind="stable"), [pa.array([], pa.string())]
     for cells in np.split(order, np.flatnonzero(np.diff(places[order])) + 1) if rows else ():
         place = int(places[cells[0]])

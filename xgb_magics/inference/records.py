@@ -22,8 +22,8 @@ from ..schema.column_types import Kind
 from ..schema.columns import Array, Feature, as_float32, check_kind, infinite_message
 from ..schema.derived import calendar_part
 from ..schema.encoder import Encoder, UnseenValues
-from ..schema.exposure import checked_margin
-from ..schema.structs import flat_record
+from ..schema.exposure import base_margin
+from ..schema.structs import flat_record, is_null
 
 Record = Mapping[Any, Any]
 Records = Record | Sequence[Record]
@@ -84,9 +84,7 @@ class RecordEncoder:
             ]
             matrix[(matrix == np.float32(self._missing)) & can_be_missing] = np.nan
         vectors = {at: _vectors([row[at] for row in rows]) for at in self._encoder.vector_places}
-        offsets = zip(self._names[self._count :], numbers.T[self._count :], strict=True)
-        margins = [checked_margin(name, values, self._intercept) for name, values in offsets]
-        margin = np.column_stack(margins) if margins else None
+        margin = base_margin(self._names[self._count :], numbers.T[self._count :], self._intercept)
         return self._encoder.with_vectors(matrix, vectors), margin
 
     def values(self, records: Sequence[Record]) -> list[list[Any]]:
@@ -128,7 +126,7 @@ class RecordEncoder:
 
 
 def _plain(value: Any, feature: Feature) -> Any:
-    if _is_null(value := _unwrapped(value)):
+    if is_null(value := _unwrapped(value)):
         return None
     kind = next((name for name, types in _KINDS.items() if isinstance(value, types)), None)
     check_kind(feature, kind, type(value).__name__, "the data to score")
@@ -140,11 +138,6 @@ def _unwrapped(value: Any) -> Any:
     if isinstance(value, np.datetime64 | np.timedelta64):
         return value.astype(f"{type(value).__name__}[us]").item()
     return value.toArray() if hasattr(value, "toArray") else value
-
-
-def _is_null(value: Any) -> bool:
-    is_nan = isinstance(value, float | np.floating | decimal.Decimal) and math.isnan(value)
-    return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
 
 
 def _as_encoded(value: Any, feature: Feature) -> Any:
@@ -167,7 +160,7 @@ def _as_encoded(value: Any, feature: Feature) -> Any:
 
 def for_frame(value: Any, feature: Feature) -> Any:
     """A record's value in the one type that its column has, so that other records cannot change how it is read."""
-    if _is_null(value := _unwrapped(value)):
+    if is_null(value := _unwrapped(value)):
         return None
     if feature.kind in ("timestamp", "date") and type(value) is datetime.date:
         return datetime.datetime.combine(value, datetime.time())
@@ -200,13 +193,13 @@ def zone_of(feature: Feature) -> datetime.tzinfo | None:
     except (KeyError, ValueError) as error:
         raise DataError(
             f"Column {feature.name!r} is read in the time zone {feature.zone!r}, which Python does not know. "
-            "Give its times in that zone, with no tzinfo."
+            "Give its times in that zone with no tzinfo, as tz_localize(None) does in pandas."
         ) from error
 
 
 def _vectors(values: Sequence[Any]) -> pa.Array:
     try:
-        arrays = [None if _is_null(value) else np.array(_unwrapped(value), np.float64) for value in values]
+        arrays = [None if is_null(value) else np.array(_unwrapped(value), np.float64) for value in values]
         return pa.array(arrays, pa.list_(pa.float64()))
     except (ValueError, TypeError) as error:
         raise DataError(f"A vector must be a list of numbers: {error}") from error

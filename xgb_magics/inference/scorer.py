@@ -20,9 +20,8 @@ from ..core.requirements import xgboost_release
 from ..devices.gpus import claim_gpu, ordinal_of, usable_gpus
 from ..devices.reuse import end_process_after_task
 from ..devices.transfer import Route
-from ..schema.columns import Array, Feature, Value, booster_types, dictionaries_of, feature_numbers
+from ..schema.columns import Array, Feature, Value, booster_types, dictionaries_of
 from ..schema.encoder import Encoder, UnseenValues
-from ..schema.exposure import checked_margin
 from ..schema.packed_columns import Packing
 from ..schema.samples import Sample
 from ..schema.vectors import stays_sparse
@@ -158,12 +157,6 @@ class Results:
     reasons: pa.Array | None = None
 
 
-def base_margin(names: Sequence[str], columns: Sequence[pa.Array], intercept: float | None) -> Array | None:
-    pairs = zip(names, columns, strict=True)
-    margins = [checked_margin(name, feature_numbers(column, None), intercept) for name, column in pairs]
-    return np.column_stack(margins) if margins else None
-
-
 def no_gpu(reason: str | None) -> ClusterError:
     return ClusterError(f"Scoring with --device cuda needs a GPU, but {reason}. Use --device cpu.")
 
@@ -171,10 +164,9 @@ def no_gpu(reason: str | None) -> ClusterError:
 def choose_gpu(device: str, addresses: Sequence[str] = (), partition: int | None = None) -> int | None:
     """Returns the GPU that Spark assigned or, where it assigns none, any that is visible. None stands for the CPU.
 
-    A GPU's free memory decides how many processes may keep a CUDA context on it.
-    A further one scores on the CPU or, under --device cuda,
-    ends after its task. No process may keep a context on a GPU in exclusive mode, since that would lock the next run's
-    worker out.
+    A GPU's free memory decides how many processes may keep a CUDA context on it. A further one scores on the CPU or,
+    under --device cuda, ends after its task. No process may keep a context on a GPU in exclusive mode, since that would
+    lock the next run's worker out.
     """
     if device == "cpu":
         return None
@@ -214,7 +206,9 @@ class Scorer:
         self._gpu_explains = xgboost_release() >= _EXPLAINS_ALL_SINCE or most <= _MOST_EXPLAINED_CATEGORIES
 
     def rows_at_once(self, spec: ScoringSpec) -> int:
-        cells = spec.row_size + 8 * spec.margin_width + spec.shap * spec.contributions_per_row + 8 * spec.reasons
+        cells = (
+            spec.row_size + 8 * spec.margin_width + 8 * spec.reasons + (spec.contributions_per_row if spec.shap else 0)
+        )
         return max(CPU_CELLS // cells if self._route.gpu is None else min(GPU_CELLS // cells, GPU_ROWS), 1)
 
     @property
@@ -225,11 +219,7 @@ class Scorer:
         self._route.release()
 
     def encode(self, columns: Sequence[pa.Array]) -> tuple[Any, Array | None]:
-        """Returns XGBoost's input matrix, and the base margin."""
-        count = len(self.spec.features)
-        return self._encoder.encode(columns[:count]), base_margin(
-            self.spec.margins, columns[count:], self.spec.intercept
-        )
+        return self._encoder.with_margin(columns, self.spec.margins, self.spec.intercept)
 
     def uncalibrated(self, matrix: Any, margin: Array | None) -> Array:
         """Returns a score for each row or, with classes or several outputs, a row of scores."""

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import CheckFailed, ParameterError, listing
 from ..core.notes import DriftNote, WarningNote
-from ..core.text.names import Names
+from ..core.text.names import Names, Words, words_of
 
 if TYPE_CHECKING:
     from .model import Model
 
-Words = str | Iterable[str] | None
 KINDS = ("drift", "warning", "worse")
 
 
@@ -26,7 +25,7 @@ class Gate:
 
     @classmethod
     def of(cls, model: Model, fail_on: Words, ignore_drift: Words, has_profile: bool, has_baseline: bool) -> Gate:
-        kinds = tuple(word for given in _words(fail_on) for word in given.split(","))
+        kinds = tuple(word for given in words_of(fail_on, "--fail-on") for word in given.split(","))
         if odd := [kind for kind in kinds if kind not in KINDS]:
             raise ParameterError(f"--fail-on takes {', '.join(KINDS)}, but got {listing(odd)}.")
         if "worse" in kinds and not has_baseline:
@@ -44,7 +43,8 @@ class Gate:
                 "those rows with --against."
             )
         features, inputs = model.predictor.metadata.features, iter(model.predictor.names)
-        places = Names(model.features, "the model's features").find_all(_words(ignore_drift), "--ignore-drift")
+        ignored = words_of(ignore_drift, "--ignore-drift")
+        places = Names(model.features, "the model's features").find_all(ignored, "--ignore-drift")
         by_feature = [[next(inputs) for _ in range(feature.width)] for feature in features]
         return cls(kinds, frozenset(name for place in places for name in by_feature[place]))
 
@@ -60,9 +60,3 @@ class Gate:
                 error = CheckFailed(f"--fail-on {kind}: {' '.join(messages[:3])}")
                 error.result = result
                 raise error
-
-
-def _words(given: Words) -> list[str]:
-    if given is None:
-        return []
-    return list(map(str, given)) if isinstance(given, Iterable) and not isinstance(given, str) else [str(given)]

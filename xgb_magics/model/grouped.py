@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.errors import DataError, ParameterError, plural
-from ..inference.groups import NULL, UNKNOWN, Groups, key_text, packed
+from ..inference.groups import NO_GROUP, NULL, Groups, key_text, packed
 from ..inference.metadata import Metadata, document_of, stored_feature
 from ..schema.columns import Feature, dictionaries_of, with_dictionaries
 from .model import Model
@@ -51,15 +51,13 @@ class GroupedModel(Model):
     def __getitem__(self, key: Any) -> Model:
         groups, data = self._groups, self.predictor.metadata
         values = key if isinstance(key, tuple) else (key,)
-        pairs = zip(groups.key_codes, map(_as_category, values), strict=False)
         try:
-            found = [NULL if value is None else codes.of(value) for codes, value in pairs]
+            number = groups.number_of(list(map(_as_category, values))) if len(values) == len(self.per) else NO_GROUP
         except (DataError, TypeError) as error:
             raise KeyError(
                 f"{key!r:.80} is no key of {', '.join(self.per)}. The first is {next(iter(self))!r}."
             ) from error
-        number = groups.numbers.get(tuple(UNKNOWN if np.isnan(code) else int(code) for code in found))
-        if number is None or len(values) != len(groups.columns):
+        if number == NO_GROUP:
             raise KeyError(f"There is no model for {', '.join(self.per)} {key_text(values)}.")
         lists = zip(dictionaries_of(data.features), groups.codes[number], strict=True)
         features = with_dictionaries(data.features, [[known[code] for code in codes] for (_, known), codes in lists])

@@ -17,6 +17,7 @@ import xgboost
 
 from ..core.errors import ModelError, listing, plural, xgboost_reason
 from ..core.requirements import xgboost_release
+from ..core.text.names import words_of
 from ..devices.contexts import off_gpu
 from ..inference.metadata import Metadata
 from ..schema.columns import Feature, Value
@@ -81,7 +82,7 @@ def describe(source: Any, given: Given, takes_codes: bool = False) -> tuple[byte
     if len(values) != count:
         raise ModelError(f"This booster has {count} classes, but {len(values)} are given. Give them all, in its order.")
     outputs = tuple(map(str, range(width))) if width > 1 and not count else ()
-    margins = tuple(_names(given.base_margin))
+    margins = tuple(words_of(given.base_margin, "base_margin"))
     if margins and len(margins) != width:
         raise ModelError(
             f"base_margin has {plural(len(margins), 'column')}, and this booster needs {width}. Give those."
@@ -95,10 +96,6 @@ def describe(source: Any, given: Given, takes_codes: bool = False) -> tuple[byte
         bare = json.loads(booster.save_raw("json"), object_hook=_without_dictionaries)
         booster = xgboost.Booster(model_file=bytearray(json.dumps(bare).encode()))
     return bytes(booster.save_raw("ubj")), metadata
-
-
-def _names(given: str | Sequence[str] | None) -> list[str]:
-    return [] if given is None else [given] if isinstance(given, str) else list(map(str, given))
 
 
 def _booster_of(source: Any) -> xgboost.Booster:
@@ -202,7 +199,7 @@ def _features(
 ) -> tuple[Feature, ...]:
     width = booster.num_features()
     types = booster.feature_types or ["q"] * width
-    names, held = _names(given), list(booster.feature_names or ())
+    names, held = words_of(given, "features"), list(booster.feature_names or ())
     if len(names) == 1 and (width > 1 or is_vector):
         if "c" in types and not codes:
             raise ModelError(

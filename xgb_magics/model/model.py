@@ -17,6 +17,7 @@ from ..core.databricks import mounted_path
 from ..core.errors import DataError, ModelError, ParameterError, plural
 from ..core.log import swallowed
 from ..core.notes import warn
+from ..core.text.names import Words
 from ..inference.groups import FOR_ONE_MODEL
 from ..inference.metadata import (
     BOOSTER_FILE,
@@ -37,7 +38,6 @@ from ..schema.cudf_frames import is_cudf_frame, is_in_memory, with_columns
 from ..storage.folders import folder_at
 from . import boosters, importing, registry, spark_ml_models, storage, summaries
 from .export import to_mlflow, to_onnx
-from .gates import Words
 from .integrity import check_agreement, check_whole, legal_names
 from .provenance import Sources, recipe_of
 from .shap_values import explanation_of

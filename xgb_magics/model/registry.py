@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import ModelError, ParameterError, shorten
+from ..core.errors import ModelError, ParameterError, reason_of
 
 # The name of a model's folder among MLflow's ``data``.
 FOLDER = "xgb_magics_model"
@@ -41,7 +41,7 @@ def downloaded(address: str) -> Iterator[Path]:
             folder = Path(mlflow.artifacts.download_artifacts(address, dst_path=scratch))
         except Exception as error:
             raise ModelError(
-                f"MLflow cannot fetch {address!r}: {shorten(str(error), 200).rstrip('.')}. "
+                f"MLflow cannot fetch {address!r}: {reason_of(error)}. "
                 "Check the tracking URI, and write models:/NAME/VERSION or models:/NAME@ALIAS."
             ) from error
         yield folder

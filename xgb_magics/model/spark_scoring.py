@@ -44,7 +44,6 @@ from ..schema.columns import Feature, check_kind
 from ..schema.encoder import UnseenValues
 from ..schema.packed_columns import Packing, packed_places, packed_sql
 from ..schema.structs import with_fields
-from ..worker.ingest.ascii import from_ascii
 from ..worker.probe import PACKAGES
 from ..worker.scoring import count_unseen, score_arrow, score_pandas
 from ..worker.summarising import SummarySpec, merge_partitions, summarise_partition
@@ -207,7 +206,7 @@ def check_categories(frame: DataFrame, features: Sequence[Feature]) -> None:
     with explained("The data to score cannot be checked"):
         counts = rows.mapInArrow(ship(count_unseen, coded), "result string")
         for (found,) in interruptibly(frame.sparkSession, "checking categories", counts.collect):
-            unseen.merge(returned(from_ascii(found.encode())))
+            unseen.merge(returned(found))
     for message in unseen.warnings(coded, _WHERE):
         warn(message)
 
@@ -249,7 +248,7 @@ def summarise_frame(frame: DataFrame, wanted: Inputs, of_baseline: Inputs, spec:
             merged = merging.mapInArrow(ship(merge_partitions, spec), "result string")
         with sized_batches(frame, values):
             found = interruptibly(spark, "evaluation", merged.collect)
-    summary: Summary | DataError = returned(from_ascii(found[0][0].encode())) if found else Summary()
+    summary: Summary | DataError = returned(found[0][0]) if found else Summary()
     if isinstance(summary, DataError):
         raise summary
     return summary

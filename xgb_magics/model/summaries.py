@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from ..core.errors import DataError, ParameterError, listing, plural
 from ..core.notes import WarningNote, warn
-from ..core.text.names import Names
+from ..core.text.names import Names, Words, words_of
 from ..evaluation import calibration, findings
 from ..evaluation.bands import MOST_BANDS
 from ..evaluation.measures import SCORE, Measure
@@ -28,12 +28,11 @@ from ..schema.cudf_frames import is_cudf_frame, is_in_memory, to_pandas
 from ..schema.structs import with_fields
 from ..worker.summarising import Period, SummarySpec, finish, summarise
 from .boosters import predict_missing
-from .gates import Gate, Words
+from .gates import Gate
 
 if TYPE_CHECKING:
     from .model import Model
 
-Columns = str | Iterable[str] | None
 # None stands for the training's column where the data has it, and False for none.
 Weight = str | Literal[False] | None
 
@@ -51,24 +50,17 @@ def names_in(data: Any) -> Names:
     return Names([str(name) for name in data.columns])
 
 
-def words_of(given: Columns, flag: str) -> list[str]:
-    words = [] if given is None else list(given) if pd.api.types.is_list_like(given) else [given]
-    if odd := [word for word in words if not isinstance(word, str | int)]:
-        raise ParameterError(f"{flag} takes a column's name, but got a {type(odd[0]).__name__}.")
-    return list(map(str, words))
-
-
-def find_columns(names: Names, given: Columns, flag: str) -> tuple[str, ...]:
+def find_columns(names: Names, given: Words, flag: str) -> tuple[str, ...]:
     return tuple(names.columns[index] for index in names.find_all(words_of(given, flag), flag))
 
 
-def segment_words(given: Columns) -> dict[str, tuple[str, int]]:
+def segment_words(given: Words) -> dict[str, tuple[str, int]]:
     """For each word of --by that has the form ``income:10``, its column and its number of bands."""
     words = (word for entry in words_of(given, "--by") for word in (entry, *Names(()).expand([entry])))
     return {found[0]: (found[1], int(found[2])) for word in words if (found := re.fullmatch(r"([^,]+):(\d+)", word))}
 
 
-def find_segments(data: Any, given: Columns) -> tuple[tuple[str, ...], dict[str, int]]:
+def find_segments(data: Any, given: Words) -> tuple[tuple[str, ...], dict[str, int]]:
     """The columns of --by, and the number of bands for those that have any. A real column's name wins."""
     names, banded, columns, bands = names_in(data), segment_words(given), list[str](), dict[str, int]()
     for word in dict.fromkeys(names.expand(words_of(given, "--by"))):
@@ -100,7 +92,7 @@ def measure_of(model: Model, metrics: Sequence[str] = ()) -> Measure:
 
 
 def judging_spec(
-    model: Model, names: Names, measure: Measure, label: Columns, weight: Weight, device: str
+    model: Model, names: Names, measure: Measure, label: Words, weight: Weight, device: str
 ) -> SummarySpec:
     """Finds the label and weight columns. By default they are the training's, if the data has them."""
     if label is None and (model.label in names or model.label.split(", ")[0] in names):

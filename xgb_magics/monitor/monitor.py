@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from ..core import protocol
@@ -22,12 +22,10 @@ State = TypeVar("State", bound=RunState, covariant=True)
 _ADVISED_ON = ("spark.master", "spark.plugins", "spark.rapids.memory.gpu.pool", "spark.rapids.sql.mode")
 
 
-@dataclass(frozen=True)
 class Numbered(events.Facts):
     number: int
 
 
-@dataclass(frozen=True)
 class Stopping(events.Facts):
     stopping: bool
 

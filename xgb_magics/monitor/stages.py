@@ -7,7 +7,7 @@ import json
 import threading
 import urllib.request
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -34,7 +34,6 @@ MOST_FAILURES = 3
 _awaited: set[str] = set()
 
 
-@dataclass(frozen=True)
 class StagesSeen(Facts):
     stages: Sequence[StageState]
 

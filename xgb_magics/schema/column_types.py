@@ -23,7 +23,7 @@ class ColumnKind:
     plural: str
     in_spark: Mapping[str, str | None]  # Each with its name in Parquet's schema, if pyarrow and Spark read it alike.
     in_arrow: tuple[Callable[[pa.DataType], bool], ...]
-    cast: str | None  # The type that Spark casts to, or None if data/conversions.py converts it.
+    cast: str | None  # The type that Spark casts to, or None if data/matching.py converts it.
 
 
 KINDS: dict[Kind, ColumnKind] = {
@@ -65,5 +65,5 @@ def parquet_type(type_name: str) -> str | None:
 
 
 def is_converted(kind: Kind) -> bool:
-    """Whether Spark needs ``data/conversions.py``, and not a plain cast, for this kind."""
+    """Whether Spark needs ``data/matching.py``, and not a plain cast, for this kind."""
     return KINDS[kind].cast is None

@@ -259,15 +259,16 @@ def infinite_message(name: str, count: int) -> str:
     )
 
 
-def margin_message(name: str, rows: int) -> str:
-    return f"The base margin {name!r} is null or infinite in {plural(rows, 'row')}. Fill those, or filter them out."
-
-
 def width_message(feature: Feature, rows: int) -> str:
     return (
         f"Column {feature.name!r} should have {feature.width:,} entries in each row, and has another number in "
         f"{plural(rows, 'row')}. Pad those with nulls, or filter them out."
     )
+
+
+def input_starts(features: Sequence[Feature]) -> list[int]:
+    """The index of each feature's first input to the booster, and then the number of inputs."""
+    return list(itertools.accumulate((feature.width for feature in features), initial=0))
 
 
 def booster_types(features: Sequence[Feature]) -> list[str]:
@@ -287,7 +288,7 @@ def dictionary_names(features: Sequence[Feature]) -> list[str]:
 
 def dictionaries_of(features: Sequence[Feature]) -> list[tuple[int, tuple[Value, ...]]]:
     """Pairs of a booster input's index and its categories: for each feature, then each categorical vector entry."""
-    starts = list(zip(itertools.accumulate((feature.width for feature in features), initial=0), features, strict=False))
+    starts = list(zip(input_starts(features), features, strict=False))
     entries = [(start + place, categories) for start, feature in starts for place, categories in feature.coded]
     return [(start, feature.categories) for start, feature in starts] + entries
 

@@ -15,6 +15,7 @@ from ..core.errors import DataError
 from .categories import MOST_UNSEEN_VALUES, Codes, unseen_warning
 from .columns import Array, Feature, Value, dictionaries_of, factorize, feature_numbers, infinite_message, width_message
 from .derived import derived
+from .exposure import base_margin
 from .vectors import read_vectors, widen
 
 
@@ -77,6 +78,13 @@ class Encoder:
                 row[:] = feature_numbers(derived(column, feature), None if feature.calendar else self._missing)
                 _check_finite(feature, row)
         return self.with_vectors(np.ascontiguousarray(matrix.T), {at: columns[at] for at in self.vector_places})
+
+    def with_margin(
+        self, columns: Sequence[pa.Array], margins: Sequence[str], intercept: float | None
+    ) -> tuple[Any, Array | None]:
+        """XGBoost's input matrix, and the base margin, whose columns follow the features'."""
+        offsets = (feature_numbers(column, None) for column in columns[len(self._features) :])
+        return self.encode(columns[: len(self._features)]), base_margin(margins, offsets, intercept)
 
     def with_vectors(self, matrix: Array, columns: Mapping[int, pa.Array | pa.ChunkedArray]) -> Any:
         """Takes a matrix with a column for each feature, and replaces each vector's column by the vector's entries."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..core.errors import DataError, plural
-from .columns import Array, margin_message
+from .columns import Array
 
 # For each objective with a log link, the power of the mean that a label's variance goes with. Tweedie's is a default.
 _POWERS = {"count:poisson": 1.0, "reg:tweedie": 1.5, "reg:gamma": 2.0}
@@ -28,19 +28,20 @@ def offset_of(values: Array, is_exposure: bool) -> Array:
 
 def offset_message(name: str, rows: int, is_exposure: bool) -> str:
     if not is_exposure:
-        return margin_message(name, rows)
+        return f"The base margin {name!r} is null or infinite in {plural(rows, 'row')}. Fill those, or filter them out."
     return (
         f"The exposure {name!r} is zero, negative, null or infinite in {plural(rows, 'row')}. Correct those, or "
         "filter them out."
     )
 
 
-def checked_margin(name: str, values: Array, intercept: float | None) -> Array:
-    """The base margin to score with. With an ``intercept``, the ``values`` are exposures."""
-    offset = offset_of(values, intercept is not None)
-    if bad := np.count_nonzero(~np.isfinite(offset)):
-        raise DataError(offset_message(name, int(bad), intercept is not None))
-    return offset + np.float32(intercept or 0)
+def base_margin(names: Sequence[str], columns: Iterable[Array], intercept: float | None) -> Array | None:
+    """The base margin to score with, from its columns as float32. With an ``intercept``, those are exposures."""
+    offsets = [offset_of(values, intercept is not None) for values in columns]
+    for name, offset in zip(names, offsets, strict=True):
+        if bad := np.count_nonzero(~np.isfinite(offset)):
+            raise DataError(offset_message(name, int(bad), intercept is not None))
+    return np.column_stack(offsets) + np.float32(intercept or 0) if offsets else None
 
 
 def intercept_sums(label: Array, offset: Array, weight: Array | float, power: float) -> list[float]:

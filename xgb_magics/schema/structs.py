@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import decimal
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from ..core.text.names import Names, column_sql, quoted
 from .column_types import spark_kind
@@ -56,7 +60,7 @@ def pandas_fields(data: Any, wanted: Iterable[str] = ()) -> dict[int, dict[str, 
         inside = [each for each in absent if each.casefold().startswith(f"{name.casefold()}.")]
         if not (inside or series.dtype == object or str(series.dtype).startswith("struct")):
             return {name: series}
-        first = next((value for value in series if not _is_null(value)), None)
+        first = next((value for value in series if not is_null(value)), None)
         if first is None and inside:
             return dict.fromkeys(inside, pd.Series(None, series.index, dtype=object))
         if _as_mapping(first) is None:
@@ -81,7 +85,7 @@ def flat_record(record: Mapping[Any, Any], wanted: Iterable[str]) -> dict[Any, A
             for key, inner in fields.items():
                 yield f"{name}.{key}", inner
                 yield from leaves(f"{name}.{key}", inner)
-        elif _is_null(value):
+        elif is_null(value):
             yield from ((each, None) for each in wanted if each.casefold().startswith(f"{name.casefold()}."))
 
     return {name: leaf for key, value in record.items() for name, leaf in leaves(str(key), value)} | dict(record)
@@ -91,8 +95,9 @@ def _as_mapping(value: Any) -> Mapping[Any, Any] | None:
     return value if isinstance(value, Mapping) else value.asDict() if hasattr(value, "asDict") else None
 
 
-def _is_null(value: Any) -> bool:
-    return value is None or type(value).__name__ == "NAType" or (isinstance(value, float) and value != value)
+def is_null(value: Any) -> bool:
+    is_nan = isinstance(value, float | np.floating | decimal.Decimal) and math.isnan(value)
+    return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
 
 
 def selected(frame: Any, columns: Sequence[tuple[str, str]], keeps_all: bool = False) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,15 +9,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..core import protocol
-from ..core.errors import DataError, ModelError, ParameterError, listing, plural
+from ..core.errors import DataError, ParameterError, listing, plural
 from ..core.metrics import higher_is_better, mean_of
 from ..core.notes import WarningNote
 from ..model.model import Model
-from ..schema.columns import input_names
+from ..schema.columns import input_names, input_starts
 from .control import Control
 from .dataset.loading import Dataset
 from .events import Events, MetricsComputed, ModelTrained, SelectionChanged
 from .params.validation import RANKING, SURVIVAL, Settings
+from .profiling import gains_of
 from .records import SELECTING, Scores, SelectionStep
 from .recovery.snapshot import SnapshotStore
 from .workers.pool import WorkerPool
@@ -96,7 +96,7 @@ def _why(steps: Sequence[TrainedStep], chosen: TrainedStep, settings: Settings) 
 
 
 def narrowed(pool: WorkerPool, dataset: Dataset, kept: Sequence[int]) -> Dataset:
-    pool.ask(protocol.Narrow(places := sorted(kept)), protocol.Narrowed)
+    pool.ask(protocol.Narrow(places := sorted(kept)), protocol.Done)
     others = tuple(feature.name for feature in dataset.features)
     schema = replace(dataset.schema, left_out=dataset.schema.left_out + others)
     return replace(dataset, features=tuple(dataset.features[at] for at in places), schema=schema, merged=frozenset())
@@ -147,9 +147,10 @@ def _train(
     control: Control,
 ) -> tuple[TrainedStep, bool]:
     dataset, replies = narrowed(pool, whole, kept), []
-    length = (settings.rounds, settings.patience, settings.maximize)
     for fold in range(dataset.folds) or [None]:
-        command = protocol.TrainStep(dataset.native(settings.booster), *length, fold, settings.select == "auto")
+        command = protocol.TrainStep(
+            dataset.native(settings.booster), *settings.length, fold, settings.select == "auto"
+        )
         replies.append(pool.ask(command, protocol.StepTrained, stop=control.stop)[0])
         if replies[-1].stopped:
             break
@@ -175,10 +176,6 @@ def _train(
 
 def _gains(model: Model) -> np.ndarray:
     """Returns each feature's share of the gain. A vector gets the sum over its entries."""
-    try:
-        gains = model.importances()
-    except ModelError:
-        gains = model.importances("weight")
-    features = model.predictor.metadata.features
-    starts = list(itertools.accumulate((feature.width for feature in features[:-1]), initial=0))
+    gains, features = gains_of(model), model.predictor.metadata.features
+    starts = input_starts(features)[:-1]
     return np.asarray(np.add.reduceat(gains[input_names(features)].to_numpy(), starts) / (gains.sum() or 1))

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING, Any
 
 from ..cluster.rapids.report import Cause
 from ..core import protocol
+from ..core.frozen import Frozen
 from ..schema.columns import Feature, Value
 from .records import Fold, GroupRecord, InputState, Scores, SelectionStep, SplitKind, Status
 
@@ -17,33 +18,29 @@ if TYPE_CHECKING:
     from pyspark import SparkContext
 
 
-class Event:
-    """The base class of all events. An event is never changed after it has been emitted."""
+class Event(Frozen):
+    """The base class of all events."""
 
 
 class Facts(Event):
     """Its fields replace the fields of ``RunState`` that have the same names."""
 
 
-@dataclass(frozen=True)
 class Note(Event):
     text: str
     goes_on_top: bool = False
 
 
-@dataclass(frozen=True)
 class Reason(Event):
     """Says why something was chosen. The views show it less prominently than a note."""
 
     text: str
 
 
-@dataclass(frozen=True)
 class Step(Facts):
     step: str
 
 
-@dataclass(frozen=True)
 class Delays(Facts):
     """Names another Spark job that waits for the workers' slots, and a worker whose heartbeat is overdue."""
 
@@ -51,13 +48,11 @@ class Delays(Facts):
     quiet: str = ""
 
 
-@dataclass(frozen=True)
 class FromWorker(Event):
     rank: int
     message: protocol.Message
 
 
-@dataclass(frozen=True)
 class JobsBegan(Event):
     """``groups`` gives the Spark job group of each purpose, and grows as the run goes on."""
 
@@ -65,12 +60,10 @@ class JobsBegan(Event):
     groups: Mapping[str, str]
 
 
-@dataclass(frozen=True)
 class JobsEnded(Event):
     has_trained: bool
 
 
-@dataclass(frozen=True)
 class Planned(Event):
     workers: int
     device: str
@@ -79,7 +72,6 @@ class Planned(Event):
     reasons: Sequence[str]
 
 
-@dataclass(frozen=True)
 class EtlPlanned(Facts):
     """Where pyarrow ``reads_files``, Spark runs no query. ``fallbacks`` say why the ETL's operators leave the GPU."""
 
@@ -87,20 +79,17 @@ class EtlPlanned(Facts):
     fallbacks: list[Cause] | None = None
 
 
-@dataclass(frozen=True)
 class Placed(Event):
     loads: Sequence[protocol.Load]
     description: str
 
 
-@dataclass(frozen=True)
 class TaskChosen(Facts):
     task: str
     classes: tuple[Value, ...]
     is_task_guessed: bool
 
 
-@dataclass(frozen=True)
 class DataLoaded(Facts):
     """``rows`` are by set. ``periods`` has each set's first and last value of the ``time`` column."""
 
@@ -114,19 +103,16 @@ class DataLoaded(Facts):
     fingerprint: int
 
 
-@dataclass(frozen=True)
 class OffsetMeasured(Facts):
     """Under a log link, the labels are on average ``offset_factor`` times what --base-margin alone predicts."""
 
     offset_factor: float
 
 
-@dataclass(frozen=True)
 class FoldsChanged(Event):
     folds: Sequence[Fold]
 
 
-@dataclass(frozen=True)
 class SelectionChanged(Facts):
     """The steps that have ended, and the number of features in the one that is under way."""
 
@@ -134,7 +120,6 @@ class SelectionChanged(Facts):
     selecting: int
 
 
-@dataclass(frozen=True)
 class GroupsChanged(Event):
     """Progress under --per. ``ended`` has the groups that have ended since the last such event."""
 
@@ -144,14 +129,12 @@ class GroupsChanged(Event):
     ended: Sequence[GroupRecord]
 
 
-@dataclass(frozen=True)
 class ParametersChosen(Facts):
     params: dict[str, Any]
     rounds_wanted: int
     is_continued: bool
 
 
-@dataclass(frozen=True)
 class Rewound(Event):
     """The run goes on from a snapshot that has these rounds."""
 
@@ -159,7 +142,6 @@ class Rewound(Event):
     best: int | None
 
 
-@dataclass(frozen=True)
 class ModelTrained(Facts):
     """``importances`` has each input's share of the gain."""
 
@@ -167,7 +149,6 @@ class ModelTrained(Facts):
     importances: list[tuple[str, float]]
 
 
-@dataclass(frozen=True)
 class ModelProfiled(Facts):
     """``sample`` holds a few training rows, for the SHAP figures."""
 
@@ -175,13 +156,11 @@ class ModelProfiled(Facts):
     sample: bytes = field(repr=False)
 
 
-@dataclass(frozen=True)
 class MetricsComputed(Facts):
     metrics: dict[str, dict[str, float]]
     diagnostics: dict[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
 class Ended(Event):
     status: Status
     error: str | None
@@ -191,14 +170,12 @@ class Ended(Event):
 Recording = list[tuple[Event, float]]
 
 
-@dataclass(frozen=True)
 class RanRemotely(Event):
     """The events of a run inside a Spark task, which arrive only when it has ended."""
 
     events: Recording
 
 
-@dataclass(frozen=True)
 class WorkersReused(Event):
     """The events with which the run called ``title`` loaded these workers."""
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..core import protocol
-from ..core.errors import ModelError, plural
+from ..core.errors import plural
 from ..core.notes import WarningNote
 from ..evaluation.repeats import Repeats
 from ..model import boosters
@@ -20,7 +20,7 @@ from .events import Events, MetricsComputed, ModelProfiled, ModelTrained, Parame
 from .folds import cross_validate, undefined_metric
 from .params.constraints import applied
 from .params.validation import Settings
-from .profiling import merged_identifiers, profiled, strongest_inputs
+from .profiling import gains_of, merged_identifiers, profiled, strongest_inputs
 from .records import Fold, Scores, mean_metrics
 from .recovery.snapshot import SnapshotStore, TrainingSnapshot
 from .workers.pool import WorkerPool
@@ -100,8 +100,7 @@ def _boost(
     # What callbacks remember cannot be restored, so a run that has them starts again from its first round.
     # So does one on selected features, as its workers would come back with all of them.
     has_callbacks = bool(settings.functions.callbacks)
-    length = (settings.rounds, settings.patience, settings.maximize)
-    command = protocol.Train(params, *length, snapshots=not (has_callbacks or settings.select))
+    command = protocol.Train(params, *settings.length, snapshots=not (has_callbacks or settings.select))
     # A sample could miss the few rows that an amount's or a weighted metric hangs on.
     if (
         dataset.is_tall
@@ -157,10 +156,7 @@ def describe(model: Model, settings: Settings, events: Events) -> list[tuple[str
     if settings.init_model and (settings.init_model.calibration or settings.init_model.threshold is not None):
         events.note(WarningNote("The earlier model's calibration and threshold are dropped. Set them again."))
     events.note(*growth_warnings(model, model.rounds - settings.rounds_added(model)))
-    try:
-        gains = model.importances()
-    except ModelError:
-        gains = model.importances("weight")
+    gains = gains_of(model)
     shares = list((gains[gains > 0] / gains.sum()).items())
     events.emit(ModelTrained(settings.rounds_added(model), shares))
     return shares

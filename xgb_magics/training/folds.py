@@ -76,9 +76,8 @@ def _train(pool: WorkerPool, dataset: Dataset, settings: Settings, fold: Fold) -
             fold.curve.append(event.scores["valid"])
             fold.best = event.best
 
-    length = (settings.rounds, settings.patience, settings.maximize)
     command = protocol.TrainFold(
-        dataset.native(settings.booster), *length, fold.number - 1, fold.number == dataset.folds
+        dataset.native(settings.booster), *settings.length, fold.number - 1, fold.number == dataset.folds
     )
     reply = pool.ask(command, protocol.FoldTrained, watch)[0]
     fold.rounds_kept = reply.rounds - (settings.init_model.rounds if settings.init_model else 0)

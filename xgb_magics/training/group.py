@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from ..core.errors import ClusterError, ExecutorsUnfit, RowsGone, WorkerLost
@@ -17,7 +17,6 @@ from .params import init_model
 from .params.validation import Settings
 from .plan import Layout, Plan
 from .planning import announce, check_columns, make_plan
-from .sources.base import Selected
 from .workers.collective import check_ports
 from .workers.exchange import assign_files
 from .workers.gpu_dry_run import command_for, dry_run_on_gpus
@@ -42,7 +41,8 @@ class WorkerGroup:
         self._monitor = monitor
         self._context = context
         self._launch: Launch | None = None
-        self._selected: Selected | None = None
+        self._schema: Schema | None = None
+        self.notes: Sequence[str] = ()
         self._latest_plan: Plan | None = None
         self._has_loaded = False
 
@@ -76,15 +76,15 @@ class WorkerGroup:
         if self._monitor and source.spark_context is not None:
             events.emit(JobsBegan(source.spark_context, source.jobs.groups))
         self._launch = Launch(self.backend, self._context)
-        if self._selected is None:
+        if self._schema is None:
             events.step("Reading the data")
-            self._selected = self._launch.run_job("reading", source.select)
-        return self._selected.schema
+            self._schema, self.notes = self._launch.run_job("reading", source.select)
+        return self._schema
 
     def plan(self, schema: Schema, settings: Settings, needs_reach: bool = False) -> Plan:
         """Lays the workers out on the executors or, if those are unfit, on the driver."""
         check_columns(schema, settings)
-        self._context.events.note(*self._selected.notes if self._selected else ())
+        self._context.events.note(*self.notes)
         try:
             plan = make_plan(self.launch, schema, settings, self._latest_plan, needs_reach)
         except ExecutorsUnfit as unfit:
@@ -150,7 +150,7 @@ class WorkerGroup:
 
     @contextlib.contextmanager
     def blaming_stopped_spark(self) -> Iterator[None]:
-        """Once Spark is stopped, anything may fail in any way, and the stop is the cause to name."""
+        """If Spark has stopped, reports that instead of the original error."""
         try:
             yield
         except Exception:

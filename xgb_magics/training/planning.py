@@ -59,8 +59,7 @@ def make_plan(launch: Launch, schema: Schema, settings: Settings, earlier: Plan 
         dry_run(settings.booster, on_cpu=True)
     else:
         # Before the ETL, only an earlier model's categories are known.
-        known = settings.init_model.predictor.metadata if settings.init_model else schema
-        check_gpu_bins(cluster, known.features, settings.booster)
+        check_gpu_bins(cluster, settings.earlier_features or schema.features, settings.booster)
     announce(plan := Plan(schema, cluster, layout, target or layout.workers), launch)
     return plan
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+import pandas as pd
+
 from ..core import protocol
+from ..core.errors import ModelError
 from ..evaluation.attribution import default_sample_rows
 from ..evaluation.repeats import Repeats
 from ..model.model import Model
-from ..schema.columns import dictionaries_of
+from ..schema.columns import dictionaries_of, input_starts
 from .dataset.loading import Dataset
 from .records import InputState
 from .workers.pool import WorkerPool
@@ -29,10 +31,18 @@ def profiled(pool: WorkerPool, model: Model, suspects: Sequence[int] = ()) -> tu
     return Model(booster, replace(data, profile=reply.profile), model.rounds), reply
 
 
+def gains_of(model: Model) -> pd.Series:
+    """Each input's total gain or, for trees that have none, its number of splits."""
+    try:
+        return model.importances()
+    except ModelError:
+        return model.importances("weight")
+
+
 def strongest_inputs(model: Model, shares: Sequence[tuple[str, float]]) -> dict[int, InputState]:
     """Returns the inputs with the most gain by their indices, the strongest first."""
     features, found = model.predictor.metadata.features, {}
-    starts = list(itertools.accumulate((feature.width for feature in features), initial=0))
+    starts = input_starts(features)
     categories = dict(dictionaries_of(features))
     for name, share in (each for each in shares[:MOST_SUSPECTS] if each[1] >= LEAST_SHARE):
         place = model.predictor.names.index(name)

@@ -106,7 +106,7 @@ def _check_may_retry(loss: WorkerLost, earlier: Sequence[WorkerLost], retries: i
         raise TrainingError(f"{_sentence(loss)} That happened twice in a row.{remedy}") from loss.__cause__
     if len(earlier) == retries:
         tried = f" The run was restarted {plural(len(earlier), 'time')}; --retries sets how often."
-        raise TrainingError(_sentence(loss) + tried * bool(earlier)) from loss.__cause__
+        raise TrainingError(_sentence(loss) + (tried if earlier else "")) from loss.__cause__
 
 
 def _sentence(error: Exception) -> str:

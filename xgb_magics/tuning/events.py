@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from ..training.events import Event, Facts
 from .records import TrialState
 
 
-@dataclass(frozen=True)
 class MetricChosen(Facts):
     metric: str
     maximize: bool
 
 
-@dataclass(frozen=True)
 class ModeChosen(Facts):
     """A sentence that says whether trials run side by side. It is empty while the workers load."""
 
     mode: str
 
 
-@dataclass(frozen=True)
 class RequestMade(Event):
     """The user has asked for a search, or for a single trial."""
 
 
-@dataclass(frozen=True)
 class SearchRequested(Facts):
     """``wanted`` is the number of trials asked for, if any. ``finished`` resets the count of those that are done."""
 
@@ -34,20 +28,17 @@ class SearchRequested(Facts):
     finished: int = 0
 
 
-@dataclass(frozen=True)
 class DeadlineSet(Facts):
     """The start and the end of a search's --timeout, if it has one."""
 
     due: tuple[float, float] | None
 
 
-@dataclass(frozen=True)
 class Busy(Facts):
     busy: bool
     stopping: bool = False
 
 
-@dataclass(frozen=True)
 class TrialChanged(Event):
     """A trial has started, started again, ended, or been read from the study."""
 
@@ -55,14 +46,12 @@ class TrialChanged(Event):
     is_best: bool
 
 
-@dataclass(frozen=True)
 class TrialScored(Event):
     number: int
     round: int
     value: float
 
 
-@dataclass(frozen=True)
 class TrialAnswered(Event):
     """That trial has met a request. It may be an earlier trial with the same parameters."""
 

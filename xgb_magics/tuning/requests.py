@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..core.errors import ParameterError
+from ..core.errors import ParameterError, whole_number
 from ..training.events import Events
 from .events import DeadlineSet, RequestMade, SearchRequested
 from .space import Space
@@ -30,10 +30,8 @@ class TrialRequest:
 
     def __post_init__(self) -> None:
         trials, timeout = self.trials, self.timeout
-        if trials is not None and (
-            isinstance(trials, bool) or not isinstance(trials, numbers.Integral) or not 1 <= trials <= MOST_TRIALS
-        ):
-            raise ParameterError(f"--trials must be a whole number from 1 to {MOST_TRIALS:,}, but is {trials!r}.")
+        if trials is not None:
+            whole_number(trials, "--trials", 1, MOST_TRIALS)
         if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout > 0):
             raise ParameterError(f"--timeout must be a positive number of seconds, but is {timeout!r}.")
         if not self.by_hand and not self.space.ranges and (trials is None or trials > len(self.candidates)):

@@ -138,10 +138,7 @@ def curves_plot(title: str, curves: Sequence[Curve], last_round: float, best: in
         return Plot(title, keys=keys)
     low, high, y_ticks = value_axis(values)
     right = max(last_round, 2)
-    paths = [
-        Path(polyline((x / right, (y - low) / (high - low)) for x, y in curve.points), curve.colour, curve.style)
-        for curve in curves
-    ]
+    paths = [_path(curve, 0, right, low, high) for curve in curves]
     if best is not None:
         paths.insert(0, Path(polyline([(best / right, 0), (best / right, 1)]), "currentColor", "marker"))
         keys.append(Key("currentColor", f"best round {best:,}", "marker"))
@@ -163,9 +160,10 @@ def xy_plot(title: str, curves: Sequence[Curve], x_labels: Mapping[float, str] |
     x_ticks = [Tick(100 - tick.at, tick.label) for tick in across]
     if x_labels is not None:
         x_ticks = [Tick(100 * (x - left) / (right - left), label) for x, label in x_labels.items()]
-    paths = []
-    for curve in curves:
-        scaled = [((x - left) / (right - left), (y - low) / (high - low)) for x, y in curve.points if math.isfinite(x)]
-        line = "".join(polyline([point]) for point in scaled) if curve.style == "dots" else polyline(scaled)
-        paths.append(Path(line, curve.colour, curve.style))
-    return Plot(title, paths, keys, x_ticks, y_ticks)
+    return Plot(title, [_path(curve, left, right, low, high) for curve in curves], keys, x_ticks, y_ticks)
+
+
+def _path(curve: Curve, left: float, right: float, low: float, high: float) -> Path:
+    scaled = [((x - left) / (right - left), (y - low) / (high - low)) for x, y in curve.points if math.isfinite(x)]
+    line = "".join(polyline([point]) for point in scaled) if curve.style == "dots" else polyline(scaled)
+    return Path(line, curve.colour, curve.style)

@@ -67,14 +67,14 @@ class Exchange:
         self._held.callback(listener.close)
         return protocol.Listening(address, [listener.endpoint.port])
 
-    def assign(self, command: protocol.Assign) -> protocol.Assigned:
+    def assign(self, command: protocol.Assign) -> protocol.Done:
         self._own = [(self._paths[file], offset, size) for file, offset, size in command.ranges]
         self._requests = [
             _Request(replace(self._driver, host=host, port=port), message)
             for host, port, ranges in command.fetches
             for message in _requests_for(ranges)
         ]
-        return protocol.Assigned()
+        return protocol.Done()
 
     def blocks(self, threads: int) -> Iterator[Block]:
         """The assigned blocks: ranges of this disk's files, and then the bytes that the peers send."""

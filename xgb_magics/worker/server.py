@@ -300,9 +300,8 @@ class Worker:
         return divided
 
     def _track(self, command: protocol.Track) -> protocol.Tracking:
-        # The tracker runs here and not on the driver, since it cannot be interrupted but does die with this process.
         self._ports.close()
-        # It cannot be interrupted, and so runs here, where it ends with the process. The driver then needs one port.
+        # The tracker cannot be interrupted, and so runs here, where it ends with the process, and not on the driver.
         tracker = RabitTracker(command.workers, self._channel.local_address, self._ports.tracker, sortby="task")
         tracker.start()
         self._held.callback(tracker.wait_for, 30)

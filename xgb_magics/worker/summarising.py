@@ -70,7 +70,7 @@ class SummarySpec:
     @property
     def sample_rows(self) -> int:
         most = profile_rows(self.scoring.row_size)
-        return most if self.makes_profile else max(self.explained_rows, min(most, EFFECT_ROWS) * bool(self.profile))
+        return most if self.makes_profile else max(self.explained_rows, min(most, EFFECT_ROWS) if self.profile else 0)
 
 
 def summarise(batches: Iterable[pa.RecordBatch], spec: SummarySpec, scorer: Scorer, partition: int = 0) -> Summary:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ...core.errors import ParameterError
+from ...core.errors import ParameterError, whole_number
 from ...devices.gpus import check_device
 from ..facts import TASK_GPUS, mebibytes, platform_of
 
@@ -41,8 +41,10 @@ class Request:
                     f"The master {master!r} is none that Spark knows. Use local[*], spark://HOST:7077, yarn or "
                     "k8s://https://HOST:PORT."
                 )
-        _check_count(self.executors, "--executors", MOST_EXECUTORS)
-        _check_count(self.executor_cores, "--executor-cores", MOST_CORES)
+        if self.executors is not None:
+            whole_number(self.executors, "--executors", 1, MOST_EXECUTORS)
+        if self.executor_cores is not None:
+            whole_number(self.executor_cores, "--executor-cores", 1, MOST_CORES)
         count_in(self.conf, "spark.task.cpus")
         share = self.conf.get(TASK_GPUS, "1")
         if not re.fullmatch(r"\d*\.?\d+", share) or (float(share) > 0.5 and not float(share).is_integer()):
@@ -86,15 +88,9 @@ def check_heap(size: object, name: str) -> int:
     return heap
 
 
-def _check_count(value: object, name: str, most: int) -> None:
-    if value is not None and (isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= most):
-        raise ParameterError(f"{name} must be a whole number from 1 to {most:,}, but is {value!r}.")
-
-
 def count_in(conf: Mapping[str, str], key: str) -> int | None:
     """A setting's value as a checked whole number, or None if it is not set."""
     if key not in conf:
         return None
     value = int(conf[key]) if conf[key].strip().isdecimal() else conf[key]
-    _check_count(value, key, MOST_EXECUTORS * MOST_CORES if key == "spark.cores.max" else MOST_EXECUTORS)
-    return int(value)
+    return whole_number(value, key, 1, MOST_EXECUTORS * MOST_CORES if key == "spark.cores.max" else MOST_EXECUTORS)

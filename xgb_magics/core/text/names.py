@@ -6,9 +6,13 @@ import fnmatch
 import os
 import re
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
+from numbers import Integral
+from typing import Any
 
 from ..errors import DataError, ParameterError, listing, shorten, suggestion
+
+Words = str | Iterable[str] | None
 
 
 class Names:
@@ -112,3 +116,12 @@ def abbreviated(names: Sequence[str], width: int = 40) -> list[str]:
         label if len(alike[label]) == 1 else from_difference(n, alike[label])
         for n, label in zip(names, short, strict=True)
     ]
+
+
+def words_of(given: Words, flag: str) -> list[str]:
+    """An option's names, which may be given as one or as a list. A frame made from an array has numbers for names."""
+    is_list = isinstance(given, Iterable) and not isinstance(given, str) and not hasattr(given, "alias")
+    words: list[Any] = [] if given is None else list(given) if is_list else [given]
+    if odd := [word for word in words if not isinstance(word, str | Integral)]:
+        raise ParameterError(f"{flag} takes a column's name, but got a {type(odd[0]).__name__}.")
+    return list(map(str, words))

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import xgboost
 
 from ...core.databricks import databricks_runtime
-from ...core.errors import ModelError, ParameterError, XGBMagicsError, shorten
+from ...core.errors import ModelError, ParameterError, XGBMagicsError, reason_of, shorten
 from ...core.log import swallowed
 from ...core.package import imported_by
 from ...inference.outputs import NUMBERS, outputs_of
@@ -43,7 +43,7 @@ def log(model: Model, name: str | None, alias: str | None) -> str:
     """Logs the model to the active run, or to a new one, and registers it under any ``name``. Returns its URI."""
     check_names(mlflow := import_mlflow(), name, alias)
     try:
-        with contextlib.nullcontext(mlflow.active_run()) if mlflow.active_run() else mlflow.start_run() as run:
+        with active_or_new_run(mlflow) as run:
             with swallowed("Logging the model's sources"):
                 if not mlflow.get_run(run.info.run_id).inputs.dataset_inputs:
                     log_sources(mlflow, model, run.info.run_id, 0)
@@ -51,8 +51,12 @@ def log(model: Model, name: str | None, alias: str | None) -> str:
     except XGBMagicsError:
         raise
     except Exception as error:
-        raise ModelError(f"MLflow did not take the model: {_reason(error)}. Check its tracking URI.") from error
+        raise ModelError(f"MLflow did not take the model: {reason_of(error, 300)}. Check its tracking URI.") from error
     return address if name is None else register(mlflow, address, name, alias)
+
+
+def active_or_new_run(mlflow: Any) -> Any:
+    return contextlib.nullcontext(mlflow.active_run()) if mlflow.active_run() else mlflow.start_run()
 
 
 def check_names(mlflow: Any, name: object, alias: object = None) -> None:
@@ -114,7 +118,7 @@ def register(mlflow: Any, address: str, name: str, alias: str | None = None, war
             mlflow.MlflowClient().set_registered_model_alias(name, alias, version)
     except Exception as error:
         raise ModelError(
-            f"The model is logged as {address}, and MLflow did not register it as {name!r}: {_reason(error)}. "
+            f"The model is logged as {address}, and MLflow did not register it as {name!r}: {reason_of(error, 300)}. "
             "Correct that, and call its log(register=...)."
         ) from error
     return f"models:/{name}/{version}"
@@ -183,7 +187,3 @@ def _signature(mlflow: Any, model: Model) -> Any:
     outputs = [types.ColSpec(output_types.get(output.type, output.type), output.name) for output in described]
     params = types.ParamSchema([types.ParamSpec("reasons", "long", 0), types.ParamSpec("toward", "string", "")])
     return mlflow.models.ModelSignature(types.Schema(inputs), types.Schema(outputs), params)
-
-
-def _reason(error: Exception) -> str:
-    return shorten(str(error), 300).rstrip(".")

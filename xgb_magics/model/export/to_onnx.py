@@ -17,7 +17,7 @@ from ...inference.outputs import outputs_of
 from ...inference.predictor import Predictor
 from ...inference.scorer import Scorer
 from ...schema.columns import Array, as_float32
-from ...schema.exposure import checked_margin
+from ...schema.exposure import offset_of
 from ...storage.folders import lasting_folder_at
 from ...storage.outputs import ONNX
 
@@ -116,5 +116,5 @@ def _made_up_rows(data: Metadata, trees: list[dict[str, Any]]) -> tuple[dict[str
     columns |= dict(zip(data.margins, margin.T.astype(np.float64), strict=True))
     if data.intercept is not None:
         columns[data.margins[0]] = (exposure := np.exp(margin[:, 0])).astype(np.float64)
-        margin = checked_margin(data.margins[0], exposure, data.intercept)[:, None]
+        margin = offset_of(exposure, True)[:, None] + np.float32(data.intercept)
     return columns, np.column_stack(encoded).astype(np.float32), margin if data.margins else None

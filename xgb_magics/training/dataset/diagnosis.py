@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +10,7 @@ from ...core import protocol
 from ...core.errors import DataError, listing
 from ...core.notes import WarningNote
 from ...schema import rounding
-from ...schema.columns import Feature, Schema, Value, input_names
+from ...schema.columns import Feature, Schema, Value, input_names, input_starts
 
 # A label is spoiled where float32 is off by this share of its range.
 LABEL_ERROR = 1 / 500
@@ -35,7 +34,7 @@ def find_merged(loaded: Sequence[protocol.Loaded]) -> Merged:
 def merged_features(features: Sequence[Feature], spoiled: Merged) -> Iterator[str]:
     if not spoiled:
         return
-    inputs, starts = input_names(features), list(itertools.accumulate((f.width for f in features), initial=0))
+    inputs, starts = input_names(features), input_starts(features)
     names = [inputs[starts[index] + sum(entry)] for (index, *entry), _ in spoiled]
     for name, ((index, *_), (low, high)) in zip(names[:_MOST_NAMED], spoiled, strict=False):
         values = f"such as {low:.16g} and {high:.16g}"

@@ -165,9 +165,9 @@ class Loader:
         shape = _shape_of(survey, settings, self.holdouts.folds if sharing else 0)
         shape = replace(shape, shared=sharing is not None and sharing(survey.rows, shape, placement))
         _explain_route(survey.replies, placement, events)
-        if shape.shared and isinstance(pool, WorkerPool) and pool.size > 1:
+        if shape.shared and (peers := self._peers):
             events.step("Copying the rows to every worker")
-            copy_to_all(pool)
+            copy_to_all(peers)
         merged = diagnosis.find_merged(survey.replies)
         events.note(*diagnosis.merged_features(survey.features, merged))
         division = self._split(survey, shape.shared)
@@ -201,20 +201,20 @@ class Loader:
             held_out=_held_out_parts(division),
         )
 
+    @property
+    def _peers(self) -> WorkerPool | None:
+        """The pool, if it has several workers."""
+        return self.pool if isinstance(self.pool, WorkerPool) and self.pool.size > 1 else None
+
     def _receive(self, given: TaskSpec | None) -> RowSurvey:
         pool, placement, schema, settings = self.pool, self.placement, self.schema, self.settings
         placement.announce(self.events)
         if placement.on_gpu:
             self.events.step("Checking the GPUs")
             dry_run_on_gpus(pool, placement, command_for(schema, settings.booster), settings.side_by_side)
-        elif (
-            isinstance(pool, WorkerPool)
-            and pool.size > 1
-            and placement.cluster.has_several_hosts
-            and settings.side_by_side == "off"
-        ):
+        elif (peers := self._peers) and placement.cluster.has_several_hosts and settings.side_by_side == "off":
             # This comes before the rows, which Spark would try for minutes to fetch over a broken link.
-            check_ports(pool)
+            check_ports(peers)
         self.events.step("Loading")
         loads = [replace(load, avoids_disk=pool.restrictions.encrypts_disks) for load in placement.loads]
         loaded = pool.ask_each(loads, protocol.Loaded)
@@ -246,8 +246,7 @@ class Loader:
         if schema.time is not None:
             events.note(*check_periods(folds, divided, needed, schema.time.kind))
         features = with_categories(survey.features, divided, settings.missing)
-        start = settings.init_model.predictor.metadata.features if settings.init_model else ()
-        earlier = {feature.name: feature.categories for feature in start}
+        earlier = {feature.name: feature.categories for feature in settings.earlier_features}
         # Under --per, the driver has judged the rows of all groups together.
         for index, feature in enumerate(() if schema.per else features):
             filled = sets["train"] * (1 - survey.stats[f"blank:{index}"] / survey.rows)
@@ -274,9 +273,8 @@ class Loader:
         if on_gpu and plan.route == HOST_ARRAYS:
             _check_none_empty(division.replies, sets, shape.is_sparse)
         self.events.step("Building the matrix")
-        if not shape.shared and isinstance(self.pool, WorkerPool) and self.pool.size > 1:
-            join(self.pool)
-        earlier = settings.init_model.predictor.metadata.features if settings.init_model else ()
+        if not shape.shared and (peers := self._peers):
+            join(peers)
         worker_rows = sets["train"] // len(division.replies)
         is_dense_on_cpu = not (on_gpu or shape.is_sparse or settings.downsample)
         strides = [-(-max(rows, sets["train"]) // profile_rows(shape.row_size)) for rows in sets.values()]
@@ -295,7 +293,7 @@ class Loader:
             missing=settings.missing,
             bounds=task.has_bounds,
             external=plan.external is not None,
-            known=[len(values) for _, values in dictionaries_of(earlier)],
+            known=[len(values) for _, values in dictionaries_of(settings.earlier_features)],
             # XGBoost itself sketches weighted rows.
             summary_rows=worker_rows if is_dense_on_cpu and not schema.weight else None,
             spills=plan.spills,
@@ -333,7 +331,7 @@ def _shape_of(survey: RowSurvey, settings: Settings, folds: int) -> memory.Matri
     rows, width = survey.rows, sum(feature.width for feature in features)
     entries = [stats[f"entries:{index}"] for index, feature in enumerate(features) if feature.kind == "vector"]
     is_sparse = entries and stays_sparse(settings.missing)
-    outputs = max(len(task.classes) * (len(task.classes) > 2), len(task.outputs), 1)
+    outputs = max(len(task.classes) if len(task.classes) > 2 else 0, len(task.outputs), 1)
     values = [stats[f"entries:{index}"] if feature.kind == "vector" else rows for index, feature in enumerate(features)]
     bins = memory.bins_by_feature(features, values, loaded, max_bin_of(settings.booster))
     has_missing = bool(stats["missing"] or (entries and settings.missing is not None))

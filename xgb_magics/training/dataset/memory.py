@@ -65,7 +65,7 @@ class MatrixShape:
         return self.kept * rows * (self.gpu_row if on_gpu else on_host) * max(self.folds, 1)
 
     def beside_matrix(self, rows: int, on_gpu: bool) -> float:
-        per_fold = self.kept * rows * (ROW + ROW_OUTPUT * self.outputs) + self.histograms * on_gpu
+        per_fold = self.kept * rows * (ROW + ROW_OUTPUT * self.outputs) + (self.histograms if on_gpu else 0)
         return FIXED + per_fold * max(self.folds, 1)
 
 

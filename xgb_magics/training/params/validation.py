@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from ...core.errors import ParameterError, listing, shorten, suggestion
+from ...core.errors import ParameterError, listing, shorten, suggestion, whole_number
 from ...core.functions import Functions
 from ...core.ranges import Choice, Range
 from ...devices.gpus import check_device
 from ...model.model import Model
+from ...schema.columns import Feature
 from .aliases import BOOSTER, IGNORED, LISTS, NUMBERS, native_name
 from .constraints import check_constraints
 from .direction import is_maximised
@@ -74,6 +75,16 @@ class Settings:
     is_direction_found: bool = False  # Whether ``maximize`` is that of the metric function, and was not given.
     # What a model's recipe gets from the arguments.
     recipe: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def length(self) -> tuple[int, int | None, bool | None]:
+        """The fields of a Train command that say when it ends."""
+        return self.rounds, self.patience, self.maximize
+
+    @property
+    def earlier_features(self) -> tuple[Feature, ...]:
+        """Those of the model to continue, if there is one."""
+        return self.init_model.predictor.metadata.features if self.init_model else ()
 
     def rounds_added(self, model: Model) -> int:
         return model.rounds - (self.init_model.rounds if self.init_model else 0)
@@ -247,11 +258,7 @@ def _is_count(name: str) -> bool:
 
 
 def _whole(value: object, name: str, least: int, most: int) -> int:
-    if isinstance(value, str) and value.isdecimal():
-        value = int(value)
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
-        raise ParameterError(f"{name} must be a whole number from {least:,} to {most:,}, but is {value!r}.")
-    return int(value)
+    return whole_number(int(value) if isinstance(value, str) and value.isdecimal() else value, name, least, most)
 
 
 def _missing(value: object) -> float | None:

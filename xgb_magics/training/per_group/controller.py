@@ -14,13 +14,12 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from ...cluster import jvm
-from ...cluster.detect import is_connect
 from ...cluster.facts import task_slots
 from ...cluster.hand_over import python_pool
 from ...cluster.shipping import returned, ship
 from ...core.databricks import databricks_runtime
 from ...core.errors import KEPT_IN, DataError, ParameterError, TrainingError, XGBMagicsError, no_rows, plural
-from ...core.log import swallowed
+from ...core.log import log, swallowed
 from ...core.notes import WarningNote
 from ...core.text.units import size
 from ...evaluation.summary import Summary
@@ -30,7 +29,6 @@ from ...model.model import Model
 from ...schema.columns import MAX_CLASSES, SETS, Schema
 from ...schema.vectors import stays_sparse
 from ...worker.boosting.final_metrics import usual_metrics
-from ...worker.ingest.ascii import from_ascii
 from ..control import Control
 from ..dataset.categories import refuse_identifier
 from ..dataset.loading import metadata_of
@@ -105,7 +103,7 @@ class GroupsController(Work):
             raise ParameterError("--per cannot keep vectors sparse. Leave missing = 0 out.")
         if schema.more_labels and "objective" not in settings.booster:
             raise ParameterError("With several labels, --per needs an objective, which all groups share. Set one.")
-        events.note(*source.notes)
+        events.note(*self._workers.notes)
         launch, rows = self._workers.launch, source.frame
         cluster = look_at_cluster(launch, settings, None, tries_port=False)
         plan = Plan(schema, cluster, plan_layout(cluster, None, settings.device, settings.wants_gpu), 0)
@@ -113,13 +111,11 @@ class GroupsController(Work):
         self.checked.set()
         if self._monitor:
             source.watch_etl(plan, launch.pool.endpoint, events)
-        is_cached = False
-        with swallowed("Caching the rows"):
+        try:
             held.callback(rows.persist().unpersist)
-            is_cached = True
-        events.note(
-            *(["The data is computed up to three times, as this Spark caches nothing."] if not is_cached else [])
-        )
+        except Exception:  # noqa: BLE001
+            log.debug("Caching the rows failed.", exc_info=True)
+            events.note("The data is computed up to three times, as this Spark caches nothing.")
         events.step("Computing the data")
         counted, task = launch.run_job("ETL", lambda: _count(rows, schema, settings))
         if self._fallback is not None:
@@ -155,11 +151,10 @@ class GroupsController(Work):
             rows.sparkSession, "cpu" if plan.cluster.visible_gpus and plan.layout.device == "cpu" else None
         ):
             results = rows.mapInArrow(ship(train_groups, self._job), "result string")
-        stream, total = jvm.connect_batches if is_connect(rows.sparkSession) else jvm.arrow_batches, 0
         self._announce(min(slots, tasks))
-        ended, widths = self._ended, set[tuple[int, ...]]()
-        for text in (text for batch in stream(results) for text in batch["result"].to_pylist()):
-            result: TaskResult = returned(from_ascii(text.encode()))
+        ended, widths, total = self._ended, set[tuple[int, ...]](), 0
+        for text in (text for batch in jvm.arrow_batches(results) for text in batch["result"].to_pylist()):
+            result: TaskResult = returned(text)
             if (total := total + sum(len(group.trees) for group in result.groups.values())) > MOST_BYTES:
                 raise DataError(
                     f"The models of the first {len(self._ended.groups):,} of {len(self._counted):,} groups reach the "

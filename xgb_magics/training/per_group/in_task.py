@@ -154,7 +154,7 @@ def _train(pool: OwnWorker, placement: Placement, job: GroupsJob, result: TaskRe
         raise DataError(f"It has {plural(least, 'training row')}, and a model needs {LEAST_ROWS}.")
     if job.task.classes and np.count_nonzero(dataset.class_rows) == 1:
         raise DataError(f"Its training rows are all of class {job.task.classes[np.argmax(dataset.class_rows)]!r}.")
-    params, length = dataset.native(settings.booster), (settings.rounds, settings.patience, settings.maximize)
+    params, length = dataset.native(settings.booster), settings.length
     validated = {}
     if dataset.folds:
         (fold,) = pool.ask(protocol.TrainFold(params, *length, fold=0, diagnoses=False), protocol.FoldTrained)

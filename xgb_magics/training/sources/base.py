@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ...cluster.jobs import Jobs
@@ -18,14 +17,6 @@ from ..workers.restrictions import Restrictions
 
 if TYPE_CHECKING:
     from pyspark import SparkContext
-
-
-@dataclass(frozen=True)
-class Selected:
-    """What the data's columns stand for, and notes on it for the user."""
-
-    schema: Schema
-    notes: tuple[str, ...] = ()
 
 
 class RowSource(abc.ABC):
@@ -43,8 +34,8 @@ class RowSource(abc.ABC):
         """Makes new ``jobs``. Call it before each start of the workers."""
 
     @abc.abstractmethod
-    def select(self) -> Selected:
-        """Opens the data without computing it."""
+    def select(self) -> tuple[Schema, Sequence[str]]:
+        """Opens the data without computing it. Returns what its columns stand for, and notes for the user."""
 
     @abc.abstractmethod
     def pack(self, plan: Plan, parts: int, missing: float | None, events: Events) -> None:

@@ -12,7 +12,7 @@ from ...worker.ingest.encode import PackSpec, pack
 from ..events import Events
 from ..plan import Plan
 from ..workers.deadlines import Deadlines
-from .base import RowSource, Selected
+from .base import RowSource
 
 
 class MemorySource(RowSource):
@@ -27,8 +27,8 @@ class MemorySource(RowSource):
     def begin(self) -> None:
         self.jobs = Jobs()
 
-    def select(self) -> Selected:
-        return Selected(self._schema)
+    def select(self) -> tuple[Schema, Sequence[str]]:
+        return self._schema, ()
 
     def pack(self, plan: Plan, parts: int, missing: float | None, events: Events) -> None:
         self._blocks, self.is_packed = deal(self._rows, self._schema, parts, missing), True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 from pyspark.sql import DataFrame, SparkSession
 
@@ -16,7 +17,7 @@ from ...schema.columns import Schema
 from ...schema.cudf_frames import is_in_memory
 from ..workers.deadlines import Deadlines
 from ..workers.restrictions import Restrictions
-from .base import RowSource, Selected
+from .base import RowSource
 
 
 class SparkSource(RowSource):
@@ -25,15 +26,14 @@ class SparkSource(RowSource):
     def __init__(self, spark: SparkSession, request: DataRequest) -> None:
         self._spark = spark
         self.check_running()
-        self._request = request
+        self.request = request
         self.deadlines = Deadlines.read(functools.partial(read_setting, spark))
         self.restrictions = Restrictions.read(lambda key: read_setting(spark, key, ""))
 
-    def select(self) -> Selected:
-        self._selection = select(self._spark, self._request)
+    def select(self) -> tuple[Schema, Sequence[str]]:
+        self._selection = select(self._spark, self.request)
         mismatch = "" if is_connect(self._spark) else version_mismatch(self._spark.version)
-        self.notes = ((mismatch,) if mismatch else ()) + self._selection.notes
-        return Selected(self._selection.schema, self.notes)
+        return self._selection.schema, ((mismatch,) if mismatch else ()) + self._selection.notes
 
     @property
     def schema(self) -> Schema:
@@ -47,9 +47,5 @@ class SparkSource(RowSource):
     def check_running(self) -> None:
         check_running(self._spark)
 
-    @property
-    def is_in_memory(self) -> bool:
-        return is_in_memory(self._request.data)
-
     def has_etl(self) -> bool:
-        return not self.is_in_memory
+        return not is_in_memory(self.request.data)

@@ -14,13 +14,14 @@ from ...core.errors import ClusterError, XGBMagicsError, plural
 from ...core.text.units import size
 from ...devices.scratch import MemoryScratch, Scratch, local_disk
 from ...schema.columns import Schema
+from ...schema.cudf_frames import is_in_memory
 from ...worker.ingest.block import EncodedBlock
 from ...worker.ingest.encode import PackSpec, pack
 from ...worker.ingest.files import Block, append_blocks, by_rank
 from ...worker.system.memory import cores, machine_room
 from ..events import Events
 from ..plan import Plan
-from .base import RowSource, Selected
+from .base import RowSource
 from .spark import SparkSource
 
 # Workers may store their rows once more: held-out rows, vectors, and the rows of small blocks.
@@ -44,7 +45,7 @@ class StreamSource(RowSource):
         self._source.begin()
         self.jobs = self._source.jobs
 
-    def select(self) -> Selected:
+    def select(self) -> tuple[Schema, Sequence[str]]:
         return self._source.select()
 
     def check_running(self) -> None:
@@ -52,7 +53,7 @@ class StreamSource(RowSource):
             self._source.check_running()
 
     def has_etl(self) -> bool:
-        return not self._source.is_in_memory
+        return not is_in_memory(self._source.request.data)
 
     def pack(self, plan: Plan, parts: int, missing: float | None, events: Events) -> None:
         spec = PackSpec(self._source.schema, missing, parts)

@@ -53,7 +53,7 @@ def _assign(pool: WorkerPool, wanted: Sequence[Ranges], holders: Sequence[Sequen
         )
         for rank, source in enumerate(sources)
     ]
-    pool.ask_each(commands, protocol.Assigned)
+    pool.ask_each(commands, protocol.Done)
 
 
 def _by_holder(rank: int, ranges: Ranges, holders: Sequence[Sequence[int]]) -> dict[int, list[list[int]]]:

@@ -124,7 +124,7 @@ def verdict(report: Report) -> str:
     is_at_cuts = len(report.classes) == 2 and (report.cut != report.baseline_cut or row["metric"] == "cost")
     return (
         f"The model {judged} the baseline: {row['metric']} {number(row['model'])} against {number(row['baseline'])}, "
-        f"a difference of {row['difference']:+.3g} ({interval}).{cuts * is_at_cuts}"
+        f"a difference of {row['difference']:+.3g} ({interval}).{cuts if is_at_cuts else ''}"
     )
 
 

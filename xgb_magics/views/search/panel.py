@@ -99,11 +99,8 @@ def _shared(state: SearchState, rows: int) -> dict[str, Any]:
 
 
 def _row(trial: TrialState, columns: list[str], state: SearchState, is_latest: bool) -> list[str]:
-    marks = [
-        "latest" if is_latest else "",
-        "by hand" if trial.by_hand else "",
-        trial.outcome * (trial.outcome != "complete"),
-    ]
+    outcome = "" if trial.outcome == "complete" else trial.outcome
+    marks = ["latest" if is_latest else "", "by hand" if trial.by_hand else "", outcome]
     value = score(trial.value)
     if is_latest and state.best and trial is not state.best:
         value += f" ({(trial.value or 0) - (state.best.value or 0):+.2g})"

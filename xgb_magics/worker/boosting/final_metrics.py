@@ -96,7 +96,7 @@ class Judge:
         highest = () if self.classes else over_workers(label.max(axis=0, initial=-np.inf), collective.Op.MAX)
         centre = tuple(highest) if self.centre is None else (self.centre,)
         outputs = 0 if self.classes else max(label.shape[1], len(levels(self.params)))
-        return Measure(self.params, self.classes, outputs * (outputs > 1), metrics, centre, self.classes)
+        return Measure(self.params, self.classes, outputs if outputs > 1 else 0, metrics, centre, self.classes)
 
     def _scores(self, booster: xgboost.Booster, matrix: xgboost.DMatrix, error: Array | None) -> tuple[Array, Array]:
         # Margins tell rows apart whose probabilities are all 1 in float32, and a hinge model has no other score.

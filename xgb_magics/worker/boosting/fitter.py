@@ -50,10 +50,10 @@ class Fitter:
         self.fold_metrics: dict[str, FinalMetrics] = {}
         self.reporter = Reporter(self.send, snapshots=False)
 
-    def narrow(self, command: protocol.Narrow) -> protocol.Narrowed:
+    def narrow(self, command: protocol.Narrow) -> protocol.Done:
         self._booster = None
         self.cache.narrow(command.features)
-        return protocol.Narrowed()
+        return protocol.Done()
 
     def train(self, command: protocol.Train) -> protocol.Trained:
         watched = ("train", "valid") if command.scores_each_round else (("valid",) if command.patience else ())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -17,7 +16,7 @@ from ...core.protocol import Build
 from ...core.requirements import xgboost_release
 from ...devices.scratch import Scratch
 from ...devices.transfer import Route
-from ...schema.columns import Array, Feature, booster_types
+from ...schema.columns import Array, Feature, booster_types, input_starts
 from ...schema.samples import Sample
 from ..system.memory import release_freed_memory
 from ..threads import in_threads
@@ -102,7 +101,7 @@ class MatrixCache:
         self._narrow_store.close()
         self._narrow_store, self.sets, self.inputs = Store(self.memory_bytes), sets, None
         if not is_all:
-            starts = list(itertools.accumulate((feature.width for feature in features), initial=0))
+            starts = input_starts(features)
             self.inputs = [at for place in places for at in range(starts[place], starts[place + 1])]
             stored = functools.partial(_stored, self._narrow_store, self.inputs)
             self.sets = {name: list(in_threads(stored, batches, self.readers)) for name, batches in sets.items()}

@@ -26,7 +26,7 @@ SAMPLE_SECONDS = 0.5
 
 @dataclass
 class Sampler:
-    """Sends a Sample now and then, from a thread, until it is closed or its channel is."""
+    """Sends a UsageSample now and then, from a thread, until it is closed or its channel is."""
 
     channel: Channel
     source: str
