@@ -48,13 +48,13 @@ class Parser(argparse.ArgumentParser):
 
     def read(self, words: list[str]) -> argparse.Namespace:
         # argparse would first complain of a missing argument, when the mistake is a misspelt flag.
-        for word in words:
-            flag = word.partition("=")[0]
+        flags = [word.partition("=")[0] for word in words]
+        for word, flag in zip(words, flags, strict=True):
             # From Python 3.13 on, argparse takes any word that starts with -h for that flag, and exits.
             is_like_help = word.startswith("-h") and word != "-h"
             if is_like_help or (flag.startswith("--") and " " not in flag and flag not in self.flags):
                 raise ParameterError(f"Unknown flag {flag}.{self._remedy(flag)}")
-            if flag.startswith("--no-") and (opposite := f"--{flag[5:]}") in words:
+            if flag.startswith("--no-") and (opposite := f"--{flag[5:]}") in flags:
                 raise ParameterError(f"{opposite} and {flag} contradict each other. Keep one.")
         arguments, extra = self.parse_known_args(words)
         if extra and extra[0].startswith("-"):

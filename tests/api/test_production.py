@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from pyspark.ml import Pipeline
-from pyspark.ml.feature import VectorAssembler
+from pyspark.ml.feature import SQLTransformer, VectorAssembler
 
 import xgb_magics
 from xgb_magics import ParameterError, XGBEstimator, load_model
@@ -92,3 +92,12 @@ def test_a_pipeline_is_evaluated_and_scores_with_the_datas_own_columns(frame, ta
     assert np.mean([row[0][1] for row in scored.select("probability").collect()]) == pytest.approx(
         result.metrics["mean_prediction"]
     )
+
+
+def test_a_baseline_pipeline_reads_the_calendar_of_a_column_that_it_makes(frame):
+    rows = frame.selectExpr("id", "a", "int(id % 7 < 2) AS weekend")
+    days = SQLTransformer(statement="SELECT *, date_add(DATE '2024-01-06', int(id)) AS day FROM __THIS__")
+    stage = XGBEstimator(label="weekend", features=["day"], calendar="day", num_boost_round=5, workers=1)
+    pipeline = Pipeline(stages=[days, stage]).fit(rows)
+    compared = xgb_magics.evaluate(pipeline, rows, baseline=pipeline, shap=False).comparison.set_index("metric")
+    assert compared.loc["auc", "baseline"] == 1

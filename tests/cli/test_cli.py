@@ -1,5 +1,6 @@
 import contextlib
 import fcntl
+import json
 import os
 import pty
 import signal
@@ -11,8 +12,9 @@ import termios
 import pandas as pd
 import pytest
 
-from xgb_magics import load_model
+from xgb_magics import load_model, randint
 from xgb_magics.cli import main
+from xgb_magics.cli.train import _param
 
 from support.kernels import fresh_environment
 
@@ -76,3 +78,13 @@ def test_a_mistake_is_one_line_before_spark_starts(words, status, message, capsy
     assert main(words.split()) == status
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_a_wrong_flag_of_the_guides_replaces_an_earlier_jobs_report(tmp_path):
+    (report := tmp_path / "out.json").write_text('{"status": "ok", "error": null, "warnings": []}')
+    assert main(["train", "--evalDataPath=rows.csv", "--json", str(report)]) == 2
+    assert json.loads(report.read_text())["status"] == "failed"
+
+
+def test_a_range_takes_keywords():
+    assert _param("max_bin=randint(16, 1024, log=True)") == ("max_bin", randint(16, 1024, log=True))

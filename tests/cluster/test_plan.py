@@ -209,3 +209,8 @@ def test_the_discovery_script_counts_mig_instances_as_one_gpu(visible, count, tm
     env = {"PATH": f"{tmp_path}:/usr/bin:/bin"} | ({} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})
     found = subprocess.check_output(["sh", Path(xgb_magics.cluster.__file__).with_name("find_gpus.sh")], env=env)
     assert len(json.loads(found)["addresses"]) == count
+
+
+def test_an_executor_must_fit_a_worker_of_a_local_cluster():
+    with pytest.raises(ParameterError, match="8 cores fits no worker"):
+        planned("local-cluster[1,4,1024]", executor_cores=8)

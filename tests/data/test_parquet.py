@@ -123,3 +123,17 @@ def test_a_pattern_or_a_filter_reads_what_spark_alone_would(spark, tmp_path):
         ).frame.count()
         == 1
     )
+
+
+def test_a_filter_with_choices_picks_files_whose_types_differ(spark, tmp_path):
+    for name, value in (("a.parquet", 1), ("b.pq", 2.5), ("c.old", 3)):
+        write(tmp_path, name, x=[value])
+    source = sources.open_source(spark, str(tmp_path), options={"pathGlobFilter": "*.{parquet,pq}"})
+    assert values(source, "x") == [(1.0,), (2.5,)]
+
+
+def test_files_under_the_home_folder_are_recorded_by_their_address(opened, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write(tmp_path, "loans/a.parquet", x=[1])
+    write(tmp_path, "loans/b.parquet", x=[2.5])
+    assert opened("~/loans").origin == f"file:{tmp_path}/loans"

@@ -75,7 +75,7 @@ def test_sparks_reader_is_asked_where_hadoop_may_not_look(spark, table, tmp_path
     def refuse(*_):
         raise PermissionError("No credentials")
 
-    monkeypatch.setattr("xgb_magics.storage.hadoop.HadoopHandler.__init__", refuse)
+    monkeypatch.setattr("xgb_magics.storage.hadoop.HadoopFiles.__init__", refuse)
     (tmp_path / "rows").mkdir()
     table.to_parquet(tmp_path / "rows" / "part.parquet")
     assert open_source(spark, tmp_path / "rows").frame.count() == len(table)

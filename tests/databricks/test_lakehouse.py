@@ -188,6 +188,9 @@ def test_versions_of_a_table_and_of_a_path(lakehouse, plain, shop):
         assert list(run.model.sources.values()) == plain.value("list(run.model.sources.values())") == [0]
     with pytest.raises(xgb_magics.DataError, match="version 9"):
         quick("shop@v9", "bought")
+    for name in ("shop@v0", f"{shop}@v0"):
+        with pytest.raises(xgb_magics.ParameterError, match="--read-option versionAsOf choose a version"):
+            quick(name, "bought", read_option="versionAsOf=1")
     lakehouse.range(3).write.saveAsTable("plain")
     with pytest.raises(xgb_magics.DataError, match="not a Delta table"):
         quick("plain@v0", "id")

@@ -32,6 +32,7 @@ def test_quotes_variables_and_comments():
         ("df --lable y", "Unknown flag --lable. Did you mean '--label'"),
         ("df --label y --test a --test b", "--test takes one value, and is given both 'a' and 'b'"),
         ("df --label y --mlflow --no-mlflow", "contradict each other"),
+        ("df --label y --valid=0.2 --no-valid", "contradict each other"),
         ("df --label Body Mass (g) --seed 1", re.escape('quote it: "Body Mass (g)"')),
         ("df --label y --max_depth 4", "go in the body of a %%xgb_train cell, as max_depth = VALUE"),
         ("df --label 'y", "not closed"),

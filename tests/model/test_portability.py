@@ -79,6 +79,29 @@ def test_an_estimators_parameters_carry_over_and_its_order_is_kept(table):
         Model.from_booster(estimator, categories={"code": {1, 2}})
 
 
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"classes": ["no", "no"]}, "Among classes, 'no' stands more than once"),
+        ({"classes": pd.to_datetime(["2024", "2025"])}, "Among classes is a datetime64"),
+        ({"features": ["a", "a"]}, "Among features, 'a' stands more than once"),
+        ({"categories": {"a": pd.to_datetime(["2024"])}}, "categories of 'a' is a Timestamp"),
+        ({"categories": {"a": ["x", "y", "x"]}}, "'x' stands more than once"),
+    ],
+)
+def test_names_and_values_that_a_model_cannot_hold_are_refused(table, given, message):
+    estimator = xgboost.XGBClassifier(n_estimators=1).fit(table[["a", "b"]], table["a"] > 0)
+    with pytest.raises(ModelError, match=message):
+        Model.from_booster(estimator, **given)
+
+
+def test_a_linear_booster_is_refused_also_after_early_stopping(table):
+    rows = table[["a", "b"]], table["amount"]
+    linear = xgboost.XGBRegressor(booster="gblinear", early_stopping_rounds=2).fit(*rows, eval_set=[rows], verbose=0)
+    with pytest.raises(ModelError, match="linear"):
+        Model.from_booster(linear)
+
+
 def test_what_a_booster_does_not_hold_is_asked_for(table, tmp_path):
     rows = table[NUMERIC].to_numpy()
     booster = xgboost.train({}, xgboost.DMatrix(rows, table["amount"], missing=0))

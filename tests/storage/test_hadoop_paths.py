@@ -74,3 +74,8 @@ def test_footers_are_read_through_hadoop(spark, lake, table, tmp_path):
     for name, kind in (("a", "int64"), ("b", "float64")):
         table[["id"]].head(2).astype(kind).to_parquet(tmp_path / f"{name}.parquet")
     assert sorted(row.id for row in open_source(spark, lake).frame.collect()) == [0.0, 0.0, 1.0, 1.0]
+
+
+def test_only_the_files_own_endings_choose_its_separator_and_compression(spark, tmp_path):
+    files.write(spark.range(1).selectExpr("id", "id AS same"), str(path := tmp_path / "from.tsv" / "SCORES.CSV.GZ"))
+    assert gzip.decompress(path.read_bytes()).split() == [b"id,same", b"0,0"]

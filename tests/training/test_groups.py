@@ -12,6 +12,8 @@ import pytest
 import xgb_magics
 from xgb_magics import DataError, GroupedModel, ModelError, ParameterError, TrainingError
 from xgb_magics.api.recipes import keywords_like
+from xgb_magics.cluster import jvm
+from xgb_magics.cluster.errors import explained
 from xgb_magics.core.text.units import number
 from xgb_magics.inference import grouped_scorer, groups
 from xgb_magics.model import spark_scoring
@@ -246,6 +248,24 @@ def test_a_group_without_test_rows_gets_its_model(spark):
     assert run.metrics["test"]["rmse"] > 0
 
 
+def test_a_group_whose_few_keys_give_no_test_rows_gets_its_model(spark):
+    rows = make_table(6000).assign(store=lambda rows: rows.id % 3)
+    rows["customer"] = np.where(rows.store == 0, rows.id, -rows.store - 2)
+    run = quick(rows, "amount", per="store", split_by="customer", test=0.05, **OPTIONS)
+    assert set(run.model) == {0, 1, 2}
+    assert "--test holds no rows of 2 groups with a model." in run.warnings
+
+
+def test_groups_that_change_between_two_computations_are_refused(spark, monkeypatch):
+    def lacking_one(*given, count=controller._count):
+        counted, task = count(*given)
+        return counted[1:], task
+
+    monkeypatch.setattr(controller, "_count", lacking_one)
+    with pytest.raises(DataError, match="not deterministic"):
+        quick(sales(), "amount", per="store", **OPTIONS)
+
+
 def test_identifiers_are_refused_as_the_key_and_as_a_feature_before_any_group_trains(spark):
     with pytest.raises(DataError, match="No group has the 10 rows"):
         quick(sales(), "amount", per="id", **OPTIONS)
@@ -259,3 +279,9 @@ def test_the_list_of_runs_has_the_pooled_score_and_the_groups_rounds(spark):
     page = xgb_magics.runs(quick(rows, "y", valid=0.2), run)._repr_html_()
     assert f"<td>{number(run.metrics['valid']['rmse'])}</td><td>finished</td><td>7</td>" in page
     assert "workers = 0" not in page
+
+
+def test_a_job_that_fails_while_its_results_arrive_names_the_cause(spark):
+    failing = spark.range(3).selectExpr("raise_error(concat('no row ', id - id)) AS result")
+    with pytest.raises(DataError, match=r"^Failed: .*no row 0"), explained("Failed"):
+        list(jvm.arrow_batches(failing))

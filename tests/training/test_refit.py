@@ -3,11 +3,16 @@
 import datetime
 import html
 
+import numpy as np
 import pytest
+from scipy.sparse import csr_matrix
 
 import xgb_magics
 from xgb_magics import DataError, ParameterError
 from xgb_magics.cli import main
+from xgb_magics.schema.columns import Feature
+from xgb_magics.training.recovery import checkpoint
+from xgb_magics.worker.matrix.fold_categories import unseen_codes
 
 from support.quick import quick
 from support.tables import trees
@@ -84,6 +89,31 @@ def test_a_category_that_only_the_validation_rows_have_is_missing_to_their_model
     for params in ({"eta": 1, "max_depth": depth, "num_boost_round": 2} for depth in (1, 4)):
         plain, run = (quick(rows, "units", params, refit=refit, **options) for refit in (False, True))
         assert run.metrics["valid"] == pytest.approx(plain.metrics["valid"], abs=1e-4)
+
+
+def test_a_missing_category_of_sparse_rows_is_not_taken_for_the_first():
+    features = [Feature("store", "text", True, ("new", "old"))]
+    only_old = csr_matrix(np.array([[1.0], [0.0]], np.float32))
+    assert unseen_codes(lambda _: [only_old], features, {})[0].tolist() == [0]
+
+
+@pytest.mark.parametrize("identity_lacks", [(), ("--refit", "num_boost_round")])
+def test_a_checkpoint_resumes_only_with_the_same_refit_and_rounds(sales, tmp_path, monkeypatch, identity_lacks):
+    def run(rounds, refit):
+        return quick(sales, "units", {"num_boost_round": rounds}, valid="28d", refit=refit, **options)
+
+    options, whole = {"checkpoint": tmp_path, **BY_TIME}, checkpoint._identity
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            checkpoint, "_identity", lambda *given: {k: v for k, v in whole(*given).items() if k not in identity_lacks}
+        )
+        first = run(5, True)
+    with pytest.raises(ParameterError, match="--refit was 'True' and is not set"):
+        run(5, False)
+    with pytest.raises(ParameterError, match="num_boost_round was 5 and is 9"):
+        run(9, True)
+    again = run(5, True)
+    assert (trees(again.model), again.metrics["valid"]) == (trees(first.model), first.metrics["valid"])
 
 
 def test_the_report_has_the_recipe_and_the_periods(sales, tmp_path):

@@ -91,3 +91,8 @@ def test_controls_keep_a_loaded_value_exact_and_give_their_ranges():
         assert knobs["eta"].value == value
     knobs["num_boost_round"]._value.value = 33.3
     assert repr(knobs["num_boost_round"].value) == "33"
+
+
+def test_a_metric_function_may_be_all_that_early_stopping_follows():
+    params = {"custom_metric": lambda *_: ("mine", 0.0), "disable_default_eval_metric": 1, "early_stopping_rounds": 5}
+    assert space_of({"eta": uniform(0.1, 0.2)}, params | {"maximize": False}).ranges == {"eta": uniform(0.1, 0.2)}

@@ -22,17 +22,24 @@ def add_flag(parser: argparse.ArgumentParser) -> None:
 
 @contextlib.contextmanager
 def recording(parser: Parser, words: list[str]) -> Iterator[tuple[argparse.Namespace, dict[str, Any]]]:
-    """Yields the parsed arguments and the document for the command to fill. A wrong flag is recorded as a failure."""
-    try:
+    """Yields the parsed arguments and the document for the command to fill."""
+    with recording_wrong_flags(words):
         arguments = parser.read(words)
+    with _document(arguments.json) as document:
+        yield arguments, document
+
+
+@contextlib.contextmanager
+def recording_wrong_flags(words: list[str]) -> Iterator[None]:
+    """Records a failure to make sense of the command line."""
+    try:
+        yield
     except XGBMagicsError as error:
         finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
         finder.add_argument("--json", nargs="?")
         with swallowed("Recording a wrong flag", XGBMagicsError), _document(finder.parse_known_args(words)[0].json):
             raise
         raise error from None
-    with _document(arguments.json) as document:
-        yield arguments, document
 
 
 @contextlib.contextmanager

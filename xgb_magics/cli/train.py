@@ -10,7 +10,7 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from .. import flags
 from ..core.errors import KEPT_IN, ParameterError, XGBMagicsError
@@ -41,7 +41,8 @@ def train_parser() -> flags.Parser:
 
 def run_train(words: list[str]) -> int:
     parser = train_parser()
-    guided = guide.translate(words, set(parser.flags))
+    with json_report.recording_wrong_flags(words):
+        guided = guide.translate(words, set(parser.flags))
     with json_report.recording(parser, guided.words if guided else words) as (arguments, document):
         from ..api.train import train
         from ..training.params.validation import check_params
@@ -166,8 +167,10 @@ def _param(text: str) -> tuple[str, Any]:
         raise ParameterError(f"--param takes NAME=VALUE, such as max_depth=8, but got {text!r}.")
     if (call := re.fullmatch(r"\s*(\w+)\((.*)\)\s*", value)) and call[1] in HELPERS:
         try:
-            return name.strip(), HELPERS[call[1]](*ast.literal_eval(f"[{call[2]}]"))
-        except (ValueError, SyntaxError, TypeError) as error:
+            parsed = cast(ast.Call, ast.parse(f"helper({call[2]})", mode="eval").body)
+            keywords = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in parsed.keywords}
+            return name.strip(), HELPERS[call[1]](*map(ast.literal_eval, parsed.args), **keywords)
+        except (ValueError, SyntaxError, TypeError, AttributeError) as error:
             raise ParameterError(f"{text!r} is no range: {error}. Write one as max_depth=randint(3, 10).") from error
     try:
         return name.strip(), float(value) if value == "nan" else ast.literal_eval(value)

@@ -17,6 +17,8 @@ _ON_TIMEOUT = (
     "Serverless compute ends a query after 9,000 s. Raise spark.databricks.execution.timeout, or write the data to a "
     "table first."
 )
+# What a job raises on another thread of the JVM comes wrapped in an error that says nothing.
+_AWAITED = re.compile(r".*Exception thrown in awaitResult:.*\n(\s.*\n)*Caused by: ")
 _JAVA_PREFIX = re.compile(r"^(: )?((\w+\.)+\w*(Exception|Error): )+")
 
 
@@ -29,7 +31,8 @@ def spark_reason(error: BaseException) -> str:
     text = str(error)
     if python_errors := _PYTHON_ERROR.findall(text):
         return shorten(_OUR_ERROR.sub(r"\2", python_errors[0]))
-    lines = [line for line in text.splitlines() if line.strip() and not line.startswith("An error occurred while")]
+    lines = _AWAITED.sub("", text).splitlines()
+    lines = [line for line in lines if line.strip() and not line.startswith("An error occurred while")]
     first = _JAVA_PREFIX.sub("", lines[0]) if lines else type(error).__name__
     first = re.sub(r"^Job aborted due to stage failure: (.*most recent failure: .*?executor \w+\): )?", "", first)
     reason = shorten(re.sub(r"\s*SQLSTATE: \w+.*|;\s*(line \d+ pos \d+;?)?$", "", first))

@@ -11,12 +11,12 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, DataFrameReader, SparkSession
 
 from ..cluster.errors import explained
 from ..cluster.interruptible import interruptibly
 from ..cluster.session import check_running
-from ..core.errors import DataError, listing, no_rows, shorten
+from ..core.errors import DataError, ParameterError, listing, no_rows, shorten
 from ..core.text.names import Names
 from ..schema.column_types import kind_of
 from ..schema.column_use import ColumnUse
@@ -24,6 +24,7 @@ from ..schema.columns import CsvConventions, DataSource, as_text, conversion_adv
 from ..schema.cudf_frames import is_cudf_frame, is_in_memory, to_pandas
 from ..schema.structs import pandas_fields
 from ..storage import files
+from ..storage.listings import listing_of
 from ..storage.shared_disks import files_on_driver
 from ..storage.uploads import check_uploadable, frame_of, upload_columns
 from . import columnar
@@ -116,7 +117,13 @@ def read_table(spark: SparkSession, name: str, options: Mapping[str, str] | None
     table, version = split_version(name)
     if version and not is_delta(describe(spark, table)):
         raise DataError(f"{table!r} is not a Delta table, so it has no versions. Name it without the @.")
-    return spark.read.options(**version, **(options or {})).table(table)
+    return _reader(spark, version, options or {}).table(table)
+
+
+def _reader(spark: SparkSession, version: Mapping[str, str], options: Mapping[str, str]) -> DataFrameReader:
+    if version and (twice := [name for name in options if name.lower() in ("versionasof", "timestampasof")]):
+        raise ParameterError(f"Both the @ in the name and --read-option {twice[0]} choose a version. Keep one.")
+    return spark.read.options(**version, **options)
 
 
 def is_query(text: object) -> bool:
@@ -167,12 +174,12 @@ def _open_named(
         if version and not files.exists(spark, name):
             path, found_format = files.locate(spark, base, file_format)
             if found_format == "delta":
-                return Source(_analysed(spark.read.options(**version, **options).format("delta").load(path)))
+                return Source(_analysed(_reader(spark, version, options).format("delta").load(path)))
         path, found_format = files.locate(spark, name, file_format)
         origin = None
         if on_driver := files_on_driver(spark, name):
             check_uploadable(name, on_driver, found_format, options)
-            origin = _address(spark, name)
+            origin = listing_of(spark, name).address
         if found_format == "csv":
             rows = csv_files.read(spark, path, use, options, on_driver)
             return Source(rows.frame, (), rows.doubts, rows.hint, rows.assumed, rows.conventions, origin)
@@ -192,12 +199,8 @@ def _open_columnar(
     else:
         rows = columnar.read(spark, name, file_format, use, options)
     index = columnar.index_of(spark, name, rows.frame.columns) if file_format == "parquet" else ()
-    origin = _address(spark, name) if on_driver or rows.is_joined else None
+    origin = listing_of(spark, name).address if on_driver or rows.is_joined else None
     return Source(rows.frame, doubts=rows.doubts, origin=origin, index=index, unreadable=tuple(rows.doubts))
-
-
-def _address(spark: SparkSession, name: str) -> str:
-    return files.qualified(spark, os.path.abspath(name) if ":" not in name else name)
 
 
 def _analysed(frame: DataFrame) -> DataFrame:

@@ -96,7 +96,7 @@ class Stage(Params):
 
 def fitted_run(dataset: DataFrame, params: Mapping[str, Any], options: dict[str, Any]) -> Run:
     # A tuner's many fits are not to be logged to an active run unasked.
-    options.setdefault("mlflow", "register" in options)
+    options.setdefault("mlflow", options.get("register") is not None)
     if (is_waiting := stopping.tuner_is_waiting()) and not is_waiting():
         raise stopping.stopped(None)
     with on_start(lambda run: stopping.stop_without_tuner(run, is_waiting) if is_waiting else None):

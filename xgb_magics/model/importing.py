@@ -6,7 +6,8 @@ import json
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -62,10 +63,7 @@ def is_foreign(value: object) -> bool:
 def describe(source: Any, given: Given, takes_codes: bool = False) -> tuple[bytes, Metadata]:
     """Returns the arguments of ``Model``. With ``takes_codes``, the data holds each category as the booster's code."""
     booster = _own_copy(source)
-    learner = json.loads(booster.save_config())["learner"]
-    if learner["gradient_booster"]["name"] == "gblinear":
-        raise ModelError("This booster is linear, and only trees are supported. Score it with XGBoost itself.")
-    objective = learner["objective"]["name"]
+    objective = json.loads(booster.save_config())["learner"]["objective"]["name"]
     if objective == "multi:softmax":
         # multi:softmax has the same trees, but hides the probabilities.
         booster.set_param("objective", objective := "multi:softprob")
@@ -78,7 +76,7 @@ def describe(source: Any, given: Given, takes_codes: bool = False) -> tuple[byte
     if (kind := _kind_of_estimator(source, booster)) and objective in _LOGISTIC.values():
         booster.set_param("objective", objective := _LOGISTIC.get(kind, objective))
     count = class_count(objective, width)
-    values = tuple(range(count)) if given.classes is None else tuple(np.asarray(given.classes).tolist())
+    values = tuple(range(count)) if given.classes is None else _distinct(np.asarray(given.classes), "classes")
     if len(values) != count:
         raise ModelError(f"This booster has {count} classes, but {len(values)} are given. Give them all, in its order.")
     outputs = tuple(map(str, range(width))) if width > 1 and not count else ()
@@ -157,6 +155,8 @@ def _own_copy(source: Any) -> xgboost.Booster:
         reason = "it is neither JSON nor UBJ" if isinstance(error, UnicodeError) else xgboost_reason(error)
         reason = reason.encode("ascii", "ignore").decode()[:150]
         raise ModelError(f"XGBoost cannot read this as a trained model: {reason}. Give one from save_model.") from error
+    if json.loads(booster.save_config())["learner"]["gradient_booster"]["name"] == "gblinear":
+        raise ModelError("This booster is linear, and only trees are supported. Score it with XGBoost itself.")
     is_estimator = hasattr(source, "get_booster") or (booster.attr("scikit_learn") and not is_foreign(source))
     best = booster.attr("best_iteration")
     if not is_estimator or best is None:
@@ -207,7 +207,7 @@ def _features(
                 "Give Model.from_booster their columns in order, as features."
             )
         return (Feature(names[0], "vector", width=width, entries=tuple(held), coded=tuple(codes.items())),)
-    names = names or held
+    names = list(map(str, _distinct(names or held, "features")))
     if len(names) != width:
         raise ModelError(
             f"This booster reads {plural(width, 'feature')}, and {len(names)} are named. "
@@ -233,11 +233,22 @@ def _features(
     def feature(name: str) -> Feature:
         if known.get(name) is None:
             return Feature(name, "number")
-        values = tuple(np.asarray(known[name], dtype=object).tolist())
-        values = tuple(value.item() if isinstance(value, np.generic) else value for value in values)
+        values = _distinct(np.asarray(known[name], dtype=object), f"the categories of {name!r}")
         return Feature(name, "text" if any(isinstance(value, str) for value in values) else "number", True, values)
 
     return tuple(map(feature, names))
+
+
+def _distinct(given: Iterable[Any], what: str) -> tuple[Value, ...]:
+    """The values as a model stores them, each of which stands for one place in the booster."""
+    values = [value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value for value in given]
+    if odd := [value for value in values if not isinstance(value, str | int | float | None)]:
+        raise ModelError(
+            f"Among {what} is a {type(odd[0]).__name__}, which a model cannot store. Give text or numbers."
+        )
+    if repeated := [value for value, count in Counter(values).items() if count > 1]:
+        raise ModelError(f"Among {what}, {listing(repeated)} stands more than once. Give each once.")
+    return tuple(values)
 
 
 def _codes_of(booster: xgboost.Booster) -> dict[int, tuple[int, ...]]:

@@ -57,7 +57,8 @@ def run_demo(output: Path, data: str | None, rows: int, device: str) -> bool:
     with step("Training"):
         options = {"exclude": "month", "split_by": "loan_id", "valid": 0.15, "test": 0.15}
         run = train(loans, LABEL, PARAMS, **options, device=device, name=kind)  # type: ignore[arg-type]
-    if run.model is None:
+    # A forced stop leaves no scores.
+    if run.model is None or "test" not in run.metrics:
         return False
     with step("Scoring all rows"), explained("Scoring failed"):
         rows_scored = run.model.transform(loans).select(F.count("prediction")).collect()[0][0]

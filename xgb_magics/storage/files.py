@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from pyspark.sql import DataFrame, Observation, SparkSession
 from pyspark.sql import functions as F
@@ -18,7 +18,7 @@ from ..core.errors import DataError, NotFound, ParameterError
 from ..core.log import swallowed
 from .downloads import download
 from .filesystems import as_pattern
-from .hadoop import HadoopHandler
+from .hadoop import HadoopFiles
 from .listings import FileListing, Listing, ReaderListing, listing_of
 from .shared_disks import local_path, not_shared, target_on_driver
 
@@ -34,7 +34,7 @@ def format_by_name(name: str) -> str | None:
 
 def qualified(spark: SparkSession, name: str) -> str:
     """The address that a path has for Spark's own readers and writers, as our models take it."""
-    return name if is_connect(spark) or mounted_path(name) else HadoopHandler(spark, name).path
+    return name if is_connect(spark) or mounted_path(name) else HadoopFiles(spark, name).path
 
 
 def beginnings(spark: SparkSession, name: str, size: int) -> Iterator[tuple[str, bytes]]:
@@ -99,9 +99,9 @@ def taken_back_on_failure(spark: SparkSession, name: str) -> Iterator[None]:
 def write(frame: DataFrame, name: str, file_format: str | None = None) -> None:
     """Writes all or nothing: one file for CSV, and Spark's usual folder for Parquet (the default) and ORC."""
     file_format = check_new(frame.sparkSession, name, file_format)
-    spark, options = frame.sparkSession, {}
+    spark, options, endings = frame.sparkSession, {}, PurePosixPath(name.lower()).suffixes[-2:]
     if file_format == "csv":
-        options = {"sep": "\t" if ".tsv" in name.lower() else ",", "escape": '"', "header": "true"}
+        options = {"sep": "\t" if ".tsv" in endings else ",", "escape": '"', "header": "true"}
         options |= {"ignoreLeadingWhiteSpace": "false", "ignoreTrailingWhiteSpace": "false"}
     listing, on_driver = listing_of(spark, name), target_on_driver(spark, name)
     if on_driver and file_format not in ("csv", "parquet", "orc"):
@@ -113,7 +113,7 @@ def write(frame: DataFrame, name: str, file_format: str | None = None) -> None:
     )
 
     def write_to(draft: str) -> None:
-        codec = {"gz": "gzip", "bz2": "bzip2"}.get(ending := name.rpartition(".")[2], "none")
+        codec = {"gz": "gzip", "bz2": "bzip2"}.get(ending := name.lower().rpartition(".")[2], "none")
         if on_driver:
             of_format = file_format if codec == "none" else ending
             download(frame, Path(draft.removeprefix("file:")), file_format, options, of_format)

@@ -20,6 +20,14 @@ def as_pattern(address: str) -> str:
     return re.sub(r"([\\\[\]{}*?])", r"\\\1", address)
 
 
+def in_python(pattern: str) -> list[str]:
+    """Python's glob patterns for one of Hadoop's, which has escapes, and choices such as ``{2023,2024}``."""
+    if choices := re.search(r"(?<!\\)\{([^{}]*)\}", pattern):
+        before, after = pattern[: choices.start()], pattern[choices.end() :]
+        return [each for choice in choices[1].split(",") for each in in_python(before + choice + after)]
+    return [re.sub(r"\\(.)|\[\^", lambda found: glob.escape(found[1]) if found[1] else "[!", pattern)]
+
+
 def is_folder(entry: fs.FileInfo) -> bool:
     return bool(entry.type == fs.FileType.Directory)
 
@@ -42,9 +50,10 @@ def folder_values(paths: Iterable[str]) -> dict[str, set[str]]:
 class FileSystem:
     """Its methods raise OSError."""
 
+    is_hadoop = False
+
     def __init__(self, system: fs.FileSystem) -> None:
         self._system = system
-        self.is_hadoop = system.type_name == "py::hadoop"
 
     def entry(self, path: str) -> fs.FileInfo | None:
         with _as_os_error():
@@ -58,29 +67,21 @@ class FileSystem:
         return sorted((entry for entry in found if entry.type != fs.FileType.NotFound), key=lambda entry: entry.path)
 
     def matches(self, pattern: str) -> list[fs.FileInfo]:
-        """For Hadoop's or local files. The pattern is in Hadoop's syntax, which has choices such as ``{2023,2024}``."""
-        if self.is_hadoop:
-            return list(self._system.handler.glob(pattern))
-        if choices := re.search(r"(?<!\\)\{([^{}]*)\}", pattern):
-            before, after = pattern[: choices.start()], pattern[choices.end() :]
-            return [entry for choice in choices[1].split(",") for entry in self.matches(before + choice + after)]
-        in_python = re.sub(r"\\(.)|\[\^", lambda found: glob.escape(found[1]) if found[1] else "[!", pattern)
-        return list(filter(None, map(self.entry, sorted(glob.glob(in_python)))))
+        """For Hadoop's or local files. The pattern is in Hadoop's syntax."""
+        paths = (path for each in in_python(pattern) for path in sorted(glob.glob(each)))
+        return list(filter(None, map(self.entry, paths)))
 
     def read(self, path: str) -> bytes:
         with _as_os_error(), self._system.open_input_file(path) as file:
             return bytes(file.read())
 
     def read_from(self, path: str, start: int) -> bytes:
-        if self.is_hadoop:
-            return bytes(self._system.handler.read_from(path, start))
         with _as_os_error(), self._system.open_input_file(path) as file:
             return bytes(file.read_at(file.size() - start, start))
 
     def beginning(self, path: str, size: int, as_stored: bool = False) -> bytes:
-        """The first bytes, which are decompressed unless they are wanted ``as_stored``. Hadoop always does that."""
-        compression = None if self.is_hadoop or as_stored else "detect"
-        with _as_os_error(), self._system.open_input_stream(path, compression) as stream:
+        """The first bytes, which are decompressed unless they are wanted ``as_stored``."""
+        with _as_os_error(), self._system.open_input_stream(path, None if as_stored else "detect") as stream:
             return bytes(stream.read(size))
 
     def write(self, path: str, content: bytes) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
 
 from ..core.errors import DataError, shorten
+from .filesystems import in_python
 from .listings import FileListing
 
 # Under this key of a Parquet file, Spark keeps its own schema, which knows the vectors of Spark ML.
@@ -55,7 +57,8 @@ def footer_of(listing: FileListing, file: FileInfo) -> pq.FileMetaData:
 
 def by_schema(listing: FileListing, names: str) -> list[Alike]:
     """Sorts the files whose ``names`` match that pattern by their schemas. It keeps one footer for each schema."""
-    files = [file for file in listing.files() if file.size and fnmatch.fnmatchcase(file.base_name, names)]
+    wanted = re.compile("|".join(map(fnmatch.translate, in_python(names))))
+    files = [file for file in listing.files() if file.size and wanted.match(file.base_name)]
     found: list[Alike] = []
     with ThreadPoolExecutor(_THREADS) as threads:
         for part in (files[at : at + _FILES_AT_ONCE] for at in range(0, len(files), _FILES_AT_ONCE)):

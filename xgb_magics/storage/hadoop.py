@@ -1,19 +1,16 @@
-"""A ``pyarrow.fs`` handler for the Hadoop file systems of the running Spark, which have the user's credentials."""
+"""The Hadoop file systems of the running Spark, which have the user's credentials."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
-import io
 import os
 import re
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 from pyarrow import fs
 
 from ..cluster import jvm
@@ -25,10 +22,8 @@ _STATUS = re.compile(r"path=(.*?); isDirectory=(\w+);(?: length=(\d+);)?.*? modi
 
 def resolve(spark: Any, name: str) -> tuple[FileSystem, str]:
     """The file system and the path that a name has for Spark."""
-    handler = HadoopHandler(spark, name)
-    if handler.local_path is not None:
-        return LOCAL, handler.local_path
-    return FileSystem(fs.PyFileSystem(handler)), handler.path
+    system = HadoopFiles(spark, name)
+    return (system, system.path) if system.local_path is None else (LOCAL, system.local_path)
 
 
 def knows_scheme(spark: Any, name: str) -> bool:
@@ -38,12 +33,13 @@ def knows_scheme(spark: Any, name: str) -> bool:
     return False
 
 
-@fs.FileSystemHandler.register
-class HadoopHandler:
-    """The file system that holds ``name``, with those methods of a handler that we call. They raise OSError.
+class HadoopFiles(FileSystem):
+    """The file system that holds ``name``.
 
     ``path`` is the full address of ``name``. ``local_path`` is its path for Python, if it is on this machine.
     """
+
+    is_hadoop = True
 
     def __init__(self, spark: Any, name: str) -> None:
         self._spark, self._apache = spark, jvm.classes(spark).org.apache
@@ -59,65 +55,54 @@ class HadoopHandler:
             # The JVM's working folder does not follow %cd.
             self.local_path = path.toUri().getPath() if name.startswith("file:") else os.path.abspath(name)
 
-    def get_type_name(self) -> str:
-        return "hadoop"
-
-    def get_file_info(self, paths: list[str]) -> list[fs.FileInfo]:
+    def entry(self, path: str) -> fs.FileInfo | None:
         with _as_os_error():
-            return [
-                _info_of(self._system.getFileStatus(hadoop_path))
-                if self._system.exists(hadoop_path := self._path(path))
-                else fs.FileInfo(path, fs.FileType.NotFound)
-                for path in paths
-            ]
+            return _info_of(self._system.getFileStatus(at)) if self._system.exists(at := self._path(path)) else None
 
-    def get_file_info_selector(self, selector: fs.FileSelector) -> list[fs.FileInfo]:
+    def entries(self, folder: str) -> list[fs.FileInfo]:
         with _as_os_error():
-            return self._infos(self._system.listStatus(self._path(selector.base_dir)))
+            return sorted(self._infos(self._system.listStatus(self._path(folder))), key=lambda entry: entry.path)
 
-    def glob(self, pattern: str) -> list[fs.FileInfo]:
+    def matches(self, pattern: str) -> list[fs.FileInfo]:
         with _as_os_error():
             return self._infos(self._system.globStatus(self._path(pattern)))
 
-    def open_input_file(self, path: str) -> pa.NativeFile:
+    def read(self, path: str) -> bytes:
         """The whole file, through a local copy, as py4j is slow with bytes."""
         with _as_os_error(), tempfile.TemporaryDirectory() as scratch:
             copy = Path(scratch, "copy")
             self._system.copyToLocalFile(False, self._path(path), self._path(copy.as_uri()), True)
-            return pa.BufferReader(copy.read_bytes())
+            return copy.read_bytes()
 
     def read_from(self, path: str, start: int) -> bytes:
         with _as_os_error(), contextlib.closing(self._system.open(self._path(path))) as stream:
             stream.seek(start)
             return bytes(self._apache.commons.io.IOUtils.toByteArray(stream))
 
-    def open_input_stream(self, path: str) -> pa.NativeFile:
+    def beginning(self, path: str, size: int, as_stored: bool = False) -> bytes:
         """Hadoop decompresses the stream, as it has codecs that pyarrow lacks, such as that of ``.deflate``."""
-        system, hadoop_path = self._system, self._path(path)
+        system, at, io = self._system, self._path(path), self._apache.commons.io
         with _as_os_error():
-            codec = self._apache.hadoop.io.compress.CompressionCodecFactory(system.getConf()).getCodec(hadoop_path)
-            stream = codec.createInputStream(system.open(hadoop_path)) if codec else system.open(hadoop_path)
-        return pa.PythonFile(_Download(stream, self._apache.commons.io), "r")
+            codec = self._apache.hadoop.io.compress.CompressionCodecFactory(system.getConf()).getCodec(at)
+            stream = codec.createInputStream(system.open(at)) if codec and not as_stored else system.open(at)
+            with contextlib.closing(stream):
+                return bytes(io.IOUtils.toByteArray(io.input.BoundedInputStream(stream, size)))
 
-    def open_output_stream(self, path: str, metadata: object) -> pa.NativeFile:
-        def upload(content: bytes) -> None:
-            with _as_os_error(), tempfile.TemporaryDirectory() as scratch:
-                Path(scratch, "copy").write_bytes(content)
-                self._system.copyFromLocalFile(self._path(Path(scratch, "copy").as_uri()), self._path(path))
-
-        return pa.PythonFile(_Upload(upload), "w")
+    def write(self, path: str, content: bytes) -> None:
+        with _as_os_error(), tempfile.TemporaryDirectory() as scratch:
+            (copy := Path(scratch, "copy")).write_bytes(content)
+            self._system.copyFromLocalFile(self._path(copy.as_uri()), self._path(path))
 
     def move(self, path: str, to: str) -> None:
-        self.delete_file(to)
+        self.remove(to)
         with _as_os_error():
             if not self._system.rename(self._path(path), self._path(to)):
                 raise OSError(errno.EIO, f"the file system refused the name {to.rpartition('/')[2]}")
 
-    def delete_file(self, path: str) -> None:
-        with _as_os_error():
-            self._system.delete(self._path(path), True)
-
-    delete_dir = delete_file
+    def remove(self, path: str) -> None:
+        if self.entry(path):
+            with _as_os_error():
+                self._system.delete(self._path(path), True)
 
     def _infos(self, statuses: Any) -> list[fs.FileInfo]:
         """Reads a Java array as one text, since asking for each of many thousand files would take seconds."""
@@ -126,37 +111,6 @@ class HadoopHandler:
         if any(path == "null" for path, *_ in rows):
             return list(map(_info_of, statuses))
         return [_info(path, is_folder == "true", int(size or 0), int(at)) for path, is_folder, size, at in rows]
-
-
-class _Download:
-    """A Java input stream as a Python file."""
-
-    closed = False
-
-    def __init__(self, stream: Any, commons_io: Any) -> None:
-        self._stream, self._io = stream, commons_io
-
-    def read(self, size: int) -> bytes:
-        with _as_os_error():
-            return bytes(self._io.IOUtils.toByteArray(self._io.input.BoundedInputStream(self._stream, size)))
-
-    def close(self) -> None:
-        self.closed = True
-        with _as_os_error():
-            self._stream.close()
-
-
-class _Upload(io.BytesIO):
-    """Hands its content over when it is closed."""
-
-    def __init__(self, upload: Callable[[bytes], None]) -> None:
-        self._upload = upload
-
-    def close(self) -> None:
-        if not self.closed:
-            content = self.getvalue()
-            super().close()
-            self._upload(content)
 
 
 def _info_of(status: Any) -> fs.FileInfo:

@@ -105,7 +105,7 @@ def check_space(
     spans = {name: span for name, value in merged.items() if (span := _dimension(name, value)) is not None}
     fixed = {name: value for name, value in merged.items() if name not in spans}
     # Also refuses two spellings of one parameter.
-    first = {name: _first_valid(name, span, fixed) for name, span in spans.items()}
+    first = {name: _first_valid(name, span, fixed | functions.as_params()) for name, span in spans.items()}
     settings = check_params(fixed | first | functions.as_params(), has_valid=True, **flags)
     ranges = {native_name(name): span for name, span in spans.items()}
     fixed = {native_name(name): plain_value(name, value) for name, value in fixed.items()} | {"seed": settings.seed}

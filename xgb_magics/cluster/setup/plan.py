@@ -189,6 +189,8 @@ def _local_cluster(plan: SetupPlan, master: str) -> None:
     if gpus and workers > 1:
         raise ParameterError(f"The workers of {master} would all take the same GPU. Leave --master out to use all.")
     each = count_in(plan.given, "spark.executor.cores") or max(cores // max(gpus, 1), 1)
+    if each > cores:
+        raise ParameterError(f"An executor of {each} cores fits no worker of {master}. Ask for at most {cores}.")
     if "spark.executor.memory" in plan.given:
         plan.default("spark.executor.memory", "", YOURS)
     _executors_here(plan, workers * (cores // each), each)

@@ -82,7 +82,8 @@ def uneven_split(
     if len(folds) == 1:
         # Under --refit, the one fold has the validation rows.
         rows, folds = {**rows, "train": rows["train"] - folds[0], "valid": folds[0]}, []
-    drawn = rows["train"] + sum(rows[name] for name, fraction in fractions.items() if fraction)
+    # Under --per, a group may have no test rows.
+    drawn = rows["train"] + sum(rows.get(name, 0) for name, fraction in fractions.items() if fraction)
     if not (keys or schema.time) or drawn < LEAST_JUDGED_ROWS:
         return
     unit = f"group of {schema.group!r}" if schema.group else "--split-by key"
@@ -94,7 +95,7 @@ def uneven_split(
     if schema.time:
         cause = f"Rows with one {schema.time.name!r} stay together. Use a finer time, or hold out rows by a condition."
     for name, fraction in fractions.items():
-        if fraction and _is_far(share := rows[name] / drawn, fraction):
+        if fraction and _is_far(share := rows.get(name, 0) / drawn, fraction):
             yield WarningNote(f"--{name} asks for {fraction:.0%} of the rows, and got {share:.1%}. {cause}")
     shares = [count / rows["train"] for count in folds]
     if any(_is_far(share, 1 / (len(folds) + bool(schema.time))) for share in shares):

@@ -155,6 +155,11 @@ class GroupsController(Work):
         ended, widths, total = self._ended, set[tuple[int, ...]](), 0
         for text in (text for batch in jvm.arrow_batches(results) for text in batch["result"].to_pylist()):
             result: TaskResult = returned(text)
+            if not result.groups.keys() <= self._counted.keys():
+                raise DataError(
+                    "The data gave other groups when it was computed again, so its query is not deterministic. "
+                    "Write it to a table, and train on that."
+                )
             if (total := total + sum(len(group.trees) for group in result.groups.values())) > MOST_BYTES:
                 raise DataError(
                     f"The models of the first {len(self._ended.groups):,} of {len(self._counted):,} groups reach the "
@@ -283,7 +288,8 @@ def _dealt(
     rest = counted[len(large) :]
     shared = max(len(rest) / TASK_GROUPS, sum(count.rows for count in rest) / TASK_ROWS, min(len(rest), slots))
     shared = min(slots * math.ceil(shared / slots), len(rest), MOST_TASKS)
-    place = f"{len(large)} + pmod({GROUP}, {max(shared, 1)})"
+    # A query that is not deterministic may give a group that was not counted.
+    place = f"{len(large)} + pmod({GROUP}, {shared})" if shared else "0"
     if large:
         place = (
             f"CASE {GROUP} {' '.join(f'WHEN {group}L THEN {at}' for at, group in enumerate(large))} ELSE {place} END"

@@ -138,7 +138,7 @@ def _check_size(rows: int, job: GroupsJob) -> None:
         raise DataError(f"It has {plural(rows, 'row')}, and a model needs {LEAST_ROWS}.")
     shape = memory.MatrixShape(len(job.plan.schema.features), True, max(len(job.task.classes), 1), 0, False)
     need = shape.matrix(rows, False) + shape.beside_matrix(rows, False)
-    if need > _SURELY_FITS and need > (room := room_of_worker(0, job.memory)):
+    if need - memory.FIXED > _SURELY_FITS and need > (room := room_of_worker(0, job.memory)):
         raise DataError(
             f"Its {rows:,} rows need about {size(need)} of memory, and a task has {size(room)}. Train this group by "
             "itself with train, which spreads it over the workers, or raise spark.executor.memoryOverhead."

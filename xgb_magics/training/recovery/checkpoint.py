@@ -187,8 +187,12 @@ class Checkpoint:
             raise ModelError(
                 f"{what} is damaged: {BOOSTER_FILE} is not the one saved with it. Copy it again, {_ELSEWHERE}"
             )
-        history = tuple(document["history"])
-        self._compare(canonical(document["identity"]), len(history), settings)
+        history, was = tuple(document["history"]), canonical(document["identity"])
+        if len(folds := tuple(Fold(**fold) for fold in document.get("folds", ()))) == 1:
+            # Only --refit has one fold, and not every identity says so. Early stopping hides the rounds asked for.
+            asked = settings.rounds if settings.patience else document["metadata"]["params"]["num_boost_round"]
+            was = {"--refit": "True", "num_boost_round": asked, **was}
+        self._compare(was, len(history), settings)
         if edited := self._functions.edited_since(document.get("functions", {})):
             raise ParameterError(
                 f"The checkpoint in {self._folder.name!r} is of another run: the function {edited[0]} had other code, "
@@ -197,7 +201,6 @@ class Checkpoint:
         self._sequence, self._columns = document["sequence"], document["columns"]
         metadata = metadata_of(document["metadata"], MODEL_VERSION)
         check_agreement(booster, metadata, what)
-        folds = tuple(Fold(**fold) for fold in document.get("folds", ()))
         self.stored = TrainingSnapshot(
             booster, metadata, history, document["best"], document["merit"], document["fingerprint"], folds
         )
@@ -238,14 +241,10 @@ def _identity(settings: Settings, flags: Mapping[str, str]) -> dict[str, Any]:
             f"{plural(settings.init_model.rounds, 'round')}, {hashlib.sha256(trees).hexdigest()[:8]}"
         )
     # For those that choose features, the columns themselves are compared.
-    compared = {option.flag for option in data_options() if not option.chooses_features} | {
-        "--folds",
-        "--gap",
-        "--positive",
-        "--downsample",
-    }
+    compared = {option.flag for option in data_options() if not option.chooses_features}
+    compared |= {"--folds", "--gap", "--refit", "--positive", "--downsample"}
     # The folds are not trained again, so their figures would be of fewer rounds.
-    params |= {"num_boost_round": settings.rounds} if "--folds" in flags else {}
+    params |= {"num_boost_round": settings.rounds} if flags.keys() & {"--folds", "--refit"} else {}
     return params | {flag: text for flag, text in canonical(flags).items() if flag in compared}
 
 

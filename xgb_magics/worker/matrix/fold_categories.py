@@ -13,6 +13,7 @@ from scipy.sparse import issparse
 from xgboost import collective
 
 from ...schema.columns import Array, Feature, dictionaries_of, indices
+from ...schema.samples import Sample
 
 
 def unseen_codes(
@@ -31,7 +32,7 @@ def unseen_codes(
     if not seen:
         return {}
     for columns in training(list(seen)):
-        found = indices(columns.toarray() if issparse(columns) else columns).T
+        found = indices(Sample(columns, {}).values_of(range(len(seen))))
         for marks, codes in zip(seen.values(), found, strict=True):
             # A missing value has the index -1, for which there is a last entry.
             marks[codes] = True
