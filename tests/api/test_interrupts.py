@@ -10,7 +10,6 @@ import pytest
 
 from xgb_magics.api.waiting import interrupts
 from xgb_magics.api.waiting.handle import Handle
-from xgb_magics.api.waiting.painter import Painter
 from xgb_magics.monitor.monitor import Monitor
 from xgb_magics.monitor.state import RunState
 
@@ -62,7 +61,7 @@ def escapes(work, background=False):
     """Follows the work, and says whether the caller got a KeyboardInterrupt."""
     before = signal.getsignal(signal.SIGINT)
     try:
-        Followed(work, work.monitor)._start(Painter(work, work.monitor, work), background)
+        Followed(work, work.monitor)._start(work, background)
     except KeyboardInterrupt:
         return True
     finally:

@@ -97,7 +97,8 @@ def test_a_quantile_is_judged_by_its_coverage_in_bands_and_segments():
         "Coverage of the 0.9 quantile by shop",
         "Residuals for the level 0.9",
     ]
-    assert list(figure.data[0].y) == [0.9, 0.9]
+    assert list(figure.data[0].y) == list(result.plot("segments").data[-1].x) == [0.9, 0.9]
+    assert next(iter(result.metrics)) == "quantile"
     assert list(figure.data[2].x) == pytest.approx(list(covered.groupby(rows["shop"]).mean()))
     assert "observed" not in repr(result) + result._repr_html_()
 

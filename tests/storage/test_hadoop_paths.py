@@ -38,7 +38,7 @@ def test_a_model_is_saved_replaced_and_loaded(lake, table, tmp_path):
 @pytest.mark.parametrize(("ending", "compress"), [("", bytes), (".gz", gzip.compress), (".deflate", zlib.compress)])
 def test_the_start_of_a_file_is_decompressed(spark, lake, tmp_path, ending, compress):
     (tmp_path / f"rows.csv{ending}").write_bytes(compress(b"a,b\n" + b"1,2\n" * 100_000))
-    assert list(files.beginnings(spark, lake, 6)) == [(f"{lake}/rows.csv{ending}", b"a,b\n1,")]
+    assert list(listing_of(spark, lake).beginnings(6)) == [(f"{lake}/rows.csv{ending}", b"a,b\n1,")]
 
 
 @pytest.mark.parametrize("is_local", [True, False])
@@ -49,7 +49,8 @@ def test_a_pattern_matches_the_files_that_spark_reads(spark, lake, tmp_path, is_
     root = tmp_path if is_local else lake
     for pattern in ("202{3,4}", "*/[^a].csv", "20?[4-5]/*.csv", "{2023/a,2025/*}.csv", r"*/c \[1\].csv"):
         read = sorted(row.value for row in spark.read.text(f"{root}/{pattern}").collect())
-        assert ["/".join(address.split("/")[-2:]) for address in files.sizes(spark, f"{root}/{pattern}")] == read
+        found = listing_of(spark, f"{root}/{pattern}").walk()
+        assert ["/".join(address.split("/")[-2:]) for address, size in found if size] == read
     assert not listing_of(spark, f"{root}/2026/*.csv").has_matches()
     assert not listing_of(spark, f"{root}/2023/a.csv/*").has_matches()
 

@@ -35,7 +35,6 @@ from .recipes import following_recipe, storable, with_recipe
 from .run import Run
 from .runs import remember, still_training
 from .tracker import start_tracking
-from .waiting.painter import Painter
 
 
 @documented("train")
@@ -154,9 +153,8 @@ def train(
             events.note(f"{other.title} was still training when this began. `{reopen_command(other)}` gives it.")
         remember(run)
         view = open_view(progress == "text", run.stop, background, earlier_runs=earlier) if shown else None
-        painter = Painter(controller, run_monitor, view) if view else None
         unless_started.pop_all()
-    run._start(painter, background)
+    run._start(view, background)
     return run
 
 

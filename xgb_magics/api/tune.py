@@ -37,7 +37,6 @@ from .recipes import with_recipe
 from .runs import give_number
 from .search import Search
 from .tracker import start_tracking
-from .waiting.painter import Painter
 
 _searches: list[Search] = []
 
@@ -165,7 +164,7 @@ def tune(
     # Running a cell again takes its panel away, and with it the only way to stop that search.
     _end_searches(lambda earlier: (open_ended and earlier._open_ended) or bool(name and earlier._state.name == name))
     _searches.append(search)
-    search._start(Painter(tuner, search_monitor, view) if view else None, background or open_ended)
+    search._start(view, background or open_ended)
     return search
 
 

@@ -112,16 +112,12 @@ def _query_loggers() -> list[logging.Logger]:
 @contextlib.contextmanager
 def explained(what: str) -> Iterator[None]:
     """Turns Spark's errors into a DataError that starts with ``what``, and keeps Spark 4 from logging them too."""
-    loggers = _query_loggers()
 
     def silence(_: logging.LogRecord) -> bool:
         return False
 
-    for logger in loggers:
-        logger.addFilter(silence)
-    try:
-        with reraised(lambda reason: DataError(f"{what}: {reason}")):
-            yield
-    finally:
-        for logger in loggers:
-            logger.removeFilter(silence)
+    with contextlib.ExitStack() as held, reraised(lambda reason: DataError(f"{what}: {reason}")):
+        for logger in _query_loggers():
+            logger.addFilter(silence)
+            held.callback(logger.removeFilter, silence)
+        yield

@@ -18,10 +18,11 @@ from ..core.log import swallowed
 from ..worker.system import memory
 from . import jvm
 from .detect import is_connect
-from .facts import UNIX_SOCKETS
-from .host import installed_spark, is_client_only, spark_home
+from .host import Host, installed_spark, is_client_only, spark_home
 from .setup import launch
 from .setup.java import ensure_java
+from .setup.plan import plan_resources
+from .setup.request import Request
 
 # Set by spark-submit, or by someone who has told Spark where to run.
 _CONFIGURED_BY = ("PYSPARK_GATEWAY_PORT", "PYSPARK_SUBMIT_ARGS", "SPARK_CONF_DIR", "SPARK_REMOTE", "MASTER")
@@ -50,7 +51,8 @@ def get_session(say: Callable[[str], None]) -> SparkSession:
         # In this order: a YARN container has no Spark home, and looking for one ends the process.
         if set(_CONFIGURED_BY) & set(os.environ) or (spark_home() / "conf" / "spark-defaults.conf").exists():
             return SparkSession.builder.getOrCreate()
-        return launch.start(local_settings(memory.memory_bytes()), say)
+        host = Host(*installed_spark(), memory.cores(), memory.memory_bytes() // 2**20)
+        return launch.start(plan_resources(Request(device="cpu"), host).conf, say)
 
 
 def interrupts_raise() -> contextlib.AbstractContextManager[None]:
@@ -68,21 +70,6 @@ def on_interrupt(handler: Callable[[int, FrameType | None], object]) -> Iterator
         yield
     finally:
         signal.signal(signal.SIGINT, signal.default_int_handler if previous is None else previous)
-
-
-def local_settings(memory_bytes: int) -> dict[str, str]:
-    return {
-        "spark.master": "local[*]",
-        "spark.app.name": "xgb_magics",
-        # Training happens in Python processes, outside the JVM, and needs the rest.
-        "spark.driver.memory": f"{max(memory_bytes // 4 // 2**20, 1024)}m",
-        "spark.driver.host": "127.0.0.1",
-        "spark.driver.bindAddress": "127.0.0.1",
-        # Older versions of Spark ignore it.
-        UNIX_SOCKETS: "true",
-        "spark.ui.showConsoleProgress": "false",
-        "spark.sql.execution.arrow.pyspark.enabled": "true",
-    }
 
 
 def check_running(spark: SparkSession) -> None:

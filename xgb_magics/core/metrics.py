@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 # Across workers XGBoost averages these instead of ranking all rows together.
@@ -41,3 +41,11 @@ def levels(params: Mapping[str, Any]) -> tuple[str, ...]:
     names = {"reg:quantileerror": "quantile_alpha", "reg:expectileerror": "expectile_alpha"}
     given = params.get(names.get(params.get("objective", ""), ""), "")
     return tuple(f"{float(level):g}" for level in re.findall(r"[\d.]+(?:e-\d+)?", str(given)))
+
+
+def mean_scores(folds: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    return {metric: mean_of(scores[metric] for scores in folds) for metric in folds[0]}
+
+
+def mean_by_set(folds: Sequence[Mapping[str, Mapping[str, float]]]) -> dict[str, dict[str, float]]:
+    return {name: mean_scores([fold[name] for fold in folds]) for name in folds[0]}

@@ -76,7 +76,7 @@ def metrics_from(sums: Arrays, curves: Curves, measure: Measure, place: int, is_
         if is_labelled and measure.classes:
             found = _class_metrics(means, curves, measure, place) | found
         elif is_labelled and measure.kind not in ("ranking", "survival"):
-            found = _regression_metrics(means, curves, measure) | _quantile_metrics(means, measure) | found
+            found = _quantile_metrics(means, measure) | _regression_metrics(means, curves, measure) | found
         predicted = means["predicted"]
         found["mean_prediction"] = predicted.mean(axis=-1) if measure.kind == "targets" else predicted[..., place]
         if is_labelled and "observed" in means and not measure.classes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from traitlets import All, Bool, Int, Unicode, observe
@@ -10,25 +11,25 @@ from traitlets.config import Configurable
 from ..core.settings import OVERRIDES, PREFIX
 
 
+def _setting(kind: Callable[..., Any], key: str, purpose: str) -> Any:
+    return kind(None, allow_none=True, help=purpose).tag(config=True, key=key)
+
+
 def _seconds(name: str, purpose: str) -> Any:
-    return Int(None, allow_none=True, help=f"Seconds {purpose}.").tag(config=True, key=f"{name}Seconds")
+    return _setting(Int, f"{name}Seconds", f"Seconds {purpose}.")
 
 
 class SettingsConfig(Configurable):
     """A trait that is set overrides the Spark setting named by its ``key``. None leaves the session's value."""
 
-    driver_host = Unicode(None, allow_none=True, help="The address at which executors reach this machine.").tag(
-        config=True, key="driver.host"
+    driver_host = _setting(Unicode, "driver.host", "The address at which executors reach this machine.")
+    read_parquet = _setting(Bool, "readParquet", "Whether pyarrow may read plain Parquet files.")
+    ports = _setting(Unicode, "ports", "The ports that a firewall allows, such as 40000-40100.")
+    allow_unencrypted_collective = _setting(
+        Bool,
+        "allowUnencryptedCollective",
+        "Whether XGBoost's workers may talk in clear where Spark encrypts its network.",
     )
-    read_parquet = Bool(None, allow_none=True, help="Whether pyarrow may read plain Parquet files.").tag(
-        config=True, key="readParquet"
-    )
-    ports = Unicode(None, allow_none=True, help="The ports that a firewall allows, such as 40000-40100.").tag(
-        config=True, key="ports"
-    )
-    allow_unencrypted_collective = Bool(
-        None, allow_none=True, help="Whether XGBoost's workers may talk in clear where Spark encrypts its network."
-    ).tag(config=True, key="allowUnencryptedCollective")
     idle_seconds = _seconds("idle", "for which idle workers stay warm")
     start_seconds = _seconds("start", "to wait for executors, and for room on them")
     arrival_seconds = _seconds("arrival", "from the first worker's start to the last one's")

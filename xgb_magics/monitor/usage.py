@@ -48,12 +48,6 @@ class Usage:
         return rows
 
 
-def gaps(table: Array) -> Array:
-    """For each sample but the first, whether time is missing before it."""
-    missing: Array = table[1:, 0] - table[:-1, 1] > GAP_SECONDS
-    return missing
-
-
 def coarsen(table: Array, seconds: float) -> Array:
     """Samples merged into steps of about that length: loads by their mean, and memory by its peak.
 
@@ -78,7 +72,7 @@ def line(table: Array, name: str) -> tuple[Array, Array]:
     """Times and values of a line that spans each stretch of samples, with NaN at every gap."""
     values = table[:, COLUMNS.index(name)]
     missing = np.isnan(values)
-    breaks = gaps(table) | missing[1:] | missing[:-1]
+    breaks = (table[1:, 0] - table[:-1, 1] > GAP_SECONDS) | missing[1:] | missing[:-1]
     opens, closes = np.append(True, breaks)[: len(table)], np.append(breaks, True)[: len(table)]
     times = np.column_stack([table[:, 0], table[:, :2].mean(axis=1), table[:, 1], table[:, 1]])
     points = np.column_stack([values, values, values, np.full(len(table), np.nan)])

@@ -14,9 +14,9 @@ from ..cluster import connect_plans, jvm
 from ..cluster.detect import is_connect
 from ..cluster.errors import explained
 from ..cluster.rapids.conf import runs_queries
-from ..core.errors import DataError, listing
-from ..storage import files
+from ..core.errors import DataError, NotFound, listing
 from ..storage.filesystems import as_pattern
+from ..storage.listings import Listing, listing_of
 from ..storage.shared_disks import files_on_driver, not_shared
 from .columns import CATEGORIES, FEATURES
 from .etl import features
@@ -42,8 +42,26 @@ def read(spark: SparkSession, path: str | os.PathLike[str]) -> DataFrame:
     Example:
         >>> raw = mortgage.read(spark, "loans/2019Q*.csv")
     """
-    name = os.fspath(path)
-    return _read_checked(spark, name, _checked_files(spark, name))
+    name, groups = os.fspath(path), defaultdict[Shape, list[str]](list)
+    with explained(f"{name!r} cannot be read"):
+        if files_on_driver(spark, name):
+            raise not_shared(name, "they cannot read the loans")
+        if not (files := listing_of(spark, name)).has_matches():
+            raise NotFound(f"There is no file or folder {name!r}. Check the spelling.")
+        for address, start in files.beginnings(PEEK_BYTES):
+            if shape := recognise(address.removeprefix("file:"), start, len(start) < PEEK_BYTES):
+                groups[shape].append(as_pattern(address))
+        _check_together(name, groups)
+        current = _rows(spark, CURRENT, groups, _need_no_splitting(spark, files))
+        acquired, monthly = (_rows(spark, layout, groups) for layout in (ACQUISITION, PERFORMANCE))
+    if (acquired is None) != (monthly is None):
+        has, lacks = ("Performance", "Acquisition") if acquired is None else ("Acquisition", "Performance")
+        raise DataError(f"{name!r} has {has} files of the older layout, and no {lacks} file. Give a folder with both.")
+    parts = [current, monthly.join(acquired, "loan_id") if monthly and acquired else None]
+    found = [part.select("loan_id", "month", *FEATURES) for part in parts if part is not None]
+    if not found:
+        raise DataError(f"{name!r} has no file with rows. Give Fannie Mae's files, unzipped.")
+    return found[0] if len(found) == 1 else found[0].union(found[1])
 
 
 def read_features(spark: SparkSession, path: str | os.PathLike[str]) -> DataFrame:
@@ -57,33 +75,6 @@ def read_features(spark: SparkSession, path: str | os.PathLike[str]) -> DataFram
         >>> loans = mortgage.read_features(spark, path)
     """
     return features(read(spark, path))
-
-
-def _checked_files(spark: SparkSession, name: str) -> dict[Shape, list[str]]:
-    """Checks the start of each file, and groups the files by their shape."""
-    groups: dict[Shape, list[str]] = defaultdict(list)
-    with explained(f"{name!r} cannot be read"):
-        if files_on_driver(spark, name):
-            raise not_shared(name, "they cannot read the loans")
-        for address, start in files.beginnings(spark, name, PEEK_BYTES):
-            if shape := recognise(address.removeprefix("file:"), start, len(start) < PEEK_BYTES):
-                groups[shape].append(as_pattern(address))
-    _check_together(name, groups)
-    return groups
-
-
-def _read_checked(spark: SparkSession, name: str, groups: dict[Shape, list[str]]) -> DataFrame:
-    with explained(f"{name!r} cannot be read"):
-        current = _rows(spark, CURRENT, groups, _need_no_splitting(spark, name))
-        acquired, monthly = (_rows(spark, layout, groups) for layout in (ACQUISITION, PERFORMANCE))
-    if (acquired is None) != (monthly is None):
-        has, lacks = ("Performance", "Acquisition") if acquired is None else ("Acquisition", "Performance")
-        raise DataError(f"{name!r} has {has} files of the older layout, and no {lacks} file. Give a folder with both.")
-    parts = [current, monthly.join(acquired, "loan_id") if monthly and acquired else None]
-    found = [part.select("loan_id", "month", *FEATURES) for part in parts if part is not None]
-    if not found:
-        raise DataError(f"{name!r} has no file with rows. Give Fannie Mae's files, unzipped.")
-    return found[0] if len(found) == 1 else found[0].union(found[1])
 
 
 def is_synthetic(loans: DataFrame) -> bool:
@@ -132,11 +123,11 @@ def _check_together(name: str, groups: dict[Shape, list[str]]) -> None:
         raise DataError(f"{name!r} has {listing(both)} in both layouts, so its loans would count twice. Keep one.")
 
 
-def _need_no_splitting(spark: SparkSession, name: str) -> bool:
+def _need_no_splitting(spark: SparkSession, files: Listing) -> bool:
     """Whether a task for each file keeps the cores busy. A GPU has a parser of its own."""
     if is_connect(spark):
         return False
-    context, sizes = spark.sparkContext, files.sizes(spark, name)
+    context, sizes = spark.sparkContext, dict(files.walk())
     most = max(TASK_BYTES, sum(sizes.values()) / (4 * context.defaultParallelism))
     fits = all(size <= most or address.endswith(".gz") for address, size in sizes.items())
     return fits and not runs_queries(dict(context.getConf().getAll()))

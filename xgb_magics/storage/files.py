@@ -1,4 +1,4 @@
-"""Finds, reads the start of and writes the files at a path, which means what it means to Spark."""
+"""Finds and writes the files at a path, which means what it means to Spark."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from ..core.log import swallowed
 from .downloads import download
 from .filesystems import as_pattern
 from .hadoop import HadoopFiles
-from .listings import FileListing, Listing, ReaderListing, listing_of
+from .listings import FileListing, ReaderListing, listing_of
 from .shared_disks import local_path, not_shared, target_on_driver
 
 FORMATS = ("parquet", "csv", "orc", "delta", "libsvm")
@@ -35,22 +35,6 @@ def format_by_name(name: str) -> str | None:
 def qualified(spark: SparkSession, name: str) -> str:
     """The address that a path has for Spark's own readers and writers, as our models take it."""
     return name if is_connect(spark) or mounted_path(name) else HadoopFiles(spark, name).path
-
-
-def beginnings(spark: SparkSession, name: str, size: int) -> Iterator[tuple[str, bytes]]:
-    """The address and first bytes, decompressed, of each file that Spark would read at or under a path or pattern."""
-    return _found(spark, name).beginnings(size)
-
-
-def sizes(spark: SparkSession, name: str) -> dict[str, int]:
-    """The size of each file that Spark would read at or under a path or pattern, by address."""
-    return {address: length for address, length in _found(spark, name).walk() if length}
-
-
-def _found(spark: SparkSession, name: str) -> Listing:
-    if not (listing := listing_of(spark, name)).has_matches():
-        raise NotFound(f"There is no file or folder {name!r}. Check the spelling.")
-    return listing
 
 
 def locate(spark: SparkSession, name: str, file_format: str | None) -> tuple[str, str]:

@@ -11,12 +11,12 @@ from pathlib import Path
 from pyspark.sql import SparkSession
 
 from ..cluster import detect
-from ..cluster.errors import is_spark_error
+from ..cluster.errors import reraised
 from ..cluster.interruptible import interruptibly
 from ..cluster.shipping import ship
 from ..core.databricks import mounted_path
-from ..core.errors import DataError
-from ..core.log import log
+from ..core.errors import ClusterError, DataError
+from ..core.log import swallowed
 from ..worker.probe import sees_files
 from .filesystems import as_pattern
 from .listings import FileListing, Listing, listing_of
@@ -69,19 +69,11 @@ def _executors_see(spark: SparkSession, paths: Sequence[str]) -> bool:
     # A task for each core, so that every executor of an idle cluster answers.
     tasks = max(spark.sparkContext.defaultParallelism, 1)
     asking = spark.sparkContext.parallelize(range(tasks), tasks).mapPartitions(ship(sees_files, facts))
-    try:
+    with swallowed(f"Asking the executors' Python for {paths[:1]}", ClusterError), reraised(ClusterError):
         return all(interruptibly(spark, "check", asking.collect))
-    except Exception as error:
-        if not is_spark_error(error):
-            raise
-        log.debug("The executors cannot be asked for %s, as they run no Python.", paths[:1], exc_info=True)
-    try:
+    with swallowed(f"Reading {paths[:1]} on the executors", ClusterError), reraised(ClusterError):
         # A marker is hidden from Spark's readers, and what is written is counted afterwards anyway.
         for path in [path for path in paths if not os.path.basename(path).startswith(".")][:1]:
             interruptibly(spark, "check", spark.read.text(as_pattern(f"file:{path}")).limit(1).collect)
-    except Exception as error:
-        if not is_spark_error(error):
-            raise
-        log.debug("The executors cannot read %s.", paths[:1], exc_info=True)
-        return False
-    return True
+        return True
+    return False

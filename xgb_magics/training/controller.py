@@ -8,7 +8,6 @@ from ..core.errors import KEPT_IN, DataError, ParameterError, Unverifiable, XGBM
 from ..core.log import swallowed
 from ..model.model import Model
 from .cache import WORKER_CACHE, CachedWorkers, CacheKey
-from .control import Control
 from .dataset.splitting import Holdouts
 from .events import Events, ParametersChosen
 from .fit import describe
@@ -37,7 +36,6 @@ class Controller(Work):
     ) -> None:
         super().__init__(events)
         self.settings = settings
-        self.control = Control()
         self._context = RunContext(events, self.control.check)
         self._group = WorkerGroup(backend, holdouts, monitor, self._context)
         self._cache_key = cache_key
@@ -53,14 +51,9 @@ class Controller(Work):
     def model(self) -> Model | None:
         return self._snapshots.model
 
-    def stop(self, force: bool = False) -> None:
-        self.control.stop.set()
-        if force:
-            self.control.abandon.set()
-
     def _work(self) -> Status:
         warm = self._claim_warm_workers(key := self._key())
-        outcome = train(
+        fitted, loaded = train(
             self._group,
             self.settings,
             self._snapshots,
@@ -70,9 +63,9 @@ class Controller(Work):
             approve=self._checkpoint.approve if self._checkpoint else lambda _: None,
             checked=self.checked,
         )
-        self._snapshots.model = outcome.fitted.model
-        self._leave_workers_warm(key, outcome.loaded)
-        return "stopped" if outcome.fitted.is_stopped else "finished"
+        self._snapshots.model = fitted.model
+        self._leave_workers_warm(key, loaded)
+        return "stopped" if fitted.is_stopped else "finished"
 
     def _key(self) -> CacheKey | None:
         try:

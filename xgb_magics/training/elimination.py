@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core import protocol
 from ..core.errors import DataError, ParameterError, listing, plural
-from ..core.metrics import higher_is_better, mean_of
+from ..core.metrics import higher_is_better, mean_by_set, mean_of
 from ..core.notes import WarningNote
 from ..model.model import Model
 from ..schema.columns import input_names, input_starts
@@ -155,10 +155,7 @@ def _train(
         if replies[-1].stopped:
             break
     metric, models = replies[0].metric, [Model(reply.blob, dataset.metadata(settings)) for reply in replies]
-    metrics = {
-        name: {key: mean_of(reply.metrics[name][key] for reply in replies) for key in scores}
-        for name, scores in replies[0].metrics.items()
-    }
+    metrics = mean_by_set([reply.metrics for reply in replies])
     if math.isnan(value := metrics["valid"][metric]):
         raise DataError(
             f"--select follows {metric}, which is undefined on the validation rows. Use another eval_metric."

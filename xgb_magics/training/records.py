@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from ..core.metrics import mean_of
+from ..core.metrics import mean_scores
 from ..evaluation.repeats import Repeats
 from ..inference.groups import key_text
 from ..schema.categories import LEAST_AGGREGATED
@@ -84,7 +84,7 @@ class GroupRecord:
 
 
 def mean_metrics(folds: Sequence[Fold], name: str) -> dict[str, float]:
-    return {metric: mean_of(fold.metrics[name][metric] for fold in folds) for metric in folds[0].metrics[name]}
+    return mean_scores([fold.metrics[name] for fold in folds])
 
 
 def spread_of(folds: Sequence[Fold], metric: str) -> float:
@@ -100,4 +100,4 @@ def mean_at(folds: Sequence[Fold], number: int) -> dict[str, float]:
     scores = [
         fold.curve[(number if number <= len(fold.curve) else fold.rounds_kept or len(fold.curve)) - 1] for fold in folds
     ]
-    return {metric: mean_of(of_fold[metric] for of_fold in scores) for metric in scores[0]}
+    return mean_scores(scores)

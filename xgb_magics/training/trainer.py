@@ -27,14 +27,6 @@ class HeldData:
     events: Recording
 
 
-@dataclass(frozen=True)
-class TrainingResult:
-    """``loaded`` is None unless the workers could serve another run as they are."""
-
-    fitted: Fitted
-    loaded: HeldData | None
-
-
 def train(
     group: WorkerGroup,
     settings: Settings,
@@ -45,11 +37,12 @@ def train(
     warm: HeldData | None,
     approve: Callable[[Schema], None],
     checked: threading.Event,
-) -> TrainingResult:
+) -> tuple[Fitted, HeldData | None]:
     """Trains, and restarts the workers from the latest of the ``snapshots`` after a loss.
 
     ``warm`` is what the group's workers already hold. ``approve`` may refuse the columns, as a checkpoint does.
-    ``checked`` is set once the columns, the parameters and the cluster have been checked.
+    ``checked`` is set once the columns, the parameters and the cluster have been checked. It also returns
+    what the workers hold, if they could serve another run as they are.
     """
     losses: list[WorkerLost] = []
     while True:
@@ -67,12 +60,12 @@ def train(
                         plan = group.pack(plan, load_settings)
                         if not plan.cluster.reaches_us:
                             fitted = fit_remotely(group, plan, load_settings, settings, snapshots, events)
-                            return TrainingResult(fitted, None)
+                            return fitted, None
                         loaded = HeldData(group.load(plan, load_settings), events.title, recording)
                 checked.set()
                 fitted = fit(group.launch.pool, loaded.dataset, settings, snapshots, events, control)
                 # Workers that were started with this run's trees are of no use to the next run.
-                return TrainingResult(fitted, loaded if load_settings.init_model is settings.init_model else None)
+                return fitted, loaded if load_settings.init_model is settings.init_model else None
         except RowsChanged:
             snapshots.clear()
             events.note(

@@ -11,7 +11,7 @@ from ..cluster.jobs import start_thread
 from ..core.errors import shorten
 from ..core.ipython import running_shell
 from ..core.log import swallowed
-from .control import Abandoned
+from .control import Abandoned, Control
 from .events import Ended, Events
 from .records import Status
 
@@ -26,13 +26,15 @@ class Work(abc.ABC):
     """``checked`` is set once the columns and the cluster are checked. ``epilogues`` run before ``done`` is set."""
 
     def __init__(self, events: Events) -> None:
-        self.events = events
+        self.events, self.control = events, Control()
         self.error: BaseException | None = None
         self.epilogues: list[Callable[[], None]] = []
         self.checked, self.done = threading.Event(), threading.Event()
 
-    @abc.abstractmethod
-    def stop(self, force: bool = False) -> None: ...
+    def stop(self, force: bool = False) -> None:
+        self.control.stop.set()
+        if force:
+            self.control.abandon.set()
 
     @abc.abstractmethod
     def _work(self) -> Status:

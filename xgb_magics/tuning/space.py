@@ -11,7 +11,7 @@ from ..core.errors import ParameterError
 from ..core.metrics import METRIC_PARAMS
 from ..core.ranges import Choice, Range, choice, loguniform, randint, uniform
 from ..schema.columns import MANY_CATEGORIES, MAX_CATEGORIES
-from ..training.params.aliases import BOOSTER, IGNORED, native_name
+from ..training.params.aliases import BOOSTER, IGNORED, LISTS, native_name
 from ..training.params.functions import split_functions
 from ..training.params.validation import DEFAULT_ROUNDS, Settings, check_params, overlay, plain_value
 
@@ -40,14 +40,8 @@ _DEFAULT_RANGES = ("max_depth", "eta", "min_child_weight", "subsample", "colsamp
 # A class is rare with less than this share of the mean class's rows: 5% of all, if there are two.
 RARE_SHARE = 0.1
 _DEFAULT_LENGTH = {"num_boost_round": 500, "early_stopping_rounds": 20}
-_TAKE_LISTS = (
-    "eval_metric",
-    "monotone_constraints",
-    "interaction_constraints",
-    "quantile_alpha",
-    "expectile_alpha",
-    "feature_weights",
-)
+# A list of base scores is a choice.
+_TAKE_LISTS = LISTS - {"base_score"}
 # The parameters that may differ between trials. The others decide what the workers hold, or what a score means.
 SEARCHABLE = (BOOSTER | set(_DEFAULT_LENGTH)) - {
     "objective",

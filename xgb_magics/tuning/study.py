@@ -28,10 +28,10 @@ from optuna.distributions import (
 from optuna.trial import TrialState as State
 
 from ..core.errors import ParameterError, shorten
-from ..core.functions import Functions
 from ..core.log import log
 from ..core.protocol import TRIAL_STRIDE
 from ..core.ranges import Choice, Range
+from ..training.params.validation import Settings
 from .metric import TuningMetric
 from .records import TrialState
 from .space import Dimension
@@ -120,10 +120,8 @@ class Study:
         name: str | None,
         identity: str,
         target: TuningMetric,
-        seed: int,
+        settings: Settings,
         prune: bool,
-        rounds: int,
-        functions: Functions | None = None,
     ) -> None:
         ours: dict[str, Any] = {"format_version": FORMAT_VERSION, "identity": identity, "metric": target.name}
         with quietly():
@@ -132,19 +130,19 @@ class Study:
             self.optuna = _retrying(lambda: optuna.create_study(storage=storage, direction=direction, **options))
             earlier = self.optuna.get_trials(deepcopy=False)
             # A study that continues must not draw its first trials again.
-            self._seed = seed = (seed + 7919 * len(earlier)) % 2**32
+            self._seed = seed = (settings.seed + 7919 * len(earlier)) % 2**32
             self._random = optuna.samplers.RandomSampler(seed + 1 if seed < 2**32 - 1 else 0)
             self._tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS, constant_liar=True)
         stored = self.optuna.user_attrs.get(KEY, {} if earlier else ours)
         self._check(stored, ours)
-        if functions and (edited := functions.edited_since(stored.get("functions", {}))):
+        if edited := settings.functions.edited_since(stored.get("functions", {})):
             raise ParameterError(
                 f"The study {self.optuna.study_name!r} holds scores from when the function {edited[0]} had other code, "
                 "or captured other values. Give another --study."
             )
-        ours |= {"functions": functions.digests} if functions and functions.digests else {}
+        ours |= {"functions": digests} if (digests := settings.functions.digests) else {}
         # The first rung is stored with the study, so that trials of any length are compared at the same rounds.
-        rung = stored.get("first_rung", min(max(rounds // 50, 1), 6) * TRIAL_STRIDE)
+        rung = stored.get("first_rung", min(max(settings.rounds // 50, 1), 6) * TRIAL_STRIDE)
         _retrying(lambda: self.optuna.set_user_attr(KEY, ours | {"first_rung": rung}))
         self.optuna.pruner = (
             optuna.pruners.SuccessiveHalvingPruner(rung, REDUCTION) if prune else optuna.pruners.NopPruner()

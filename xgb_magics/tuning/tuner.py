@@ -82,7 +82,6 @@ class Tuner(Work):
         self._tried_since_load = self._losses = 0
         self._mode = ""
         self._resting = threading.Lock()
-        self.abandoned = threading.Event()
         self.study: Study | None = None
         self.rested = threading.Event()
 
@@ -91,8 +90,7 @@ class Tuner(Work):
         return self._winner.model if self._winner else None
 
     def stop(self, force: bool = False) -> None:
-        if force:
-            self.abandoned.set()
+        super().stop(force)
         self.request("stop")
 
     def release(self) -> None:
@@ -236,16 +234,7 @@ class Tuner(Work):
         events.emit(MetricChosen(target.name, target.maximize))
         events.note(*parameter_notes(settings.booster, dataset))
         identity = identity_of(dataset, target, settings.booster, settings.functions)
-        self.study = Study(
-            options.storage,
-            options.study,
-            identity,
-            target,
-            settings.seed,
-            options.prune,
-            settings.rounds,
-            settings.functions,
-        )
+        self.study = Study(options.storage, options.study, identity, target, settings, options.prune)
         self.dataset, self._trials = dataset, Trials(self.study, dataset, target, events)
         if stored := len(self._trials.all):
             events.note(f"Continues the stored study, which has {plural(stored, 'trial')}.")
@@ -370,7 +359,7 @@ class Tuner(Work):
                     events.emit(Busy(False))
                     self.rested.set()
             self._read_inbox(IDLE_POLL_SECONDS)
-            if self.abandoned.is_set():
+            if self.control.abandon.is_set():
                 raise Abandoned
             are_idle = worker_group.pool is not None and not (self._requests or self._closing)
             if are_idle and (why := worker_group.launch.reason_to_leave(since)):
@@ -380,7 +369,7 @@ class Tuner(Work):
 
     def _keep_waiting(self) -> None:
         """Called during every wait for Spark or the workers. It raises to end that wait."""
-        if self.abandoned.is_set() or is_exiting():
+        if self.control.abandon.is_set() or is_exiting():
             raise Abandoned
         if self._read_inbox() and self._loading and not self._requests:
             raise _Interrupted

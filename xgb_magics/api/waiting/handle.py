@@ -123,9 +123,9 @@ class Handle(abc.ABC, Generic[State]):
                 self._work.error.run = self
             raise self._work.error
 
-    def _start(self, painter: Painter | None, background: bool) -> None:
+    def _start(self, view: View | None, background: bool) -> None:
         """Starts the work and shows it, until it ends or in the background."""
-        self._painter = painter
+        self._painter = painter = Painter(self._work, self._monitor, view) if view else None
         if painter:
             self._shown_in = getattr(notebook_shell(), "execution_count", None)
         else:

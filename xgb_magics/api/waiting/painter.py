@@ -27,7 +27,6 @@ class Painter:
         self._work = work
         self._monitor = monitor
         self._view = view
-        self._closed = False
         self.pause = DRAW_SECONDS
 
     def draw(self) -> None:
@@ -42,9 +41,6 @@ class Painter:
 
     def close(self, error_is_raised: bool) -> None:
         """Shows the result. A user's mistake that is about to be raised is one line, and gets no panel above it."""
-        if self._closed:
-            return
-        self._closed = True
         error, state = self._work.error, self._monitor.state
         mistake = error is not None and not isinstance(error, TrainingError) and not state.has_boosted
         with swallowed("Closing the panel"):

@@ -17,7 +17,7 @@ from ...core.settings import OVERRIDES, PREFIX, read_setting
 from ...core.text.redaction import hidden
 from .. import detect, jvm
 from ..answers import Answer
-from ..errors import is_spark_error, spark_reason
+from ..errors import reraised, spark_reason
 from ..facts import Cluster, Patience, mebibytes
 from ..host import version_mismatch
 from ..jobs import ContextJobs
@@ -134,12 +134,9 @@ def _probe(spark: SparkSession) -> tuple[Answer, ...]:
             raise ClusterError(BUSY)
 
     try:
-        return tuple(jobs.run("check", lambda: ask_executors(spark), keep_waiting))
+        with reraised(ClusterError):
+            return tuple(jobs.run("check", lambda: ask_executors(spark), keep_waiting))
     except ClusterError as error:
         return (Answer(str(error)),)
-    except Exception as error:
-        if not is_spark_error(error):
-            raise
-        return (Answer(spark_reason(error)),)
     finally:
         jobs.cancel()

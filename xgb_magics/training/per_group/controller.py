@@ -29,7 +29,6 @@ from ...model.model import Model
 from ...schema.columns import MAX_CLASSES, SETS, Schema
 from ...schema.vectors import stays_sparse
 from ...worker.boosting.final_metrics import usual_metrics
-from ..control import Control
 from ..dataset.categories import refuse_identifier
 from ..dataset.loading import metadata_of
 from ..dataset.splitting import Holdouts
@@ -80,15 +79,12 @@ class GroupsController(Work):
     ) -> None:
         super().__init__(events)
         self._fallback = fallback
-        self.settings, self.control, self._monitor = settings, Control(), monitor
+        self.settings, self._monitor = settings, monitor
         self.model: GroupedModel | None = None
         self._workers = WorkerGroup(backend, holdouts, monitor, RunContext(events, self.control.check))
         self._counted: dict[int, Counted] = {}
         self._ended = TaskResult()
         self._job: GroupsJob | None = None
-
-    def stop(self, force: bool = False) -> None:
-        self.control.stop.set()
 
     def _work(self) -> Status:
         with self._workers.blaming_stopped_spark(), contextlib.ExitStack() as held:

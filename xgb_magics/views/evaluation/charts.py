@@ -133,6 +133,8 @@ def scores(report: Report) -> list[Chart]:
 def segments(report: Report) -> list[Chart]:
     """Times and many numbers are drawn as lines, and other segments as a row of dots each."""
     found, metric = [], next(iter(report.metrics)) if report.is_labelled else None
+    # Where the segments show a quantile's coverage, each should lie at its level.
+    levels = [[float(str(report.level))] * 2] if report.coverage_metric else []
     for by, of_column in report.segments.groupby("by", sort=False):
         what, colours = text.segment_series(report, of_column)
         title, first = f"by {literal(by, 30)}", of_column["value"].iloc[0]
@@ -140,6 +142,7 @@ def segments(report: Report) -> list[Chart]:
             of_column = of_column.dropna(subset="value")
             x = list(map(text.segment_name if text.is_in_time(of_column) else float, of_column["value"]))
             lines = [_marked(name, x, of_column[name], colour) for name, colour in colours.items()]
+            lines += [_guide([x[0], x[-1]], level) for level in levels if x]
             found.append(Chart(f"{literal(what, 70)} {title}", lines, height=200, wide=True))
             if metric:
                 line = _marked(metric, x, of_column[metric], palette.GREEN, showlegend=False)
@@ -150,6 +153,7 @@ def segments(report: Report) -> list[Chart]:
         labels, rows = literals(list(map(text.segment_name, of_column["value"]))), range(len(of_column))
         hover = {"text": labels, "hovertemplate": "%{text}: %{x:.4g}"}
         dots = [large_dots(name, of_column[name], rows, colour, **hover) for name, colour in colours.items()]
+        dots += [_guide(level, [-0.5, len(rows) - 0.5]) for level in levels]
         found.append(
             Chart(f"{literal(what, 70)} {title}", dots, "", rows_axis(labels), 24 * len(of_column) + 10, wide=True)
         )

@@ -15,7 +15,7 @@ from xgboost import collective
 
 from ...core.errors import ClusterError
 from ...core.functions import Functions
-from ...core.metrics import higher_is_better, mean_of
+from ...core.metrics import higher_is_better, mean_by_set
 from ...core.protocol import TRIAL_STRIDE, Round, RunTrial, Train
 from ...schema.columns import Array
 from ..peers import Peers
@@ -133,7 +133,7 @@ def boost(
         number += 1
         is_due = number % every == 0 or number == command.rounds
         by_fold = list(map(scored, boosters, watched)) if is_due else []
-        scores = _mean_over_folds(by_fold) if is_due else {}
+        scores = mean_by_set(by_fold) if is_due else {}
         stop, score = _agree(stop_requested(), _signed_score(scores, command.maximize))
         best.offer(number, score)
         if is_backtest and command.patience:
@@ -143,7 +143,7 @@ def boost(
         if functions.callbacks:
             is_over |= _agree(callbacks.after_round(boosters[0], number, scores), 0)[0]
         if is_due or stop:
-            scores = scores or _mean_over_folds(list(map(scored, boosters, watched)))
+            scores = scores or mean_by_set(list(map(scored, boosters, watched)))
             report(Round(number, scores, best.number, list(averaged), best.score), boosters[0], is_over or stop)
     if functions.callbacks:
         boosters = [_cut_at_best_iteration(callbacks.after_training(boosters[0]))]
@@ -190,13 +190,6 @@ def cut(booster: xgboost.Booster, rounds: int) -> xgboost.Booster:
     booster = booster[:rounds] if rounds < booster.num_boosted_rounds() else booster
     booster.set_attr(best_iteration=str(rounds - 1))
     return booster
-
-
-def _mean_over_folds(folds: list[dict[str, dict[str, float]]]) -> dict[str, dict[str, float]]:
-    return {
-        name: {metric: mean_of(fold[name][metric] for fold in folds) for metric in scores}
-        for name, scores in folds[0].items()
-    }
 
 
 def _signed_score(scores: dict[str, dict[str, float]], maximize: bool | None) -> float:

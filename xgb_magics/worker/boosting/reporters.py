@@ -10,7 +10,7 @@ from dataclasses import replace
 import xgboost
 
 from ...core.log import swallowed
-from ...core.metrics import mean_of
+from ...core.metrics import mean_scores
 from ...core.protocol import Message, Round, Snapshot
 
 LEAST_SECONDS = 0.2
@@ -56,7 +56,6 @@ class MeanReporter:
         if len(self._curves) == self._folds:
             # A fold that stopped early stays where it ended.
             latest = [curve.get(event.number) or curve[max(curve)] for curve in self._curves]
-            mean = {name: mean_of(scores[name] for scores in latest) for name in latest[0]}
-            self._send(replace(event, scores={"valid": mean}))
+            self._send(replace(event, scores={"valid": mean_scores(latest)}))
         elif is_last:
             self._curves.append({})

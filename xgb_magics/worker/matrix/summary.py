@@ -42,7 +42,11 @@ def summarise(batches: Iterable[Array], stride: int, max_bin: int, threads: int)
     parts, marks = [], None
     for spaced, distinct in in_threads(digest, enumerate(batches), threads):
         parts.append(spaced)
-        marks = distinct if marks is None else [_merged(*pair, max_bin) for pair in zip(marks, distinct, strict=True)]
+        marks = (
+            distinct
+            if marks is None
+            else [_thinned(np.union1d(*pair), max_bin) for pair in zip(marks, distinct, strict=True)]
+        )
     assert marks is not None
     rare = np.full((max(map(len, marks)), len(marks)), np.nan, np.float32)
     for column, values in enumerate(marks):
@@ -65,10 +69,6 @@ def _landmarks(ordered: Array, most: int) -> list[Array]:
         _thinned(values[marks], most) if 2 * count <= len(values) else np.array([values[0], np.fmax.reduce(values)])
         for values, marks, count in zip(ordered, firsts, counts, strict=True)
     ]
-
-
-def _merged(one: Array, other: Array, most: int) -> Array:
-    return _thinned(np.union1d(one, other), most)
 
 
 def _thinned(values: Array, most: int) -> Array:
