@@ -59,9 +59,15 @@ def test_the_panel_has_the_device_and_the_last_stage_whole(run):
     assert "this run trains on CPUs" in run._repr_html_()
     last = run._state.stages[-1]
     assert (last.purpose, last.done) == ("training", last.tasks)
-    # Spark counts the batches of the cached rows as records.
-    assert run.timings.query("phase == 'training'")["rows"].isna().all()
-    assert run.timings.query("phase == 'ETL'")["rows"].isna().any()
+
+
+def test_cached_batches_are_not_counted_as_rows_in_a_run_that_ends_before_the_first_poll(spark, monkeypatch):
+    monkeypatch.setattr("xgb_magics.monitor.stages.POLL_SECONDS", 600)
+    cached = spark.sparkContext._jsc.getPersistentRDDs().size()
+    timings = quick(sales(), "amount", per="store", **OPTIONS).timings
+    assert timings.query("phase == 'training'")["rows"].isna().all()
+    assert timings.query("phase == 'ETL'")["rows"].isna().any()
+    assert spark.sparkContext._jsc.getPersistentRDDs().size() <= cached
 
 
 def test_a_group_that_cannot_train_is_told_of_and_the_metrics_pool_the_others(run):

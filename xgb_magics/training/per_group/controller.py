@@ -83,15 +83,16 @@ class GroupsController(Work):
         self.model: GroupedModel | None = None
         self._workers = WorkerGroup(backend, holdouts, monitor, RunContext(events, self.control.check))
         self._counted: dict[int, Counted] = {}
+        self._cache = contextlib.ExitStack()
         self._ended = TaskResult()
         self._job: GroupsJob | None = None
 
     def _work(self) -> Status:
-        with self._workers.blaming_stopped_spark(), contextlib.ExitStack() as held:
-            self._train(held)
+        with self._workers.blaming_stopped_spark():
+            self._train()
         return "finished"
 
-    def _train(self, held: contextlib.ExitStack) -> None:
+    def _train(self) -> None:
         events, settings, source = self.events, self.settings, self._workers.backend.source
         assert isinstance(source, SparkSource)
         check_columns(schema := self._workers.select(), settings)
@@ -108,7 +109,7 @@ class GroupsController(Work):
         if self._monitor:
             source.watch_etl(plan, launch.pool.endpoint, events)
         try:
-            held.callback(rows.persist().unpersist)
+            self._cache.callback(rows.persist().unpersist)
         except Exception:  # noqa: BLE001
             log.debug("Caching the rows failed.", exc_info=True)
             events.note("The data is computed up to three times, as this Spark caches nothing.")
@@ -185,7 +186,8 @@ class GroupsController(Work):
         return [replace(record, key=counted.key, all_rows=counted.rows) for counted, record in pairs]
 
     def _clean_up(self) -> None:
-        with swallowed("Cancelling the jobs"):
+        # The cache goes last: the final look at the stages needs it to tell cached batches from rows.
+        with swallowed("Cancelling the jobs"), self._cache:
             self._workers.release()
         del self._workers
         if self._job is None:
