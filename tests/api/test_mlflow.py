@@ -156,3 +156,10 @@ def test_an_old_mlflow_is_refused_before_training_and_nothing_is_autologged(clie
     monkeypatch.setattr(mlflow, "__version__", "2.9.2")
     with mlflow.start_run(), pytest.raises(ParameterError, match="needs MLflow 3"):
         quick(frame.where("raise_error('The ETL ran') IS NULL"), "bought")
+
+
+def test_an_estimator_whose_register_is_none_logs_nothing_to_the_active_run(client, frame):
+    estimator = xgb_magics.XGBEstimator(labelCol="bought", features=FEATURES, n_estimators=2, register=None)
+    with mlflow.start_run() as active:
+        assert estimator.fit(frame).run.mlflow_run_id is None
+    assert not client.get_run(active.info.run_id).data.params

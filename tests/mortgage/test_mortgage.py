@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from xgb_magics import DataError, mortgage
-from xgb_magics.mortgage import reader
+from xgb_magics import DataError, mortgage, runs
+from xgb_magics.mortgage import demo, reader
 from xgb_magics.mortgage.simulation import chunk_lines
 
 from support.guides import ACQUIRED, PERFORMED
+from support.quick import at_round
 
 LINES = chunk_lines(0, 300, 0).to_pylist()
 
@@ -195,3 +196,12 @@ def test_the_generator_runs_on_executors_that_lack_the_package(spark, tmp_path):
     assert mortgage.is_synthetic(mortgage.for_training(cached, datetime.date(2021, 12, 1)))
     cached.unpersist()
     assert [entry.name for entry in tmp_path.iterdir()] == ["synthetic-101000-rows-seed-3"]
+
+
+@pytest.mark.slow
+def test_the_demo_ends_without_a_report_after_a_forced_stop(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr(demo, "PARAMS", {"num_boost_round": 100_000})
+    at_round(monkeypatch, 20, lambda _: runs()[-1].stop(force=True))
+    assert demo.run_demo(tmp_path, None, 50_000, "cpu") is False
+    assert runs()[-1].model.rounds > 0
+    assert not (tmp_path / "report.html").exists()

@@ -70,3 +70,15 @@ def test_the_wheel_trains_on_a_machine_without_java(table, tmp_path):
     assert float(re.search(r"On synthetic loans.*\n  AUC ([\d.]+)", done.stdout)[1]) > 0.75
     assert "synthetic loans" in (tmp_path / "xgb-magics-demo" / "report.html").read_text(encoding="utf-8")
     assert list(tmp_path.glob("env/lib/*/site-packages/xgb_magics/notebooks/mortgage.ipynb"))
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="This Python has distutils.")
+def test_spark_35_trains_on_a_python_without_distutils_and_the_probe_asks_for_setuptools(table, tmp_path):
+    table.to_csv(tmp_path / "shop.csv", index=False)
+    run(UV, "venv", "--python", sys.executable, "env", cwd=tmp_path)
+    run(UV, "pip", "install", "--python", "env", ROOT, "pyspark==3.5.*", cwd=tmp_path)
+    assert "Trained 100 rounds" in run("env/bin/xgb-magics", *TRAIN, cwd=tmp_path, env=fresh_environment()).stdout
+
+    run(UV, "pip", "uninstall", "--python", "env", "setuptools", cwd=tmp_path)
+    probe = "import pyspark; from xgb_magics.cluster.answers import ask_this_machine; print(ask_this_machine())"
+    assert "cannot import setuptools" in run("env/bin/python", "-c", probe, cwd=tmp_path).stdout

@@ -291,3 +291,14 @@ def test_a_job_that_fails_while_its_results_arrive_names_the_cause(spark):
     failing = spark.range(3).selectExpr("raise_error(concat('no row ', id - id)) AS result")
     with pytest.raises(DataError, match=r"^Failed: .*no row 0"), explained("Failed"):
         list(jvm.arrow_batches(failing))
+
+
+@pytest.mark.slow
+def test_a_task_without_spare_memory_trains_small_groups_and_refuses_a_large_one(spark, monkeypatch):
+    monkeypatch.setattr(controller, "databricks_runtime", lambda: "client.4.0")
+    monkeypatch.setattr(controller, "SERVERLESS_BYTES", 1)
+    rows = spark.range(1_000_000).selectExpr("IF(id < 500, 'small', 'large') AS store", "sin(id) AS a", "cos(id) AS y")
+    run = quick(rows, "y", per="store", device="cpu")
+    errors = run.groups.set_index("store")["error"]
+    assert (len(run.model), run.model["small"].rounds) == (1, 5)
+    assert errors["large"].startswith("Its 999,500 rows need about")

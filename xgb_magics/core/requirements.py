@@ -6,6 +6,7 @@ XGBoost is imported late, since the probe of an executor must be able to report 
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator
 
 # PyPI's builds for CUDA 12, which every later driver runs too.
@@ -14,6 +15,13 @@ XGBOOST_FOR_CUDA_12 = "xgboost>=3.0,<3.4"
 XGBOOST_PATCH = "xgboost==3.0.5"
 # They all install the same module, so removing one damages the others.
 XGBOOST_BUILDS = ("xgboost", "xgboost-cpu", "xgboost-cu12", "xgboost-cu13")
+
+
+def executor_packages() -> list[str]:
+    """What executors need beside XGBoost. Spark 3.5 imports distutils, which from Python 3.12 on is in setuptools."""
+    packages = ["numpy", "psutil", "pyarrow", "scipy", "threadpoolctl"]
+    is_spark_3 = getattr(sys.modules.get("pyspark"), "__version__", "").startswith("3.")
+    return [*packages, "setuptools"] if is_spark_3 and sys.version_info >= (3, 12) else packages
 
 
 def xgboost_release() -> tuple[int, int]:

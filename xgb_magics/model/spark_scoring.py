@@ -29,6 +29,7 @@ from ..cluster.shipping import returned, ship
 from ..core.databricks import databricks_runtime
 from ..core.errors import ClusterError, DataError, ExecutorsUnfit, ParameterError
 from ..core.notes import warn
+from ..core.requirements import executor_packages
 from ..core.text.names import Names, column_sql, quoted
 from ..core.text.units import size
 from ..data.keys import key_sql, known_hash_sql
@@ -44,7 +45,6 @@ from ..schema.columns import Feature, check_kind
 from ..schema.encoder import UnseenValues
 from ..schema.packed_columns import Packing, packed_places, packed_sql
 from ..schema.structs import with_fields
-from ..worker.probe import PACKAGES
 from ..worker.scoring import count_unseen, score_arrow, score_pandas
 from ..worker.summarising import SummarySpec, merge_partitions, summarise_partition
 from .unseen_watch import watcher
@@ -184,7 +184,7 @@ def _checked_pool(spark: SparkSession, device: str) -> str | None:
         answers = [Answer(str(error))]
     if problem := next((answer.problem for answer in answers if answer.problem), None):
         pip = "In this notebook, run %pip" if databricks_runtime() else "On every executor, run pip"
-        packages = " ".join(name + (f"=={xgboost.__version__}" if name == "xgboost" else "") for name in PACKAGES)
+        packages = " ".join([*executor_packages(), f"xgboost=={xgboost.__version__}"])
         raise ClusterError(
             f"A Spark DataFrame is scored on the executors. {re.sub(r' (Install|Mend) .*', '', problem)} "
             f"{pip} install {packages}. Or score a pandas DataFrame, which needs no executor."

@@ -16,23 +16,23 @@ from typing import Any
 from ..core.channel import Channel, Endpoint
 from ..core.errors import ClusterError
 from ..core.log import swallowed
+from ..core.requirements import executor_packages
 from ..devices.gpu_meter import count_contexts
 from ..devices.gpus import most_scorers, usable_gpus
 from .task import Task
 
-PACKAGES = ("numpy", "psutil", "pyarrow", "scipy", "threadpoolctl", "xgboost")
 GPU_PACKAGES = ("cupy-cuda12x", "cupy-cuda13x", "nvidia-nccl-cu12", "nvidia-nccl-cu13", "nvidia-ml-py")
 
 
 def probe(rows: Iterable[Any], endpoint: Endpoint | None, _: Task) -> list[dict[str, Any]]:
     """Describes this executor. The module imports no other package at load, so that it can report missing ones."""
     list(rows)  # Spark reuses a Python worker only if it has read its input.
-    versions = {}
-    for name in PACKAGES:
+    versions, needed = {}, [*executor_packages(), "xgboost"]
+    for name in needed:
         try:
             versions[name] = importlib.import_module(name).__version__
         except ImportError as error:
-            problem = f"The executors' Python cannot import {name} ({error}). Install {', '.join(PACKAGES)} there."
+            problem = f"The executors' Python cannot import {name} ({error}). Install {', '.join(needed)} there."
             return [{"problem": problem}]
     if endpoint is not None and (problem := _out_of_reach(endpoint)):
         return [{"problem": problem}]

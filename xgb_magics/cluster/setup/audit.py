@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from packaging.version import Version
 
 from ...core.errors import ClusterError, listing, plural
-from ...core.requirements import XGBOOST_BUILDS, XGBOOST_FOR_CUDA_12
+from ...core.requirements import XGBOOST_BUILDS, XGBOOST_FOR_CUDA_12, executor_packages
 from ...core.text.units import size
 from ..answers import Answer
 from ..facts import (
@@ -147,7 +147,7 @@ def _libraries(survey: Survey) -> Iterator[Finding]:
             settings = {"spark.pyspark.python": "python" + ".".join(survey.python.split(".")[:2])}
             yield _restart(survey, f"The executors do not run Python {survey.python}: {problem}", cost, settings)
         elif "cannot import" in problem:
-            packages = f"{_pip(survey, f'xgboost=={survey.xgboost}')} numpy psutil pyarrow scipy threadpoolctl"
+            packages = " ".join([_pip(survey, f"xgboost=={survey.xgboost}"), *executor_packages()])
             yield Finding(problem.partition(" Install ")[0], cost, "On every node:", packages)
         else:
             yield Finding(
